@@ -1,0 +1,20 @@
+---
+namespace: gpufleet
+name: admission
+version: 0.1.0
+readme: README.md
+authors:
+  - gpufleet maintainers
+description: Keep heavy work from wedging GPU hosts, by reading who really occupies them
+license:
+  - GPL-3.0-or-later
+tags: [infrastructure, linux, gpu, nvidia, systemd]
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - Makefile
+  - extensions
+  - pyproject.toml
+  - requirements
+  - tests
+  - tools

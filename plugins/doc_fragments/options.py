@@ -1,0 +1,117 @@
+"""Documentation of the options that several modules share."""
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  units:
+    description:
+      - The serving units. One that runs, or has processes left in its cgroup, occupies the host.
+        One that does not exist makes the verdict V(not_read).
+      - A list, or one string of names parted by commas or spaces. A name without a type is a C(.service).
+      - An entry can be a mapping with C(name), C(user) for a unit of that user's manager,
+        and C(memory) for the unit's full size.
+    type: raw
+    default: []
+  optional_units:
+    description: Like O(units), but these may be absent.
+    type: raw
+    default: []
+  owned_by:
+    description: The subject, such as a team or a deployment, that owns the host, or V(anyone).
+    type: str
+  tolerate:
+    description:
+      - GPU processes that do not occupy the host while they hold no more than a cap.
+      - Each entry has C(name), a glob on the program's base name, and the size C(max_memory).
+      - A process whose figure the driver withholds is never under a cap.
+    type: raw
+    default: []
+  gpu_check:
+    description: Whether the host must have a GPU that can be read.
+    type: str
+    default: auto
+    choices:
+      auto: Having no GPU is fine only where there is no NVIDIA device, driver or tool at all.
+      required: Having no GPU is V(not_read).
+      none: The GPUs are not read.
+  gpu_source:
+    description: How the driver is asked.
+    type: str
+    default: auto
+    choices:
+      auto: NVML where pynvml works, and nvidia-smi otherwise.
+      nvml: NVML, through pynvml from the package nvidia-ml-py.
+      nvidia-smi: The nvidia-smi command.
+  trust_pid_namespace:
+    description:
+      - In a container or under WSL the driver hides other processes, so finding none is V(not_read).
+        Set this where nothing outside can use the GPU.
+    type: bool
+    default: false
+  headroom:
+    description: Memory kept free above every need. By default 2 GiB or 5% of C(MemTotal), whichever is more.
+    type: raw
+  max_load:
+    description: The one-minute load per CPU at which the host is overloaded. V(0) turns the check off.
+    type: raw
+    default: 1.0
+  read_timeout:
+    description: The time allowed for the whole reading. It holds even when the driver hangs.
+    type: raw
+    default: 15s
+notes:
+  - The options that describe the host or the request take their defaults from the variables C(gpufleet_<option>)
+    of the host that the task runs on, which under delegation is the delegate. Task arguments win.
+  - Sizes are binary however they are spelt, as in V(48GiB), V(48G) or V(48 GB). A bare number is bytes,
+    and one below 1 MiB is refused as ambiguous. Durations are seconds, or as in V(90s) and V(1h30m).
+requirements:
+  - Linux with Python 3.9 or later
+  - systemd, if any unit is named
+  - nvidia-smi or pynvml, if the host has a GPU
+"""
+
+    SUBJECT = r"""
+options:
+  subject:
+    description: Who asks. It must equal O(owned_by), unless that is V(anyone) or neither is set.
+    type: str
+"""
+
+    NEED = r"""
+options:
+  need_memory:
+    description: The host memory that the work needs.
+    type: raw
+  need_gpu_memory:
+    description: The memory that the work needs on each GPU. On unified memory it adds to O(need_memory).
+    type: raw
+"""
+
+    SHARING = r"""
+options:
+  gpu_ids:
+    description: Judge only these GPUs, by index or UUID. Serving units count wherever they run.
+    type: raw
+  exclusive:
+    description:
+      - With V(false) the work shares the host and must state a need. GPU processes then do not occupy it.
+      - Nor do serving units, except on unified memory, where one occupies unless its entry declares C(memory).
+    type: bool
+    default: true
+"""
+
+    READ_ONLY = r"""
+options: {}
+attributes:
+  check_mode:
+    description: Can run in check mode.
+    support: full
+    details: It changes nothing, and reads the host for real in check mode too.
+  diff_mode:
+    description: Shows what it changes in diff mode.
+    support: N/A
+    details: It changes nothing.
+"""

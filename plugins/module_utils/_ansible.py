@@ -1,0 +1,28 @@
+"""The one adapter between the collection's code and AnsibleModule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ._model.errors import OptionError
+from ._model.options import Options, with_defaults
+
+Result = dict[str, Any]
+
+
+def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Options) -> None:
+    """Call `body(options, check_mode)` and exit with its result. `failed` and `warnings` in it are acted on."""
+    spec = {name: dict(option) for group in groups for name, option in group.items()}
+    module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
+    try:
+        result = {"changed": False, **body(with_defaults(module.params, *groups), module.check_mode)}
+    except OptionError as error:
+        result = {"changed": False, "failed": True, "msg": str(error), "invalid_option": error.option}
+    for warning in result.pop("warnings", ()):
+        module.warn(warning)
+    if result.pop("failed", False):
+        module.fail_json(**result)
+    module.exit_json(**result)

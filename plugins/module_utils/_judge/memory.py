@@ -1,0 +1,70 @@
+"""Whether a need fits, in the host's memory and in each discrete GPU's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._model.reading import NOTABLE, Gpu, Process, Reading, Unit, total
+from .._model.request import Request
+from .._model.settings import Settings
+from .._model.verdict import Holder
+from .occupants import judged_gpus, memory_on, processes_of, processes_on
+
+
+class Pool(NamedTuple):
+    """One memory and what is asked of it. `gpu` is None for the host's."""
+
+    gpu: Gpu | None
+    size: int
+    available: int
+    need: int
+    promised: int = 0
+    headroom: int = 0
+
+    @property
+    def shortfall(self) -> int:
+        return max(0, self.need + self.headroom + self.promised - self.available)
+
+    @property
+    def can_ever_fit(self) -> bool:
+        return self.need + self.headroom <= self.size
+
+
+def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
+    """The host's memory first, if it was read."""
+    gpus = judged_gpus(reading, request)
+    result = []
+    if reading.memory:
+        # CUDA allocations on unified memory have already lowered MemAvailable, so they are not taken off again.
+        need = request.need_memory + request.need_gpu_memory * sum(gpu.unified for gpu in gpus)
+        promised = sum(_unused(unit, reading) for unit in reading.units if unit.running)
+        headroom = settings.headroom_of(reading.memory.total)
+        result.append(Pool(None, reading.memory.total, reading.memory.available, need, promised, headroom))
+    for gpu in gpus:
+        if gpu.memory_total is not None and gpu.memory_free is not None:
+            result.append(Pool(gpu, gpu.memory_total, gpu.memory_free, request.need_gpu_memory))
+    return result
+
+
+def _unused(unit: Unit, reading: Reading) -> int:
+    """What a unit has declared and not yet taken. Use that cannot be attributed to it counts as none."""
+    if not unit.declared_memory:
+        return 0
+    on_gpus = total(process.gpu_memory for process in processes_of(reading, unit.cgroup))
+    return unit.declared_memory if on_gpus is None else max(0, unit.declared_memory - on_gpus - unit.host_memory)
+
+
+def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | None]]:
+    """Who holds a GPU's memory, or the host's, and how much: the largest first, and before them the unknown."""
+    if gpu:
+        held = [(process, memory_on(process, [gpu])) for process in processes_on(reading, [gpu])]
+    else:
+        unified = [each for each in reading.gpus or () if each.unified]
+        processes = {process.pid: process for process in (*reading.largest, *(reading.gpu_processes or ()))}
+        held = [(each, total([memory_on(each, unified), each.host_memory or 0])) for each in processes.values()]
+    notable = [(process, size) for process, size in held if size is None or size >= NOTABLE]
+    return sorted(notable, key=lambda item: (item[1] is not None, -(item[1] or 0), item[0].pid))
+
+
+def as_holder(process: Process, size: int | None) -> Holder:
+    return Holder(process.name, process.pid, process.user, process.unit, process.container, size)

@@ -1,0 +1,88 @@
+"""Who occupies a host, as far as one request is concerned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from .._model.reading import Gpu, Process, Reading, Unit, total
+from .._model.request import Request
+from .._model.settings import Settings
+from .._model.verdict import Occupant
+
+
+def judged_gpus(reading: Reading, request: Request) -> list[Gpu]:
+    return [gpu for gpu in reading.gpus or () if not request.gpu_ids or set(request.gpu_ids) & ids_of(gpu)]
+
+
+def ids_of(gpu: Gpu) -> set[str]:
+    return {str(gpu.index), gpu.uuid.lower()}
+
+
+def processes_on(reading: Reading, gpus: Sequence[Gpu]) -> list[Process]:
+    indexes = {gpu.index for gpu in gpus}
+    return [process for process in reading.gpu_processes or () if any(use.gpu in indexes for use in process.gpus)]
+
+
+def memory_on(process: Process, gpus: Sequence[Gpu]) -> int | None:
+    indexes = {gpu.index for gpu in gpus}
+    return total(use.memory for use in process.gpus if use.gpu in indexes)
+
+
+def processes_of(reading: Reading, cgroup: str | None) -> list[Process]:
+    return [process for process in reading.gpu_processes or () if process.within(cgroup)]
+
+
+def is_tolerated(process: Process, settings: Settings) -> bool:
+    name, memory = process.name, process.gpu_memory
+    if name is None or memory is None:
+        return False
+    return any(fnmatchcase(name, entry.name) and memory <= entry.max_memory for entry in settings.tolerate)
+
+
+def find_occupants(reading: Reading, settings: Settings, request: Request) -> list[Occupant]:
+    """Serving units, then the GPU processes outside them; among each, the largest first."""
+    units = [unit for unit in reading.units if unit.running and _occupies(unit, reading, request)]
+    gpus = judged_gpus(reading, request)
+    processes = [
+        Occupant(
+            "process",
+            process.name,
+            None,
+            process.pid,
+            process.user,
+            process.unit,
+            process.container,
+            memory_on(process, gpus),
+        )
+        for process in (processes_on(reading, gpus) if request.exclusive else ())
+        if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in units)
+    ]
+    return _largest_first([_unit_occupant(unit, reading) for unit in units]) + _largest_first(processes)
+
+
+def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
+    if request.exclusive:
+        return True
+    # A model that is still loading has yet to take its memory. GPUs that went unread may be unified.
+    unified = reading.gpus is None or any(gpu.unified for gpu in reading.gpus)
+    return unified and unit.declared_memory is None
+
+
+def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:
+    own = processes_of(reading, unit.cgroup)
+    return Occupant(
+        kind="unit",
+        name=unit.name,
+        state=unit.state,
+        pid=unit.pid,
+        user=unit.user or (own[0].user if own else None),
+        unit=unit.name,
+        container=own[0].container if own else None,
+        # With none in its cgroup the figure is unknown, not 0: they may be in a container that it started.
+        gpu_memory=total(process.gpu_memory for process in own) if own else None,
+    )
+
+
+def _largest_first(occupants: list[Occupant]) -> list[Occupant]:
+    return sorted(occupants, key=lambda occupant: (-(occupant.gpu_memory or 0), occupant.pid is None))

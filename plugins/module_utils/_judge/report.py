@@ -1,0 +1,21 @@
+"""A reading and its verdict as the `host_occupancy` fact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._model.reading import Reading
+from .._model.shapes import plain
+from .._model.verdict import Verdict
+
+
+def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
+    fact = {
+        name: plain(getattr(reading, name))
+        for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source", "memory")
+    }
+    fact.update(plain(verdict), leases=[], vacate=None)
+    # No ownership was judged, so this must not pass for an admission.
+    fact["vacant"] = fact.pop("admitted")
+    del fact["subject"]
+    return fact

@@ -1,0 +1,85 @@
+"""The fleet's status as one table, from each host's `host_occupancy` result."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._model.quantities import GIB, gib
+
+Fact = Mapping[str, Any]
+
+_BAR = 10
+_OCCUPANTS_SHOWN = 3
+_DETAIL_WIDTH = 64
+
+
+def status_table(results: Mapping[str, Fact], need: int | None = None) -> list[str]:
+    """Lines of one width. With a need, a column says where it fits."""
+    header = ["HOST", "OWNER", "VERDICT", "MEMORY IN USE", "AVAILABLE", *([] if need is None else ["FITS"]), "DETAIL"]
+    rows = [header]
+    verdicts: Counter[str] = Counter()
+    fitting = 0
+    for host, result in results.items():
+        fact = result.get("ansible_facts", {}).get("host_occupancy") or _no_fact(result)
+        verdicts[fact["verdict"]] += 1
+        fitting += fact["vacant"]
+        fits = [] if need is None else ["yes" if fact["vacant"] else "no"]
+        cells = [host, fact["owned_by"] or "-", fact["verdict"], *_memory(fact["memory"]), *fits]
+        details = [line for text in _details(fact) for line in _wrapped(text)] or [""]
+        rows += [[*cells, details[0]], *([*[""] * len(cells), line] for line in details[1:])]
+    summary = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    if need is not None:
+        summary += f"; {gib(need)} fits on {fitting} of {len(results)}"
+    lines = [*_aligned(rows), "", summary]
+    width = max(map(len, lines))
+    return [line.ljust(width) for line in lines]
+
+
+def _no_fact(result: Fact) -> Fact:
+    verdict = "unreachable" if result.get("unreachable") else "error"
+    cause = textwrap.shorten(str(result.get("msg", "no result")), 200, placeholder="...")
+    return {"verdict": verdict, "vacant": False, "owned_by": None, "memory": None, "cause": cause, "reasons": []}
+
+
+def _memory(memory: Fact | None) -> list[str]:
+    if not memory:
+        return ["-", "-"]
+    used = memory["total"] - memory["available"]
+    bar = ("#" * round(_BAR * used / memory["total"])).ljust(_BAR, ".")
+    return [f"[{bar}] {used / memory['total']:4.0%}", f"{memory['available'] / GIB:5.1f} GiB"]
+
+
+def _details(fact: Fact) -> list[str]:
+    details = [fact["cause"]] if fact["cause"] else []
+    if "occupied" in fact["reasons"]:
+        occupants = [fact["occupant"], *fact["others"]]
+        details += [_occupant(occupant) for occupant in occupants[:_OCCUPANTS_SHOWN]]
+        if len(occupants) > _OCCUPANTS_SHOWN:
+            details.append(f"and {len(occupants) - _OCCUPANTS_SHOWN} more")
+    if "overloaded" in fact["reasons"]:
+        details.append(f"load {fact['load']:.2f} on {fact['cpus']} CPUs")
+    if fact["verdict"] == "memory_short":
+        short = fact["need"] + fact["headroom"] + fact["promised"] - fact["available"]
+        details.append(f"short by {gib(short)}" + ("" if fact["short_gpu"] is None else f" on GPU {fact['short_gpu']}"))
+    return details
+
+
+def _occupant(occupant: Fact) -> str:
+    if occupant["kind"] == "process":
+        about = ", ".join(filter(None, (f"pid {occupant['pid']}", occupant["user"], occupant["container"])))
+    else:
+        about = "" if occupant["state"] == "active" else occupant["state"]
+    size = "" if occupant["gpu_memory"] is None else gib(occupant["gpu_memory"])
+    return " ".join(filter(None, (occupant["name"] or "?", about and f"({about})", size)))
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _DETAIL_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)) for row in rows]

@@ -1,0 +1,50 @@
+"""Each option, declared once. Sizes, durations and lists are `raw`: the parsers here read more than Ansible's do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+Options = Mapping[str, Mapping[str, Any]]
+
+HOST_OPTIONS: Options = {
+    "units": {"type": "raw", "default": []},
+    "optional_units": {"type": "raw", "default": []},
+    "owned_by": {"type": "str"},
+    "tolerate": {"type": "raw", "default": []},
+    "gpu_check": {"type": "str", "default": "auto", "choices": ["auto", "required", "none"]},
+    "gpu_source": {"type": "str", "default": "auto", "choices": ["auto", "nvml", "nvidia-smi"]},
+    "trust_pid_namespace": {"type": "bool", "default": False},
+    "headroom": {"type": "raw"},
+    "max_load": {"type": "raw", "default": 1.0},
+    "read_timeout": {"type": "raw", "default": "15s"},
+}
+
+SUBJECT_OPTIONS: Options = {
+    "subject": {"type": "str"},
+}
+
+NEED_OPTIONS: Options = {
+    "need_memory": {"type": "raw"},
+    "need_gpu_memory": {"type": "raw"},
+}
+
+SHARING_OPTIONS: Options = {
+    "gpu_ids": {"type": "raw"},
+    "exclusive": {"type": "bool", "default": True},
+}
+
+GATE_OPTIONS: Options = {
+    "on_refusal": {"type": "str", "default": "fail", "choices": ["fail", "report"]},
+    "wait": {"type": "raw", "default": 0},
+    "occupancy": {"type": "bool", "default": True},
+}
+
+
+def with_defaults(given: Mapping[str, Any], *groups: Options) -> dict[str, Any]:
+    """The options of these groups, with the default wherever one is absent or null."""
+    return {
+        name: spec.get("default") if given.get(name) is None else given[name]
+        for group in groups
+        for name, spec in group.items()
+    }

@@ -1,0 +1,64 @@
+"""What the inventory says about a host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import OptionError
+from .options import HOST_OPTIONS, with_defaults
+from .quantities import GIB, parse_ratio, parse_size, parse_timeout
+from .shapes import as_list, check_keys, stripped
+from .units import ServingUnit, merged, parse_units
+
+ANYONE = "anyone"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    name: str
+    max_memory: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    units: tuple[ServingUnit, ...]
+    owned_by: str | None
+    tolerate: tuple[Tolerance, ...]
+    gpu_check: str
+    gpu_source: str
+    trust_pid_namespace: bool
+    headroom: int | None
+    max_load: float
+    read_timeout: float
+
+    def headroom_of(self, memory_total: int) -> int:
+        return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
+
+
+def parse_settings(given: Mapping[str, Any]) -> Settings:
+    options = with_defaults(given, HOST_OPTIONS)
+    required = parse_units("units", options["units"])
+    optional = parse_units("optional_units", options["optional_units"], optional=True)
+    return Settings(
+        units=merged(required + optional),
+        owned_by=stripped(options["owned_by"]),
+        tolerate=tuple(_tolerance(entry) for entry in as_list("tolerate", options["tolerate"])),
+        gpu_check=options["gpu_check"],
+        gpu_source=options["gpu_source"],
+        trust_pid_namespace=options["trust_pid_namespace"],
+        headroom=None if options["headroom"] is None else parse_size("headroom", options["headroom"]),
+        max_load=parse_ratio("max_load", options["max_load"]),
+        read_timeout=parse_timeout("read_timeout", options["read_timeout"]),
+    )
+
+
+def _tolerance(entry: object) -> Tolerance:
+    if not isinstance(entry, Mapping):
+        raise OptionError("tolerate", f"{entry!r} has no cap; write {{name: PROGRAM, max_memory: 512MiB}}")
+    check_keys("tolerate", entry, ["name", "max_memory"])
+    name = entry["name"]
+    if not isinstance(name, str) or not name.strip() or "/" in name:
+        raise OptionError("tolerate", f"name {name!r} is not a program's base name, or a glob on one")
+    return Tolerance(name.strip(), parse_size("tolerate.max_memory", entry["max_memory"]))

@@ -1,0 +1,58 @@
+"""Lists and mappings as people type them, and dataclasses as plain data."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .errors import OptionError
+
+
+def decoded(option: str, value: object) -> object:
+    """Ad-hoc arguments and INI inventories hand over a list or a mapping as one string."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(value.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise OptionError(option, "starts like a list or a mapping but is not valid JSON; quote each name in it")
+
+
+def as_list(option: str, value: object) -> list[Any]:
+    """A list from a list, from one item, or from words parted by commas or spaces."""
+    value = decoded(option, value)
+    if value is None:
+        return []
+    items: list[Any] = []
+    for item in value if isinstance(value, (list, tuple)) else [value]:
+        items.extend(item.replace(",", " ").split() if isinstance(item, str) else [item])
+    return items
+
+
+def check_keys(option: str, entry: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()) -> None:
+    known = (*required, *optional)
+    for key in entry:
+        if key not in known:
+            raise OptionError(option, f"unknown key {key!r}; the keys are {', '.join(known)}")
+    for key in required:
+        if entry.get(key) is None:
+            raise OptionError(option, f"an entry has no {key}")
+
+
+def stripped(value: object) -> str | None:
+    """A name, or None where it is absent or blank."""
+    return None if value is None else str(value).strip() or None
+
+
+def plain(value: Any) -> Any:
+    """Dicts and lists all the way down, as JSON and Ansible want them."""
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        return {name: plain(item) for name, item in vars(value).items()}
+    return value

@@ -1,0 +1,87 @@
+"""How a systemd unit is named, and the words for its state."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .errors import OptionError
+from .quantities import parse_size
+from .shapes import as_list, check_keys, stripped
+
+DOWN_STATES = ("inactive", "failed")
+KNOWN_STATES = (*DOWN_STATES, "active", "activating", "deactivating", "reloading", "maintenance", "refreshing")
+
+_TYPES = ("service", "socket", "timer", "path", "target", "scope", "slice", "mount", "automount", "swap", "device")
+
+
+class UnitName(NamedTuple):
+    """A unit of the system's manager or, with `user`, of that user's."""
+
+    name: str
+    user: str | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.user is None else f"{self.name} (user {self.user})"
+
+    @property
+    def kind(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+@dataclass(frozen=True)
+class ServingUnit:
+    """An entry of `units` or `optional_units`."""
+
+    unit: UnitName
+    memory: int | None = None
+    optional: bool = False
+
+
+def parse_units(option: str, value: object, optional: bool = False) -> tuple[ServingUnit, ...]:
+    return merged(_entry(option, item, optional) for item in as_list(option, value))
+
+
+def merged(entries: Iterable[ServingUnit]) -> tuple[ServingUnit, ...]:
+    """One entry for each unit. Where two disagree, the more careful reading wins."""
+    result: dict[UnitName, ServingUnit] = {}
+    for entry in entries:
+        earlier = result.get(entry.unit, entry)
+        sizes = [size for size in (earlier.memory, entry.memory) if size is not None]
+        result[entry.unit] = ServingUnit(entry.unit, max(sizes, default=None), earlier.optional and entry.optional)
+    return tuple(result.values())
+
+
+def by_manager(units: Iterable[UnitName]) -> dict[str | None, list[str]]:
+    """Unit names by the user whose manager runs them; None is the system's."""
+    groups: dict[str | None, list[str]] = {}
+    for unit in units:
+        groups.setdefault(unit.user, []).append(unit.name)
+    return groups
+
+
+def _entry(option: str, item: object, optional: bool) -> ServingUnit:
+    entry = item if isinstance(item, Mapping) else {"name": item}
+    check_keys(option, entry, ["name"], ["user", "memory"])
+    user = stripped(entry.get("user"))
+    if user is not None and (isinstance(entry["user"], bool) or not re.fullmatch(r"\w[\w.@$\\-]*", user)):
+        raise OptionError(option, f"user {entry['user']!r} is not the name or uid of the unit's owner")
+    memory = None if entry.get("memory") is None else parse_size(f"{option}.memory", entry["memory"])
+    return ServingUnit(UnitName(_unit_name(option, entry["name"]), user), memory, optional)
+
+
+def _unit_name(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise OptionError(option, f"{value!r} is not a unit name")
+    if re.search(r"[*?\[]", value):
+        raise OptionError(option, f"{value!r} is a pattern; name each unit, since a pattern can match nothing")
+    stem, dot, suffix = value.strip().rpartition(".")
+    if not dot or suffix.lower() not in _TYPES:
+        stem, suffix = value.strip(), "service"
+    if not re.fullmatch(r"[A-Za-z0-9:_.\\-][A-Za-z0-9:_.\\@-]{0,244}", stem):
+        raise OptionError(option, f"{value!r} is not a unit name")
+    if stem.endswith("@"):
+        raise OptionError(option, f"{value!r} is a template; name an instance, as in {stem}0.{suffix.lower()}")
+    return f"{stem}.{suffix.lower()}"

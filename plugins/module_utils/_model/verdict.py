@@ -1,0 +1,61 @@
+"""The answer to a request. Every detail is always there, as None or empty where it is unknown or does not apply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+NOT_OWNER = "not_owner"
+NOT_READ = "not_read"
+OCCUPIED = "occupied"
+OVERLOADED = "overloaded"
+MEMORY_SHORT = "memory_short"
+UNOCCUPIED = "unoccupied"
+OWNER = "owner"
+
+
+@dataclass(frozen=True)
+class Occupant:
+    kind: str
+    name: str | None
+    state: str | None = None
+    pid: int | None = None
+    user: str | None = None
+    unit: str | None = None
+    container: str | None = None
+    gpu_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A process and what it holds of the memory that is short."""
+
+    name: str | None
+    pid: int
+    user: str | None
+    unit: str | None
+    container: str | None
+    memory: int | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: str
+    admitted: bool
+    msg: str = ""
+    reasons: tuple[str, ...] = ()
+    waiting_may_help: bool = False
+    warnings: tuple[str, ...] = ()
+    owned_by: str | None = None
+    subject: str | None = None
+    cause: str | None = None
+    occupant: Occupant | None = None
+    others: tuple[Occupant, ...] = ()
+    gpu_used: int | None = None
+    load: float | None = None
+    cpus: int | None = None
+    available: int | None = None
+    need: int | None = None
+    promised: int | None = None
+    headroom: int | None = None
+    short_gpu: int | None = None  # Set when the four figures above are a GPU's and not the host's.
+    largest_holders: tuple[Holder, ...] = ()

@@ -1,0 +1,57 @@
+"""Asking a systemd manager, the system's or a user's, about units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._model.errors import ReadError
+from .._model.units import KNOWN_STATES
+from .system import Account, System, quoted
+
+_ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
+
+Properties = dict[str, str]
+
+
+class Systemctl:
+    def __init__(self, system: System, account: Account | None = None, timeout: float | None = None) -> None:
+        self._system = system
+        self._account = account
+        self._timeout = timeout
+
+    def call(self, verb: Sequence[str], names: Sequence[str]) -> str:
+        if self._account and self._system.uid() not in (0, self._account.uid):
+            raise ReadError(f"only root and {self._account.name} can ask about that user's units; use become", True)
+        scope = "--user" if self._account else "--system"
+        argv = ["systemctl", scope, "--no-pager", "--no-ask-password", *verb, "--", *names]
+        done = self._system.run(argv, self._timeout, self._account)
+        if done.code != 0:
+            words = quoted(done.stderr or done.stdout)
+            raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", lasting="not been booted" in words)
+        return done.stdout
+
+    def show(self, names: Sequence[str], properties: Sequence[str] = ()) -> list[Properties]:
+        """One answer for each name, in order. `is-active` would not do: it calls a misspelt unit inactive."""
+        return parse_show(self.call(["show", "--all", f"--property={','.join((*_ALWAYS, *properties))}"], names), names)
+
+
+def parse_show(text: str, names: Sequence[str]) -> list[Properties]:
+    blocks = [block for block in text.strip("\n").split("\n\n") if block]
+    if len(blocks) != len(names):
+        raise ReadError(f"systemctl answered for {len(blocks)} of {len(names)} units")
+    return [_parse_block(block, name) for block, name in zip(blocks, names)]
+
+
+def _parse_block(block: str, name: str) -> Properties:
+    properties: Properties = {}
+    for line in block.split("\n"):
+        key, equals, value = line.partition("=")
+        if not equals or key in properties:
+            raise ReadError(f"systemctl's answer for {name} is not understood: {quoted(line)!r}")
+        properties[key] = value
+    for key in _ALWAYS:
+        if not properties.get(key):
+            raise ReadError(f"systemctl gave no {key} for {name}")
+    if properties["ActiveState"] not in KNOWN_STATES:
+        raise ReadError(f"unit {name} is in the unknown state {quoted(properties['ActiveState'])!r}")
+    return properties

@@ -1,0 +1,110 @@
+"""The state of the serving units, and what is alive in their cgroups."""
+
+from __future__ import annotations
+
+import errno
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._model.errors import ReadError
+from .._model.reading import Failure, Unit
+from .._model.units import DOWN_STATES, ServingUnit, UnitName
+from .processes import host_memory
+from .system import Account, System
+from .systemctl import Properties, Systemctl
+
+_CGROUP_ROOTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
+_USER_UNIT_FOLDERS = (
+    "{home}/.config/systemd/user",
+    "{home}/.local/share/systemd/user",
+    "/etc/systemd/user",
+    "/usr/local/lib/systemd/user",
+    "/usr/lib/systemd/user",
+)
+
+
+class UnitReading(NamedTuple):
+    units: tuple[Unit, ...]
+    failures: tuple[Failure, ...]
+
+
+def read_units(system: System, user: str | None, entries: Sequence[ServingUnit]) -> UnitReading:
+    """The units of one manager."""
+    names = [entry.unit.name for entry in entries]
+    found = _ask(system, None, names) if user is None else _ask_user(system, user, names)
+    units: dict[UnitName, Unit] = {}
+    failures = []
+    for entry, unit in zip(entries, found):
+        if not (unit.exists or unit.running or entry.optional):
+            cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
+            failures.append(Failure(cause, lasting=True))
+        # An alias and its unit are one unit.
+        sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
+        units[unit.key] = replace(unit, declared_memory=max(sizes, default=None))
+    return UnitReading(tuple(units.values()), tuple(failures))
+
+
+def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:
+    answers = Systemctl(system, account).show(names, ("MainPID", "ControlGroup"))
+    return [_unit(system, account.name if account else None, answer) for answer in answers]
+
+
+def _ask_user(system: System, user: str, names: Sequence[str]) -> list[Unit]:
+    account = system.account(user)
+    if account is None:
+        return [Unit(name, user, exists=False) for name in names]
+    try:
+        return _ask(system, account, names)
+    except ReadError:
+        # Without linger or a login the user has no manager, and so no unit of theirs can be running.
+        if Systemctl(system).show([f"user@{account.uid}.service"])[0]["ActiveState"] not in DOWN_STATES:
+            raise
+        if system.uid() not in (0, account.uid):
+            raise
+    return [Unit(name, account.name, exists=_has_unit_file(system, account, name)) for name in names]
+
+
+def _has_unit_file(system: System, account: Account, name: str) -> bool:
+    files = {name, re.sub(r"@.*\.", "@.", name)}
+    return any(
+        system.exists(f"{folder.format(home=account.home)}/{file}") for folder in _USER_UNIT_FOLDERS for file in files
+    )
+
+
+def _unit(system: System, user: str | None, answer: Properties) -> Unit:
+    cgroup = answer.get("ControlGroup") or None
+    pids = read_cgroup(system, cgroup) if cgroup else []
+    main_pid = answer.get("MainPID", "")
+    return Unit(
+        name=answer["Id"],
+        user=user,
+        exists=answer["LoadState"] != "not-found",
+        state=answer["ActiveState"],
+        sub_state=answer["SubState"],
+        pid=(int(main_pid) if main_pid.isdecimal() else 0) or min(pids, default=0) or None,
+        cgroup=cgroup,
+        processes=len(pids),
+        host_memory=sum(host_memory(system, pid) or 0 for pid in pids),
+    )
+
+
+def read_cgroup(system: System, cgroup: str) -> list[int]:
+    """The processes in a cgroup and below it."""
+    for root in _CGROUP_ROOTS:
+        if system.exists(f"{root}/cgroup.procs"):
+            return _pids_below(system, root + cgroup)
+    raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", lasting=True)
+
+
+def _pids_below(system: System, folder: str) -> list[int]:
+    try:
+        names = system.list_dir(folder)
+        pids = [int(word) for word in system.read(f"{folder}/cgroup.procs").split()]
+    except OSError as error:
+        # A cgroup can only be removed when empty, and a threaded one's processes are listed by its parent.
+        if error.errno in (errno.ENOENT, errno.ENODEV, errno.ENOTDIR, errno.EOPNOTSUPP):
+            return []
+        raise ReadError(f"{folder} could not be read: {error.strerror}") from None
+    return pids + [pid for name in names for pid in _pids_below(system, f"{folder}/{name}")]

@@ -1,0 +1,188 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: admit
+short_description: Let a host go on only if it has room for the work
+version_added: 0.1.0
+description:
+  - Reads the host afresh, in one module run, and fails it unless the subject owns it, nothing occupies it
+    and the need fits. A read that fails refuses.
+  - It needs no root, except to read another user's units.
+  - It reserves nothing, so two callers can both be admitted.
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.subject
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.read_only
+options:
+  on_refusal:
+    description: What a refusal does. Bad input fails the task either way.
+    type: str
+    default: fail
+    choices:
+      fail: Fail the host.
+      report: Return the verdict, with RV(admitted=false).
+  wait:
+    description: Keep asking for this long. A refusal that waiting cannot mend ends it at once.
+    type: raw
+    default: 0
+  occupancy:
+    description:
+      - With V(false) only ownership is checked, for work on bytes at rest.
+        The host is then admitted with the verdict V(owner), never V(unoccupied).
+    type: bool
+    default: true
+seealso:
+  - module: gpufleet.admission.host_occupancy
+"""
+
+EXAMPLES = r"""
+- name: Go on only where a 48 GiB build has the host to itself
+  gpufleet.admission.admit:
+    subject: group-a
+    need_memory: 48GiB
+
+- name: Wait up to ten minutes for room beside whatever runs
+  gpufleet.admission.admit:
+    subject: group-a
+    need_gpu_memory: 8GiB
+    exclusive: false
+    wait: 10m
+
+- name: Ask without failing
+  gpufleet.admission.admit:
+    subject: group-a
+    on_refusal: report
+  register: gate
+
+- name: Leave out the hosts that were refused
+  ansible.builtin.meta: end_host
+  when: not gate.admitted
+"""
+
+RETURN = r"""
+admitted:
+  description: Whether the work may go ahead.
+  type: bool
+  returned: always
+verdict:
+  description: The first of RV(reasons), or V(unoccupied), or V(owner) with O(occupancy=false).
+  type: str
+  returned: unless the input is bad
+  sample: occupied
+reasons:
+  description: All that apply, in order, of V(not_owner), V(not_read), V(occupied), V(overloaded) and V(memory_short).
+  type: list
+  elements: str
+  returned: unless the input is bad
+msg:
+  description: What holds the host, the figures, and what to do next.
+  type: str
+  returned: always
+waiting_may_help:
+  description: Whether the refusal can pass without anybody mending something.
+  type: bool
+  returned: unless the input is bad
+waited:
+  description: Seconds spent waiting.
+  type: float
+  returned: unless the input is bad
+owned_by:
+  description: The host's owner, or null.
+  type: str
+  returned: unless the input is bad
+subject:
+  description: Who asked, or null.
+  type: str
+  returned: unless the input is bad
+cause:
+  description: Why the host could not be read, or null.
+  type: str
+  returned: unless the input is bad
+occupant:
+  description:
+    - The first occupant, or null. A serving unit comes before a process, and stands for the processes in its cgroup.
+    - It has C(kind) and C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), C(container)
+      and C(gpu_memory).
+  type: dict
+  returned: unless the input is bad
+others:
+  description: The other occupants.
+  type: list
+  elements: dict
+  returned: unless the input is bad
+gpu_used:
+  description: Bytes that compute processes hold on the judged GPUs, or null if a figure is withheld or unread.
+  type: int
+  returned: unless the input is bad
+load:
+  description: The one-minute load.
+  type: float
+  returned: unless the input is bad
+cpus:
+  description: The number of online CPUs.
+  type: int
+  returned: unless the input is bad
+available:
+  description: Bytes of C(MemAvailable), or the free bytes of RV(short_gpu).
+  type: int
+  returned: unless the input is bad
+need:
+  description: Bytes asked of that memory.
+  type: int
+  returned: unless the input is bad
+promised:
+  description: Bytes of it that running units have declared and not yet taken.
+  type: int
+  returned: unless the input is bad
+headroom:
+  description: Bytes of it that are kept free.
+  type: int
+  returned: unless the input is bad
+short_gpu:
+  description: The index of the GPU that is short of memory, or null when the figures are the host's.
+  type: int
+  returned: unless the input is bad
+largest_holders:
+  description:
+    - Up to five processes that hold the memory that is short.
+    - Each has C(name), C(pid), C(user), C(unit), C(container) and C(memory).
+  type: list
+  elements: dict
+  returned: unless the input is bad
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._judge.admission import judge, judge_ownership
+from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS
+from ..module_utils._model.request import parse_request
+from ..module_utils._model.settings import parse_settings
+from ..module_utils._model.shapes import plain
+from ..module_utils._read.host import read_host
+from ..module_utils._read.system import System
+
+
+def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
+    settings, request = parse_settings(options), parse_request(options)
+    if options["occupancy"]:
+        verdict = judge(read_host(System(), settings), settings, request)
+    else:
+        verdict = judge_ownership(settings, request)
+    return {**plain(verdict), "failed": not verdict.admitted and options["on_refusal"] == "fail"}
+
+
+def main() -> None:
+    run_module(admit, HOST_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, GATE_OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

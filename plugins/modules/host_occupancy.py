@@ -1,0 +1,118 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: host_occupancy
+short_description: Read who occupies a host
+version_added: 0.1.0
+description:
+  - Reads the serving units, the GPUs and their compute processes, memory and load, and says whether the host is vacant.
+  - It judges no ownership, changes nothing and does not fail on a refusal.
+  - A fact goes stale, so gate work with M(gpufleet.admission.admit).
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.read_only
+"""
+
+EXAMPLES = r"""
+- name: Read the host
+  gpufleet.admission.host_occupancy:
+    need_memory: 48GiB
+
+- name: Say what holds it
+  ansible.builtin.debug:
+    var: ansible_facts.host_occupancy.msg
+  when: not ansible_facts.host_occupancy.vacant
+"""
+
+RETURN = r"""
+ansible_facts:
+  description: The facts that are added.
+  type: dict
+  returned: success
+  contains:
+    host_occupancy:
+      description:
+        - The reading and, beside it, the keys of the verdict as M(gpufleet.admission.admit) returns them,
+          with C(vacant) in place of C(admitted).
+        - Sizes are bytes. What is unknown is null, never 0 or empty.
+      type: dict
+      contains:
+        vacant:
+          description: Whether the verdict is V(unoccupied).
+          type: bool
+        read_at:
+          description: When the reading began, in UTC.
+          type: str
+          sample: "2026-01-31T09:30:00Z"
+        owned_by:
+          description: The host's owner.
+          type: str
+        units:
+          description:
+            - The serving units that could be read, each with C(name), C(user), C(exists), C(state), C(sub_state),
+              C(pid), C(cgroup), the count of its C(processes), their C(host_memory), and C(declared_memory).
+          type: list
+          elements: dict
+        gpus:
+          description:
+            - Each has C(index), C(uuid), C(name), C(unified), C(memory_total) and C(memory_free).
+              The last two are null on unified memory.
+          type: list
+          elements: dict
+        gpu_processes:
+          description:
+            - One for each PID, with C(pid), C(name), C(user), C(unit), C(container), C(cgroup), C(host_memory),
+              C(gpu_memory), and in C(gpus) its C(memory) on each C(gpu).
+          type: list
+          elements: dict
+        gpu_source:
+          description: The source that answered, V(nvml) or V(nvidia-smi).
+          type: str
+        memory:
+          description: C(total), C(available) and C(free), and C(driver_pools) if the driver may keep freed memory.
+          type: dict
+        load:
+          description: The one-minute load.
+          type: float
+        leases:
+          description: Reserved for leases, and empty.
+          type: list
+          elements: dict
+        vacate:
+          description: Reserved for the open vacate record, and null.
+          type: dict
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._judge.admission import judge_occupancy
+from ..module_utils._judge.report import occupancy_fact
+from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS
+from ..module_utils._model.request import parse_request
+from ..module_utils._model.settings import parse_settings
+from ..module_utils._read.host import read_host
+from ..module_utils._read.system import System
+
+
+def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:
+    settings, request = parse_settings(options), parse_request(options)
+    reading = read_host(System(), settings)
+    verdict = judge_occupancy(reading, settings, request)
+    return {"ansible_facts": {"host_occupancy": occupancy_fact(reading, verdict)}, "warnings": verdict.warnings}
+
+
+def main() -> None:
+    run_module(host_occupancy, HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Every use of an Ansible API that is not promised to stay, in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def target_variables(task: Any, task_vars: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The variables of the host that the task runs on. Under delegation `hostvars` gives wrong values for it."""
+    if not task.delegate_to:
+        return task_vars
+    variables: Mapping[str, Any] = task_vars["ansible_delegated_vars"][task.delegate_to]
+    return variables
