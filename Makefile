@@ -1,0 +1,75 @@
+# run   gate this machine, or the hosts of INVENTORY; SUBJECT and NEED make the request
+# test  everything that this machine can run: lint, sanity, unit and lab
+# bench what a gate costs, beside ping
+
+PYTHON ?= python3
+VENV := .venv
+LINK := .build/collections/ansible_collections/gpufleet/admission
+
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/.build/collections
+export ANSIBLE_HOME := $(CURDIR)/.build/ansible
+export PYTHONPATH := $(CURDIR)/.build/collections:$(CURDIR)/tests
+export HYPOTHESIS_STORAGE_DIRECTORY := $(CURDIR)/.build/cache/hypothesis
+export INVENTORY SUBJECT NEED
+
+.PHONY: run test lint sanity unit lab lab-tests lab-up lab-down bench dev lab-needs
+.NOTPARALLEL:
+
+run: $(VENV)/run.installed | $(LINK)
+	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
+	[ -z "$$INVENTORY" ] || set -- -i "$$INVENTORY"; \
+	[ -z "$$NEED" ] || set -- "$$@" -e "need_memory='$$NEED'"; \
+	ANSIBLE_INVENTORY_UNPARSED_FAILED=true ansible-playbook "$$@" -e target=all tools/run.yml
+
+test: dev
+	@needs=$$(tools/lab-needs) || true; set -e; \
+	if [ -n "$$needs" ] && [ -n "$$CI" ]; then echo "The lab needs $$needs, and CI may leave nothing out."; exit 1; fi; \
+	$(MAKE) --no-print-directory lint sanity unit; \
+	if [ -z "$$needs" ]; then $(MAKE) --no-print-directory lab; \
+	else echo "LEFT OUT: molecule and tests/integration, because the lab needs $$needs."; fi
+
+lint: dev
+	ruff check .
+	ruff format --check --quiet .
+	MYPYPATH=.build/collections env -u PYTHONPATH mypy -p ansible_collections.gpufleet.admission.plugins
+	ansible-lint --offline -q
+
+sanity: dev
+	tools/sanity
+
+unit: dev
+	pytest -q -n 2 tests/unit
+
+lab: dev lab-needs
+	@tools/with-lab $(MAKE) --no-print-directory lab-tests
+
+lab-tests:
+	molecule converge
+	molecule verify
+	pytest -q -n 3 tests/integration
+
+lab-up: dev lab-needs
+	molecule destroy
+	molecule create
+
+lab-down: dev
+	molecule destroy
+
+bench: dev lab-needs
+	@tools/with-lab python -m benchmarks
+
+lab-needs:
+	@needs=$$(tools/lab-needs) || { echo "The lab needs $$needs."; exit 1; }
+
+dev: $(VENV)/dev.installed | $(LINK)
+
+$(VENV)/%.installed: requirements/%.txt requirements/run.txt
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+# The checkout as a collection, with live edits.
+$(LINK):
+	@mkdir -p $(@D)
+	@ln -sfn ../../../.. $@

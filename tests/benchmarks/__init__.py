@@ -1,0 +1,1 @@
+"""What the collection costs, as ratios measured in one run. `make bench` runs it."""

@@ -1,0 +1,18 @@
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from ansible.release import __version__
+
+from . import gate, scale
+
+print(f"ansible-core {__version__}, Python {platform.python_version()}, {platform.machine()}")
+misses = 0
+for benchmark in (gate, scale):
+    with tempfile.TemporaryDirectory() as folder:
+        for label, figure, limit in benchmark.measure(Path(folder)):
+            over = limit is not None and figure > limit
+            misses += over
+            print(f"{label:62} {figure:6.2f}" + ("" if limit is None else f"  {'OVER' if over else 'within'} {limit}"))
+sys.exit(bool(misses))

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+from lab.host import rack, renew
+from lab.image import LAB
+from support.controller import Controller
+
+
+@pytest.fixture
+def controller(tmp_path):
+    controller = Controller(tmp_path)
+    yield controller
+    controller.close()
+
+
+@pytest.fixture
+def boot(controller):
+    """Boots a clean lab host for each name, and enters it in the inventory under that name."""
+    if os.geteuid() != 0 or not (LAB / "inventory.json").exists():
+        pytest.skip("needs root and a running lab: make lab-up")
+    free = iter(rack(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])))
+
+    def boot(*names):
+        hosts = [next(free) for _name in names]
+        renew(hosts)
+        for name, host in zip(names, hosts):
+            controller.add(name, host)
+        return hosts
+
+    return boot
+
+
+@pytest.fixture
+def spark(boot):
+    return boot("spark")[0]

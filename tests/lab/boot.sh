@@ -1,0 +1,15 @@
+#!/bin/sh
+# boot.sh NAME CGROUP...: boot the lab host whose folder is the current one. Run it in a mount namespace of its own.
+set -eu
+name=$1
+shift
+for cgroup in "$@"; do
+    mkdir -p "$cgroup"
+    echo $$ >"$cgroup/cgroup.procs"
+done
+mkdir -p upper work root
+mount -t overlay overlay -o lowerdir=../../layer:../../base,upperdir=upper,workdir=work root
+mount -t tmpfs tmpfs /run
+SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --boot --directory=root --machine="$name" --private-network \
+    --register=no --keep-unit --console=passive --link-journal=no --resolv-conf=off --timezone=off || true
+rm -f pid

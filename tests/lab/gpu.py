@@ -1,0 +1,45 @@
+"""The stand-in GPU: building it, and the hardware that it can pose as."""
+
+import subprocess
+from pathlib import Path
+
+SOURCES = Path(__file__).parent / "standin"
+LIBRARY = "libnvidia-ml.so.1"
+PROGRAMS = ("nvidia-smi", "gpu-hold", "gpu-meminfo")
+
+# MemTotal, MemAvailable and MemFree, in kB.
+SPARK_IDLE = (127600748, 118566368, 117000000)
+
+
+def uuid(index):
+    return f"GPU-{index:08x}-1111-2222-3333-444455556666"
+
+
+def spark():
+    return f"{uuid(0)} 0 NVIDIA GB10\n"
+
+
+def discrete(count, mib=81559):
+    return "".join(f"{uuid(index)} {mib} NVIDIA H100 80GB HBM3\n" for index in range(count))
+
+
+def build(prefix):
+    """Compile into bin/ and lib/ under `prefix`."""
+    library = prefix / "lib" / LIBRARY
+    for folder in ("bin", "lib"):
+        (prefix / folder).mkdir(parents=True, exist_ok=True)
+    cc = ["cc", "-O1", "-Wall", "-Wextra"]
+    subprocess.run([*cc, "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}", "-o", library, SOURCES / "nvml.c"], check=True)
+    for name in PROGRAMS:
+        link = [library, "-Wl,-rpath,$ORIGIN/../lib"] if name == "nvidia-smi" else []
+        subprocess.run([*cc, "-o", prefix / "bin" / name, SOURCES / f"{name}.c", *link], check=True)
+
+
+def make_state(folder):
+    """An idle DGX Spark."""
+    (folder / "holds").mkdir(parents=True, exist_ok=True)
+    (folder / "holds").chmod(0o1777)
+    (folder / "devices").write_text(spark())
+    (folder / "idle").write_text(" ".join(map(str, SPARK_IDLE)))
+    (folder / "loadavg").write_text("0.42 0.30 0.25 1/400 4000\n")
+    (folder / "online").write_text("0-19\n")

@@ -1,0 +1,86 @@
+"""The two read-only layers that every lab host shares: a Debian, and what makes it a GPU host."""
+
+import importlib.util
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+from . import gpu
+
+ROOT = Path(__file__).resolve().parents[2]
+LAB = ROOT / ".build" / "lab"
+BASE, LAYER, KEY = LAB / "base", LAB / "layer", LAB / "key"
+
+PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,procps,socat"
+APT_SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubuntu.sources")
+
+# They come and go by the clock, or cost time at every boot.
+MASKED = """
+    apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer
+    systemd-tmpfiles-clean.timer console-getty.service getty-static.service systemd-journal-flush.service
+    systemd-sysusers.service systemd-sysctl.service systemd-update-utmp.service
+"""
+
+FILES = {
+    "etc/systemd/system/gpulab.service": """\
+[Unit]
+Description=The figures of a DGX Spark, in /proc and /sys
+DefaultDependencies=no
+Before=sysinit.target
+[Service]
+ExecStartPre=/usr/local/bin/gpu-meminfo --once
+ExecStartPre=mount --bind /var/lib/gpulab/meminfo /proc/meminfo
+ExecStartPre=mount --bind /var/lib/gpulab/loadavg /proc/loadavg
+ExecStartPre=mount --mkdir --bind /var/lib/gpulab/cpu /sys/devices/system/cpu
+ExecStart=/usr/local/bin/gpu-meminfo
+""",
+    "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
+    "etc/sudoers.d/ops": "Defaults !fqdn\nops ALL=(ALL) NOPASSWD: ALL\n",
+}
+
+
+def build():
+    LAB.mkdir(parents=True, exist_ok=True)
+    if not BASE.exists():
+        _bootstrap()
+    if not KEY.exists():
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY], check=True)
+    shutil.rmtree(LAYER, ignore_errors=True)
+    _build_layer()
+
+
+def _bootstrap():
+    partial = LAB / "base.partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    sources = [path for name in APT_SOURCES if (path := Path("/etc/apt", name)).is_file() and path.stat().st_size]
+    users = [f'--customize-hook=chroot "$1" useradd --create-home --password "*" {name}' for name in ("ops", "svc")]
+    suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    subprocess.run(
+        ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES}", *users, suite, partial, *sources],
+        check=True,
+    )
+    partial.rename(BASE)
+
+
+def _build_layer():
+    gpu.build(LAYER / "usr/local")
+    gpu.make_state(state := LAYER / "var/lib/gpulab")
+    (state / "cpu").mkdir()
+    (state / "online").rename(state / "cpu/online")
+    for name, text in {**FILES, "etc/ssh/lab_key.pub": KEY.with_suffix(".pub").read_text()}.items():
+        (LAYER / name).parent.mkdir(parents=True, exist_ok=True)
+        (LAYER / name).write_text(text)
+    units = LAYER / "etc/systemd/system"
+    (units / "sysinit.target.wants").mkdir()
+    (units / "sysinit.target.wants/gpulab.service").symlink_to("../gpulab.service")
+    for name in MASKED.split():
+        (units / name).symlink_to("/dev/null")
+    (LAYER / "usr/lib").mkdir()
+    (LAYER / "usr/lib" / gpu.LIBRARY).symlink_to(f"../local/lib/{gpu.LIBRARY}")
+    # The real pynvml, compiled as pip would leave it.
+    packages = LAYER / "usr/lib/python3/dist-packages"
+    packages.mkdir(parents=True)
+    shutil.copy(importlib.util.find_spec("pynvml").origin, packages)
+    compile_it = 'mount --bind "$1" "$2/mnt" && chroot "$2" /usr/bin/python3 -m compileall -q /mnt'
+    subprocess.run(["unshare", "--mount", "sh", "-c", compile_it, "sh", packages, BASE], check=True)

@@ -1,0 +1,35 @@
+/* gpu-meminfo [--once]
+ *
+ * Keeps the file `meminfo` true to the holds on unified memory. The file `idle` has the idle host's MemTotal,
+ * MemAvailable and MemFree in kB. A lab host has `meminfo` mounted over /proc/meminfo.
+ */
+#include "state.h"
+
+static struct device devices[MAX_GPUS];
+static struct hold holds[MAX_HOLDS];
+
+static int refresh(int out) {
+    static char last[256];
+    char text[256];
+    long total, available, free, held = 0;
+    FILE *idle = fopen(state_path("idle"), "r");
+    int known = idle && fscanf(idle, "%ld %ld %ld", &total, &available, &free) == 3;
+    if (idle) fclose(idle);
+    if (!known) return 1;
+    int device_count = read_devices(devices), hold_count = read_holds(holds);
+    for (int i = 0; i < hold_count; i++)
+        if (holds[i].gpu < device_count && !devices[holds[i].gpu].mib) held += holds[i].mib * 1024;
+    /* Of one length and written in place, since a mount follows the inode. */
+    int length = snprintf(text, sizeof text, "MemTotal:     %12ld kB\nMemFree:      %12ld kB\nMemAvailable: %12ld kB\n",
+                          total, free > held ? free - held : 0, available > held ? available - held : 0);
+    if (strcmp(text, last) && pwrite(out, text, length, 0) != length) return 1;
+    strcpy(last, text);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    int out = open(state_path("meminfo"), O_WRONLY | O_CREAT, 0644);
+    if (out < 0) return perror("meminfo"), 1;
+    if (argc > 1 && !strcmp(argv[1], "--once")) return refresh(out);
+    for (;; usleep(20000)) refresh(out);
+}

@@ -1,0 +1,68 @@
+/* The stand-in GPU's state: a folder, GPULAB_DIR or else /var/lib/gpulab.
+ *
+ *   devices   a line for each GPU: UUID, MiB (0 for unified memory), name
+ *   fault     one word that makes the driver misbehave; absent when it is healthy
+ *   holds/    a file for each gpu-hold, which counts while that process keeps it locked
+ */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_GPUS = 16, MAX_HOLDS = 8192 };
+
+struct device { char uuid[96], name[96]; long mib; };
+struct hold { unsigned pid; int gpu; long mib; int withheld, mps, linger, alive; };
+
+static inline const char *state_path(const char *name) {
+    static char path[4096];
+    const char *folder = getenv("GPULAB_DIR");
+    snprintf(path, sizeof path, "%s/%s", folder ? folder : "/var/lib/gpulab", name);
+    return path;
+}
+
+static inline int fault_is(const char *word) {
+    char found[64] = "";
+    FILE *file = fopen(state_path("fault"), "r");
+    if (!file) return 0;
+    int same = fscanf(file, "%63s", found) == 1 && !strcmp(found, word);
+    fclose(file);
+    return same;
+}
+
+static inline int read_devices(struct device *all) {
+    int n = 0;
+    FILE *file = fopen(state_path("devices"), "r");
+    if (!file) return 0;
+    while (n < MAX_GPUS && fscanf(file, "%95s %ld %95[^\n]", all[n].uuid, &all[n].mib, all[n].name) == 3) n++;
+    fclose(file);
+    return n;
+}
+
+/* The live holds, and the dead ones whose memory has yet to return. */
+static inline int read_holds(struct hold *all) {
+    int n = 0;
+    DIR *folder = opendir(state_path("holds"));
+    if (!folder) return 0;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        int fd = entry->d_name[0] == '.' ? -1 : openat(dirfd(folder), entry->d_name, O_RDONLY);
+        struct stat info;
+        if (fd < 0 || fstat(fd, &info)) continue;
+        struct hold hold = {.alive = flock(fd, LOCK_SH | LOCK_NB) != 0};
+        FILE *file = fdopen(fd, "r");
+        while (n < MAX_HOLDS && fscanf(file, "%u %d %ld %d %d %d", &hold.pid, &hold.gpu, &hold.mib, &hold.withheld,
+                                       &hold.mps, &hold.linger) == 6) {
+            if (hold.alive && hold.linger) futimens(fd, NULL); /* The file's time is when it was last seen alive. */
+            if (hold.alive || (hold.linger && time(NULL) - info.st_mtime <= hold.linger)) all[n++] = hold;
+        }
+        fclose(file);
+    }
+    closedir(folder);
+    return n;
+}

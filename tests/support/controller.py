@@ -1,0 +1,108 @@
+"""The real ansible and ansible-playbook commands, on an inventory of lab hosts."""
+
+import itertools
+import json
+import os
+import subprocess
+import textwrap
+from pathlib import Path
+
+from lab.image import ROOT
+
+
+class Run:
+    """One command, started at once."""
+
+    def __init__(self, argv, stem, env):
+        self._records, self._log = stem.with_suffix(".jsonl"), stem.with_suffix(".log")
+        self._records.touch()
+        with open(self._log, "w") as log:
+            self.process = subprocess.Popen(
+                argv,
+                cwd=stem.parent,
+                env={**env, "RECORDER_FILE": str(self._records)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def ends(self, code=None):
+        self.process.wait(timeout=400)
+        assert code in (None, self.process.returncode), self.output
+        assert "Traceback" not in self.output, self.output
+        return self
+
+    @property
+    def code(self):
+        return self.process.returncode
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self._records.read_text().splitlines()]
+
+    def results(self, task):
+        return {record["host"]: record["result"] for record in self.records if record["task"] == task}
+
+    @property
+    def result(self):
+        """That of the last task."""
+        return self.records[-1]["result"]
+
+    @property
+    def failures(self):
+        """The message of each host's last failed task."""
+        return {record["host"]: record["result"]["msg"] for record in self.records if record["status"] == "failed"}
+
+
+class Controller:
+    def __init__(self, folder):
+        self.folder = folder
+        self.hosts = {}
+        self.variables = {}
+        self.runs = []
+        self._numbers = itertools.count()
+        self.env = {
+            **os.environ,
+            "ANSIBLE_COLLECTIONS_PATH": str(ROOT / ".build/collections"),
+            "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).with_name("callbacks")),
+            "ANSIBLE_LOAD_CALLBACK_PLUGINS": "true",
+            "ANSIBLE_INVENTORY": str(folder / "inventory.json"),
+            "ANSIBLE_GATHERING": "explicit",
+            "ANSIBLE_NOCOLOR": "true",
+        }
+
+    def add(self, name, host, **variables):
+        self.hosts[name] = {**host.connection(), **variables}
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def start(self, *argv):
+        self.write("inventory.new", json.dumps({"all": {"hosts": self.hosts, "vars": self.variables}})).rename(
+            self.folder / "inventory.json"
+        )
+        self.runs.append(Run(argv, self.folder / f"run-{next(self._numbers)}", self.env))
+        return self.runs[-1]
+
+    def adhoc(self, pattern, module, arguments="", *flags):
+        return self.start("ansible", pattern, "-m", f"gpufleet.admission.{module}", "-a", arguments, *flags)
+
+    def play(self, text, *flags):
+        return self.start("ansible-playbook", self.write(f"play-{next(self._numbers)}.yml", text), *flags)
+
+    def playbook(self, name, *flags):
+        return self.start("ansible-playbook", f"gpufleet.admission.{name}", *flags)
+
+    def close(self):
+        for run in self.runs:
+            if run.process.poll() is None:
+                os.killpg(run.process.pid, 9)
+                run.process.wait()

@@ -1,0 +1,40 @@
+"""Readings made by hand, for the pure policy."""
+
+from dataclasses import replace
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import (
+    Gpu,
+    GpuUse,
+    Memory,
+    Process,
+    Reading,
+    Unit,
+)
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+
+GB10 = Gpu(0, "GPU-a0", "GB10", True, None, None)
+
+
+def h100(index, free=80 * GIB):
+    return Gpu(index, f"GPU-A{index}", "H100", False, 80 * GIB, free)
+
+
+def spark(available=112 * GIB, **changes):
+    """120 GiB, so the headroom is 6 GiB."""
+    memory = Memory(120 * GIB, available, available)
+    return replace(Reading("now", gpus=(GB10,), gpu_processes=(), memory=memory, load=0.5, cpus=20), **changes)
+
+
+def process(memory, pid=4102, name="python", gpu=0, cgroup="/user.slice/session-1.scope"):
+    return Process(pid, name, "svc", cgroup.rpartition("/")[2], None, cgroup, 0, memory, (GpuUse(gpu, memory),))
+
+
+def unit(name="vllm.service", **changes):
+    return replace(Unit(name, None, True, "active", "running", 4100, f"/system.slice/{name}", 1), **changes)
+
+
+def verdict_on(reading, **options):
+    return judge(reading, parse_settings(options), parse_request(options))

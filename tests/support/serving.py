@@ -1,0 +1,49 @@
+"""Units and GPU processes on a lab host."""
+
+import shlex
+
+from lab.host import wait_for
+
+WORKER = "ExecStart=@/usr/local/bin/gpu-hold VLLM::Worker_TP0 99700"
+IDLE = "ExecStart=/usr/bin/sleep infinity"
+
+
+def as_user(user, script):
+    return f"runuser -u {user} -- env XDG_RUNTIME_DIR=/run/user/$(id -u {user}) sh -ec {shlex.quote(script)}"
+
+
+def install(host, name, service=IDLE, unit="", user=None, target=None):
+    """Write a unit file. `service` is the section of the unit's own type."""
+    name = name if "." in name else f"{name}.service"
+    folder = f"/home/{user}/.config/systemd/user" if user else "/etc/systemd/system"
+    section = "" if name.endswith(".target") else f"[{name.rpartition('.')[2].title()}]\n{service}\n"
+    wanted_by = target or ("default.target" if user else "multi-user.target")
+    host.write(f"{folder}/{name}", f"[Unit]\n{unit}\n{section}[Install]\nWantedBy={wanted_by}\n")
+    if user:
+        host.run(f"chown -R {user}: /home/{user}")
+
+
+def serve(host, name, service=WORKER, unit="", user=None):
+    """Install a unit and start it; if it takes GPU memory, wait until it has."""
+    install(host, name, service, unit, user)
+    before = gpu_pids(host)
+    if user:
+        host.run(f"loginctl enable-linger {user}; systemctl start user@$(id -u {user})")
+    host.run(as_user(user, f"systemctl --user start {name}") if user else f"systemctl start {name}")
+    return _new_gpu_pid(host, before) if "gpu-hold" in service else None
+
+
+def stray(host, arguments, name="stray.scope", user=None):
+    """A GPU process outside any serving unit."""
+    before = gpu_pids(host)
+    who = f"--uid={user}" if user else ""
+    host.run(f"setsid -f systemd-run --quiet --scope --unit={name} {who} gpu-hold {arguments} >/dev/null 2>&1")
+    return _new_gpu_pid(host, before)
+
+
+def gpu_pids(host):
+    return set(map(int, host.run("nvidia-smi --query-compute-apps=pid --format=csv,noheader").split()))
+
+
+def _new_gpu_pid(host, before):
+    return min(wait_for(lambda: gpu_pids(host) - before, "the GPU process"))
