@@ -10,5 +10,5 @@ def target_variables(task: Any, task_vars: Mapping[str, Any]) -> Mapping[str, An
     """The variables of the host that the task runs on. Under delegation `hostvars` gives wrong values for it."""
     if not task.delegate_to:
         return task_vars
-    variables: Mapping[str, Any] = task_vars["ansible_delegated_vars"][task.delegate_to]
-    return variables
+    # Ansible leaves the play host's name among the delegate's variables.
+    return {**task_vars["ansible_delegated_vars"][task.delegate_to], "inventory_hostname": task.delegate_to}

@@ -147,7 +147,8 @@ def test_bad_input_fails_even_when_reporting_and_names_its_source(controller, sp
     assert [result["msg"] for result in results[:3]] == [
         "need_memory: 48 is ambiguous: a bare number is bytes; add a unit, as in 48GiB",
         "wait: 'soon' is not a duration such as 90s, 30m or 1h30m",
-        "headroom: 4 is ambiguous: a bare number is bytes; add a unit, as in 4GiB (from the variable gpufleet_headroom)",
+        "headroom: 4 is ambiguous: a bare number is bytes; add a unit, as in 4GiB "
+        "(from the variable gpufleet_headroom)",
     ]
     assert results[3]["msg"].startswith("tolerate: could not be evaluated: ")
     assert "'nowhere' is undefined" in results[3]["msg"]

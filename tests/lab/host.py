@@ -104,7 +104,9 @@ class Host:
 
     def run(self, script, stdin="", check=True):
         """Run a shell script as root, without going through SSH."""
-        done = subprocess.run(self.command(script), input=stdin, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            self.command(script), input=stdin, capture_output=True, text=True, timeout=600, check=False
+        )
         assert done.returncode == 0 or not check, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()
 

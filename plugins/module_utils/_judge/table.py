@@ -48,8 +48,8 @@ def _memory(memory: Fact | None) -> list[str]:
     if not memory:
         return ["-", "-"]
     used = memory["total"] - memory["available"]
-    bar = ("#" * round(_BAR * used / memory["total"])).ljust(_BAR, ".")
-    return [f"[{bar}] {used / memory['total']:4.0%}", f"{memory['available'] / GIB:5.1f} GiB"]
+    gauge = ("#" * round(_BAR * used / memory["total"])).ljust(_BAR, ".")
+    return [f"[{gauge}] {used / memory['total']:4.0%}", f"{memory['available'] / GIB:5.1f} GiB"]
 
 
 def _details(fact: Fact) -> list[str]:

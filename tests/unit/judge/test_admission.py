@@ -65,7 +65,8 @@ def test_load_at_its_edge(load, cpus, max_load, verdict):
 
 def test_overloaded_message():
     assert verdict_on(spark(load=20.0)).msg == (
-        "Overloaded: the one-minute load is 20.00 on 20 CPUs, and max_load allows under 1 per CPU. Wait, or use another host."
+        "Overloaded: the one-minute load is 20.00 on 20 CPUs, and max_load allows under 1 per CPU. "
+        "Wait, or use another host."
     )
 
 
