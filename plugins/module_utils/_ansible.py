@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,9 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ._model.errors import OptionError
 from ._model.options import Options, with_defaults
+from ._payload import compile_once
+
+compile_once()  # Modules import this file first.
 
 Result = dict[str, Any]
 
@@ -17,6 +21,7 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     """Call `body(options, check_mode)` and exit with its result. `failed` and `warnings` in it are acted on."""
     spec = {name: dict(option) for group in groups for name, option in group.items()}
     module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
+    gc.freeze()  # The readers fork, and from then on every page that the collector touches has to be copied.
     try:
         result = {"changed": False, **body(with_defaults(module.params, *groups), module.check_mode)}
     except OptionError as error:

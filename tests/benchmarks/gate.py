@@ -40,7 +40,8 @@ def measure(folder):
     # The first round opens the connection and packs the modules.
     for index in range(len(one_round), len(records)):
         times[records[index]["task"]][index // len(one_round) - 1] += records[index]["at"] - records[index - 1]["at"]
-    ping = median(times.pop("ping"))
-    yield "ping, in seconds", ping, None
+    pings = times.pop("ping")
+    yield "ping, in seconds", median(pings), None
     for name, taken in times.items():
-        yield f"{name} / ping", median(taken) / ping, 1.3 if name.startswith("admit") else None
+        ratio = median(seconds / ping for seconds, ping in zip(taken, pings))
+        yield f"{name} / ping", ratio, 1.3 if name.startswith("admit") else None

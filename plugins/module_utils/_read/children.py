@@ -7,6 +7,7 @@ nothing here waits for a child to die, and no child inherits a lock or the modul
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import select
@@ -157,6 +158,7 @@ def _fork(name: str, job: Callable[[], Any]) -> tuple[int, int]:
 def _answer(name: str, job: Callable[[], Any], pipe: int) -> NoReturn:
     try:
         try:
+            gc.disable()  # A collection would copy every page that the fork shares with its parent.
             os.setpgid(0, 0)
             _let_go_of_all_but(pipe)
             answer = job()

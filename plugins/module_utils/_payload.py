@@ -1,0 +1,27 @@
+"""Cheaper imports from the zip in which Ansible ships a module.
+
+To learn a module's file name, zipimport compiles the module and throws the code away; then it compiles
+it again to run it. For a gate, that is more time than reading the host takes.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import zipimport
+
+_LAYERS = ("_model", "_read", "_judge", "_act", "_cli")
+
+
+class _SourceImporter(zipimport.zipimporter):
+    """For a folder that holds nothing but plain source files."""
+
+    def get_filename(self, fullname: str) -> str:
+        return os.path.join(self.archive, self.prefix, fullname.rpartition(".")[2] + ".py")
+
+
+def compile_once() -> None:
+    if isinstance(getattr(__spec__, "loader", None), zipimport.zipimporter):
+        for layer in _LAYERS:
+            folder = os.path.join(os.path.dirname(__file__), layer)
+            sys.path_importer_cache[folder] = _SourceImporter(folder)
