@@ -1,6 +1,7 @@
 # run   gate this machine, or the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, unit and lab
-# bench what a gate costs, beside ping
+# demo  the incident and its remedy, on a lab pair
+# bench what a gate and a vacate cost
 
 PYTHON ?= python3
 VENV := .venv
@@ -13,14 +14,14 @@ export PYTHONPATH := $(CURDIR)/.build/collections:$(CURDIR)/tests
 export HYPOTHESIS_STORAGE_DIRECTORY := $(CURDIR)/.build/cache/hypothesis
 export INVENTORY SUBJECT NEED
 
-.PHONY: run test lint sanity unit lab lab-tests lab-up lab-down bench dev lab-needs
+.PHONY: run test lint sanity unit lab lab-tests lab-up lab-down demo bench dev lab-needs
 .NOTPARALLEL:
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
 	[ -z "$$INVENTORY" ] || set -- -i "$$INVENTORY"; \
 	[ -z "$$NEED" ] || set -- "$$@" -e "need_memory='$$NEED'"; \
-	ANSIBLE_INVENTORY_UNPARSED_FAILED=true ansible-playbook "$$@" -e target=all tools/run.yml
+	ANSIBLE_INVENTORY_UNPARSED_FAILED=true ansible-playbook "$$@" tools/run.yml
 
 test: dev
 	@needs=$$(tools/lab-needs) || true; set -e; \
@@ -55,6 +56,10 @@ lab-up: dev lab-needs
 
 lab-down: dev
 	molecule destroy
+
+demo: dev lab-needs
+	@ANSIBLE_DISPLAY_SKIPPED_HOSTS=false ANSIBLE_CALLBACK_RESULT_FORMAT=yaml tools/with-lab \
+		ansible-playbook -i .build/lab/inventory.json -i tools/demo/inventory.yml tools/demo/demo.yml
 
 bench: dev lab-needs
 	@tools/with-lab python -m benchmarks

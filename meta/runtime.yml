@@ -4,3 +4,4 @@ action_groups:
   all:
     - admit
     - host_occupancy
+    - pair_vacated

@@ -7,7 +7,11 @@
   tasks:
     - name: Read each host
       gpufleet.admission.host_occupancy:
-        need_memory: "{{ need_memory | default(omit) }}"
+        need_memory: "{{ need_memory | default(0) }}"
+        # The whole host, whatever request the inventory has for its jobs.
+        need_gpu_memory: 0
+        gpu_ids: all
+        exclusive: true
       register: __status_reading
       # A host that cannot be reached or read gets a row that says so.
       failed_when: false

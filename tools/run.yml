@@ -1,7 +1,7 @@
 ---
 # What `make run` plays.
 - name: Gate each host
-  hosts: "{{ target }}"
+  hosts: all
   gather_facts: false
   tasks:
     - name: Ask for admission

@@ -80,6 +80,15 @@ options:
     type: str
 """
 
+    TOKEN = r"""
+options:
+  token:
+    description:
+      - The token of a vacate. A vacated host is occupied to every request without it.
+      - Inside the role C(gpufleet.admission.vacate) it is passed for you.
+    type: str
+"""
+
     NEED = r"""
 options:
   need_memory:
@@ -101,6 +110,16 @@ options:
       - Nor do serving units, except on unified memory, where one occupies unless its entry declares C(memory).
     type: bool
     default: true
+"""
+
+    PAIR = r"""
+options:
+  pair:
+    description: The members of the host's pair in stop order, head first. Without it the host stands alone.
+    type: raw
+  start_order:
+    description: The members in start order. By default the reverse of O(pair).
+    type: raw
 """
 
     READ_ONLY = r"""

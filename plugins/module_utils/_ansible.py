@@ -12,7 +12,7 @@ from ._model.errors import OptionError
 from ._model.options import Options, with_defaults
 from ._payload import compile_once
 
-compile_once()  # Modules import this file first.
+compile_once()  # It takes effect for the layers that have yet to be imported.
 
 Result = dict[str, Any]
 

@@ -17,6 +17,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.subject
+  - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.read_only
@@ -107,8 +108,9 @@ cause:
   returned: unless the input is bad
 occupant:
   description:
-    - The first occupant, or null. A serving unit comes before a process, and stands for the processes in its cgroup.
-    - It has C(kind) and C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), C(container)
+    - The first occupant, or null. Its C(kind) is V(vacate), V(unit) or V(process), in that order.
+      A unit stands for the processes in its cgroup.
+    - It has a C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), C(container)
       and C(gpu_memory).
   type: dict
   returned: unless the input is bad
@@ -163,7 +165,14 @@ from typing import Any
 
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._judge.admission import judge, judge_ownership
-from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS
+from ..module_utils._model.options import (
+    GATE_OPTIONS,
+    HOST_OPTIONS,
+    NEED_OPTIONS,
+    SHARING_OPTIONS,
+    SUBJECT_OPTIONS,
+    TOKEN_OPTIONS,
+)
 from ..module_utils._model.request import parse_request
 from ..module_utils._model.settings import parse_settings
 from ..module_utils._model.shapes import plain
@@ -181,7 +190,7 @@ def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(admit, HOST_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, GATE_OPTIONS)
+    run_module(admit, HOST_OPTIONS, TOKEN_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, GATE_OPTIONS)
 
 
 if __name__ == "__main__":

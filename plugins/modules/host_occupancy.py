@@ -15,6 +15,7 @@ description:
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
+  - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.read_only
@@ -86,8 +87,17 @@ ansible_facts:
           type: list
           elements: dict
         vacate:
-          description: Reserved for the open vacate record, and null.
+          description:
+            - The open vacate record, or null.
+            - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
+              C(seconds_left), C(restored_by), and in C(problem) what keeps it open.
           type: dict
+        outcomes:
+          description:
+            - How the last ten vacates ended, the newest first.
+            - Each has C(token), C(result), C(by), C(subject), C(holder), C(opened_at), C(closed_at) and C(units).
+          type: list
+          elements: dict
 """
 
 from collections.abc import Mapping
@@ -96,7 +106,7 @@ from typing import Any
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._judge.admission import judge_occupancy
 from ..module_utils._judge.report import occupancy_fact
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS
+from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, TOKEN_OPTIONS
 from ..module_utils._model.request import parse_request
 from ..module_utils._model.settings import parse_settings
 from ..module_utils._read.host import read_host
@@ -111,7 +121,7 @@ def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(host_occupancy, HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
+    run_module(host_occupancy, HOST_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -11,9 +11,9 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._model.errors import OptionError
-from ..module_utils._model.options import Options
+from ..module_utils._model.options import NEED_OPTIONS, Options
 from ..module_utils._model.quantities import span
-from ._private import target_variables
+from ._private import target_variables, templated
 
 Result = dict[str, Any]
 
@@ -26,15 +26,16 @@ class FleetAction(ActionBase):
 
     MODULE: str
     INVENTORY: tuple[Options, ...]
+    ALWAYS: tuple[tuple[str, object], ...] = ()  # What the result has even when the input is bad.
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
-        # A null argument counts as absent, so that `units: "{{ maybe | default(none) }}"` cannot blind the gate.
-        given = {name: value for name, value in self._task.args.items() if value is not None}
+        given = {name: value for name, value in self._task.args.items() if not _is_absent(name, value)}
         names = [name for group in self.INVENTORY for name in group if name not in given]
         try:
-            result = self.act({**self._inventory_defaults(names), **given})
+            defaults = self.variables("gpufleet_", names, target_variables(self._task, self._task_vars))
+            result = self.act({**defaults, **self.carried_token(), **given})
         except OptionError as error:
             result = {"failed": True, "msg": str(error), "invalid_option": error.option}
         finally:
@@ -43,7 +44,7 @@ class FleetAction(ActionBase):
         option = result.get("invalid_option", "").partition(".")[0]
         if option in names:
             result["msg"] += f" (from the variable gpufleet_{option})"
-        return result
+        return {**dict(self.ALWAYS), **result}
 
     def act(self, args: Result) -> Result:
         return self.run_module(args)
@@ -77,15 +78,27 @@ class FleetAction(ActionBase):
             # On stderr, since stdout belongs to the callback, which may be writing JSON.
             Display().display(f"waiting: [{host}] {text}", stderr=True)
 
-    def _inventory_defaults(self, names: list[str]) -> Result:
-        variables = target_variables(self._task, self._task_vars)
+    def carried_token(self) -> Result:
+        """The token of the vacate whose body this task is in. It is the play host's, also under delegation."""
+        return self.variables("__vacate_", ["token"], self._task_vars)
+
+    def variables(self, prefix: str, names: Iterable[str], variables: Mapping[str, Any]) -> Result:
+        """The values of those of `<prefix><name>` that are set."""
         templar = self._templar.copy_with_new_env(available_variables=variables)
-        defaults = {}
-        for name in names:
+        values = {}
+        for name in (name for name in names if prefix + name in variables):
             try:
-                value = templar.template(variables.get(f"gpufleet_{name}"))
+                value = templated(templar, variables[prefix + name], variables)
             except AnsibleError as error:
                 raise OptionError(name, f"could not be evaluated: {error}") from None
-            if value is not None:
-                defaults[name] = value
-        return defaults
+            if not _is_absent(name, value):
+                values[name] = value
+        return values
+
+
+def _is_absent(name: str, value: object) -> bool:
+    """An empty `units` must not blind the gate by hiding the inventory's, nor an empty need pass for none.
+
+    ansible-core 2.16 renders null as an empty string, and so does a shell an unset variable.
+    """
+    return value is None or (isinstance(value, str) and not value.strip() and name not in NEED_OPTIONS)

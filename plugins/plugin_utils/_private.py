@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,3 +13,27 @@ def target_variables(task: Any, task_vars: Mapping[str, Any]) -> Mapping[str, An
         return task_vars
     # Ansible leaves the play host's name among the delegate's variables.
     return {**task_vars["ansible_delegated_vars"][task.delegate_to], "inventory_hostname": task.delegate_to}
+
+
+def templated(templar: Any, value: object, variables: Mapping[str, Any]) -> Any:
+    """None for `omit`, which before 2.19 is a marker string and from then on drops its key."""
+    result = templar.template({"value": value}).get("value")
+    return None if isinstance(result, str) and result == variables.get("omit") else result
+
+
+def strategy_of(task: Any) -> str:
+    return str(task.get_play().strategy)
+
+
+def identity_of(task: Any) -> str:
+    """The same for every host that runs this entry of the task, and new in each include and each run."""
+    return str(task._uuid)
+
+
+def callers_folders(task: Any) -> list[str]:
+    """The folders of the files that led to this task, the nearest first."""
+    folders = []
+    while (task := task._parent) is not None:
+        if path := task.get_path():
+            folders.append(os.path.dirname(path.rpartition(":")[0]))
+    return folders

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ansible.release import __version__
 
-from . import gate, scale
+from . import gate, scale, vacate
 
 print(f"ansible-core {__version__}, Python {platform.python_version()}, {platform.machine()}")
 misses = 0
-for benchmark in (gate, scale):
+for benchmark in (gate, scale, vacate):
     with tempfile.TemporaryDirectory() as folder:
         for label, figure, limit in benchmark.measure(Path(folder)):
             over = limit is not None and figure > limit

@@ -4,7 +4,9 @@ import pytest
 
 from lab.host import rack, renew
 from lab.image import LAB
+from support.bracket import Bracket
 from support.controller import Controller
+from support.serving import serve
 
 
 @pytest.fixture
@@ -34,3 +36,19 @@ def boot(controller):
 @pytest.fixture
 def spark(boot):
     return boot("spark")[0]
+
+
+@pytest.fixture
+def alone(controller, spark):
+    """A bracket on one host, on which nothing serves yet."""
+    return Bracket(controller, [spark])
+
+
+@pytest.fixture
+def pair(controller, boot):
+    """A bracket on a head and a worker, each with a unit `vllm` that holds 99,700 MiB."""
+    hosts = boot("head", "worker")
+    for host in hosts:
+        serve(host, "vllm")
+    controller.variables["gpufleet_pair"] = ["head", "worker"]
+    return Bracket(controller, hosts)

@@ -31,7 +31,7 @@ def test_serving_worker_refuses_a_build_until_it_is_stopped(controller, spark):
     result = controller.adhoc("spark", "admit", "subject=group-a need_memory=48GiB").ends(2).result
     assert result["msg"] == (
         "Occupied by unit vllm-worker.service (active), which holds 97.4 GiB of GPU memory; "
-        "15.7 GiB of host memory is available. Stop it first, or use another host."
+        "15.7 GiB of host memory is available. Run the work inside the vacate role, or use another host."
     )
     assert (result["admitted"], result["reasons"], result["gpu_used"]) == (
         False,
@@ -133,7 +133,7 @@ def test_defaults_are_the_delegates_and_arguments_win(controller, boot):
                 owned_by: "{{ item.owned_by | default(omit) }}"
               delegate_to: busy
               ignore_errors: true
-              loop: [{subject: team-busy}, {subject: team-busy, units: null}, {subject: x, owned_by: x, units: []}]
+              loop: [{subject: team-busy}, {subject: team-busy, units: ""}, {subject: x, owned_by: x, units: []}]
     """).ends(0)
     assert [(each["verdict"], each["owned_by"]) for each in run.result["results"]] == [
         ("occupied", "team-busy"), ("occupied", "team-busy"), ("unoccupied", "x"),
@@ -141,7 +141,7 @@ def test_defaults_are_the_delegates_and_arguments_win(controller, boot):
 
 
 def test_bad_input_fails_even_when_reporting_and_names_its_source(controller, spark):
-    controller.variables.update(gpufleet_headroom=4, gpufleet_tolerate="{{ nowhere }}")
+    controller.variables.update(gpufleet_headroom=4, gpufleet_tolerate="{{ nowhere }}", gpufleet_units="{{ omit }}")
     good = "headroom: 1G, tolerate: []"
     results = gates(controller, f"{good}, need_memory: 48", f"{good}, wait: soon", "tolerate: []", "headroom: 1G", good)
     assert [result["msg"] for result in results[:3]] == [
@@ -242,4 +242,5 @@ def test_status_is_one_table_of_every_host(controller, boot):
         "typo     -        error        -                  -          no    max_load: 'high' is not"
     )
     assert lines[-1] == "1 occupied, 1 unoccupied, 1 not_read, 1 unreachable, 1 error; 48.0 GiB fits on 1 of 5"
-    assert len(controller.playbook("status", "-e", "target=idle").ends(0).result["msg"]) == 4
+    shared = controller.playbook("status", "-e", "target=serving gpufleet_exclusive=false gpufleet_gpu_ids=7")
+    assert shared.ends(0).result["msg"][-1].rstrip() == "1 occupied"

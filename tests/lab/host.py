@@ -123,7 +123,7 @@ class Host:
             "LogLevel=ERROR",
         ]
         return {
-            "ansible_host": f"{self.name}.{TAG}.invalid",
+            "ansible_control_path": f"%(directory)s/{TAG}-{self.name}-%%r",
             "ansible_user": "root",
             "ansible_ssh_private_key_file": str(KEY),
             "ansible_ssh_common_args": shlex.join(["-F", "/dev/null", *(f"-o{option}" for option in options)]),

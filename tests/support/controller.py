@@ -58,6 +58,13 @@ class Run:
         """The message of each host's last failed task."""
         return {record["host"]: record["result"]["msg"] for record in self.records if record["status"] == "failed"}
 
+    @property
+    def failure(self):
+        """That of the one host that failed, or the one that all of them share."""
+        first, *others = self.failures.values()
+        assert others == [first] * len(others)
+        return first
+
 
 class Controller:
     def __init__(self, folder):

@@ -1,6 +1,7 @@
 """Units and GPU processes on a lab host."""
 
 import shlex
+from pathlib import Path
 
 from lab.host import wait_for
 
@@ -47,3 +48,9 @@ def gpu_pids(host):
 
 def _new_gpu_pid(host, before):
     return min(wait_for(lambda: gpu_pids(host) - before, "the GPU process"))
+
+
+def http_server(host):
+    """The line for a unit that answers on the host's own port 8000."""
+    host.write("/opt/server.py", Path(__file__).with_name("server.py").read_text())
+    return "ExecStart=/usr/bin/python3 /opt/server.py"

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from .._model.quantities import GIB, MIB, gib
 from .._model.reading import Memory, Reading
+from .._model.record import Record
 from .._model.request import Request
 from .._model.settings import ANYONE, Settings
 from .._model.units import DOWN_STATES
-from .._model.verdict import Holder, Occupant
+from .._model.verdict import OCCUPIED, Holder, Occupant, Verdict
 from .memory import Pool
 
 _WORTH_TOLERATING = GIB
@@ -36,6 +37,8 @@ def not_read(cause: str) -> str:
 
 def occupied(occupants: Sequence[Occupant], reading: Reading, request: Request) -> str:
     first, others = occupants[0], len(occupants) - 1
+    if first.kind == "vacate" and reading.vacate:
+        return held_by(reading.vacate)
     text = f"Occupied by {describe(first)}"
     if first.gpu_memory is not None:
         text += f", which holds {gib(first.gpu_memory)} of GPU memory"
@@ -48,13 +51,28 @@ def occupied(occupants: Sequence[Occupant], reading: Reading, request: Request) 
     return f"{text}. {_way_past(first, request)}"
 
 
+def held_by(record: Record) -> str:
+    whose = (f" of {record.subject}" if record.subject else "") + (f" by {record.holder}" if record.holder else "")
+    state = "which is being restored" if record.restored_by else f"open until {record.deadline_at}"
+    return f"Occupied by a vacate{whose}, {state}. Wait for it, or finish it with gpufleet.admission.restore."
+
+
+def not_vacant(verdict: Verdict, timeout: str) -> str:
+    if verdict.verdict != OCCUPIED or verdict.occupant is None:
+        return f"The host did not come vacant. {verdict.msg}"
+    occupant = verdict.occupant
+    size = "" if occupant.gpu_memory is None else f", which holds {gib(occupant.gpu_memory)}"
+    more = f", and by {len(verdict.others)} more" if verdict.others else ""
+    return f"Still occupied {timeout} after the stop by {describe(occupant)}{size}{more}. Nothing was killed."
+
+
 def _way_past(occupant: Occupant, request: Request) -> str:
     if occupant.kind == "unit":
         if not request.exclusive:
             return "It may still be loading: to share the host, declare its memory in gpufleet_units."
         if occupant.state in DOWN_STATES:
             return "End those processes, or use another host."
-        return "Stop it first, or use another host."
+        return "Run the work inside the vacate role, or use another host."
     if occupant.name and occupant.gpu_memory is not None and occupant.gpu_memory <= _WORTH_TOLERATING:
         return f"If it is harmless, add {_tolerance(occupant.name, occupant.gpu_memory)} to gpufleet_tolerate."
     return "Wait for it to end, or use another host."

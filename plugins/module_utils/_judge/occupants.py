@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from .._model.reading import Gpu, Process, Reading, Unit, total
+from .._model.record import VACATED
 from .._model.request import Request
 from .._model.settings import Settings
+from .._model.units import TRIGGER_TYPES
 from .._model.verdict import Occupant
 
 
@@ -41,7 +43,7 @@ def is_tolerated(process: Process, settings: Settings) -> bool:
 
 
 def find_occupants(reading: Reading, settings: Settings, request: Request) -> list[Occupant]:
-    """Serving units, then the GPU processes outside them; among each, the largest first."""
+    """Another's vacate, then serving units, then the GPU processes outside them; among each, the largest first."""
     units = [unit for unit in reading.units if unit.running and _occupies(unit, reading, request)]
     gpus = judged_gpus(reading, request)
     processes = [
@@ -58,7 +60,16 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
         for process in (processes_on(reading, gpus) if request.exclusive else ())
         if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in units)
     ]
-    return _largest_first([_unit_occupant(unit, reading) for unit in units]) + _largest_first(processes)
+    serving = [_unit_occupant(unit, reading) for unit in units]
+    return [*_vacate(reading, request), *_largest_first(serving), *_largest_first(processes)]
+
+
+def _vacate(reading: Reading, request: Request) -> list[Occupant]:
+    """Its own token opens a host only until the deadline, when the units are about to come back."""
+    record = reading.vacate
+    if record is None or (record.token == request.token and record.phase == VACATED and reading.vacate_left):
+        return []
+    return [Occupant("vacate", record.subject or record.token, record.phase, user=record.holder)]
 
 
 def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
@@ -66,7 +77,7 @@ def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
         return True
     # A model that is still loading has yet to take its memory. GPUs that went unread may be unified.
     unified = reading.gpus is None or any(gpu.unified for gpu in reading.gpus)
-    return unified and unit.declared_memory is None
+    return unified and unit.declared_memory is None and unit.key.kind not in TRIGGER_TYPES
 
 
 def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:

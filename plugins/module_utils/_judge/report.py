@@ -14,8 +14,17 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         name: plain(getattr(reading, name))
         for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source", "memory")
     }
-    fact.update(plain(verdict), leases=[], vacate=None)
+    fact.update(plain(verdict), leases=[], vacate=_vacate(reading), outcomes=plain(reading.outcomes))
     # No ownership was judged, so this must not pass for an admission.
     fact["vacant"] = fact.pop("admitted")
     del fact["subject"]
     return fact
+
+
+def _vacate(reading: Reading) -> dict[str, Any] | None:
+    record = reading.vacate
+    if record is None:
+        return None
+    shown = ("token", "phase", "subject", "holder", "start_order", "opened_at", "deadline_at", "restored_by", "problem")
+    summary = {name: plain(getattr(record, name)) for name in shown}
+    return {**summary, "units": record.names, "seconds_left": round(reading.vacate_left)}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._model.quantities import GIB, gib
+from .._model.quantities import GIB, gib, span
 
 Fact = Mapping[str, Any]
 
@@ -54,8 +54,10 @@ def _memory(memory: Fact | None) -> list[str]:
 
 def _details(fact: Fact) -> list[str]:
     details = [fact["cause"]] if fact["cause"] else []
+    if fact.get("vacate"):
+        details += _vacate(fact["vacate"])
     if "occupied" in fact["reasons"]:
-        occupants = [fact["occupant"], *fact["others"]]
+        occupants = [each for each in (fact["occupant"], *fact["others"]) if each["kind"] != "vacate"]
         details += [_occupant(occupant) for occupant in occupants[:_OCCUPANTS_SHOWN]]
         if len(occupants) > _OCCUPANTS_SHOWN:
             details.append(f"and {len(occupants) - _OCCUPANTS_SHOWN} more")
@@ -64,7 +66,20 @@ def _details(fact: Fact) -> list[str]:
     if fact["verdict"] == "memory_short":
         short = fact["need"] + fact["headroom"] + fact["promised"] - fact["available"]
         details.append(f"short by {gib(short)}" + ("" if fact["short_gpu"] is None else f" on GPU {fact['short_gpu']}"))
+    for last in fact.get("outcomes", ())[:1]:
+        by = {"deadline": " at its deadline", "boot": " at boot", "operator": " by an operator"}.get(last["by"], "")
+        details.append(f"last vacate {last['result']}{by}, {last['closed_at']}")
     return details
+
+
+def _vacate(record: Fact) -> list[str]:
+    who = ", ".join(filter(None, (record["subject"], record["holder"])))
+    due = "" if record["restored_by"] else f", deadline in {span(record['seconds_left'])}"
+    return [
+        f"vacate {f'({who}) ' if who else ''}{record['phase']}{due}",
+        f"to bring back: {', '.join(record['units']) or 'nothing'}",
+        *([record["problem"]] if record["problem"] else []),
+    ]
 
 
 def _occupant(occupant: Fact) -> str:

@@ -1,4 +1,4 @@
-"""The two ways in which input can be unusable: what the user typed, and what the host answered."""
+"""What can go wrong: what the user typed, what the host answered, and what must not be done."""
 
 from __future__ import annotations
 
@@ -21,3 +21,7 @@ class ReadError(Exception):
 
     def __str__(self) -> str:
         return self.cause
+
+
+class Refused(Exception):
+    """A change was not made, or not finished. The text is a whole message for the operator."""

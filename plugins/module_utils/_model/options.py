@@ -24,6 +24,10 @@ SUBJECT_OPTIONS: Options = {
     "subject": {"type": "str"},
 }
 
+TOKEN_OPTIONS: Options = {
+    "token": {"type": "str", "no_log": False},
+}
+
 NEED_OPTIONS: Options = {
     "need_memory": {"type": "raw"},
     "need_gpu_memory": {"type": "raw"},

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .quantities import MIB
+from .record import Outcome, Record
 from .units import DOWN_STATES, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
@@ -93,6 +94,9 @@ class Reading:
     largest: tuple[Process, ...] = ()  # By host memory.
     load: float | None = None
     cpus: int | None = None
+    vacate: Record | None = None
+    vacate_left: float = 0  # Seconds until the host takes that record over.
+    outcomes: tuple[Outcome, ...] = ()
     failures: tuple[Failure, ...] = ()
 
 

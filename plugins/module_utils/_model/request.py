@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .errors import OptionError
-from .options import NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS, with_defaults
+from .options import NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS, with_defaults
 from .quantities import parse_size
 from .shapes import as_list, stripped
 
@@ -20,10 +20,11 @@ class Request:
     need_gpu_memory: int = 0
     gpu_ids: tuple[str, ...] = ()  # Indexes or lower-case UUIDs; none means every GPU.
     exclusive: bool = True
+    token: str | None = None  # Of the vacate that this request is part of.
 
 
 def parse_request(given: Mapping[str, Any]) -> Request:
-    options = with_defaults(given, SUBJECT_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
+    options = with_defaults(given, SUBJECT_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
     needs = {name: 0 if options[name] is None else parse_size(name, options[name]) for name in NEED_OPTIONS}
     if not options["exclusive"] and not any(needs.values()):
         raise OptionError("exclusive", "a job that shares a host must state need_memory or need_gpu_memory")
@@ -31,9 +32,17 @@ def parse_request(given: Mapping[str, Any]) -> Request:
         subject=stripped(options["subject"]),
         need_memory=needs["need_memory"],
         need_gpu_memory=needs["need_gpu_memory"],
-        gpu_ids=tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"])),
+        gpu_ids=tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"]) if options["gpu_ids"] != "all"),
         exclusive=options["exclusive"],
+        token=_token(stripped(options["token"])),
     )
+
+
+def _token(token: str | None) -> str | None:
+    # It becomes part of the names of files and of a unit.
+    if token is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", token):
+        raise OptionError("token", f"{token!r} is not 1 to 64 letters, digits, dashes and underscores")
+    return token
 
 
 def _gpu_id(item: object) -> str:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .errors import OptionError
 from .options import HOST_OPTIONS, with_defaults
 from .quantities import GIB, parse_ratio, parse_size, parse_timeout
 from .shapes import as_list, check_keys, stripped
-from .units import ServingUnit, merged, parse_units
+from .units import ServingUnit, UnitName, merged, parse_units
 
 ANYONE = "anyone"
 
@@ -35,6 +35,9 @@ class Settings:
 
     def headroom_of(self, memory_total: int) -> int:
         return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
+
+    def also_reading(self, units: Iterable[UnitName]) -> Settings:
+        return replace(self, units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
 
 
 def parse_settings(given: Mapping[str, Any]) -> Settings:

@@ -51,6 +51,8 @@ def stripped(value: object) -> str | None:
 
 def plain(value: Any) -> Any:
     """Dicts and lists all the way down, as JSON and Ansible want them."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {name: plain(item) for name, item in zip(value._fields, value)}
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
     if dataclasses.is_dataclass(value):

@@ -14,6 +14,7 @@ from .shapes import as_list, check_keys, stripped
 DOWN_STATES = ("inactive", "failed")
 KNOWN_STATES = (*DOWN_STATES, "active", "activating", "deactivating", "reloading", "maintenance", "refreshing")
 
+TRIGGER_TYPES = ("timer", "path", "socket")
 _TYPES = ("service", "socket", "timer", "path", "target", "scope", "slice", "mount", "automount", "swap", "device")
 
 
@@ -69,6 +70,8 @@ def _entry(option: str, item: object, optional: bool) -> ServingUnit:
     if user is not None and (isinstance(entry["user"], bool) or not re.fullmatch(r"\w[\w.@$\\-]*", user)):
         raise OptionError(option, f"user {entry['user']!r} is not the name or uid of the unit's owner")
     memory = None if entry.get("memory") is None else parse_size(f"{option}.memory", entry["memory"])
+    if memory == 0:
+        raise OptionError(f"{option}.memory", "must be above 0; leave it out where the size is not known")
     return ServingUnit(UnitName(_unit_name(option, entry["name"]), user), memory, optional)
 
 

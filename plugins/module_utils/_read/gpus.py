@@ -89,7 +89,7 @@ def _processes(system: System, answer: Answer) -> tuple[Process, ...]:
     rows_of: dict[int, list[Row]] = {}
     for row in answer.rows:
         if not 0 < row.pid <= _MAX_PID:
-            raise ReadError(f"{answer.source} lists the impossible PID {row.pid}, so its list cannot be trusted")
+            raise ReadError(f"{answer.source} lists the impossible PID {row.pid}, so its list cannot be trusted", True)
         if row.uuid not in indexes:
             raise ReadError(f"{answer.source} lists a process on a GPU that it does not list")
         rows_of.setdefault(row.pid, []).append(row)

@@ -8,14 +8,16 @@ from typing import Any
 
 from .._model.errors import ReadError
 from .._model.reading import Failure, Reading
+from .._model.record import Outcome, Record
 from .._model.settings import Settings
 from .gpus import read_gpus
 from .proc import read_load, read_memory
 from .processes import read_largest
+from .state import read_state
 from .system import System
 from .units import read_units
 
-_GPUS, _PROC = "the GPUs", "/proc"
+_GPUS, _PROC = "the GPUs", "/proc and the state file"
 
 
 def read_host(system: System, settings: Settings) -> Reading:
@@ -36,7 +38,8 @@ def read_host(system: System, settings: Settings) -> Reading:
     units = [part for part in (take(answers[name]) for name in unit_jobs) if part]
     failures.extend(failure for part in units for failure in part.failures)
     gpus = take(answers.get(_GPUS))
-    memory, load, largest = take(answers[_PROC]) or (None, None, None)
+    memory, load, largest, state = take(answers[_PROC]) or (None, None, None, None)
+    record, left, outcomes = take(state) or (None, 0, ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
     return Reading(
         read_at=read_at,
@@ -49,6 +52,9 @@ def read_host(system: System, settings: Settings) -> Reading:
         largest=largest or (),
         load=load,
         cpus=cpus,
+        vacate=record,
+        vacate_left=left,
+        outcomes=outcomes,
         failures=tuple(failures),
     )
 
@@ -64,9 +70,15 @@ def _unit_jobs(system: System, settings: Settings) -> dict[str, Callable[[], Any
 def _read_proc(system: System) -> list[Any]:
     """These are too quick to be worth a process each, but each can fail without the others."""
     answers: list[Any] = []
-    for read in (read_memory, read_load, read_largest):
+    for read in (read_memory, read_load, read_largest, _read_vacate):
         try:
             answers.append(read(system))
         except ReadError as error:
             answers.append(error)
     return answers
+
+
+def _read_vacate(system: System) -> tuple[Record | None, float, tuple[Outcome, ...]]:
+    state = read_state(system)
+    left = state.record.seconds_left(system.boot_id(), system.uptime()) if state.record else 0
+    return state.record, left, state.outcomes

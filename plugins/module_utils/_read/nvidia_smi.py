@@ -26,6 +26,7 @@ _PROCESS_ROW = rf"({_UUID}), ([0-9]{{1,10}}), (?:({_SIZE})|{_ABSENT}|\[Insuffici
 
 # Bad arguments, no permission, no library, a missing function, off the bus, version mismatch.
 _LASTING_EXITS = (2, 4, 12, 13, 15, 18)
+_LASTING_WORDS = r"Insufficient Permissions|requires reset|GPU is lost|Unable to determine the device handle"
 
 
 def ask_nvidia_smi(system: System) -> Answer:
@@ -38,7 +39,7 @@ def parse_gpus(done: Completed) -> list[Gpu]:
     for line in _lines(done, _GPU_HEADER):
         match = re.fullmatch(_GPU_ROW, line)
         if not match:
-            raise ReadError(f"nvidia-smi said: {quoted(line)}", lasting="Insufficient Permissions" in line)
+            raise ReadError(f"nvidia-smi said: {quoted(line)}", lasting=bool(re.search(_LASTING_WORDS, line)))
         index, uuid, size, free, name = match.groups()
         gpus.append(Gpu(int(index), uuid, quoted(name), size is None, _bytes(size), _bytes(free)))
     return gpus
@@ -61,7 +62,7 @@ def _bad_process_line(line: str, after_a_row: bool) -> ReadError:
     if after_a_row and not line.startswith("Unable to determine the device handle"):
         return ReadError("nvidia-smi printed a line that is no process row; it is not quoted, as it may hold arguments")
     cells = ",".join(line.split(",")[:3])
-    return ReadError(f"nvidia-smi said: {quoted(cells)}", lasting="Insufficient Permissions" in cells)
+    return ReadError(f"nvidia-smi said: {quoted(cells)}", lasting=bool(re.search(_LASTING_WORDS, cells)))
 
 
 def _lines(done: Completed, header: str) -> Iterator[str]:

@@ -37,6 +37,8 @@ def ask_nvml(system: System) -> Answer:
     # There is no nvmlShutdown: the reading process exits next, and it is one more call that can hang.
     try:
         return _read(nvml)
+    except ReadError:
+        raise
     except Exception as error:
         # No code means that the binding itself failed, as with NVMLLibraryMismatchError.
         if _code(error) in (None, _NO_FUNCTION):
@@ -47,7 +49,10 @@ def ask_nvml(system: System) -> Answer:
 def _read(nvml: Any) -> Answer:
     gpus, rows = [], []
     for index in range(nvml.nvmlDeviceGetCount()):
-        handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        try:
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        except nvml.NVMLError as error:
+            raise ReadError(f"NVML cannot determine the device handle for GPU{index}: {error}", True) from None
         uuid = _text(nvml.nvmlDeviceGetUUID(handle))
         memory = _if_supported(nvml.nvmlDeviceGetMemoryInfo, handle)
         size, free = (None, None) if memory is None else (memory.total, memory.free)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import os
 import re
@@ -24,10 +23,10 @@ class Describer:
         cgroup = parse_cgroup(self._system.read_optional(f"/proc/{pid}/cgroup"))
         uid = re.search(r"^Uid:\s+([0-9]+)", status, re.MULTILINE)
         # Not cmdline: reading it blocks for as long as the process is stuck in the driver.
-        short_name = re.match(r"Name:\t(.+)", status)
+        kernel_name = "".join(re.findall(r"^Name:\t(.+)", status))
         return Process(
             pid=pid,
-            name=self._name(pid, title or (short_name[1] if short_name else "")),
+            name=program_name(title or kernel_name, kernel_name),
             user=self._user_name(uid[1]) if uid else None,
             unit=unit_of(cgroup or ""),
             container=container_of(cgroup or ""),
@@ -37,13 +36,6 @@ class Describer:
             gpus=gpus,
         )
 
-    def _name(self, pid: int, title: str) -> str | None:
-        executable = None
-        if " " in title:
-            with contextlib.suppress(OSError):
-                executable = self._system.read_link(f"/proc/{pid}/exe")
-        return program_name(title, executable)
-
     def _user_name(self, uid: str) -> str:
         if uid not in self._user_names:
             account = self._system.account(uid)
@@ -51,16 +43,16 @@ class Describer:
         return self._user_names[uid]
 
 
-def program_name(title: str, executable: str | None = None) -> str | None:
+def program_name(title: str, kernel_name: str = "") -> str | None:
     """The program's base name, from a title that may go on with arguments.
 
-    A space ends the program's path unless the kernel confirms that the path has one.
+    A space ends the program's path, unless the kernel's name for the process, which is cut at 15
+    characters, shows where it really ends.
     """
-    if executable and f"{title} ".startswith(f"{executable} "):
-        path = executable
-    else:
-        path = re.split(r"[\s\0]", title.strip(), maxsplit=1)[0].rstrip(",:")
-    return quoted(path.rpartition("/")[2]) or None
+    rest = r"\S*" if len(kernel_name) == 15 else ""
+    confirmed = kernel_name and re.match(rf"/(?:(?:(?! -)[^\n])*?/)?({re.escape(kernel_name)}{rest})(?: |$)", title)
+    path = confirmed[1] if confirmed else re.split(r"[\s\0]|:-", title.strip(), maxsplit=1)[0].rstrip(",:")
+    return quoted(path.rpartition("/")[2].partition("=")[0]) or None
 
 
 def parse_cgroup(text: str) -> str | None:

@@ -91,6 +91,13 @@ class System:
             return None
         return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir)
 
+    def boot_id(self) -> str:
+        return self.read_needed("/proc/sys/kernel/random/boot_id").strip()
+
+    def uptime(self) -> float:
+        """On the clock that systemd stamps its units with."""
+        return time.monotonic()
+
     def timestamp(self, seconds_ahead: float = 0) -> str:
         """The wall clock, for people to read. Nothing is decided by it."""
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds_ahead))

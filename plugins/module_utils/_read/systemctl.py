@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .._model.errors import ReadError
-from .._model.units import KNOWN_STATES
+from .._model.units import KNOWN_STATES, UnitName, by_manager
 from .system import Account, System, quoted
 
 _ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
@@ -33,6 +33,24 @@ class Systemctl:
     def show(self, names: Sequence[str], properties: Sequence[str] = ()) -> list[Properties]:
         """One answer for each name, in order. `is-active` would not do: it calls a misspelt unit inactive."""
         return parse_show(self.call(["show", "--all", f"--property={','.join((*_ALWAYS, *properties))}"], names), names)
+
+
+def manager_of(system: System, user: str | None, timeout: float) -> Systemctl:
+    account = None if user is None else system.account(user)
+    if user is not None and account is None:
+        raise ReadError(f"there is no user {user}", lasting=True)
+    return Systemctl(system, account, timeout)
+
+
+def show_units(
+    system: System, units: Iterable[UnitName], properties: Sequence[str], timeout: float
+) -> dict[UnitName, Properties]:
+    """One call for each manager."""
+    return {
+        UnitName(name, user): answer
+        for user, names in by_manager(units).items()
+        for name, answer in zip(names, manager_of(system, user, timeout).show(names, properties))
+    }
 
 
 def parse_show(text: str, names: Sequence[str]) -> list[Properties]:

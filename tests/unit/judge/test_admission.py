@@ -166,6 +166,7 @@ def test_sharing_ignores_processes_and_on_discrete_memory_units_too():
     busy = spark(units=(unit(),), gpu_processes=(process(GIB),))
     share = {"need_memory": "1G", "exclusive": False}
     assert verdict_on(replace(busy, units=()), **share).admitted
+    assert verdict_on(replace(busy, units=(unit("watchdog.timer"),)), **share).admitted
     assert verdict_on(replace(busy, gpus=(h100(0),)), **share).admitted
     assert verdict_on(busy, **share).msg.endswith(
         "It may still be loading: to share the host, declare its memory in gpufleet_units."

@@ -151,3 +151,8 @@ def test_any_value_is_either_read_or_refused_by_name(option, value):
         parse_request({option: value})
     except OptionError as error:
         assert error.option.partition(".")[0] == option
+
+
+def test_a_declared_size_of_zero_cannot_switch_the_loading_guard_off():
+    error = error_of({"units": {"name": "a", "memory": 0}})
+    assert error == "units.memory: must be above 0; leave it out where the size is not known"

@@ -58,6 +58,7 @@ def test_process_gone_from_proc_with_a_withheld_figure_still_occupies(host, verd
         ("/opt/my, tool --api-key=abc", "my"),
         ("python serve.py /keys/abc", "python"),
         ("python\t--key=abc, 5 MiB", "python"),
+        ("worker:--key=abc", "worker"),
         ("ray::Worker abc", "ray::Worker"),
     ],
 )
@@ -159,7 +160,7 @@ FAULTS = {
         "nvidia-smi exited 9: Failed to initialize NVML: Driver Not Loaded",
     ),
     "lost": (
-        "NVML said: Unknown Error",
+        "NVML cannot determine the device handle for GPU1: Unknown Error",
         "nvidia-smi said: Unable to determine the device handle for GPU1: 0000:34:00.0: Unknown Error",
     ),
     "crash": ("the process reading the GPUs died", "nvidia-smi exited -6"),
@@ -173,6 +174,7 @@ def test_driver_fault_is_not_read_and_is_quoted(host, source, verdict, fault):
     host.set("fault", fault)
     result = verdict()
     assert (result.verdict, result.cause, result.gpu_used) == ("not_read", FAULTS[fault][source != "nvml"], None)
+    assert result.waiting_may_help == (fault in ("no-driver", "crash"))
 
 
 @pytest.mark.parametrize(

@@ -147,3 +147,16 @@ def test_owner_of_a_process(text, unit, container):
 @given(st.sampled_from(" \t\n\0"), st.text())
 def test_nothing_after_the_program_reaches_its_name(gap, arguments):
     assert program_name(f"/usr/bin/python{gap}{arguments}") == "python"
+
+
+@pytest.mark.parametrize(
+    ("title", "kernel_name", "name"),
+    [
+        ("/opt/ml env/bin/python serve.py", "python", "python"),
+        ("/opt/my apps/gnome-remote-desktop-daemon -v", "gnome-remote-de", "gnome-remote-desktop-daemon"),
+        ("/usr/bin/python --key /abc/python", "python", "python"),
+        ("/usr/bin/python --key /x/abc", "abc", "python"),
+    ],
+)
+def test_kernels_name_shows_where_a_path_with_spaces_ends(title, kernel_name, name):
+    assert program_name(title, kernel_name) == name

@@ -1,0 +1,97 @@
+"""What lets a host restore itself: a pinned copy of this code, the record's options, and a unit that runs them.
+
+The unit runs while the record is open and is wanted at boot. It is named after the token, so systemd has
+never seen it and loads it with no daemon-reload. It has no default dependencies, so no target waits for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._model.errors import ReadError, Refused
+from .._model.units import UnitName
+from .._read.state import FOLDER
+from .machine import PRIVATE, PUBLIC, Machine
+from .systemd import Systemd
+
+_UNITS = "/etc/systemd/system"
+_UNIT_TEXT = """\
+[Unit]
+Description=Restore what gpufleet.admission stopped, at the deadline or at boot
+DefaultDependencies=no
+After=basic.target{managers}
+RequiresMountsFor={folder}
+Conflicts=shutdown.target
+Before=shutdown.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={python} -I {code} keep {token}
+Restart=on-failure
+RestartSec=2
+OOMScoreAdjust=-1000
+"""
+
+
+class Arming:
+    def __init__(self, machine: Machine, token: str) -> None:
+        self._machine = machine
+        self._token = token
+        self.unit = UnitName(f"gpufleet-restore-{token}.service")
+        self._code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
+        self._unit_file = f"{_UNITS}/{self.unit.name}"
+        self._boot_link = f"{_UNITS}/multi-user.target.wants/{self.unit.name}"
+
+    def arm(self, code: bytes, options: Mapping[str, Any], users: Iterable[str]) -> None:
+        """Returns once the pinned code has reported in, which proves that it runs on this host."""
+        accounts = filter(None, map(self._machine.account, users))
+        text = _UNIT_TEXT.format(
+            managers="".join(f" user@{account.uid}.service" for account in accounts),
+            folder=FOLDER,
+            python='"' + re.sub(r'([\\"])', r"\\\1", self._machine.python).replace("%", "%%") + '"',
+            code=self._code,
+            token=self._token,
+        )
+        try:
+            self._sweep()
+            self._machine.write(self._code, code, PRIVATE)
+            self.keep_options(options)
+            self._machine.write(self._unit_file, text.encode(), PUBLIC)
+            Systemd(self._machine).start_and_wait(self.unit)
+            self._machine.link(self._unit_file, self._boot_link)
+        except (OSError, ReadError) as error:
+            self.disarm()
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Refused(f"The host's own restore could not be armed: {cause}. Nothing was stopped.") from None
+
+    def keep_options(self, options: Mapping[str, Any]) -> None:
+        """For root alone: a probe's headers and a cleanup's words can be secrets."""
+        self._machine.write(self._options, json.dumps({"version": 1, "options": options}).encode(), PRIVATE)
+
+    def kept_options(self) -> dict[str, Any]:
+        """Empty if they are lost. The units can come back without them."""
+        try:
+            return dict(json.loads(self._machine.read(self._options))["options"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+
+    def disarm(self, stop: bool = True) -> None:
+        """If this is interrupted, the unit that still runs finishes it."""
+        with contextlib.suppress(OSError):
+            for path in (self._boot_link, self._unit_file, self._options, self._code):
+                self._machine.remove(path)
+        if stop:
+            with contextlib.suppress(ReadError):
+                Systemd(self._machine).stop([self.unit])
+
+    def _sweep(self) -> None:
+        """Clear away what an interrupted claim left. The code is written first and removed last, so it marks that."""
+        for name in self._machine.list_dir(FOLDER) if self._machine.exists(FOLDER) else ():
+            match = re.fullmatch(r"restore-([\w-]+)\.pyz", name)
+            if match:
+                Arming(self._machine, match[1]).disarm()

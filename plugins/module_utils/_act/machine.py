@@ -1,0 +1,99 @@
+"""Everything that changes a host, behind the same object that reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from .._read.system import System
+
+PUBLIC, PRIVATE = 0o644, 0o600
+
+
+class Machine(System):
+    """Each change to a file is atomic, and is on the disk when the call returns. Callers hold the lock."""
+
+    python = sys.executable
+
+    def write(self, path: str, data: bytes, mode: int) -> None:
+        folder, name = os.path.split(path)
+        _make_folder(folder)
+        partial = f"{folder}/.{name}.partial"
+        try:
+            with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
+                os.fchmod(stream.fileno(), mode)
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(partial, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+            raise
+        _sync(folder)
+
+    def link(self, target: str, path: str) -> None:
+        _make_folder(os.path.dirname(path))
+        os.symlink(target, path)
+        _sync(os.path.dirname(path))
+
+    def remove(self, path: str) -> None:
+        if os.path.lexists(path):
+            os.unlink(path)
+            _sync(os.path.dirname(path))
+
+    @contextlib.contextmanager
+    def lock(self, path: str, while_waiting: Callable[[], object]) -> Iterator[None]:
+        """The kernel lets go of it when its holder dies. Only root can open it, so only root can hold it up."""
+        _make_folder(os.path.dirname(path))
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
+        try:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                while_waiting()
+                self.sleep(0.05)
+            yield
+        finally:
+            # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def drop_caches(self) -> None:
+        os.sync()
+        with open("/proc/sys/vm/drop_caches", "wb", buffering=0) as control:
+            control.write(b"3\n")
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(max(0.0, seconds))
+
+    def notify_ready(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET")
+        if address:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _make_folder(folder: str) -> None:
+    """Readable by all from the first moment, whatever root's umask is."""
+    if not os.path.isdir(folder):
+        umask = os.umask(0o022)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        finally:
+            os.umask(umask)
+        _sync(os.path.dirname(folder))
+
+
+def _sync(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,62 @@
+"""Changes to the state file, one step at a time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from .._model.errors import Refused
+from .._model.record import Record, State
+from .._read.state import IN_MEMORY, ON_DISK, RUN_FOLDER, encode, read_state
+from .machine import PUBLIC, Machine
+
+_STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
+
+
+class Store:
+    """`state` is the file as last read or saved. A file that cannot be read raises, and so is never overwritten."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.state = State()
+        self.disk_trouble: str | None = None  # Why the last save did not reach the disk.
+
+    def load(self) -> State:
+        self.state = read_state(self.machine)
+        return self.state
+
+    @contextlib.contextmanager
+    def step(self, check: Callable[[State], object] = lambda state: None) -> Iterator[State]:
+        """Be the only one to change the record. `check` can give up, by raising, while another's step goes on."""
+        with self.machine.lock(_STEP_LOCK, lambda: check(self.load())):
+            check(self.load())
+            yield self.state
+
+    def commit(self, record: Record | None) -> None:
+        """Save what must survive a power cut before the next thing is done."""
+        state = self.state._replace(revision=self.state.revision + 1, record=record)
+        try:
+            self._to_disk(state)
+        except OSError as error:
+            raise Refused(f"The record could not be written to {ON_DISK}: {error.strerror}.") from None
+        self.state = state
+
+    def note(self, state: State) -> None:
+        """Save progress, as far as that can be done. Bringing units back must not depend on it."""
+        self.state = state._replace(revision=self.state.revision + 1)
+        try:
+            self._to_disk(self.state)
+        except OSError as error:
+            self.disk_trouble = f"{ON_DISK} could not be written: {error.strerror}"
+            with contextlib.suppress(OSError):
+                self.machine.write(IN_MEMORY, encode(self.state), PUBLIC)
+
+    def flush(self) -> None:
+        """Put what could only be noted in memory on the disk, or raise."""
+        if self.machine.exists(IN_MEMORY):
+            self.commit(self.state.record)
+
+    def _to_disk(self, state: State) -> None:
+        self.machine.write(ON_DISK, encode(state), PUBLIC)
+        self.machine.remove(IN_MEMORY)
+        self.disk_trouble = None

@@ -1,0 +1,95 @@
+"""Which units go down with the serving units, and whether all of that can be undone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from .._model.errors import Refused
+from .._model.graph import PULLS, STOPS, Graph, closure, is_vital, neighbours
+from .._model.record import Stopped
+from .._model.units import TRIGGER_TYPES, UnitName
+
+_WAKERS = ("timer", "path")
+
+
+def plan_stop(
+    graph: Graph, serving: Sequence[UnitName], lingering: Collection[str], recorded: Collection[UnitName] = ()
+) -> list[Stopped]:
+    """The running units that will go down and are not yet recorded, in start order. Refuses an unsafe stop."""
+    # A watchdog's timer is listed among the serving units; a run of it that is under way must end too.
+    watchdogs = neighbours(graph, [unit for unit in serving if unit.kind in _WAKERS], "Triggers")
+    going = _going_down(graph, [*serving, *watchdogs])
+    fresh = [unit for unit in going if unit not in recorded]
+    for unit in sorted(fresh, key=lambda unit: not is_vital(unit)):
+        obstacle = _obstacle(graph, unit, going, lingering)
+        if obstacle:
+            along = "" if unit in serving else ", which would stop along with the serving units,"
+            raise Refused(f"Unit {unit}{along} {obstacle}.")
+    watching = [unit for unit in watchdogs if unit not in serving]
+    return [_stopped(graph, unit, going, unit in watching) for unit in _in_start_order(graph, fresh)]
+
+
+def to_keep_down(graph: Graph, going: Sequence[UnitName]) -> list[UnitName]:
+    """What is down now and would come up with these, and can be stopped again without taking a running unit along."""
+    return [
+        unit
+        for unit in closure(graph, going, *PULLS)
+        if graph[unit].load == "loaded"
+        and not (is_vital(unit) or graph[unit].runs_once)
+        and not any(graph[each].running for each in closure(graph, [unit], *STOPS))
+    ]
+
+
+def _going_down(graph: Graph, seeds: Sequence[UnitName]) -> list[UnitName]:
+    stop = [unit for unit in seeds if graph[unit].running]
+    while True:
+        going = [unit for unit in closure(graph, stop, *STOPS) if graph[unit].running]
+        # Whatever is down, or will be, and would pull a serving unit up when it is triggered.
+        pullers = closure(graph, [*seeds, *going], *STOPS, "WantedBy")
+        dormant = [unit for unit in pullers if unit in going or not graph[unit].running]
+        triggers = [unit for unit in neighbours(graph, dormant, "TriggeredBy") if graph[unit].running]
+        if set(triggers) <= set(going):
+            return going
+        stop += triggers
+
+
+def _obstacle(graph: Graph, unit: UnitName, going: Collection[UnitName], lingering: Collection[str]) -> str | None:
+    node = graph[unit]
+    upholders = [each for each in neighbours(graph, [unit], "UpheldBy") if graph[each].running and each not in going]
+    if is_vital(unit):
+        return "is one that the host needs to stay up and reachable"
+    if node.transient:
+        return "is transient, so once stopped it could not be started again. Give it a unit file"
+    if node.load != "loaded":
+        return f"is running but {node.load}, so it could not be started again"
+    if node.refuses_stop or node.refuses_start:
+        return f"sets RefuseManual{'Stop' if node.refuses_stop else 'Start'}=, so it cannot be stopped and brought back"
+    if unit.user and unit.user not in lingering:
+        return f"could not be started again once its user logs out. Run loginctl enable-linger {unit.user}"
+    if upholders:
+        return f"would not stay down, because {upholders[0]} upholds it. List that unit in gpufleet_units too"
+    if node.state == "deactivating":
+        return "is deactivating, so there is no telling whether it should come back. Try again once it has settled"
+    return None
+
+
+def _stopped(graph: Graph, unit: UnitName, going: Collection[UnitName], is_watchdog: bool) -> Stopped:
+    node = graph[unit]
+    fed = [each.name for each in neighbours(graph, [unit], "Triggers") if unit.kind == "socket" and each in going]
+    return Stopped(
+        unit,
+        stop_first=unit.kind in TRIGGER_TYPES or is_watchdog or bool(node.edges.get("Upholds")),
+        start_last=unit.kind in _WAKERS or is_watchdog or node.runs_once,
+        steady=not node.runs_once and not node.sub_state.startswith("auto-restart"),
+        feeds=fed[0] if fed else None,
+    )
+
+
+def _in_start_order(graph: Graph, units: Sequence[UnitName]) -> list[UnitName]:
+    """systemd honours After= only among jobs that it already has, and each start is a job of its own."""
+    after = {unit: [each for each in neighbours(graph, [unit], "After") if each in units] for unit in units}
+    try:
+        return list(TopologicalSorter(after).static_order())
+    except CycleError:
+        return list(units)

@@ -1,0 +1,52 @@
+"""Walks systemd's dependencies outward from some units."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from .._model.graph import FOLLOWED, Graph, Node, is_vital
+from .._model.units import UnitName
+from .system import System
+from .systemctl import Properties, show_units
+
+_EDGES = (*FOLLOWED, "After")
+_PROPERTIES = (*_EDGES, "Job", "Transient", "Type", "RemainAfterExit", "RefuseManualStop", "RefuseManualStart")
+
+
+def read_graph(system: System, seeds: Iterable[UnitName], timeout: float) -> Graph:
+    """Vital units are included but not followed, as they lead to everything on the host."""
+    graph: dict[UnitName, Node] = {}
+    front = list(seeds)
+    while front:
+        for unit, answer in show_units(system, front, _PROPERTIES, timeout).items():
+            graph[unit] = _node(unit, answer)
+        onward = (other for unit in front for kind in FOLLOWED for other in graph[unit].edges.get(kind, ()))
+        front = [unit for unit in dict.fromkeys(onward) if unit not in graph]
+    return graph
+
+
+def lingers(system: System, user: str) -> bool:
+    return system.exists(f"/var/lib/systemd/linger/{user}")
+
+
+def _node(unit: UnitName, answer: Properties) -> Node:
+    edges = {
+        kind: tuple(UnitName(_unquoted(word), unit.user) for word in answer.get(kind, "").split()) for kind in _EDGES
+    }
+    return Node(
+        load=answer["LoadState"],
+        state=answer["ActiveState"],
+        sub_state=answer["SubState"],
+        has_job=bool(answer.get("Job")),
+        transient=answer.get("Transient") == "yes",
+        runs_once=answer.get("Type") == "oneshot" and answer.get("RemainAfterExit") != "yes",
+        refuses_stop=answer.get("RefuseManualStop") == "yes",
+        refuses_start=answer.get("RefuseManualStart") == "yes",
+        edges={} if is_vital(unit) else edges,
+    )
+
+
+def _unquoted(word: str) -> str:
+    """systemctl quotes a name that has an escape in it."""
+    return shlex.split(word)[0] if word.startswith('"') else word

@@ -1,0 +1,55 @@
+"""The state file's place and format. The rules for changing it are in `_act/store`."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import Any
+
+from .._model.errors import ReadError
+from .._model.record import State, state_from
+from .._model.shapes import plain
+from .system import System
+
+FOLDER = "/var/lib/gpufleet"
+RUN_FOLDER = "/run/gpufleet"
+ON_DISK = f"{FOLDER}/vacate.json"
+IN_MEMORY = f"{RUN_FOLDER}/vacate.json"  # Newer than the disk's, while the disk cannot be written.
+VERSION = 1
+
+
+def read_state(system: System) -> State:
+    # In this order, a copy that moves to the disk between the two reads is not missed.
+    copies = [_read(system, path) for path in (IN_MEMORY, ON_DISK)]
+    return max(copies, key=lambda state: state.revision)
+
+
+def encode(state: State) -> bytes:
+    data = plain(state)
+    return json.dumps({"version": VERSION, "crc32": _checksum(data), "state": data}, indent=1).encode() + b"\n"
+
+
+def decode(text: str, path: str) -> State:
+    try:
+        file = json.loads(text)
+        if file["version"] > VERSION:
+            way_out = "use the release of the collection that wrote it"
+            raise ReadError(f"{path} has the newer format {file['version']}; {way_out}", lasting=True)
+        if file["version"] == VERSION and file["crc32"] == _checksum(file["state"]):
+            return state_from(file["state"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        pass
+    raise ReadError(f"{path} is damaged; move it aside, and check that the serving units are as they should be", True)
+
+
+def _read(system: System, path: str) -> State:
+    try:
+        return decode(system.read(path), path)
+    except FileNotFoundError:
+        return State()
+    except OSError as error:
+        raise ReadError(f"{path} could not be read: {error.strerror}", lasting=True) from None
+
+
+def _checksum(data: Any) -> int:
+    return zlib.crc32(json.dumps(data, sort_keys=True, separators=(",", ":")).encode())

@@ -1,0 +1,201 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: pair_vacated
+short_description: Stop a host's serving units, and bring back exactly those
+version_added: 0.1.0
+description:
+  - Does one host's part of a vacate. For a pair, or to bracket tasks, use the role C(gpufleet.admission.vacate).
+  - Before it stops anything it records every unit that will go down, and arms the host to restore them by itself
+    at the deadline and at boot. It never disables, masks, reloads or kills.
+  - It needs root.
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.subject
+  - gpufleet.admission.options.token
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.pair
+attributes:
+  check_mode:
+    description: Can run in check mode.
+    support: full
+    details: It makes every check, and says what would stop or start.
+  diff_mode:
+    description: Shows what it changes in diff mode.
+    support: full
+options:
+  state:
+    description: What to do. The last four are the steps that the roles take on each member in turn.
+    type: str
+    required: true
+    choices:
+      vacated:
+        - Claim the host, stop its units and wait until it is vacant. If it does not come vacant, restore and fail.
+        - Without O(token) it makes one. With the open record's, it extends the deadline.
+      restored: Start the recorded units, await O(ready), start the triggers and close the record.
+      abandoned: Close the record and start nothing, for units that can never come back.
+      claimed: Check, arm the restore and write the record.
+      stopped: Stop the units of a claimed host, and wait until it is vacant.
+      working: Record O(cleanup) and start O(start_units).
+      started: Start the recorded units, and leave the rest for V(restored).
+  any_token:
+    description: Without O(token), end whichever vacate is open.
+    type: bool
+    default: false
+  holder:
+    description:
+      - Who holds the vacate. It is recorded at the claim, by default as the user who runs Ansible.
+      - With O(any_token), another holder's record is refused until its deadline.
+    type: str
+  alone:
+    description: Allow a member of a pair to be handled without the others.
+    type: bool
+    default: false
+  deadline:
+    description: When the host restores itself. Members later in the start order follow up to 30 seconds apart.
+    type: raw
+    default: 4h
+  settle_timeout:
+    description: How long a stop or a cleanup command may take, and then how long the host has to come vacant.
+    type: raw
+    default: 2m
+  start_timeout:
+    description: How long a unit may take to become active.
+    type: raw
+    default: 20m
+  stable_for:
+    description: How long a unit must stay active to count as back.
+    type: raw
+    default: 3s
+  ready:
+    description: The probe that says when this member serves again. It has O(ready.url) or O(ready.argv).
+    type: dict
+    suboptions:
+      url:
+        description: Asked from the host itself. A whole answer with a status of 2xx means ready.
+        type: str
+      body:
+        description: Posted to the URL. A mapping or a list goes as JSON.
+        type: raw
+      headers:
+        description: Sent along. They are kept from logs, and on the host only root can read them.
+        type: dict
+      validate_certs:
+        description: Whether an https URL's certificate is checked.
+        type: bool
+        default: true
+      argv:
+        description: A command as a list of words, run as root. Exit code 0 means ready.
+        type: raw
+      timeout:
+        description: How long to keep trying.
+        type: raw
+        default: 20m
+  patience:
+    description: How long this call waits for the probe before it fails and leaves the rest to the host.
+    type: raw
+  drop_caches:
+    description: Drop the page cache after the stop and before the start.
+    type: bool
+    default: false
+  force:
+    description: Start the units even while another process holds the memory that they need.
+    type: bool
+    default: false
+  start_units:
+    description: Units to start once the host is vacant. The restore stops those that were not already running.
+    type: raw
+  cleanup:
+    description: Commands, each a list of words, that the restore runs as root before it starts anything.
+    type: raw
+  member:
+    description: This host's name in O(pair). By default its name in the inventory.
+    type: str
+  members:
+    description: The pair that a role is handling as a whole.
+    type: list
+    elements: str
+"""
+
+EXAMPLES = r"""
+- name: Take a lone host out of service for up to two hours
+  gpufleet.admission.pair_vacated:
+    state: vacated
+    subject: group-a
+    deadline: 2h
+  become: true
+  register: vacated
+
+- name: Put it back
+  gpufleet.admission.pair_vacated:
+    state: restored
+    token: "{{ vacated.token }}"
+  become: true
+"""
+
+RETURN = r"""
+token:
+  description: What the restore needs. This and the next four are also in the fact C(pair_vacated).
+  type: str
+  returned: unless the input is bad
+phase:
+  description: The record's phase, V(closed), or null if there is none with this token.
+  type: str
+  returned: unless the input is bad
+  sample: vacated
+stopped:
+  description: The names of the units that the vacate stops.
+  type: list
+  elements: str
+  returned: unless the input is bad
+restored:
+  description: The names of those that are back.
+  type: list
+  elements: str
+  returned: unless the input is bad
+units:
+  description: Each recorded unit's C(name), C(user) and C(state), as read back.
+  type: list
+  elements: dict
+  returned: unless the input is bad
+done:
+  description: Whether the step did all of its work.
+  type: bool
+  returned: always
+pending:
+  description: Whether the probe is still being awaited.
+  type: bool
+  returned: unless the input is bad
+msg:
+  description: What was done, or why not.
+  type: str
+  returned: always
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._act.machine import Machine
+from ..module_utils._act.member import Member
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._cli.bundle import bundle
+from ..module_utils._model.bracket import MEMBER_OPTIONS, STEP_OPTIONS
+from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
+
+
+def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:
+    result = Member(Machine(), options, bundle).call(check_mode)
+    return {**result, "failed": not result["done"]}
+
+
+def main() -> None:
+    run_module(pair_vacated, HOST_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+---
+argument_specs:
+  main:
+    short_description: Stop a serving pair, run some work, and bring back exactly what was stopped
+    description:
+      - Each host of the play vacates its whole pair, which C(gpufleet_pair) lists in stop order.
+        Units and probes come from each member's own variables.
+      - A failed body fails the play, after the restore. It needs root on every member.
+    options:
+      vacate_tasks:
+        description: The body, as a file of tasks. Give this or O(vacate_role).
+        type: str
+      vacate_role:
+        description: The body, as a role.
+        type: str
+      vacate_subject:
+        description: Who asks. It must own every member.
+        type: str
+      vacate_need_memory:
+        description: The memory that every member must have available before the body runs.
+        type: raw
+      vacate_need_gpu_memory:
+        description: The same, on each GPU.
+        type: raw
+      vacate_deadline:
+        description: When the hosts restore themselves. By default 4h.
+        type: raw
+      vacate_settle_timeout:
+        description: How long a stop may take, and then how long a member has to come vacant. By default 2m.
+        type: raw
+      vacate_start_timeout:
+        description: How long a unit may take to become active. By default 20m.
+        type: raw
+      vacate_stable_for:
+        description: How long a unit must stay active to count as back. By default 3s.
+        type: raw
+      vacate_start_units:
+        description: Units to start for the body, on the hosts that run it. The restore stops them.
+        type: raw
+      vacate_cleanup:
+        description: Commands, each a list of words, that the restore runs first on the hosts that ran the body.
+        type: raw
+      vacate_drop_caches:
+        description: Drop the page cache after the stop and before the start. Off by default.
+        type: bool
+      vacate_force:
+        description: Start the units even while another process holds their memory. Off by default.
+        type: bool

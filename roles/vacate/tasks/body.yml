@@ -1,0 +1,19 @@
+---
+- name: Include the body's tasks
+  ansible.builtin.include_tasks:
+    file: "{{ __vacate_plan.tasks }}"
+    apply: &body
+      when: __vacate_for_real
+      vars:
+        __vacate_token: "{{ __vacate_plan.token }}"
+  when: __vacate_plan.tasks is not none
+
+- name: Include the body's role
+  ansible.builtin.include_role:
+    name: "{{ __vacate_plan.role }}"
+    apply: *body
+  when: __vacate_plan.role is not none
+
+# The body's would otherwise run after the restore, and earlier ones, such as a restart of the model, inside the body.
+- name: Run pending handlers
+  ansible.builtin.meta: flush_handlers

@@ -1,0 +1,43 @@
+---
+# One step on each of __vacate_members in turn. Every host of the play takes it for its whole pair, so a pair is
+# handled under --limit and serial, and while one member is out of reach. The module makes the repeats harmless.
+- name: "{{ __vacate_title }}"
+  gpufleet.admission.pair_vacated:
+    state: "{{ __vacate_state }}"
+    members: "{{ __vacate_plan.members }}"
+    token: "{{ __vacate_plan.token | default(omit) }}"
+    any_token: "{{ __vacate_plan.token is not defined }}"
+    holder: "{{ __vacate_plan.holder | default(omit) }}"
+    patience: "{{ __vacate_patience | default(omit) }}"
+    subject: "{{ vacate_subject | default(omit) }}"
+    need_memory: "{{ vacate_need_memory | default(omit) }}"
+    need_gpu_memory: "{{ vacate_need_gpu_memory | default(omit) }}"
+    deadline: "{{ vacate_deadline | default(omit) }}"
+    settle_timeout: "{{ vacate_settle_timeout | default(omit) }}"
+    start_timeout: "{{ vacate_start_timeout | default(omit) }}"
+    stable_for: "{{ vacate_stable_for | default(omit) }}"
+    drop_caches: "{{ vacate_drop_caches | default(omit) }}"
+    force: "{{ vacate_force | default(omit) }}"
+    start_units: "{{ vacate_start_units | default(omit) if __vacate_member == inventory_hostname else omit }}"
+    cleanup: "{{ vacate_cleanup | default(omit) if __vacate_member == inventory_hostname else omit }}"
+  delegate_to: "{{ __vacate_member }}"
+  loop: "{{ __vacate_members }}"
+  loop_control:
+    loop_var: __vacate_member
+  # On the way down the first failure ends the step. On the way back every member is tried.
+  when: >-
+    __vacate_state in ('started', 'restored')
+    or __vacate_member == __vacate_members[0]
+    or __vacate_step.done | default(false)
+  register: __vacate_step
+  failed_when: false
+  ignore_unreachable: true
+
+- name: "Outcome: {{ __vacate_title }}"
+  ansible.builtin.assert:
+    that: __vacate_step | gpufleet.admission.step_report(failures=true) | length == 0
+    success_msg: "{{ __vacate_step | gpufleet.admission.step_report }}"
+    fail_msg: "{{ __vacate_step | gpufleet.admission.step_report }}"
+  # The next step tries again, and reports.
+  when: __vacate_state != 'started'
+  ignore_errors: false

@@ -1,0 +1,31 @@
+import json
+
+import pytest
+
+from lab.image import ROOT
+from support.serving import IDLE, WORKER, install, serve
+
+
+def copy_sweep(host):
+    files = {f"/opt/{path.relative_to(ROOT / 'plugins')}": path for path in ROOT.glob("plugins/module_utils/_*/*.py")}
+    files["/opt/sweep.py"] = ROOT / "tests/support/sweep.py"
+    for target, source in files.items():
+        host.write(target, source.read_text())
+
+
+@pytest.mark.parametrize("recovery", ["controller", "host"])
+def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery):
+    install(spark, "wanted")
+    install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
+    install(spark, "vllm", WORKER, "Wants=wanted.service")
+    install(spark, "vllm.socket", "ListenStream=/run/vllm.sock")
+    install(spark, "vllm.timer", "OnCalendar=yearly")
+    spark.run("systemctl start vllm.socket; systemctl start vllm vllm.timer")
+    serve(spark, "proxy", IDLE, "Requires=vllm.service")
+    spark.run("systemctl stop wanted")
+    copy_sweep(spark)
+    alone.remember()
+    points = json.loads(spark.run(f"python3 /opt/sweep.py {recovery}"))
+    assert (points[0], len(points)) == ("before write /var/lib/gpufleet/restore-TOKEN.pyz", 72)
+    assert spark.run("ls -A /var/lib/gpufleet") == "vacate.json"
+    alone.assert_as_before()

@@ -1,0 +1,251 @@
+"""The bracket around a body, under the ways in which Ansible can run it."""
+
+import json
+
+from lab.host import wait_for
+from support.bracket import NOTHING, Bracket, outcomes, running, snapshot, started_at, state, stopped_at
+from support.serving import IDLE, WORKER, install, serve
+
+RESTORED = [("restored", "bracket")]
+CLOSING = "Outcome: Await readiness and close"
+BUILD = """
+    - {name: body, gpufleet.admission.admit: {need_memory: 48GiB, subject: group-a}}
+    - {name: look, ansible.builtin.raw: "systemctl is-active vllm || true", delegate_to: "{{ item }}", loop: [head, worker]}
+"""
+
+
+def test_body_runs_on_a_vacant_pair_which_then_returns_in_reverse(pair, controller):
+    head, worker = pair.hosts
+    head.run("systemctl enable --no-reload vllm")
+    controller.variables["gpufleet_owned_by"] = "group-a"
+    run = pair.run(BUILD, subject="group-a", need_memory="48GiB").ends(0)
+    assert {result["verdict"] for result in run.results("body").values()} == {"unoccupied"}
+    assert [each["stdout"].strip() for each in run.results("look")["head"]["results"]] == ["inactive", "inactive"]
+    assert stopped_at(head, "vllm") < stopped_at(worker, "vllm") < started_at(worker, "vllm") < started_at(head, "vllm")
+    assert run.results(CLOSING)["head"]["msg"] == ["worker: Restored vllm.service.", "head: Restored vllm.service."]
+    assert (outcomes(head), head.run("ls /var/lib/gpufleet")) == (RESTORED, "vacate.json")
+    pair.assert_as_before()
+
+
+def test_snapshot_notices_a_reload_an_enable_and_a_stop(spark):
+    serve(spark, "vllm", IDLE)
+    before = snapshot(spark)
+    spark.run("systemctl enable vllm; systemctl stop vllm")
+    assert [key for key, value in snapshot(spark).items() if value != before[key]] == ["running", "files", "reloads"]
+
+
+def test_failed_body_fails_the_play_after_the_restore_whatever_the_play_says(pair):
+    body = "- {ansible.builtin.fail: {msg: no good}, when: inventory_hostname == 'worker'}"
+    run = pair.run(body, play={"any_errors_fatal": True}).ends(2)
+    assert run.failures == {"worker": "no good"}
+    assert [outcomes(host) for host in pair.hosts] == [RESTORED, RESTORED]
+    pair.assert_as_before()
+
+
+def test_failed_body_is_restored_under_max_fail_percentage(pair):
+    pair.run("- {ansible.builtin.fail: {msg: no good}}", play={"max_fail_percentage": 0}).ends(2)
+    pair.assert_as_before()
+
+
+def test_refused_before_anything_stops(pair, controller):
+    for body in ("- name: [unclosed", "- no_such_module: {}"):
+        assert pair.run(body).ends().code in (2, 4)
+    refusals = [
+        pair.run(play={"strategy": "free"}),
+        pair.run(deadline="soon"),
+        pair.run(role="other"),
+        pair.run(NOTHING, "-e", "gpufleet_pair=head,worker,ghost"),
+    ]
+    assert [run.ends(2).failure for run in refusals] == [
+        "strategy: free would let one member restore the pair under the other's work; use linear",
+        "vacate_deadline: 'soon' is not a duration such as 90s, 30m or 1h30m",
+        "vacate_tasks: give either this or vacate_role",
+        "pair: ghost is not in the inventory (from the variable gpufleet_pair)",
+    ]
+    assert [state(host)["outcomes"] for host in pair.hosts] == [[], []]
+
+    controller.hosts["worker"]["gpufleet_owned_by"] = "group-b"
+    run = pair.run(NOTHING, "--limit", "head").ends(2)
+    assert run.failure == [
+        "head: Claimed; it will stop vllm.service.",
+        "worker: This host is owned by group-b, and the request names no subject. Pass subject.",
+    ]
+    assert outcomes(pair.hosts[0]) == [("withdrawn", "bracket")]
+    pair.assert_nothing_stopped(run)
+
+
+def test_check_mode_changes_nothing_and_the_diff_shows_what_would_stop(pair):
+    run = pair.run("- {name: gate, gpufleet.admission.admit: {need_memory: 48GiB}}", "--check", "--diff").ends(0)
+    assert run.results("Outcome: Stop every member")["head"]["msg"] == [
+        "head: Would stop vllm.service.",
+        "worker: Would stop vllm.service.",
+    ]
+    assert "-vllm.service: active\n+vllm.service: inactive\n" in run.output
+    assert [host.run("ls -d /var/lib/gpufleet /run/gpufleet", check=False) for host in pair.hosts] == ["", ""]
+    pair.assert_nothing_stopped(run)
+
+
+def test_limit_to_one_member_vacates_both_and_diff_shows_it(pair):
+    run = pair.run(BUILD.replace(", subject: group-a", ""), "--limit", "worker", "--diff").ends(0)
+    assert [each["stdout"].strip() for each in run.results("look")["worker"]["results"]] == ["inactive", "inactive"]
+    for diff in (
+        "-vllm.service: active\n+vllm.service: inactive\n",
+        "-vllm.service: inactive\n+vllm.service: active\n",
+    ):
+        assert run.output.count(diff) == 2
+    pair.assert_as_before()
+
+
+def test_serial_vacates_the_pair_for_each_batch_in_the_given_start_order(pair, controller):
+    controller.variables["gpufleet_start_order"] = ["head", "worker"]
+    assert set(pair.run(play={"serial": 1}).ends(0).results("body")) == {"head", "worker"}
+    assert [outcomes(host) for host in pair.hosts] == [RESTORED * 2] * 2
+    assert started_at(pair.hosts[0], "vllm") < started_at(pair.hosts[1], "vllm")
+    pair.assert_as_before()
+
+
+def test_two_pairs_do_not_wait_for_each_other(controller, boot):
+    """Neither head's stop ends until both are seen stopping."""
+    hosts = boot("a1", "a2", "b1", "b2")
+    for name, host in zip(controller.hosts, hosts):
+        serve(host, "vllm", f"{WORKER}\nExecStop=sh -c 'until [ -e /may-stop ]; do sleep 0.1; done'")
+        controller.hosts[name]["gpufleet_pair"] = [f"{name[0]}1", f"{name[0]}2"]
+    bracket = Bracket(controller, hosts)
+    run = bracket.run()
+    for head in hosts[::2]:
+        wait_for(lambda head=head: head.run("systemctl is-active vllm", check=False) == "deactivating", "a stop")
+    for host in hosts:
+        host.run("touch /may-stop")
+    assert len(run.ends(0).results("body")) == 4
+    tokens = [state(host)["outcomes"][0]["token"] for host in hosts]
+    assert tokens[0] == tokens[1] != tokens[2] == tokens[3]
+    steps = [each for record in run.records for each in record["result"].get("results", ())]
+    assert sum(each["__vacate_member"] == "a1" for each in steps) == 8
+    bracket.assert_as_before()
+
+
+def test_worker_that_dies_with_its_head_still_comes_back(pair):
+    head, worker = pair.hosts
+    head.write("/etc/systemd/system/hook.service", "[Unit]\nPartOf=vllm.service\n[Service]\nType=oneshot\n"
+               "RemainAfterExit=yes\nExecStop=sh -c 'touch /stopping; until [ -e /may-stop ]; do sleep 0.1; done'")  # fmt: skip
+    head.run("systemctl start hook")
+    run = pair.run()
+    wait_for(lambda: head.run("ls /stopping", check=False), "the head to stop")
+    worker.run("systemctl kill --signal=KILL vllm")
+    head.run("touch /may-stop")
+    run.ends(0)
+    pair.assert_as_before()
+
+
+def test_member_unreachable_at_the_start_withdraws_the_other(pair):
+    pair.remember()
+    pair.hosts[1].run("systemctl stop ssh")
+    run = pair.run().ends(2)
+    assert run.results("Outcome: Claim every member")["head"]["msg"][1].startswith("worker: Unreachable; ")
+    pair.hosts[1].run("systemctl start ssh")
+    assert outcomes(pair.hosts[0]) == [("withdrawn", "bracket")]
+    pair.assert_nothing_stopped(run)
+
+
+def test_member_lost_during_the_body_is_restored_by_its_peer(pair):
+    worker = pair.hosts[1]
+    run = pair.run(pair.pause("first") + "- ansible.builtin.ping:\n" + pair.pause("second"))
+    pair.reached("first")
+    worker.run("systemctl stop ssh; pkill -KILL sshd")
+    pair.resume("first")
+    pair.reached("second")
+    worker.run("systemctl start ssh")
+    pair.resume("second")
+    assert list(run.ends(4).results(CLOSING)) == ["head"]
+    assert outcomes(worker) == RESTORED
+    pair.assert_as_before()
+
+
+def test_two_controllers_race_and_the_loser_touches_nothing(pair, controller):
+    runs = [pair.run(pair.pause()), pair.run(pair.pause())]
+    pair.reached()
+    loser = wait_for(lambda: next((run for run in runs if run.process.poll() is not None), None), "one to lose")
+    (winner,) = set(runs) - {loser}
+    assert loser.code == 2
+    assert loser.failure[0].startswith("head: Occupied by a vacate by root, open until 20")
+    assert [("vllm.service" in running(host), state(host)["record"]["phase"]) for host in pair.hosts] == [
+        (False, "vacated")
+    ] * 2
+
+    gate = controller.adhoc("worker", "admit", "exclusive=false need_memory=1G").ends(2).result
+    assert (gate["verdict"], gate["occupant"]["kind"], gate["occupant"]["state"]) == ("occupied", "vacate", "vacated")
+    table = controller.playbook("status").ends(0).result["msg"]
+    assert "vacate (root) vacated, deadline in " in table[1]
+    assert table[2].strip() == "to bring back: vllm.service"
+    pair.resume()
+    assert (len(winner.ends(0).results("pause")), loser.results("pause")) == (2, {})
+    assert [outcomes(host) for host in pair.hosts] == [RESTORED] * 2
+    pair.assert_as_before()
+
+
+def test_body_can_be_a_role_whose_handlers_run_inside_and_entries_can_loop(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.write("roles/build/tasks/main.yml", "- {ansible.builtin.debug: {}, changed_when: true, notify: look}")
+    controller.write("roles/build/handlers/main.yml", "- {name: look, gpufleet.admission.admit: {}}")
+    alone.remember()
+    run = controller.play("""
+        - hosts: all
+          tasks:
+            - ansible.builtin.include_role: {name: gpufleet.admission.vacate}
+              vars: {vacate_role: build}
+              loop: [1, 2]
+            - {name: after, ansible.builtin.debug: {msg: "{{ __vacate_token | default('no token') }}"}}
+    """).ends(0)
+    assert [record["result"]["verdict"] for record in run.records if record["task"] == "look"] == ["unoccupied"] * 2
+    assert (run.result["msg"], outcomes(spark)) == ("no token", RESTORED * 2)
+    alone.assert_as_before()
+
+
+def test_body_file_is_the_callers_and_a_nested_vacate_is_refused(alone, controller, spark):
+    name = "body.yml"  # The vacate role has a file of this name too.
+    serve(spark, "vllm")
+    enter = {"ansible.builtin.import_role": {"name": "gpufleet.admission.vacate"}, "vars": {"vacate_tasks": name}}
+    nested = {"ansible.builtin.include_role": {"name": "gpufleet.admission.vacate"}}
+    controller.write("roles/mine/tasks/main.yml", json.dumps([enter]))
+    controller.write(f"roles/mine/tasks/{name}", json.dumps([{"name": "body", "ansible.builtin.debug": {}}, nested]))
+    alone.remember()
+    run = controller.play("- {hosts: all, roles: [mine]}").ends(2)
+    assert (list(run.results("body")), run.failure) == (["spark"], "A vacate cannot run in the body of another.")
+    alone.assert_as_before()
+
+
+def test_callers_ignore_errors_does_not_run_the_body_after_a_refusal(alone, spark):
+    serve(spark, "vllm")
+    run = alone.run(subject="nobody", play={"ignore_errors": True, "ignore_unreachable": True}).ends(2)
+    alone.assert_nothing_stopped(run)
+
+
+def test_needs_root_and_works_with_become(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.hosts["spark"].update(ansible_user="ops", ansible_pipelining=False)
+    assert alone.run().ends(2).failure == ["spark: Changing a host needs root: use become."]
+    alone.run(play={"become": True}).ends(0)
+    alone.assert_as_before()
+
+
+def test_the_brackets_own_work_is_ended_before_the_units_start(alone, spark):
+    serve(spark, "vllm")
+    serve(spark, "registry", IDLE)
+    install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
+    spark.run("touch /caches; mount --bind /caches /proc/sys/vm/drop_caches")
+    words = ["a b", "$HOME", "%n", ";", "x\ny"]
+    cleanup = [
+        ["false"],
+        ["sh", "-c", 'systemctl is-active builder vllm >/seen; printf "%s|" "$@" >>/seen', "sh", *words],
+    ]
+    run = alone.in_body(start_units="builder, registry", cleanup=cleanup, drop_caches=True)
+    assert "builder.service" in running(spark)
+    assert spark.run("cat /caches; : >/caches") == "3"
+    assert (
+        spark.run("cd /var/lib/gpufleet; grep -l printf * | xargs stat -c %a; stat -c %a . vacate.json")
+        == "600\n755\n644"
+    )
+    alone.resume()
+    assert "[WARNING]: The cleanup command false exited 1." in run.ends(0).output
+    assert spark.run("cat /seen /caches") == "inactive\ninactive\n" + "|".join(words) + "|3"
+    alone.assert_as_before()

@@ -1,0 +1,97 @@
+"""Running the vacate role on lab hosts, and checking that they end as they began."""
+
+import json
+import textwrap
+
+from lab.host import wait_for
+from support.serving import as_user
+
+LIST = "list-units --plain --no-legend --state=active,activating,deactivating --type=service,socket,timer,path,target"
+# A login brings these, and so does each SSH connection.
+LOGINS = ("user@", "user-runtime-dir@")
+
+NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
+
+
+def running(host):
+    of_svc = as_user("svc", f"systemctl --user {LIST}")
+    lines = host.run(f"systemctl {LIST}; [ ! -e /var/lib/systemd/linger/svc ] || {of_svc} | sed s,^,svc/,")
+    return {line.split()[0] for line in lines.splitlines() if not line.startswith(LOGINS)}
+
+
+def snapshot(host):
+    """What runs, every unit file and link, and how often systemd has reloaded."""
+    files = host.run("find /etc/systemd /run/systemd/system /home/svc -path '*systemd*' ! -type d -printf '%p %l\n'")
+    reloads = host.run("journalctl --quiet _COMM=systemd | grep -c Reloading", check=False)
+    return {"running": running(host), "files": set(files.splitlines()), "reloads": reloads}
+
+
+def state(host):
+    text = host.run("cat /run/gpufleet/vacate.json || cat /var/lib/gpufleet/vacate.json", check=False)
+    return json.loads(text)["state"] if text else {"record": None, "outcomes": []}
+
+
+def outcomes(host):
+    return [(outcome["result"], outcome["by"]) for outcome in state(host)["outcomes"]]
+
+
+def started_at(host, unit):
+    return int(host.run(f"systemctl show --value -p ActiveEnterTimestampMonotonic {unit}"))
+
+
+def stopped_at(host, unit):
+    """From the journal, since systemd forgets a stopped unit that nothing refers to."""
+    lines = host.run(f"journalctl --quiet -o json --unit={unit} JOB_TYPE=stop JOB_RESULT=done UNIT={unit}.service")
+    return int(json.loads(lines.splitlines()[-1])["__MONOTONIC_TIMESTAMP"]) if lines else None
+
+
+class Bracket:
+    def __init__(self, controller, hosts):
+        self.controller, self.hosts = controller, hosts
+        self._before = None
+        controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2, gpufleet_settle_timeout=60)
+
+    def remember(self):
+        self._before = self._before or [snapshot(host) for host in self.hosts]
+
+    def run(self, body=NOTHING, *flags, play=None, **options):
+        self.remember()
+        file = self.controller.write(f"body-{len(self.controller.runs)}.yml", body)
+        variables = {"vacate_tasks": file.name, **{f"vacate_{name}": value for name, value in options.items()}}
+        task = {"ansible.builtin.include_role": {"name": "gpufleet.admission.vacate"}, "vars": variables}
+        return self.controller.play(json.dumps([{"hosts": "all", **(play or {}), "tasks": [task]}]), *flags)
+
+    def pause(self, name="body"):
+        """A task that waits for `resume`."""
+        return textwrap.dedent(f"""
+            - name: pause
+              ansible.builtin.raw: >-
+                cd {self.controller.folder}; touch {name}.reached;
+                timeout 300 sh -c 'until [ -e {name}.resume ]; do sleep 0.1; done'
+              delegate_to: localhost
+        """)
+
+    def reached(self, name="body"):
+        wait_for((self.controller.folder / f"{name}.reached").exists, f"the pause {name}", 200)
+
+    def resume(self, name="body"):
+        (self.controller.folder / f"{name}.resume").touch()
+
+    def in_body(self, **options):
+        run = self.run(self.pause(), **options)
+        self.reached()
+        return run
+
+    def assert_as_before(self, in_time=False):
+        """With `in_time` the hosts may first finish by themselves."""
+        for host, before in zip(self.hosts, self._before):
+            if in_time:
+                wait_for(lambda host=host: not state(host)["record"], f"{host.name} to close its record", 150)
+                wait_for(lambda host=host: not any("gpufleet" in unit for unit in running(host)), "the keeper")
+            assert snapshot(host) == before
+            assert state(host)["record"] is None
+
+    def assert_nothing_stopped(self, run):
+        assert [stopped_at(host, "vllm") for host in self.hosts] == [None] * len(self.hosts)
+        assert run.results("body") == {}
+        self.assert_as_before()

@@ -1,0 +1,137 @@
+"""Runs on a lab host, below Ansible: dies before or after the Nth change of a scenario, for every N.
+
+usage: sweep.py RECOVERY, with the collection's module_utils beside it. Prints the points that it covered.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+from module_utils._act.machine import Machine
+from module_utils._act.member import Member
+from module_utils._act.store import Store
+from module_utils._cli.bundle import bundle
+
+CRASHED = 77
+UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
+OPTIONS = {"units": "vllm", "stable_for": 0, "start_units": "builder", "cleanup": [["true"]], "members": []}
+
+
+class Dying(Machine):
+    def __init__(self, point, log):
+        self._left, self._log = point, log
+
+    def _around(self, what, call):
+        self._tick(f"before {what}")
+        result = call()
+        self._tick(f"after {what}")
+        return result
+
+    def _tick(self, where):
+        self._left -= 1
+        if self._left < 0:
+            os.write(self._log, where.encode())
+            os._exit(CRASHED)
+
+    def write(self, path, data, mode):
+        self._around(f"write {path}", lambda: Machine.write(self, path, data, mode))
+
+    def link(self, target, path):
+        self._around(f"link {path}", lambda: Machine.link(self, target, path))
+
+    def remove(self, path):
+        if os.path.lexists(path):
+            self._around(f"remove {path}", lambda: Machine.remove(self, path))
+
+    def run(self, argv, timeout=None, account=None):
+        # Dying at a call that only reads leaves the host as dying after the change before it does.
+        if "show" in argv:
+            return super().run(argv, timeout, account)
+        return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
+
+
+def call(machine, token, state, **options):
+    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, bundle).call(False)
+    assert result["done"], result["msg"]
+
+
+def shell(script):
+    return subprocess.run(script, shell=True, capture_output=True, text=True, check=False).stdout.split()
+
+
+def up(units):
+    return {unit for unit, word in zip(units, shell(f"systemctl is-active {' '.join(units)}")) if word == "active"}
+
+
+def crash_at(point, scenario):
+    """Where it died, or None if the scenario has fewer points."""
+    ours, theirs = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        scenario(Dying(point, theirs))
+        os._exit(0)
+    os.close(theirs)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert code in (0, CRASHED), f"point {point} exited {code}"
+    with open(ours) as log:
+        return log.read() or None
+
+
+def let_the_deadline_pass():
+    store = Store(Machine())
+    with store.step() as state:
+        if state.record:
+            store.commit(replace(state.record, due=0))
+
+
+def until(condition, what):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end, f"{what}: {Store(Machine()).load().record}"
+        time.sleep(0.05)
+
+
+def check_guarded(token, before, where):
+    """Whatever is down is on a record, and a record has a keeper that runs now and at boot."""
+    store = Store(Machine())
+    with store.step() as state:
+        keeper = f"gpufleet-restore-{token}.service"
+        if state.record:
+            assert up([keeper]), where
+            assert os.path.exists(f"/etc/systemd/system/multi-user.target.wants/{keeper}"), where
+        assert before - up(UNITS) <= set(state.record.names if state.record else ()), where
+
+
+def settle(token, where):
+    until(lambda: Store(Machine()).load().record is None and not up([f"gpufleet-restore-{token}.service"]), where)
+
+
+def main(recovery):
+    before, links = up(UNITS), shell("find /etc/systemd -type l")
+    points = []
+    for point in itertools.count():
+        token = f"t{point}"
+
+        def scenario(machine, token=token):
+            for state in ("claimed", "stopped", "working", "started", "restored"):
+                call(machine, token, state)
+
+        where = crash_at(point, scenario)
+        check_guarded(token, before, where)
+        if recovery == "controller":
+            call(Machine(), token, "restored")
+        else:
+            let_the_deadline_pass()
+        settle(token, where)
+        assert (up(UNITS), shell("find /etc/systemd -type l")) == (before, links), (where, up(UNITS))
+        if where is None:
+            return print(json.dumps(points))
+        points.append(where.replace(token, "TOKEN"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
