@@ -10,7 +10,10 @@ RESTORED = [("restored", "bracket")]
 CLOSING = "Outcome: Await readiness and close"
 BUILD = """
     - {name: body, gpufleet.admission.admit: {need_memory: 48GiB, subject: group-a}}
-    - {name: look, ansible.builtin.raw: "systemctl is-active vllm || true", delegate_to: "{{ item }}", loop: [head, worker]}
+    - name: look
+      ansible.builtin.raw: systemctl is-active vllm || true
+      delegate_to: "{{ item }}"
+      loop: [head, worker]
 """
 
 
@@ -126,9 +129,8 @@ def test_two_pairs_do_not_wait_for_each_other(controller, boot):
 
 def test_worker_that_dies_with_its_head_still_comes_back(pair):
     head, worker = pair.hosts
-    head.write("/etc/systemd/system/hook.service", "[Unit]\nPartOf=vllm.service\n[Service]\nType=oneshot\n"
-               "RemainAfterExit=yes\nExecStop=sh -c 'touch /stopping; until [ -e /may-stop ]; do sleep 0.1; done'")  # fmt: skip
-    head.run("systemctl start hook")
+    slow_stop = "ExecStop=sh -c 'touch /stopping; until [ -e /may-stop ]; do sleep 0.1; done'"
+    serve(head, "hook", f"{IDLE}\n{slow_stop}", "PartOf=vllm.service")
     run = pair.run()
     wait_for(lambda: head.run("ls /stopping", check=False), "the head to stop")
     worker.run("systemctl kill --signal=KILL vllm")

@@ -32,7 +32,7 @@ def test_dependents_stop_along_and_come_back_in_order_and_nothing_else_starts(al
     install(spark, "idle-dependent", unit="Requires=vllm.service")
     serve(spark, "told", IDLE)
     serve(spark, "vllm", f"ExecStartPre=sleep 1\n{WORKER}", "Wants=wanted.service\nPropagatesStopTo=told.service")
-    spark.run("systemctl stop wanted; ln -s vllm.service /etc/systemd/system/alias.service")
+    spark.run("ln -s vllm.service /etc/systemd/system/alias.service; systemctl daemon-reload")
     serve(spark, "requires", IDLE, "Requires=vllm.service")
     serve(spark, "binds", IDLE, "BindsTo=requires.service\nAfter=requires.service")
     serve(spark, "part", IDLE, "PartOf=vllm.service\nAfter=vllm.service")
@@ -84,12 +84,14 @@ def test_stops_that_would_not_hold_or_could_not_be_undone_are_refused(alone, con
     ) == [
         "Could not read this host: unit vlm.service does not exist; correct the name, or move it to optional_units. "
         "It counts as taken until it can be read.",
-        "Unit vllm.service would not stay down, because upholder.service upholds it. List that unit in gpufleet_units too.",
+        "Unit vllm.service would not stay down, because upholder.service upholds it. "
+        "List that unit in gpufleet_units too.",
         "Unit stubborn.service sets RefuseManualStop=, so it cannot be stopped and brought back.",
         f"Unit ssh.service{along} is one that the host needs to stay up and reachable.",
         f"Unit transient.service {transient}",
         f"Unit rider.service{along} {transient}",
-        "Unit model.service (user svc) could not be started again once its user logs out. Run loginctl enable-linger svc.",
+        "Unit model.service (user svc) could not be started again once its user logs out. "
+        "Run loginctl enable-linger svc.",
         "The need of 1024.0 GiB plus 6.1 GiB of headroom can never fit: this host has 121.7 GiB. "
         "Ask for less, or use a larger host.",
         "Unit nope.service of start_units is not-found.",
@@ -163,8 +165,8 @@ def test_stray_on_either_member_is_named_and_left_alive(pair):
         pid = stray(host, "8000", user="svc")
         run = pair.run(settle_timeout=2).ends(2)
         assert run.failure[-1] == (
-            f"{name}: Still occupied 2s after the stop by GPU process gpu-hold (pid {pid}, user svc, unit stray.scope), "
-            "which holds 7.8 GiB. Nothing was killed."
+            f"{name}: Still occupied 2s after the stop by GPU process gpu-hold "
+            f"(pid {pid}, user svc, unit stray.scope), which holds 7.8 GiB. Nothing was killed."
         )
         assert (pid in gpu_pids(host), run.results("body")) == (True, {})
         pair.assert_as_before()

@@ -72,7 +72,9 @@ class Bracket:
         """)
 
     def reached(self, name="body"):
-        wait_for((self.controller.folder / f"{name}.reached").exists, f"the pause {name}", 200)
+        mark, runs = self.controller.folder / f"{name}.reached", self.controller.runs
+        wait_for(lambda: mark.exists() or all(run.process.poll() is not None for run in runs), f"the pause {name}", 200)
+        assert mark.exists(), runs[-1].output
 
     def resume(self, name="body"):
         (self.controller.folder / f"{name}.resume").touch()

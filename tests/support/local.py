@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._read.system im
 from lab import gpu
 
 FIGURES = {"/proc/meminfo": "meminfo", "/proc/loadavg": "loadavg", "/sys/devices/system/cpu/online": "online"}
-HARDWARE = ("/proc/driver", "/sys/module", "/sys/bus/pci", "/dev/")
+POSED = ("/proc/driver", "/sys/module", "/sys/bus/pci", "/dev/", "/var/lib/gpufleet", "/run/gpufleet")
 
 
 class LocalHost(System):
@@ -28,7 +28,7 @@ class LocalHost(System):
     def _path(self, path):
         if path in FIGURES:
             return self.folder / FIGURES[path]
-        return self.folder / path.lstrip("/") if path.startswith(HARDWARE) else path
+        return self.folder / path.lstrip("/") if path.startswith(POSED) else path
 
     def read(self, path):
         return super().read(self._path(path))

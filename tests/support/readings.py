@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading 
     Reading,
     Unit,
 )
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.record import Record
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
 
@@ -34,6 +35,10 @@ def process(memory, pid=4102, name="python", gpu=0, cgroup="/user.slice/session-
 
 def unit(name="vllm.service", **changes):
     return replace(Unit(name, None, True, "active", "running", 4100, f"/system.slice/{name}", 1), **changes)
+
+
+def record(**changes):
+    return replace(Record("t", "group-a", "me", ("a",), "then", "boot", "boot", 100.0, "later"), **changes)
 
 
 def verdict_on(reading, **options):

@@ -18,7 +18,13 @@ from module_utils._cli.bundle import bundle
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
-OPTIONS = {"units": "vllm", "stable_for": 0, "start_units": "builder", "cleanup": [["true"]], "members": []}
+OPTIONS = {
+    "units": "vllm",
+    "stable_for": 0,
+    "start_units": "builder",
+    "cleanup": [["true"]],
+    "trust_pid_namespace": True,
+}
 
 
 class Dying(Machine):
