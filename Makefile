@@ -48,7 +48,7 @@ lab: dev lab-needs
 lab-tests:
 	molecule converge
 	molecule verify
-	pytest -q -n 3 tests/integration
+	pytest -q -n 3 --dist worksteal tests/integration
 
 lab-up: dev lab-needs
 	molecule destroy
@@ -58,7 +58,7 @@ lab-down: dev
 	molecule destroy
 
 demo: dev lab-needs
-	@ANSIBLE_DISPLAY_SKIPPED_HOSTS=false ANSIBLE_CALLBACK_RESULT_FORMAT=yaml tools/with-lab \
+	@ANSIBLE_DISPLAY_SKIPPED_HOSTS=false tools/with-lab \
 		ansible-playbook -i .build/lab/inventory.json -i tools/demo/inventory.yml tools/demo/demo.yml
 
 bench: dev lab-needs

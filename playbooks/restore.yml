@@ -11,22 +11,43 @@
       register: __restore_pair
 
     - name: Read the open record
-      gpufleet.admission.host_occupancy:
+      gpufleet.admission.host_occupancy: &reading
         gpu_check: none
+        exclusive: true
       register: __restore_reading
       failed_when: false
       ignore_unreachable: true
+
+    # The record knows the pair even where that was a variable of the play that died.
+    - name: Take the order from the record
+      ansible.builtin.set_fact:
+        __restore_order: >-
+          {{ __restore_reading.ansible_facts.host_occupancy.vacate.start_order
+             | default(__restore_pair.start_order, true) }}
+
+    - name: Look for a cutover that a member has committed
+      gpufleet.admission.host_occupancy: *reading
+      delegate_to: "{{ item }}"
+      loop: "{{ __restore_order }}"
+      register: __restore_members
+      failed_when: false
+      ignore_unreachable: true
+
+    # As a fact, since the plan of an earlier vacate in the same run would outrank a variable.
+    - name: Plan the restore
+      ansible.builtin.set_fact:
+        __vacate_plan:
+          members: "{{ __restore_pair.members }}"
+          start_order: "{{ __restore_order }}"
+          holder: "{{ '' if steal | default(false) | bool else __restore_pair.holder }}"
+          options:
+            force: "{{ force | default(false) }}"
 
     - name: Restore the pair
       ansible.builtin.import_role:
         name: gpufleet.admission.vacate
         tasks_from: come_back
       vars:
-        vacate_force: "{{ force | default(false) }}"
-        __vacate_plan:
-          members: "{{ __restore_pair.members }}"
-          # The record knows the pair even where it was a variable of the play that died.
-          start_order: >-
-            {{ __restore_reading.ansible_facts.host_occupancy.vacate.start_order
-               | default(__restore_pair.start_order, true) }}
-          holder: "{{ '' if steal | default(false) | bool else __restore_pair.holder }}"
+        __vacate_roll_forward: >-
+          {{ __restore_members.results | map(attribute='ansible_facts.host_occupancy.cutover', default={})
+             | select | selectattr('committed') | map(attribute='id') | first | default('') }}

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from ..module_utils._model.bracket import MEMBER_OPTIONS
+import json
+
+from ansible.module_utils.parsing.convert_bool import boolean
+
+from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
 from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._caller import caller
+from ..plugin_utils._private import target_variables
 
 _FIRST_SLICE, _SLICE = 5, 30
 
@@ -19,7 +24,11 @@ class ActionModule(FleetAction):
         args.setdefault("member", self._task.delegate_to or self._task_vars["inventory_hostname"])
         if args.get("state") in ("vacated", "claimed"):
             args.setdefault("holder", caller())
-        if args.get("state") != "restored" or "patience" in args:
+        if boolean(args.get("cutover", False), strict=False):
+            args = {**self.variables("", CUTOVER_OPTIONS, target_variables(self._task, self._task_vars)), **args}
+        if secrets := {name: args.pop(name) for name in SEALED if name in args}:
+            args["sealed"] = json.dumps(secrets, default=str)
+        if args.get("state") not in ("restored", "proven") or "patience" in args:
             return self.run_module(args)
         # The probe's clock is in the record, so a wait in slices is no longer than one wait.
         result = self.run_module({**args, "patience": _FIRST_SLICE})

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ._model.errors import OptionError
 from ._model.options import Options, with_defaults
@@ -23,7 +25,7 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
     gc.freeze()  # The readers fork, and from then on every page that the collector touches has to be copied.
     try:
-        result = {"changed": False, **body(with_defaults(module.params, *groups), module.check_mode)}
+        result = {"changed": False, **body(with_defaults(_unsealed(module.params, spec), *groups), module.check_mode)}
     except OptionError as error:
         result = {"changed": False, "failed": True, "msg": str(error), "invalid_option": error.option}
     for warning in result.pop("warnings", ()):
@@ -31,3 +33,19 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     if result.pop("failed", False):
         module.fail_json(**result)
     module.exit_json(**result)
+
+
+def _unsealed(params: Mapping[str, Any], spec: Options) -> Mapping[str, Any]:
+    if not params.get("sealed"):
+        return params
+    options = dict(params, sealed=None)
+    try:
+        sealed = [(name, value, spec[name]) for name, value in json.loads(params["sealed"]).items()]
+    except (AttributeError, KeyError, ValueError):
+        raise OptionError("sealed", "is for the collection's own use") from None
+    for name, value, option in sealed:
+        checked = ArgumentSpecValidator({name: option}).validate({name: value})
+        if checked.error_messages:
+            raise OptionError(name, checked.errors.msg)
+        options[name] = checked.validated_parameters[name]
+    return options

@@ -92,6 +92,11 @@ ansible_facts:
             - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
               C(seconds_left), C(restored_by), and in C(problem) what keeps it open.
           type: dict
+        cutover:
+          description:
+            - The last cutover that was tried on the host, or null.
+            - It has C(id), C(units), C(start_order), and whether the host C(committed) it.
+          type: dict
         outcomes:
           description:
             - How the last ten vacates ended, the newest first.

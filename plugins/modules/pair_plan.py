@@ -55,6 +55,18 @@ role:
   description: The body's role, or null.
   type: str
   returned: with O(role)
+verify_tasks:
+  description: The full path of a cutover's file of checks, or null.
+  type: str
+  returned: with O(role)
+cutover:
+  description: Whether the role is the cutover.
+  type: bool
+  returned: with O(role)
+options:
+  description: The role's variables that are options of M(gpufleet.admission.pair_vacated).
+  type: dict
+  returned: with O(role)
 has_work:
   description: Whether there are units to start or commands to run for the body.
   type: bool

@@ -30,7 +30,7 @@ attributes:
     support: full
 options:
   state:
-    description: What to do. The last four are the steps that the roles take on each member in turn.
+    description: What to do. All but the first three are steps that the roles take on each member in turn.
     type: str
     required: true
     choices:
@@ -43,6 +43,10 @@ options:
       stopped: Stop the units of a claimed host, and wait until it is vacant.
       working: Record O(cleanup) and start O(start_units).
       started: Start the recorded units, and leave the rest for V(restored).
+      compared: Tell in RV(current) whether O(cutover_units) have already taken over.
+      tried: Start O(cutover_units) on a vacated host.
+      proven: Await O(cutover_ready).
+      committed: Make O(cutover_units) the record's units, so that every restore from now on rolls forward.
   any_token:
     description: Without O(token), end whichever vacate is open.
     type: bool
@@ -75,7 +79,7 @@ options:
   ready:
     description: The probe that says when this member serves again. It has O(ready.url) or O(ready.argv).
     type: dict
-    suboptions:
+    suboptions: &probe
       url:
         description: Asked from the host itself. A whole answer with a status of 2xx means ready.
         type: str
@@ -113,6 +117,26 @@ options:
   cleanup:
     description: Commands, each a list of words, that the restore runs as root before it starts anything.
     type: raw
+  cutover:
+    description: Take the next three options from the host's variables of the same names.
+    type: bool
+    default: false
+  cutover_units:
+    description: The units that replace the serving units, given like O(units).
+    type: raw
+  cutover_ready:
+    description: Their probe. By default O(ready).
+    type: dict
+    suboptions: *probe
+  cutover_rollback:
+    description: Commands, each a list of words, that a rollback runs as root before the old units start.
+    type: raw
+  roll_forward:
+    description: The id of a cutover that a peer has committed. A restore then commits it here too.
+    type: str
+  sealed:
+    description: Set by the action. It carries the probes and the commands, so that they reach no log.
+    type: str
   member:
     description: This host's name in O(pair). By default its name in the inventory.
     type: str
@@ -167,6 +191,14 @@ done:
   description: Whether the step did all of its work.
   type: bool
   returned: always
+committed:
+  description: The id of the last cutover that was tried on the host, if the host has committed it.
+  type: str
+  returned: unless the input is bad
+current:
+  description: Whether there is nothing to cut over.
+  type: bool
+  returned: with O(state=compared)
 pending:
   description: Whether the probe is still being awaited.
   type: bool
@@ -184,7 +216,7 @@ from ..module_utils._act.machine import Machine
 from ..module_utils._act.member import Member
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._cli.bundle import bundle
-from ..module_utils._model.bracket import MEMBER_OPTIONS, STEP_OPTIONS
+from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
 from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
 
 
@@ -194,7 +226,16 @@ def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(pair_vacated, HOST_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS)
+    run_module(
+        pair_vacated,
+        HOST_OPTIONS,
+        SUBJECT_OPTIONS,
+        TOKEN_OPTIONS,
+        NEED_OPTIONS,
+        MEMBER_OPTIONS,
+        CUTOVER_OPTIONS,
+        STEP_OPTIONS,
+    )
 
 
 if __name__ == "__main__":

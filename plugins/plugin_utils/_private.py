@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ansible.playbook.helpers import load_list_of_blocks
+
 
 def target_variables(task: Any, task_vars: Mapping[str, Any]) -> Mapping[str, Any]:
     """The variables of the host that the task runs on. Under delegation `hostvars` gives wrong values for it."""
@@ -37,3 +39,8 @@ def callers_folders(task: Any) -> list[str]:
         if path := task.get_path():
             folders.append(os.path.dirname(path.rpartition(":")[0]))
     return folders
+
+
+def parse_tasks(task: Any, loader: Any, tasks: list[dict[str, Any]]) -> None:
+    """Load them as Ansible would, and run nothing. An action runs in a fork, so the play is left as it was."""
+    load_list_of_blocks(tasks, task.get_play(), variable_manager=task.get_variable_manager(), loader=loader)

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -25,7 +26,21 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     spark.run("systemctl stop wanted")
     copy_sweep(spark)
     alone.remember()
-    points = json.loads(spark.run(f"python3 /opt/sweep.py {recovery}"))
-    assert (points[0], len(points)) == ("before write /var/lib/gpufleet/restore-TOKEN.pyz", 72)
+    points = json.loads(spark.run(f"python3 /opt/sweep.py vacate {recovery}"))
+    assert points[0] == "before write /var/lib/gpufleet/restore-TOKEN.pyz"
+    assert points[-1].endswith(" stop -- gpufleet-restore-TOKEN.service")
+    assert [point.replace("before", "after", 1) for point in points[::2]] == points[1::2]
     assert spark.run("ls -A /var/lib/gpufleet") == "vacate.json"
     alone.assert_as_before()
+
+
+@pytest.mark.parametrize("recovery", ["controller", "host"])
+def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery):
+    for name, other in (("v1", "v2"), ("v2", "v1")):
+        install(spark, name, f"ExecStartPre=sh -c '! systemctl is-active {other} || touch /together'\n{WORKER}")
+    spark.run("systemctl enable --no-reload --now v1")
+    copy_sweep(spark)
+    points = json.loads(spark.run(f"python3 /opt/sweep.py cutover {recovery}"))
+    sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
+    assert sides == ["back", "forward"]
+    assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [2, 2]

@@ -21,6 +21,7 @@ def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order
     os.killpg(run.process.pid, signal.SIGKILL)
     pair.resume()
     assert "vllm.service" not in running(head) | running(worker)
+    head.run("pkill python3")
     pair.assert_as_before(in_time=True)
     assert [outcomes(host) for host in pair.hosts] == [[("restored", "deadline")]] * 2
     assert started_at(worker, "vllm") < started_at(head, "vllm")
@@ -118,7 +119,10 @@ def test_failed_probe_fails_with_the_log_starts_the_triggers_and_leaves_the_reco
     serve(head, "api", http_server(head), "PartOf=vllm.service")
     serve(head, "vllm.timer", "OnCalendar=yearly")
     probe = {"url": "http://localhost:8000/v1/completions?key=abc", "body": {"max_tokens": 1}, "timeout": 12}
-    controller.hosts["head"]["gpufleet_ready"] = {**probe, "headers": {"Authorization": "Bearer s3cret"}}
+    controller.hosts["head"]["gpufleet_ready"] = {
+        **probe,
+        "headers": {"Authorization": "Bearer s3cret", "X-Version": "2"},
+    }
     run = pair.run("- ansible.builtin.raw: echo loading >/mode", "--limit", "head", "-v").ends(2)
     assert run.failure[:2] == [
         "worker: Restored vllm.service.",
@@ -201,6 +205,9 @@ def test_module_alone_restores_when_the_host_does_not_come_vacant_and_can_abando
     alone.assert_as_before()
     spark.run(f"kill {pid}")
     module(controller, "state=vacated")
+    assert module(controller, "state=abandoned any_token=true owned_by=other", 2)["msg"].startswith(
+        "This host is owned"
+    )
     assert module(controller, "state=abandoned any_token=true")["msg"] == "Abandoned; nothing was started."
     assert (gpu_pids(spark), outcomes(spark)[0]) == (set(), ("abandoned", "operator"))
 

@@ -52,7 +52,7 @@ def test_failed_body_is_restored_under_max_fail_percentage(pair):
 
 def test_refused_before_anything_stops(pair, controller):
     for body in ("- name: [unclosed", "- no_such_module: {}"):
-        assert pair.run(body).ends().code in (2, 4)
+        assert pair.run(body).ends(2).failure.startswith("vacate_tasks: does not parse: ")
     refusals = [
         pair.run(play={"strategy": "free"}),
         pair.run(deadline="soon"),
@@ -233,7 +233,12 @@ def test_needs_root_and_works_with_become(alone, controller, spark):
 def test_the_brackets_own_work_is_ended_before_the_units_start(alone, spark):
     serve(spark, "vllm")
     serve(spark, "registry", IDLE)
-    install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
+    install(spark, "side")
+    install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000", "Wants=side.service")
+    install(spark, "greedy", unit="Wants=vllm.service")
+    assert alone.run(start_units="greedy").ends(2).failure == [
+        "spark: Unit greedy.service of start_units would start vllm.service, which the vacate keeps down."
+    ]
     spark.run("touch /caches; mount --bind /caches /proc/sys/vm/drop_caches")
     words = ["a b", "$HOME", "%n", ";", "x\ny"]
     cleanup = [
@@ -249,5 +254,37 @@ def test_the_brackets_own_work_is_ended_before_the_units_start(alone, spark):
     )
     alone.resume()
     assert "[WARNING]: The cleanup command false exited 1." in run.ends(0).output
+    assert "printf" not in spark.run("journalctl")
     assert spark.run("cat /seen /caches") == "inactive\ninactive\n" + "|".join(words) + "|3"
+    alone.assert_as_before()
+
+
+def test_parsing_the_body_runs_none_of_it_and_an_inherited_condition_is_warned_of(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.write(
+        "body.yml",
+        """
+        - {ansible.builtin.set_fact: {where: spark}}
+        - {ansible.builtin.debug: {}, delegate_to: "{{ where }}", with_lines: "echo once | tee -a lookups"}
+    """,
+    )
+    controller.write("roles/broken/tasks/main.yml", "- no_such_module: {}")
+    role = "- {hosts: all, roles: [{role: gpufleet.admission.vacate, %s, when: 1 == 1}]}"
+    assert controller.play(role % "vacate_role: broken").ends(2).failure.startswith("vacate_role: does not parse: ")
+    run = controller.play(role % "vacate_tasks: body.yml").ends(0)
+    assert (controller.folder / "lookups").read_text() == "once\n"
+    assert "Every step of the vacate role inherits `when: 1 == 1`." in " ".join(run.output.split())
+    assert outcomes(spark) == RESTORED
+
+
+def test_restore_playbook_after_a_vacate_in_the_same_run(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.write("body.yml", NOTHING)
+    alone.remember()
+    controller.play("""
+        - hosts: all
+          roles: [{role: gpufleet.admission.vacate, vacate_tasks: body.yml}]
+          tasks: [gpufleet.admission.pair_vacated: {state: vacated}]
+        - {ansible.builtin.import_playbook: gpufleet.admission.restore, vars: {target: all}}
+    """).ends(0)
     alone.assert_as_before()

@@ -191,3 +191,22 @@ def test_unit_that_dies_after_it_starts_fails_with_its_log_and_keeps_no_other_do
     spark.run("rm /broken")
     controller.playbook("restore", "-e", "target=spark").ends(0)
     alone.assert_as_before(in_time=True)
+
+
+def test_failure_handler_that_restarts_the_unit_is_waited_for_and_refuses(alone, spark):
+    install(spark, "heal", "ExecStart=sh -c 'sleep 3; systemctl start vllm'")
+    serve(spark, "vllm", f"{WORKER} -x 143", "OnFailure=heal.service")
+    run = alone.run(settle_timeout=8).ends(2)
+    assert run.failure[0].startswith("spark: Still occupied 8s after the stop by unit vllm.service (active)")
+    assert run.results("body") == {}
+    alone.assert_as_before()
+
+
+def test_worker_that_fails_its_first_start_does_not_cut_the_heads_wait_short(pair, controller):
+    head, worker = pair.hosts
+    serve(worker, "flaky", f"ExecStartPre=sh -c '! rm /once'\n{IDLE}", "PartOf=vllm.service")
+    worker.run("touch /once")
+    controller.hosts["head"]["gpufleet_ready"] = {"argv": ["sh", "-c", "test -e /asked || ! touch /asked"]}
+    pair.run("- {ansible.builtin.debug: {}}", "--limit", "head").ends(0)
+    assert (head.run("ls /asked"), worker.run("ls /once", check=False)) == ("/asked", "")
+    pair.assert_as_before()

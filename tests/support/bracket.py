@@ -46,7 +46,8 @@ def stopped_at(host, unit):
 
 
 class Bracket:
-    def __init__(self, controller, hosts):
+    def __init__(self, controller, hosts, role="vacate"):
+        self.role = role
         self.controller, self.hosts = controller, hosts
         self._before = None
         controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2, gpufleet_settle_timeout=60)
@@ -57,8 +58,8 @@ class Bracket:
     def run(self, body=NOTHING, *flags, play=None, **options):
         self.remember()
         file = self.controller.write(f"body-{len(self.controller.runs)}.yml", body)
-        variables = {"vacate_tasks": file.name, **{f"vacate_{name}": value for name, value in options.items()}}
-        task = {"ansible.builtin.include_role": {"name": "gpufleet.admission.vacate"}, "vars": variables}
+        variables = {f"{self.role}_{name}": value for name, value in {"tasks": file.name, **options}.items()}
+        task = {"ansible.builtin.include_role": {"name": f"gpufleet.admission.{self.role}"}, "vars": variables}
         return self.controller.play(json.dumps([{"hosts": "all", **(play or {}), "tasks": [task]}]), *flags)
 
     def pause(self, name="body"):

@@ -1,6 +1,7 @@
 """Runs on a lab host, below Ansible: dies before or after the Nth change of a scenario, for every N.
 
-usage: sweep.py RECOVERY, with the collection's module_utils beside it. Prints the points that it covered.
+usage: sweep.py vacate|cutover controller|host, with the collection's module_utils beside it.
+Prints the points that it covered.
 """
 
 import itertools
@@ -18,13 +19,9 @@ from module_utils._cli.bundle import bundle
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
-OPTIONS = {
-    "units": "vllm",
-    "stable_for": 0,
-    "start_units": "builder",
-    "cleanup": [["true"]],
-    "trust_pid_namespace": True,
-}
+MODELS = ["v1.service", "v2.service"]
+OPTIONS = {"units": "vllm", "stable_for": 0, "trust_pid_namespace": True, "gpu_source": "nvidia-smi"}
+WORK = {"start_units": "builder", "cleanup": [["true"]]}
 
 
 class Dying(Machine):
@@ -55,7 +52,7 @@ class Dying(Machine):
 
     def run(self, argv, timeout=None, account=None):
         # Dying at a call that only reads leaves the host as dying after the change before it does.
-        if "show" in argv:
+        if "show" in argv or "is-enabled" in argv:
             return super().run(argv, timeout, account)
         return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
 
@@ -112,28 +109,55 @@ def check_guarded(token, before, where):
         assert before - up(UNITS) <= set(state.record.names if state.record else ()), where
 
 
-def settle(token, where):
+def recover(recovery, token, where, **options):
+    if recovery == "controller":
+        call(Machine(), token, "restored", **options)
+    else:
+        let_the_deadline_pass()
     until(lambda: Store(Machine()).load().record is None and not up([f"gpufleet-restore-{token}.service"]), where)
 
 
-def main(recovery):
+def steps(token, *states, **options):
+    def scenario(machine):
+        for state in states:
+            call(machine, token, state, **options)
+
+    return scenario
+
+
+def vacate(point, token, recovery):
     before, links = up(UNITS), shell("find /etc/systemd -type l")
+    where = crash_at(point, steps(token, "claimed", "stopped", "working", "started", "restored", **WORK))
+    check_guarded(token, before, where)
+    recover(recovery, token, where)
+    assert (up(UNITS), shell("find /etc/systemd -type l")) == (before, links), (where, up(UNITS))
+    return where
+
+
+def enabled():
+    return {unit for unit, word in zip(MODELS, shell(f"systemctl is-enabled {' '.join(MODELS)}")) if word == "enabled"}
+
+
+def cutover(point, token, recovery):
+    """From whichever model serves to the other. Each unit notes in /together if it starts beside the other."""
+    (old,) = up(MODELS)
+    (new,) = set(MODELS) - {old}
+    options = {"units": MODELS, "cutover_units": new, "cutover_rollback": [["true"]]}
+    steps(token, "claimed", "stopped", **options)(Machine())
+    where = crash_at(point, steps(token, "tried", "proven", "committed", "restored", **options))
+    assert len(enabled()) <= 1 and len(up(MODELS)) <= 1, where
+    mark = Store(Machine()).load().cutover
+    winner = new if mark and mark.id == token and mark.committed else old
+    recover(recovery, token, where, **options)
+    assert (up(MODELS), enabled(), os.path.exists("/together")) == ({winner}, {winner}, False), where
+    return where and f"{where}: {'forward' if winner == new else 'back'}"
+
+
+def main(scenario, recovery):
     points = []
     for point in itertools.count():
         token = f"t{point}"
-
-        def scenario(machine, token=token):
-            for state in ("claimed", "stopped", "working", "started", "restored"):
-                call(machine, token, state)
-
-        where = crash_at(point, scenario)
-        check_guarded(token, before, where)
-        if recovery == "controller":
-            call(Machine(), token, "restored")
-        else:
-            let_the_deadline_pass()
-        settle(token, where)
-        assert (up(UNITS), shell("find /etc/systemd -type l")) == (before, links), (where, up(UNITS))
+        where = {"vacate": vacate, "cutover": cutover}[scenario](point, token, recovery)
         if where is None:
             return print(json.dumps(points))
         points.append(where.replace(token, "TOKEN"))

@@ -33,6 +33,7 @@ StartLimitIntervalSec=0
 Type=notify
 ExecStart={python} -I {code} keep {token}
 Restart=on-failure
+RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
 RestartSec=2
 OOMScoreAdjust=-1000
 """

@@ -9,7 +9,8 @@ from .._model.errors import OptionError, ReadError, Refused
 from .._model.record import BOOT, DEADLINE, Record, State
 from .arming import Arming
 from .machine import Machine
-from .restore import RETRY_SOON, NotYetReady, Restore, Unfinished
+from .restore import Restore
+from .startup import RETRY_SOON, NotYetReady, Unfinished
 from .step import Step
 from .store import Store
 

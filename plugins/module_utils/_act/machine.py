@@ -65,8 +65,11 @@ class Machine(System):
             fcntl.flock(fd, fcntl.LOCK_UN)
             os.close(fd)
 
-    def drop_caches(self) -> None:
+    def sync(self) -> None:
         os.sync()
+
+    def drop_caches(self) -> None:
+        self.sync()
         with open("/proc/sys/vm/drop_caches", "wb", buffering=0) as control:
             control.write(b"3\n")
 

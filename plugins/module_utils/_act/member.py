@@ -1,28 +1,30 @@
-"""One call on one member: which step it is, whether the caller may take it, and what came of it."""
+"""One call on one member: which step it is, and whether the caller may take it."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from .._judge import messages
-from .._model.bracket import parse_pair
+from .._model.bracket import COMING_BACK, CUTTING_OVER, parse_pair
 from .._model.errors import OptionError, ReadError, Refused
-from .._model.record import BRACKET, CLAIMED, OPERATOR, STARTED, Outcome, Record, State
+from .._model.record import BRACKET, OPERATOR, TRYING, VACATED, Mark, Record, State
 from .._model.shapes import stripped
-from .._model.units import UnitName
+from .arming import Arming
+from .cutover import Cutover
 from .machine import Machine
-from .restore import NotYetReady, Restore
+from .restore import Restore
+from .result import Report, listed
+from .startup import NotYetReady
 from .step import Step
 from .store import Store
-from .systemd import is_up
 from .vacate import Vacate
 
-_GOING_DOWN = ("vacated", "claimed", "stopped", "working")
 _NEEDS_ROOT = "Changing a host needs root: use become."
-_BY = {"deadline": "by the host at its deadline", "boot": "by the host after a reboot", OPERATOR: "by an operator"}
 
 
 class _NotOurs(Exception):
@@ -35,210 +37,179 @@ class Member:
         self._store = Store(machine)
         self._step = Step(self._store, options)
         self._state: str = options["state"]
-        self._name = stripped(options.get("member"))
-        self._pair, self._start_order = parse_pair(options, self._name)
-        self._token = self._step.request.token
-        if self._token is None and self._state == "vacated":
-            self._token = os.urandom(8).hex()
-        if self._token is None and self._state in _GOING_DOWN:
+        name = stripped(options.get("member"))
+        self._pair, self._start_order = parse_pair(options, name)
+        self._position = self._start_order.index(name) if name else 0
+        token = self._step.request.token or (os.urandom(8).hex() if self._state == "vacated" else None)
+        if token is None and self._state not in COMING_BACK:
             raise OptionError("token", f"is needed for the step {self._state}")
-        if self._token is None and not options.get("any_token"):
+        if token is None and not options.get("any_token"):
             raise OptionError("token", "is needed; to end whichever vacate is open, pass any_token: true")
+        if self._state in CUTTING_OVER and not self._step.bracket.successors:
+            raise OptionError("cutover_units", f"is needed for the step {self._state}")
+        self._by = BRACKET if token else OPERATOR
+        self._report = Report(self._step, self._state, token)
 
     def call(self, check_mode: bool) -> dict[str, Any]:
         """Never raises for the host's sake: `done` tells, and `msg` says why not."""
-        before: dict[UnitName, str] = {}
-        revision, pending, done = None, False, False
         try:
             self._check_pair()
-            state = self._store.load()
-            revision = state.revision
+            with contextlib.suppress(_NotOurs):
+                self._ours(self._store.load())
+            self._report.begin()
+            if self._state == "compared":
+                current = self._cutover().is_current()
+                units = listed(entry.unit for entry in self._step.bracket.successors)
+                return self._report.end(
+                    f"{'Already serves' if current else 'To cut over to'} {units}.", current=current
+                )
             if check_mode:
                 return self._preview()
-            if self._state not in _GOING_DOWN:
-                before = self._step.systemd.states(self._units())
-            msg, done = (self._go_down() if self._state in _GOING_DOWN else self._come_back()), True
+            return self._report.end(self._come_back() if self._state in COMING_BACK else self._go_on())
         except NotYetReady as error:
-            msg, pending = str(error), True
+            return self._report.end(str(error), done=False, pending=True)
         except Refused as error:
-            msg = str(error) + self._logs()
+            return self._report.end(str(error) + self._report.logs(), done=False)
         except ReadError as error:
-            msg = messages.not_read(error.cause)
+            return self._report.end(messages.not_read(error.cause), done=False)
         except OSError as error:
-            msg = f"The host could not be changed: {error}."
-        if self._store.disk_trouble:
-            self._step.warnings.append(f"{self._store.disk_trouble}. The host keeps its record in memory until it can.")
-        after = self._step.systemd.states(self._units())
-        changed = revision not in (None, self._store.state.revision) and bool(after or self._state != "started")
-        if self._state in _GOING_DOWN:
-            before = dict.fromkeys(after, "active") if self._state in ("vacated", "stopped") else after
-        return {**self._result(before, after), "changed": changed, "done": done, "pending": pending, "msg": msg}
+            return self._report.end(f"The host could not be changed: {error}.", done=False)
 
     def _check_pair(self) -> None:
         members = self._options.get("members")
         if members is None and len(self._pair) > 1 and not self._options.get("alone"):
             raise Refused(
-                f"This host is one of the pair {', '.join(self._pair)}, which must not be handled by halves. "
+                f"This host is one of the pair {listed(self._pair)}, which must not be handled by halves. "
                 "Use the vacate role or the restore playbook, or pass alone: true."
             )
         if members is not None and self._state == "claimed" and tuple(members) != self._pair:
             raise Refused(
-                f"Its gpufleet_pair is {', '.join(self._pair)}, but the vacate is of {', '.join(members)}. "
+                f"Its gpufleet_pair is {listed(self._pair)}, but the vacate is of {listed(members)}. "
                 "Give every member the same list."
             )
 
-    def _vacate(self) -> Vacate:
-        position = self._start_order.index(self._name) if self._name else 0
-        return Vacate(self._step, self._token or "", self._start_order, position)
-
-    def _go_down(self) -> str:
+    def _check_root(self) -> None:
         if self._machine.uid() != 0:
             raise Refused(_NEEDS_ROOT)
-        vacate = self._vacate()
-        if self._state in ("claimed", "vacated"):
-            vacate.claim(self._code)
-        if self._state == "vacated":
-            try:
-                vacate.stop()
-                if self._step.bracket.start_units or self._step.bracket.cleanup:
-                    vacate.begin_work()
-            except (Refused, ReadError) as error:
-                raise Refused(f"{error} {self._undo()}") from None
-        elif self._state == "stopped":
-            vacate.stop()
-        elif self._state == "working":
-            vacate.begin_work()
-            return f"Started {_listed(self._step.bracket.start_units)} for the body."
-        verb = "Claimed; it will stop" if self._state == "claimed" else "Vacant; stopped"
-        return f"{verb} {_listed(self._units())}."
 
-    def _undo(self) -> str:
+    def _cutover(self) -> Cutover:
+        return Cutover(self._step, self._report.token or "", self._start_order, self._position)
+
+    def _vacate(self) -> Vacate:
+        if self._step.bracket.successors:
+            return self._cutover()
+        return Vacate(self._step, self._report.token or "", self._start_order, self._position)
+
+    def _go_on(self) -> str:
+        self._check_root()
+        steps: dict[str, Callable[[], None]] = {
+            "vacated": self._vacate_alone,
+            "claimed": lambda: self._vacate().claim(self._code),
+            "stopped": self._vacate().stop,
+            "working": self._vacate().begin_work,
+            "tried": self._cutover().try_out,
+            "proven": self._cutover().prove,
+            "committed": lambda: self._cutover().commit(BRACKET),
+        }
+        record = self._store.state.record
+        steps[self._state]()
+        if self._state == "vacated" and record and record.phase == VACATED and (now := self._store.state.record):
+            return f"Already vacated, and now until {now.deadline_at}. What runs there meanwhile was not judged."
+        return self._report.progress()
+
+    def _vacate_alone(self) -> None:
+        """With no role around it, the module itself puts back what a failure leaves."""
+        vacate = self._vacate()
+        vacate.claim(self._code)
         try:
-            return self._come_back()
-        except Refused as error:
-            return str(error)
+            vacate.stop()
+            if self._step.bracket.start_units or self._step.bracket.cleanup:
+                vacate.begin_work()
+        except (Refused, ReadError) as error:
+            try:
+                ending = self._come_back()
+            except Refused as second:
+                ending = str(second)
+            raise Refused(f"{error} {ending}") from None
 
     def _come_back(self) -> str:
-        try:
+        if self._state == "abandoned":
+            self._vacate().check_owner()
+        elif self._behind():
+            self._check_root()
+            self._roll_forward()
+        with contextlib.suppress(_NotOurs):
             self._ours(self._store.state)
-            if self._machine.uid() != 0:
-                raise Refused(_NEEDS_ROOT)
+            self._check_root()
             revision = self._store.state.revision
             with self._store.step(self._ours) as state:
-                self._restore(self._ours(state), waited=state.revision != revision)
-        except _NotOurs:
-            pass
-        return self._ending()
+                record, insists = self._ours(state), self._state == "abandoned" or self._step.bracket.force
+                # The step that this call waited for has just failed, and its outcome is this call's too.
+                if state.revision != revision and record.restored_by and record.problem and not insists:
+                    raise Refused(record.problem)
+                restore = Restore(self._step, record, self._by)
+                {"started": restore.start, "abandoned": restore.abandon}.get(self._state, restore.finish)()
+                if self._store.state.record is None and not self._store.disk_trouble:
+                    Arming(self._machine, record.token).disarm()
+        return self._report.ending(own=self._by == BRACKET)
 
-    def _restore(self, record: Record, waited: bool) -> None:
-        self._token = record.token
-        # The step that this call waited for has just failed, and its outcome is this call's too.
-        if (
-            waited
-            and record.restored_by
-            and record.problem
-            and self._state != "abandoned"
-            and not self._step.bracket.force
-        ):
-            raise Refused(record.problem)
-        own = self._step.request.token is not None or self._state == "vacated"
-        restore = Restore(self._step, record, BRACKET if own else OPERATOR)
-        {"started": restore.start, "abandoned": restore.abandon}.get(self._state, restore.finish)()
-        if self._store.state.record is None and not self._store.disk_trouble:
-            restore.arming.disarm()
+    def _behind(self) -> Mark | None:
+        """The cutover that a peer has committed and this member has not."""
+        mark = self._store.state.cutover
+        return mark if mark and not mark.committed and mark.id == self._options.get("roll_forward") else None
+
+    def _roll_forward(self) -> None:
+        with self._store.step() as state:
+            mark, record = self._behind(), state.record
+            if mark is None:
+                return
+            if record and not (record.succession and record.succession.id == mark.id):
+                raise Refused(messages.held_by(record))
+            if record and record.phase == TRYING:
+                Cutover(self._step, record.token, mark.start_order, self._position, mark).commit(self._by, untried=True)
+                return
+            if record:
+                Restore(self._step, record, self._by).supersede()
+            # The pair has decided already, so there is no owner to ask.
+            self._step.request = replace(self._step.request, subject=self._step.settings.owned_by)
+            tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
+            self._report.token = next(token for token in tokens if token not in self._store.state.closed)
+            cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
+            cutover.claim(self._code)
+            try:
+                cutover.stop()
+                cutover.commit(self._by, untried=True)
+            except (Refused, ReadError):
+                with contextlib.suppress(Refused):
+                    Restore(self._step, self._ours(self._store.state), self._by).finish()
+                raise
 
     def _ours(self, state: State) -> Record:
-        record = state.record
-        if record is None or self._token not in (None, record.token):
+        """The open record, if this call may end it. A call with no token takes on the one that it finds."""
+        record, token = state.record, self._report.token
+        if record is None or token not in (None, record.token):
             raise _NotOurs
         holder = stripped(self._options.get("holder"))
-        if self._token is None and holder and record.holder not in (None, holder) and not record.restored_by:
-            left = record.seconds_left(self._machine.boot_id(), self._machine.uptime())
-            if left:
-                raise Refused(
-                    f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
-                    "To end it under whatever they are running, pass steal=true."
-                )
-        self._token = record.token
+        theirs = token is None and holder and record.holder not in (None, holder) and not record.restored_by
+        if theirs and record.seconds_left(self._machine.boot_id(), self._machine.uptime()):
+            raise Refused(
+                f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
+                "To end it under whatever they are running, pass steal=true."
+            )
+        self._report.token = record.token
         return record
 
-    def _ending(self) -> str:
-        record, outcome = self._record(), self._outcome()
-        if record:
-            return f"Started {_listed([each.unit for each in record.units if not each.start_last])}."
-        if outcome is None:
-            other = "; the open one has another token" if self._store.state.record else ""
-            return f"There is no vacate to restore{other}."
-        if outcome.by != BRACKET and self._step.request.token:
-            raise Refused(
-                f"This vacate was {outcome.result} {_BY[outcome.by]}, so the work did not have the host to itself."
-            )
-        if outcome.result == "restored":
-            return f"Restored {_listed(outcome.units)}."
-        return (
-            "Withdrawn; nothing had been stopped."
-            if outcome.result == "withdrawn"
-            else "Abandoned; nothing was started."
-        )
-
     def _preview(self) -> dict[str, Any]:
-        if self._state in _GOING_DOWN:
-            record, verb, target = self._vacate().preview(), "Would stop", "inactive"
-            if self._machine.uid() != 0:
-                self._step.warnings.append(_NEEDS_ROOT)
-        else:
-            try:
-                record, verb, target = self._ours(self._store.state), "Would start", "active"
-            except _NotOurs:
-                return {**self._result({}, {}), "changed": False, "done": True, "pending": False, "msg": self._ending()}
-        before = self._step.systemd.states([stopped.unit for stopped in record.units])
-        after = before if self._state in ("claimed", "working", "abandoned") else dict.fromkeys(before, target)
-        msg = "Would close the record." if self._state == "abandoned" else f"{verb} {_listed(list(before))}."
-        return {**self._result(before, after), "changed": True, "done": True, "pending": False, "msg": msg}
-
-    def _result(self, before: Mapping[UnitName, str], after: Mapping[UnitName, str]) -> dict[str, Any]:
-        record, outcome = self._record(), self._outcome()
-        untouched = (
-            self._state == "claimed"
-            or (record and record.phase == CLAIMED)
-            or (outcome and outcome.result == "withdrawn")
-        )
-        back = not untouched and (
-            self._state not in _GOING_DOWN or bool(outcome) or bool(record and record.phase == STARTED)
-        )
-        result = {
-            "token": self._token,
-            "phase": record.phase if record else "closed" if outcome else None,
-            "stopped": [] if untouched else [unit.name for unit in after],
-            "restored": [unit.name for unit, state in after.items() if back and is_up(state)],
-            "units": [{**unit._asdict(), "state": state} for unit, state in after.items()],
-        }
-        diff = {
-            side: "".join(f"{unit}: {states.get(unit)}\n" for unit in after)
-            for side, states in (("before", before), ("after", after))
-        }
-        return {**result, "ansible_facts": {"pair_vacated": result}, "diff": diff, "warnings": self._step.warnings}
-
-    def _record(self) -> Record | None:
-        record = self._store.state.record
-        return record if record and record.token == self._token else None
-
-    def _outcome(self) -> Outcome | None:
-        return next((each for each in self._store.state.outcomes if each.token == self._token), None)
-
-    def _units(self) -> list[UnitName]:
-        with contextlib.suppress(_NotOurs, Refused):
-            self._ours(self._store.state)
-        record, outcome = self._record(), self._outcome()
-        return [stopped.unit for stopped in record.units] if record else list(outcome.units if outcome else ())
-
-    def _logs(self) -> str:
-        """Fetched here and never kept in the record, which all can read."""
-        record = self._record()
-        culprits = record.culprits if record and self._machine.uid() == 0 else ()
-        logs = ["\n".join((f"\nThe last log lines of {unit}:", *self._step.systemd.log_of(unit))) for unit in culprits]
-        return " The record stays open." + "".join(logs) if logs else ""
-
-
-def _listed(units: Iterable[UnitName]) -> str:
-    return ", ".join(map(str, units)) or "nothing"
+        if self._machine.uid() != 0:
+            self._step.warnings.append(_NEEDS_ROOT)
+        if self._state not in COMING_BACK:
+            return self._report.would(self._vacate().preview())
+        mark = self._behind()
+        if mark:
+            return self._report.end(
+                f"Would roll forward to {listed(each.unit for each in mark.serving)}.", changed=True
+            )
+        try:
+            return self._report.would(self._ours(self._store.state))
+        except _NotOurs:
+            return self._report.end(self._report.ending(own=self._by == BRACKET))

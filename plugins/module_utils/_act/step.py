@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .._model.bracket import parse_bracket
+from .._model.bracket import Argv, Bracket, parse_bracket
+from .._model.errors import OptionError, ReadError
+from .._model.record import Record
 from .._model.request import parse_request
 from .._model.settings import parse_settings
+from .._model.units import DOWN_STATES, UnitName
+from .arming import Arming
 from .store import Store
 from .systemd import Systemd
 
 
 class Step:
+    """What fails in here becomes a warning, as none of it may keep the serving units down."""
+
     def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
         self.store = store
         self.machine = store.machine
@@ -22,6 +28,35 @@ class Step:
         self.request = parse_request(options)
         self.bracket = parse_bracket(options)
         self.warnings: list[str] = []
+
+    def kept(self, record: Record) -> Bracket:
+        """What was asked for when the host was claimed."""
+        try:
+            return parse_bracket(Arming(self.machine, record.token).kept_options())
+        except OptionError:
+            return parse_bracket({})
+
+    def end_work(self, record: Record) -> None:
+        if record.has_work:
+            self.stop_quietly(record.helpers, "was started for the body")
+            self.run_quietly(self.kept(record).cleanup, "cleanup")
+
+    def stop_quietly(self, units: Iterable[UnitName], why: str) -> None:
+        for unit, answer in self.systemd.look(units).items():
+            try:
+                if answer["ActiveState"] not in DOWN_STATES or answer.get("Job"):
+                    self.systemd.stop([unit], self.bracket.settle_timeout)
+            except ReadError as error:
+                self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
+
+    def run_quietly(self, commands: Sequence[Argv], kind: str) -> None:
+        for argv in commands:
+            try:
+                code = self.machine.run(argv, self.bracket.settle_timeout).code
+                if code:
+                    self.warnings.append(f"The {kind} command {argv[0]} exited {code}.")
+            except ReadError as error:
+                self.warnings.append(f"The {kind} command {error}.")
 
     def drop_caches(self) -> None:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from .._model.errors import Refused
 from .._model.record import Record, State
@@ -19,6 +20,7 @@ class Store:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.state = State()
+        self._stepping = False
         self.disk_trouble: str | None = None  # Why the last save did not reach the disk.
 
     def load(self) -> State:
@@ -28,13 +30,21 @@ class Store:
     @contextlib.contextmanager
     def step(self, check: Callable[[State], object] = lambda state: None) -> Iterator[State]:
         """Be the only one to change the record. `check` can give up, by raising, while another's step goes on."""
+        if self._stepping:
+            check(self.state)
+            yield self.state
+            return
         with self.machine.lock(_STEP_LOCK, lambda: check(self.load())):
             check(self.load())
-            yield self.state
+            self._stepping = True
+            try:
+                yield self.state
+            finally:
+                self._stepping = False
 
-    def commit(self, record: Record | None) -> None:
+    def commit(self, record: Record | None, **changes: Any) -> None:
         """Save what must survive a power cut before the next thing is done."""
-        state = self.state._replace(revision=self.state.revision + 1, record=record)
+        state = self.state._replace(revision=self.state.revision + 1, record=record, **changes)
         try:
             self._to_disk(state)
         except OSError as error:

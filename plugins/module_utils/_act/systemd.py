@@ -1,4 +1,4 @@
-"""Starting and stopping units. Nothing here disables, masks or reloads."""
+"""Starting, stopping and enabling units. Nothing here masks or reloads."""
 
 from __future__ import annotations
 
@@ -57,6 +57,21 @@ class Systemd:
     def start_and_wait(self, unit: UnitName, timeout: float = _ANSWER_TIME) -> None:
         manager_of(self._machine, unit.user, timeout).call(["start"], [unit.name])
 
+    def enablement(self, unit: UnitName) -> str:
+        """As the files have it, such as `enabled` or `static`. Empty for a unit that has none."""
+        return manager_of(self._machine, unit.user, _ANSWER_TIME).call(["is-enabled"], [unit.name], check=False).strip()
+
+    def switch(self, old: Sequence[UnitName], new: Sequence[UnitName]) -> None:
+        """The old are disabled on the disk before the new are enabled, so that no boot starts both."""
+        for verb, units, before in (("disable", old, "enabled"), ("enable", new, "disabled")):
+            for unit in units:
+                if self.enablement(unit) in (before, "linked" if verb == "enable" else before):
+                    manager_of(self._machine, unit.user, _ANSWER_TIME).call([verb, "--no-reload"], [unit.name])
+                state = self.enablement(unit)
+                if state == before or (verb == "enable" and not state):
+                    raise ReadError(f"{unit} is {state or 'not found'} after systemctl {verb}")
+            self._machine.sync()
+
     def watch(self, units: Sequence[UnitName], stable_for: float, timeout: float) -> dict[UnitName, str]:
         """Read each unit until it has stayed active, and return what became of those that did not."""
         end = self._machine.uptime() + timeout + stable_for
@@ -92,6 +107,10 @@ class Systemd:
 
 def is_up(state: str) -> bool:
     return state not in (*DOWN_STATES, "deactivating", "unknown")
+
+
+def is_busy(answer: Properties) -> bool:
+    return bool(answer.get("Job")) or answer["SubState"] not in ("dead", "exited", "failed", "active")
 
 
 def _active_since(answer: Properties | None) -> float | None:

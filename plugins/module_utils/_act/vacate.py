@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 from .._judge import messages
 from .._judge.admission import judge_occupancy, judge_ownership
 from .._judge.footprint import with_footprints
 from .._judge.stop_plan import plan_stop, to_keep_down
 from .._model.errors import ReadError, Refused
+from .._model.graph import PULLS, Graph, closure
 from .._model.quantities import span
 from .._model.reading import Reading
 from .._model.record import CLAIMED, STOPPING, VACATED, Record, State
+from .._model.settings import Settings
 from .._model.shapes import stripped
 from .._model.units import UnitName
 from .._model.verdict import NOT_READ
-from .._read.graph import lingers, read_graph
+from .._read.graph import lingers, read_graph, related
 from .._read.host import read_host
 from .._read.systemctl import show_units
 from .arming import Arming
 from .step import Step
-from .systemd import is_up
+from .systemd import is_busy, is_up
 
 _REREAD = 0.5
 
@@ -38,17 +41,18 @@ class Vacate:
 
     def preview(self) -> Record:
         """The record that a claim would write."""
-        self._check_owner()
+        self.check_owner()
         self._check_state(self._store.load())
         return self._surveyed(self._store.state.record)
 
     def claim(self, code: Callable[[], bytes]) -> None:
         """Check, arm the restore and write the record, in that order, so that no record is ever unguarded."""
-        self._check_owner()
+        self.check_owner()
         with self._store.step(self._check_state) as state:
-            record = self._surveyed(state.record)
+            record = self._surveyed(state.record and self._own(CLAIMED, STOPPING, VACATED))
             self._idle_helpers(record)
             if state.record:
+                self._step.systemd.start_and_wait(self._arming.unit)  # In case somebody has stopped it.
                 self._store.commit(record)
                 return
             self._store.flush()
@@ -63,40 +67,39 @@ class Vacate:
     def stop(self) -> None:
         with self._store.step(self._check_state):
             record = self._own(CLAIMED, STOPPING, VACATED)
-            if record.problem:
-                raise Refused(record.problem)
             record = self._surveyed(record)
             states = self._step.systemd.states([stopped.unit for stopped in record.units])
             if record.phase == VACATED and not any(map(is_up, states.values())):
                 self._store.commit(record)
                 return
+            handlers = self._idle_handlers(record)
             record = record.moved(STOPPING, disturbed=True)
             self._store.commit(record)
-            problem = self._stop_units(record) or self._settle()
+            problem = self._stop_units(record) or self._settle(handlers)
             if problem:
-                self._store.note(self._store.state._replace(record=replace(record, problem=problem)))
-                raise Refused(problem)
+                self._fail(record, problem)
             if self._step.bracket.drop_caches:
                 self._step.drop_caches()
-            self._store.commit(record.moved(VACATED))
+            self._store.commit(record.moved(VACATED, to_undo=record.succession is not None))
 
     def begin_work(self) -> None:
         """Put the body's helpers and cleanup on record, and then start the helpers."""
         with self._store.step(self._check_state):
             record = self._own(VACATED)
-            helpers = tuple(dict.fromkeys((*record.helpers, *self._idle_helpers(record))))
+            idle, pulled_in = self._idle_helpers(record)
+            helpers = tuple(dict.fromkeys((*record.helpers, *idle, *pulled_in)))
             try:
                 self._arming.keep_options({**self._arming.kept_options(), "cleanup": self._step.bracket.cleanup})
             except OSError as error:
                 raise Refused(f"The cleanup could not be put on record: {error.strerror}.") from None
             self._store.commit(replace(record, helpers=helpers, has_work=True))
-            for unit in helpers:
+            for unit in idle:
                 try:
                     self._step.systemd.start_and_wait(unit, self._step.bracket.start_timeout)
                 except ReadError as error:
                     raise Refused(f"Unit {unit} of start_units did not start: {error}") from None
 
-    def _check_owner(self) -> None:
+    def check_owner(self) -> None:
         ownership = judge_ownership(self._step.settings, self._step.request)
         if not ownership.admitted:
             raise Refused(ownership.msg)
@@ -114,11 +117,18 @@ class Vacate:
         record = self._store.state.record
         if record is None or record.phase not in phases:
             raise Refused(f"This step needs a host that is {phases[0]}.")
+        if record.problem:
+            raise Refused(record.problem)
         return record
+
+    def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
+        """On the way down a failure is final: a repeated call gets the same answer, and the way on is to restore."""
+        self._store.note(self._store.state._replace(record=replace(record, problem=problem, culprits=culprits)))
+        raise Refused(problem)
 
     def _surveyed(self, record: Record | None) -> Record:
         """The record with a new deadline, and with every running unit that would go down. It never shrinks."""
-        settings = self._step.settings
+        settings = self._settings()
         reading = self._readable(read_host(self._machine, settings))
         record = record or self._new_record()
         serving = [unit.key for unit in reading.units if unit.key not in record.helpers]
@@ -136,12 +146,20 @@ class Vacate:
             keep_down = [unit for unit in to_keep_down(graph, names) if unit not in known]
             keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]
             record = replace(with_footprints(record, fresh, serving, reading, settings), keep_down=tuple(keep_down))
+        record = self._completed(record, graph, serving, lingering)
         due = self._machine.uptime() + self._deadline
         return (
             replace(record, due=due, deadline_at=self._machine.timestamp(self._deadline))
             if due > record.due
             else record
         )
+
+    def _settings(self) -> Settings:
+        return self._step.settings
+
+    def _completed(self, record: Record, graph: Graph, serving: Sequence[UnitName], lingering: set[str]) -> Record:
+        """Where a cutover adds its part of the plan."""
+        return record
 
     def _readable(self, reading: Reading) -> Reading:
         """Refuse now whatever would refuse even on an empty host."""
@@ -165,18 +183,29 @@ class Vacate:
             deadline_at=now,
         )
 
-    def _idle_helpers(self, record: Record) -> list[UnitName]:
-        """Those of start_units that are not running. One that already runs is not the bracket's to stop."""
-        idle = []
-        answers = show_units(self._machine, self._step.bracket.start_units, (), self._step.settings.read_timeout)
-        for unit, answer in answers.items():
-            if answer["LoadState"] != "loaded":
-                raise Refused(f"Unit {unit} of start_units is {answer['LoadState']}.")
-            if any(answer["Id"] == stopped.unit.name for stopped in record.units):
-                raise Refused(f"Unit {unit} of start_units is one that the vacate stops.")
-            if not is_up(answer["ActiveState"]):
-                idle.append(unit._replace(name=answer["Id"]))
-        return idle
+    def _idle_helpers(self, record: Record) -> tuple[list[UnitName], list[UnitName]]:
+        """Those of start_units that are not running, and what they bring up. The rest is not the bracket's to stop."""
+        helpers = self._step.bracket.start_units
+        graph = read_graph(self._machine, helpers, self._step.settings.read_timeout)
+        names = show_units(self._machine, helpers, (), self._step.settings.read_timeout)
+        serving = {*(stopped.unit for stopped in record.units), *(entry.unit for entry in self._settings().units)}
+        for unit in helpers:
+            if graph[unit].load != "loaded":
+                raise Refused(f"Unit {unit} of start_units is {graph[unit].load}.")
+            pulled = [unit._replace(name=names[unit]["Id"]), *closure(graph, [unit], *PULLS)]
+            for other in (other for other in pulled if other in serving):
+                raise Refused(f"Unit {unit} of start_units would start {other}, which the vacate keeps down.")
+        idle = [unit for unit in helpers if not graph[unit].running]
+        return idle, to_keep_down(graph, idle)
+
+    def _idle_handlers(self, record: Record) -> list[UnitName]:
+        """What OnFailure= and OnSuccess= will run at the stop. It may well start the unit again."""
+        kinds, timeout = ("OnFailure", "OnSuccess"), self._step.settings.read_timeout
+        answers = show_units(self._machine, [stopped.unit for stopped in record.units], kinds, timeout)
+        handlers = [
+            other for unit, answer in answers.items() for kind in kinds for other in related(unit, answer, kind)
+        ]
+        return [unit for unit, state in self._step.systemd.states(handlers).items() if not is_up(state)]
 
     def _stop_units(self, record: Record) -> str | None:
         try:
@@ -187,17 +216,22 @@ class Vacate:
             return f"The stop failed: {str(error).rstrip('.')}."
         return None
 
-    def _settle(self) -> str | None:
+    def _settle(self, handlers: Sequence[UnitName] = ()) -> str | None:
         """A clean exit code proves nothing: read until the host is vacant. Load lags, so it is not judged."""
-        settings, timeout = replace(self._step.settings, max_load=0), self._step.bracket.settle_timeout
+        settings, timeout = replace(self._settings(), max_load=0), self._step.bracket.settle_timeout
         end = self._machine.uptime() + timeout
         while True:
+            # Before the reading, so that whatever a handler did before it ended is seen.
+            busy = [unit for unit, answer in self._step.systemd.look(handlers).items() if is_busy(answer)]
             reading = replace(read_host(self._machine, settings), vacate=None)
             verdict = judge_occupancy(reading, settings, self._step.request)
-            if verdict.admitted:
+            if verdict.admitted and not busy:
                 if not self._step.bracket.drop_caches:
                     self._step.warnings += verdict.warnings
                 return None
-            if self._machine.uptime() >= end or not verdict.waiting_may_help:
+            late = self._machine.uptime() >= end
+            if verdict.admitted and late:
+                return f"Unit {busy[0]}, which the stop set off, still runs after {span(timeout)}."
+            if not verdict.admitted and (late or not verdict.waiting_may_help):
                 return messages.not_vacant(verdict, span(timeout))
             self._machine.sleep(_REREAD)

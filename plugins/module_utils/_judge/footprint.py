@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .._model.quantities import gib
-from .._model.reading import Gpu, Memory, Process, Reading
+from .._model.reading import Gpu, Memory, Process, Reading, Unit
 from .._model.record import Footprint, Loose, Record, Stopped
 from .._model.settings import Settings
 from .._model.units import DOWN_STATES, UnitName
@@ -23,7 +23,7 @@ def with_footprints(
     unified = not reading.gpus or any(gpu.unified for gpu in reading.gpus)
     sized = []
     for stopped in fresh:
-        unit = units[stopped.unit]
+        unit = units.get(stopped.unit, Unit(*stopped.unit))
         own = processes_of(reading, unit.cgroup)
         on_gpus = _on_gpus(own, reading)
         declared = (unit.declared_memory or 0) if unified else 0

@@ -14,7 +14,9 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         name: plain(getattr(reading, name))
         for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source", "memory")
     }
-    fact.update(plain(verdict), leases=[], vacate=_vacate(reading), outcomes=plain(reading.outcomes))
+    fact.update(
+        plain(verdict), leases=[], vacate=_vacate(reading), outcomes=plain(reading.outcomes), cutover=_cutover(reading)
+    )
     # No ownership was judged, so this must not pass for an admission.
     fact["vacant"] = fact.pop("admitted")
     del fact["subject"]
@@ -28,3 +30,11 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
     shown = ("token", "phase", "subject", "holder", "start_order", "opened_at", "deadline_at", "restored_by", "problem")
     summary = {name: plain(getattr(record, name)) for name in shown}
     return {**summary, "units": record.names, "seconds_left": round(reading.vacate_left)}
+
+
+def _cutover(reading: Reading) -> dict[str, Any] | None:
+    mark = reading.cutover
+    if mark is None:
+        return None
+    units = [entry.unit.name for entry in mark.serving]
+    return {"id": mark.id, "start_order": list(mark.start_order), "units": units, "committed": mark.committed}

@@ -27,7 +27,7 @@ def plan_stop(
             along = "" if unit in serving else ", which would stop along with the serving units,"
             raise Refused(f"Unit {unit}{along} {obstacle}.")
     watching = [unit for unit in watchdogs if unit not in serving]
-    return [_stopped(graph, unit, going, unit in watching) for unit in _in_start_order(graph, fresh)]
+    return [as_stopped(graph, unit, going, unit in watching) for unit in in_start_order(graph, fresh)]
 
 
 def to_keep_down(graph: Graph, going: Sequence[UnitName]) -> list[UnitName]:
@@ -74,7 +74,7 @@ def _obstacle(graph: Graph, unit: UnitName, going: Collection[UnitName], lingeri
     return None
 
 
-def _stopped(graph: Graph, unit: UnitName, going: Collection[UnitName], is_watchdog: bool) -> Stopped:
+def as_stopped(graph: Graph, unit: UnitName, going: Collection[UnitName], is_watchdog: bool) -> Stopped:
     node = graph[unit]
     fed = [each.name for each in neighbours(graph, [unit], "Triggers") if unit.kind == "socket" and each in going]
     return Stopped(
@@ -86,7 +86,7 @@ def _stopped(graph: Graph, unit: UnitName, going: Collection[UnitName], is_watch
     )
 
 
-def _in_start_order(graph: Graph, units: Sequence[UnitName]) -> list[UnitName]:
+def in_start_order(graph: Graph, units: Sequence[UnitName]) -> list[UnitName]:
     """systemd honours After= only among jobs that it already has, and each start is a job of its own."""
     after = {unit: [each for each in neighbours(graph, [unit], "After") if each in units] for unit in units}
     try:

@@ -22,17 +22,22 @@ def status_table(results: Mapping[str, Fact], need: int | None = None) -> list[s
     rows = [header]
     verdicts: Counter[str] = Counter()
     fitting = 0
-    for host, result in results.items():
-        fact = result.get("ansible_facts", {}).get("host_occupancy") or _no_fact(result)
+    facts = {
+        host: each.get("ansible_facts", {}).get("host_occupancy") or _no_fact(each) for host, each in results.items()
+    }
+    splits = {host: split for host in facts if (split := _split(host, facts))}
+    for host, fact in facts.items():
         verdicts[fact["verdict"]] += 1
         fitting += fact["vacant"]
         fits = [] if need is None else ["yes" if fact["vacant"] else "no"]
         cells = [host, fact["owned_by"] or "-", fact["verdict"], *_memory(fact["memory"]), *fits]
-        details = [line for text in _details(fact) for line in _wrapped(text)] or [""]
+        details = [line for text in (*splits.get(host, ()), *_details(fact)) for line in _wrapped(text)] or [""]
         rows += [[*cells, details[0]], *([*[""] * len(cells), line] for line in details[1:])]
     summary = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
     if need is not None:
         summary += f"; {gib(need)} fits on {fitting} of {len(results)}"
+    if splits:
+        summary += f"; SPLIT: {', '.join(splits)}"
     lines = [*_aligned(rows), "", summary]
     width = max(map(len, lines))
     return [line.ljust(width) for line in lines]
@@ -42,6 +47,16 @@ def _no_fact(result: Fact) -> Fact:
     verdict = "unreachable" if result.get("unreachable") else "error"
     cause = textwrap.shorten(str(result.get("msg", "no result")), 200, placeholder="...")
     return {"verdict": verdict, "vacant": False, "owned_by": None, "memory": None, "cause": cause, "reasons": []}
+
+
+def _split(host: str, facts: Mapping[str, Fact]) -> list[str]:
+    mark = facts[host].get("cutover")
+    for peer in mark["start_order"] if mark else ():
+        theirs = facts.get(peer, {}).get("cutover")
+        if mark and theirs and theirs["id"] == mark["id"] and theirs["committed"] != mark["committed"]:
+            ahead, behind = (host, peer) if mark["committed"] else (peer, host)
+            return [f"SPLIT: {ahead} has cut over and {behind} has not; run gpufleet.admission.restore"]
+    return []
 
 
 def _memory(memory: Fact | None) -> list[str]:
@@ -68,7 +83,7 @@ def _details(fact: Fact) -> list[str]:
         details.append(f"short by {gib(short)}" + ("" if fact["short_gpu"] is None else f" on GPU {fact['short_gpu']}"))
     for last in fact.get("outcomes", ())[:1]:
         by = {"deadline": " at its deadline", "boot": " at boot", "operator": " by an operator"}.get(last["by"], "")
-        details.append(f"last vacate {last['result']}{by}, {last['closed_at']}")
+        details.append(f"last vacate {last['result'].replace('_', ' ')}{by}, {last['closed_at']}")
     return details
 
 

@@ -12,22 +12,24 @@ from .errors import OptionError
 from .options import Options, with_defaults
 from .quantities import parse_duration, parse_timeout
 from .shapes import as_list, decoded, stripped
-from .units import UnitName, parse_units
+from .units import ServingUnit, UnitName, parse_units
+
+_PROBE: Mapping[str, Any] = {
+    "type": "dict",
+    "options": {
+        "url": {"type": "str"},
+        "body": {"type": "raw"},
+        "headers": {"type": "dict"},
+        "validate_certs": {"type": "bool", "default": True},
+        "argv": {"type": "raw"},
+        "timeout": {"type": "raw", "default": "20m"},
+    },
+}
 
 MEMBER_OPTIONS: Options = {
     "pair": {"type": "raw"},
     "start_order": {"type": "raw"},
-    "ready": {
-        "type": "dict",
-        "options": {
-            "url": {"type": "str"},
-            "body": {"type": "raw"},
-            "headers": {"type": "dict", "no_log": True},
-            "validate_certs": {"type": "bool", "default": True},
-            "argv": {"type": "raw"},
-            "timeout": {"type": "raw", "default": "20m"},
-        },
-    },
+    "ready": _PROBE,
     "deadline": {"type": "raw", "default": "4h"},
     "settle_timeout": {"type": "raw", "default": "2m"},
     "start_timeout": {"type": "raw", "default": "20m"},
@@ -35,11 +37,25 @@ MEMBER_OPTIONS: Options = {
     "drop_caches": {"type": "bool", "default": False},
 }
 
+CUTOVER_OPTIONS: Options = {
+    "cutover_units": {"type": "raw"},
+    "cutover_ready": _PROBE,
+    "cutover_rollback": {"type": "raw"},
+}
+
+# These can hold secrets. Ansible's no_log would blank each of their values wherever it occurs, as in a token that has
+# a "1" in it, so they travel as one JSON string in `sealed`, which is hidden as a whole.
+SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback")
+
+GOING_DOWN = ("vacated", "claimed", "stopped", "working")
+CUTTING_OVER = ("compared", "tried", "proven", "committed")
+COMING_BACK = ("started", "restored", "abandoned")
+
 STEP_OPTIONS: Options = {
     "state": {
         "type": "str",
         "required": True,
-        "choices": ["vacated", "restored", "abandoned", "claimed", "stopped", "working", "started"],
+        "choices": [*GOING_DOWN, *CUTTING_OVER, *COMING_BACK],
     },
     "any_token": {"type": "bool", "default": False},
     "alone": {"type": "bool", "default": False},
@@ -48,6 +64,9 @@ STEP_OPTIONS: Options = {
     "start_units": {"type": "raw"},
     "cleanup": {"type": "raw"},
     "patience": {"type": "raw"},
+    "cutover": {"type": "bool", "default": False},
+    "roll_forward": {"type": "str"},
+    "sealed": {"type": "str", "no_log": True},
     "member": {"type": "str"},
     "members": {"type": "list", "elements": "str"},
 }
@@ -80,6 +99,9 @@ class Bracket:
     force: bool
     start_units: tuple[UnitName, ...]
     cleanup: tuple[Argv, ...]
+    successors: tuple[ServingUnit, ...]
+    successor_ready: Probe | None
+    rollback: tuple[Argv, ...]
     patience: float | None  # How long one call waits for the probe; None is for as long as the probe allows.
 
     def deadline_of(self, position: int) -> float:
@@ -88,9 +110,13 @@ class Bracket:
 
 
 def parse_bracket(given: Mapping[str, Any]) -> Bracket:
-    options = with_defaults(given, MEMBER_OPTIONS, STEP_OPTIONS)
+    options = with_defaults(given, MEMBER_OPTIONS, CUTOVER_OPTIONS, STEP_OPTIONS)
+    ready = _probe("ready", options["ready"])
+    successors = parse_units("cutover_units", options["cutover_units"])
+    if options["cutover"] and not successors:
+        raise OptionError("cutover_units", "must name this member's new serving units")
     return Bracket(
-        ready=_probe(options["ready"]) if options["ready"] else None,
+        ready=ready,
         deadline=parse_timeout("deadline", options["deadline"]),
         settle_timeout=parse_timeout("settle_timeout", options["settle_timeout"]),
         start_timeout=parse_timeout("start_timeout", options["start_timeout"]),
@@ -98,7 +124,10 @@ def parse_bracket(given: Mapping[str, Any]) -> Bracket:
         drop_caches=options["drop_caches"],
         force=options["force"],
         start_units=tuple(entry.unit for entry in parse_units("start_units", options["start_units"])),
-        cleanup=_cleanup(options["cleanup"]),
+        cleanup=_commands("cleanup", options["cleanup"]),
+        successors=successors,
+        successor_ready=_probe("cutover_ready", options["cutover_ready"]) or (ready if successors else None),
+        rollback=_commands("cutover_rollback", options["cutover_rollback"]),
         patience=None if options["patience"] is None else parse_duration("patience", options["patience"]),
     )
 
@@ -116,21 +145,25 @@ def parse_pair(given: Mapping[str, Any], host: str | None) -> tuple[tuple[str, .
     return pair, start_order
 
 
-def _probe(given: Mapping[str, Any]) -> Probe:
-    ready = with_defaults(given, MEMBER_OPTIONS["ready"]["options"])
-    timeout = parse_timeout("ready.timeout", ready["timeout"])
+def _probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
+    if not given:
+        return None
+    ready = with_defaults(given, _PROBE["options"])
+    timeout = parse_timeout(f"{option}.timeout", ready["timeout"])
     url = stripped(ready["url"])
     if (url is None) == (ready["argv"] is None):
-        raise OptionError("ready", "needs either url or argv")
+        raise OptionError(option, "needs either url or argv")
     if url is None:
         if ready["body"] is not None or ready["headers"]:
-            raise OptionError("ready", "body and headers go with url, not with argv")
-        return Probe(timeout, _argv("ready.argv", decoded("ready.argv", ready["argv"])))
+            raise OptionError(option, "body and headers go with url, not with argv")
+        return Probe(timeout, _argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])))
     if not _is_usable(url):
-        raise OptionError("ready.url", "is not a URL such as http://localhost:8000/health; credentials go in headers")
+        raise OptionError(
+            f"{option}.url", "is not a URL such as http://localhost:8000/health; credentials go in headers"
+        )
     headers = tuple((str(name), str(value)) for name, value in (ready["headers"] or {}).items())
     if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers):
-        raise OptionError("ready.headers", "a name or a value has a character that HTTP does not allow")
+        raise OptionError(f"{option}.headers", "a name or a value has a character that HTTP does not allow")
     return Probe(timeout, (), url, ready["body"], headers, ready["validate_certs"])
 
 
@@ -143,11 +176,11 @@ def _is_usable(url: str) -> bool:
     return addressed and parts.scheme in ("http", "https") and bool(re.fullmatch(r"[!-~]+", url))
 
 
-def _cleanup(value: object) -> tuple[Argv, ...]:
-    commands = decoded("cleanup", value) or []
+def _commands(option: str, value: object) -> tuple[Argv, ...]:
+    commands = decoded(option, value) or []
     if not isinstance(commands, list) or not all(isinstance(command, list) for command in commands):
-        raise OptionError("cleanup", "must be a list of commands, each a list of words: [[docker, rm, -f, build]]")
-    return tuple(_argv("cleanup", command) for command in commands)
+        raise OptionError(option, "must be a list of commands, each a list of words: [[docker, rm, -f, build]]")
+    return tuple(_argv(option, command) for command in commands)
 
 
 def _argv(option: str, words: object) -> Argv:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .quantities import MIB
-from .record import Outcome, Record
+from .record import Mark, Outcome, Record
 from .units import DOWN_STATES, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
@@ -97,6 +97,7 @@ class Reading:
     vacate: Record | None = None
     vacate_left: float = 0  # Seconds until the host takes that record over.
     outcomes: tuple[Outcome, ...] = ()
+    cutover: Mark | None = None
     failures: tuple[Failure, ...] = ()
 
 

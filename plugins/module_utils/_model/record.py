@@ -1,34 +1,34 @@
-r"""A host's vacate record, as a state machine, and the state file that holds it.
+"""A host's vacate record, as a state machine, and the state file that holds it.
 
-    claimed -> stopping <-> vacated
-        \          |          /
-         +---> restoring <---+
-                  ^ |
-                  | v
-                started -> (closed)
+    vacate:   claimed -> stopping -> vacated -------------------------> restoring -> started -> closed
+    cutover:  claimed -> stopping -> vacated -> trying -> committing -> restoring -> started -> closed
 
 Each phase is saved before the work that it names begins, so whoever finds a record knows what may
-have been done. From every phase the way on is to restore.
+have been done. From every phase the way on is to restore. Committing swaps the record's units for their
+successors, so the same restore rolls back before it and forward after it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .units import UnitName
+from .units import ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
 STOPPING = "stopping"  # Any recorded unit may be down.
 VACATED = "vacated"  # The host was read as vacant, and is the bracket's.
+TRYING = "trying"  # The successors may be up, and nothing about them is permanent.
+COMMITTING = "committing"  # The successors are the units now, and there is no way back.
 RESTORING = "restoring"  # The bracket's work is being ended, and the units started.
 STARTED = "started"  # The units are up; the probe and the triggers remain.
 
 _NEXT = {
     CLAIMED: (STOPPING, RESTORING),
     STOPPING: (VACATED, RESTORING),
-    VACATED: (STOPPING, RESTORING),
+    VACATED: (STOPPING, TRYING, COMMITTING, RESTORING),
+    TRYING: (COMMITTING, RESTORING),
+    COMMITTING: (RESTORING,),
     RESTORING: (STARTED,),
     STARTED: (RESTORING,),
 }
@@ -65,6 +65,25 @@ class Loose(NamedTuple):
     footprint: Footprint
 
 
+class Succession(NamedTuple):
+    """What a cutover puts in the place of the serving units."""
+
+    id: str  # The token that the pair began it under.
+    serving: tuple[ServingUnit, ...]
+    units: tuple[Stopped, ...]  # Those, and the dependents that carry on; in start order.
+    retiring: tuple[UnitName, ...]
+    pulled_in: tuple[UnitName, ...]
+
+
+class Mark(NamedTuple):
+    """The last cutover that was tried here. A pair is split where only some members have committed it."""
+
+    id: str
+    start_order: tuple[str, ...]
+    serving: tuple[ServingUnit, ...]
+    committed: bool
+
+
 @dataclass(frozen=True)
 class Record:
     token: str
@@ -84,6 +103,10 @@ class Record:
     helpers: tuple[UnitName, ...] = ()  # Started for the body.
     has_work: bool = False  # The body's helpers and cleanup have yet to be seen to.
     disturbed: bool = False  # Something was stopped here, or had to be started.
+    succession: Succession | None = None
+    to_undo: bool = False  # A cutover's body and successors may have run, and have yet to be rolled back.
+    committed: bool = False
+    to_switch: bool = False  # The old units have yet to be disabled, and the new enabled.
     restored_by: str | None = None
     ready_by: float | None = None
     problem: str | None = None
@@ -104,7 +127,7 @@ class Record:
 
 class Outcome(NamedTuple):
     token: str
-    result: str  # restored, withdrawn or abandoned
+    result: str  # restored, withdrawn, abandoned, cut_over or rolled_back
     by: str
     subject: str | None
     holder: str | None
@@ -118,32 +141,10 @@ class State(NamedTuple):
     record: Record | None = None
     outcomes: tuple[Outcome, ...] = ()  # The newest first.
     closed: tuple[str, ...] = ()
+    cutover: Mark | None = None
+    serving: tuple[ServingUnit, ...] = ()  # Cut over to, whatever the inventory says.
+    retired: tuple[UnitName, ...] = ()  # Cut over from, and so free to be absent.
 
     def closing(self, outcome: Outcome) -> State:
         outcomes, closed = (outcome, *self.outcomes), (outcome.token, *self.closed)
         return self._replace(record=None, outcomes=outcomes[:OUTCOMES_KEPT], closed=closed[:TOKENS_KEPT])
-
-
-def state_from(data: Mapping[str, Any]) -> State:
-    """The inverse of `plain`. Data of another shape raises KeyError, TypeError or ValueError."""
-    outcomes = tuple(Outcome(**{**each, "units": _names(each["units"])}) for each in data["outcomes"])
-    record = None if data["record"] is None else _record(data["record"])
-    return State(int(data["revision"]), record, outcomes, tuple(data["closed"]))
-
-
-def _record(data: Mapping[str, Any]) -> Record:
-    if data["phase"] not in _NEXT:
-        raise ValueError(data["phase"])
-    nested: dict[str, Any] = {name: _names(data[name]) for name in ("keep_down", "helpers", "culprits")}
-    nested["units"] = tuple(Stopped(**{**_sized(each), "unit": UnitName(**each["unit"])}) for each in data["units"])
-    nested["loose"] = tuple(Loose(**_sized(each)) for each in data["loose"])
-    return Record(**{**data, **nested, "start_order": tuple(data["start_order"])})
-
-
-def _sized(data: Mapping[str, Any]) -> dict[str, Any]:
-    footprint = data["footprint"]
-    return {**data, "footprint": Footprint(footprint["host"], tuple((uuid, size) for uuid, size in footprint["gpus"]))}
-
-
-def _names(data: list[Mapping[str, Any]]) -> tuple[UnitName, ...]:
-    return tuple(UnitName(**each) for each in data)

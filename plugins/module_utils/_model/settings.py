@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,11 @@ class Settings:
 
     def headroom_of(self, memory_total: int) -> int:
         return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
+
+    def after_cutovers(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> Settings:
+        """The serving units, where the inventory lags behind the host."""
+        listed = (replace(entry, optional=True) if entry.unit in retired else entry for entry in self.units)
+        return replace(self, units=merged((*listed, *(replace(entry, optional=True) for entry in serving))))
 
     def also_reading(self, units: Iterable[UnitName]) -> Settings:
         return replace(self, units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))

@@ -30,10 +30,11 @@ def lingers(system: System, user: str) -> bool:
     return system.exists(f"/var/lib/systemd/linger/{user}")
 
 
+def related(unit: UnitName, answer: Properties, kind: str) -> tuple[UnitName, ...]:
+    return tuple(UnitName(_unquoted(word), unit.user) for word in answer.get(kind, "").split())
+
+
 def _node(unit: UnitName, answer: Properties) -> Node:
-    edges = {
-        kind: tuple(UnitName(_unquoted(word), unit.user) for word in answer.get(kind, "").split()) for kind in _EDGES
-    }
     return Node(
         load=answer["LoadState"],
         state=answer["ActiveState"],
@@ -43,7 +44,7 @@ def _node(unit: UnitName, answer: Properties) -> Node:
         runs_once=answer.get("Type") == "oneshot" and answer.get("RemainAfterExit") != "yes",
         refuses_stop=answer.get("RefuseManualStop") == "yes",
         refuses_start=answer.get("RefuseManualStart") == "yes",
-        edges={} if is_vital(unit) else edges,
+        edges={} if is_vital(unit) else {kind: related(unit, answer, kind) for kind in _EDGES},
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._model.errors import ReadError
 from .._model.reading import Failure, Reading
-from .._model.record import Outcome, Record
+from .._model.record import State
 from .._model.settings import Settings
 from .gpus import read_gpus
 from .proc import read_load, read_memory
@@ -22,7 +22,7 @@ _GPUS, _PROC = "the GPUs", "/proc and the state file"
 
 def read_host(system: System, settings: Settings) -> Reading:
     """Never raises for the host's sake: what could not be read is None, with its cause in `failures`."""
-    read_at = system.timestamp()
+    read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
     unit_jobs = _unit_jobs(system, settings)
     gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
     answers = system.side_by_side({**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}, settings.read_timeout)
@@ -35,11 +35,16 @@ def read_host(system: System, settings: Settings) -> Reading:
             failures.append(Failure(answer.cause, answer.lasting))
         return None
 
+    memory, load, largest, stored = take(answers[_PROC]) or (None, None, None, None)
+    state, left = take(stored) or (State(), 0)
+    current = settings.after_cutovers(state.serving, state.retired)
+    if current != settings:
+        # The state is read beside the units, so only a host whose inventory lags pays for a second round.
+        unit_jobs = _unit_jobs(system, current)
+        answers.update(system.side_by_side(unit_jobs, end - system.uptime()))
     units = [part for part in (take(answers[name]) for name in unit_jobs) if part]
     failures.extend(failure for part in units for failure in part.failures)
     gpus = take(answers.get(_GPUS))
-    memory, load, largest, state = take(answers[_PROC]) or (None, None, None, None)
-    record, left, outcomes = take(state) or (None, 0, ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
     return Reading(
         read_at=read_at,
@@ -52,9 +57,10 @@ def read_host(system: System, settings: Settings) -> Reading:
         largest=largest or (),
         load=load,
         cpus=cpus,
-        vacate=record,
+        vacate=state.record,
         vacate_left=left,
-        outcomes=outcomes,
+        outcomes=state.outcomes,
+        cutover=state.cutover,
         failures=tuple(failures),
     )
 
@@ -78,7 +84,6 @@ def _read_proc(system: System) -> list[Any]:
     return answers
 
 
-def _read_vacate(system: System) -> tuple[Record | None, float, tuple[Outcome, ...]]:
+def _read_vacate(system: System) -> tuple[State, float]:
     state = read_state(system)
-    left = state.record.seconds_left(system.boot_id(), system.uptime()) if state.record else 0
-    return state.record, left, state.outcomes
+    return state, state.record.seconds_left(system.boot_id(), system.uptime()) if state.record else 0

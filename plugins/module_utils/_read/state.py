@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from .._model.errors import ReadError
-from .._model.record import State, state_from
+from .._model.record import Footprint, Loose, Mark, Outcome, Record, State, Stopped, Succession
 from .._model.shapes import plain
+from .._model.units import ServingUnit, UnitName
 from .system import System
 
 FOLDER = "/var/lib/gpufleet"
@@ -35,9 +37,9 @@ def decode(text: str, path: str) -> State:
         if file["version"] > VERSION:
             way_out = "use the release of the collection that wrote it"
             raise ReadError(f"{path} has the newer format {file['version']}; {way_out}", lasting=True)
-        if file["version"] == VERSION and file["crc32"] == _checksum(file["state"]):
-            return state_from(file["state"])
-    except (KeyError, TypeError, ValueError, RecursionError):
+        if file["version"] == VERSION and file["state"] and file["crc32"] == _checksum(file["state"]):
+            return _state(file["state"])
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         pass
     raise ReadError(f"{path} is damaged; move it aside, and check that the serving units are as they should be", True)
 
@@ -53,3 +55,43 @@ def _read(system: System, path: str) -> State:
 
 def _checksum(data: Any) -> int:
     return zlib.crc32(json.dumps(data, sort_keys=True, separators=(",", ":")).encode())
+
+
+Shape = Callable[[Any], Any]
+
+
+def _one(kind: Callable[..., Any], **nested: Shape) -> Shape:
+    """The inverse of `plain` for one type, given the shapes of those of its fields that are not plain."""
+    return lambda data: (
+        None if data is None else kind(**{**data, **{name: shape(data[name]) for name, shape in nested.items()}})
+    )
+
+
+def _each(shape: Shape) -> Shape:
+    return lambda data: tuple(map(shape, data))
+
+
+_name = _one(UnitName)
+_names = _each(_name)
+_serving = _each(_one(ServingUnit, unit=_name))
+_footprint = _one(Footprint, gpus=_each(tuple))
+_stopped = _each(_one(Stopped, unit=_name, footprint=_footprint))
+_record = _one(
+    Record,
+    start_order=tuple,
+    units=_stopped,
+    loose=_each(_one(Loose, footprint=_footprint)),
+    keep_down=_names,
+    helpers=_names,
+    culprits=_names,
+    succession=_one(Succession, serving=_serving, units=_stopped, retiring=_names, pulled_in=_names),
+)
+_state: Callable[[Any], State] = _one(
+    State,
+    record=_record,
+    outcomes=_each(_one(Outcome, units=_names)),
+    closed=tuple,
+    cutover=_one(Mark, start_order=tuple, serving=_serving),
+    serving=_serving,
+    retired=_names,
+)

@@ -19,13 +19,13 @@ class Systemctl:
         self._account = account
         self._timeout = timeout
 
-    def call(self, verb: Sequence[str], names: Sequence[str]) -> str:
+    def call(self, verb: Sequence[str], names: Sequence[str], check: bool = True) -> str:
         if self._account and self._system.uid() not in (0, self._account.uid):
             raise ReadError(f"only root and {self._account.name} can ask about that user's units; use become", True)
         scope = "--user" if self._account else "--system"
         argv = ["systemctl", scope, "--no-pager", "--no-ask-password", *verb, "--", *names]
         done = self._system.run(argv, self._timeout, self._account)
-        if done.code != 0:
+        if check and done.code != 0:
             words = quoted(done.stderr or done.stdout)
             raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", lasting="not been booted" in words)
         return done.stdout

@@ -3,7 +3,6 @@
   ansible.builtin.include_tasks:
     file: "{{ __vacate_plan.tasks }}"
     apply: &body
-      when: __vacate_for_real
       vars:
         __vacate_token: "{{ __vacate_plan.token }}"
   when: __vacate_plan.tasks is not none
@@ -14,6 +13,6 @@
     apply: *body
   when: __vacate_plan.role is not none
 
-# The body's would otherwise run after the restore, and earlier ones, such as a restart of the model, inside the body.
-- name: Run pending handlers
+# They would otherwise run after the restore.
+- name: Run the body's handlers
   ansible.builtin.meta: flush_handlers

@@ -7,9 +7,22 @@
     __vacate_title: Start every member
     __vacate_members: "{{ __vacate_plan.start_order | default([]) }}"
 
+# A worker can fail to start for as long as its head is down.
 - name: Note whether all have started
-  ansible.builtin.set_fact:
+  ansible.builtin.set_fact: &all_started
     __vacate_all_started: "{{ __vacate_step | gpufleet.admission.step_report(failures=true) | length == 0 }}"
+
+- name: Try once more
+  ansible.builtin.import_tasks: step.yml
+  vars:
+    __vacate_state: started
+    __vacate_title: Try once more
+    __vacate_members: "{{ __vacate_plan.start_order | default([]) }}"
+  when: not __vacate_all_started | bool
+
+- name: Note it again
+  ansible.builtin.set_fact: *all_started
+  when: not __vacate_all_started | bool
 
 - name: Await readiness and close
   ansible.builtin.import_tasks: step.yml

@@ -1,0 +1,18 @@
+---
+# ansible-playbook gpufleet.admission.cutover -e target=PATTERN, with the variables of the role of the same name
+- name: Cut over one pair at a time
+  hosts: "{{ target }}"
+  gather_facts: false
+  become: true
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Find each host's pair
+      gpufleet.admission.pair_plan:
+      register: __cutover_own
+      any_errors_fatal: true
+
+    - name: Take the pairs in turn
+      ansible.builtin.include_tasks: tasks/cutover_pair.yml
+      loop: "{{ ansible_play_hosts_all | map('extract', hostvars, ['__cutover_own', 'members']) | unique | list }}"
+      loop_control:
+        loop_var: __cutover_pair

@@ -1,0 +1,71 @@
+"""What a cutover retires and what it starts, and whether old and new can be kept apart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from .._model.errors import Refused
+from .._model.graph import PULLS, Graph, closure, is_vital, neighbours
+from .._model.record import Record, Succession
+from .._model.units import ServingUnit, UnitName
+from .stop_plan import as_stopped, in_start_order, to_keep_down
+
+_PULLED_BY = ("RequiredBy", "BoundBy", "WantedBy", "UpheldBy", "TriggeredBy")
+
+
+def plan_succession(
+    cutover_id: str,
+    record: Record,
+    entries: Sequence[ServingUnit],
+    graph: Graph,
+    serving: Sequence[UnitName],
+    enablement: Mapping[UnitName, str],
+    lingering: Collection[str],
+) -> Succession:
+    """The new units replace all of the serving units; one that is among both stays."""
+    new = [entry.unit for entry in entries]
+    retiring = [unit for unit in serving if unit not in new and graph[unit].load == "loaded"]
+    for unit in new:
+        _check_new(graph, unit, retiring, lingering)
+    for unit in retiring:
+        _check_old(graph, unit, retiring, enablement[unit])
+    # A watchdog's run that was under way belongs to its timer, and is not carried over.
+    carried = {
+        stopped.unit: stopped
+        for stopped in record.units
+        if stopped.unit not in (*new, *retiring) and not (stopped.start_last and stopped.unit.kind == "service")
+    }
+    fresh = {unit: as_stopped(graph, unit, new, False)._replace(steady=not graph[unit].runs_once) for unit in new}
+    units = {**fresh, **carried}
+    return Succession(
+        id=cutover_id,
+        serving=tuple(entries),
+        units=tuple(units[unit] for unit in in_start_order(graph, [unit for unit in units if unit in graph])),
+        retiring=tuple(retiring),
+        pulled_in=tuple(unit for unit in to_keep_down(graph, new) if unit not in (*units, *record.helpers)),
+    )
+
+
+def _check_new(graph: Graph, unit: UnitName, retiring: Collection[UnitName], lingering: Collection[str]) -> None:
+    pulled = [each for each in closure(graph, [unit], *PULLS, "Triggers") if each in retiring]
+    if pulled:
+        raise Refused(
+            f"Unit {unit} would start {pulled[0]}, which is being retired. List it in cutover_units to keep it."
+        )
+    if is_vital(unit) or graph[unit].transient or graph[unit].refuses_start or graph[unit].refuses_stop:
+        raise Refused(f"Unit {unit} of cutover_units cannot be started and stopped at will, so it cannot be tried.")
+    if unit.user and unit.user not in lingering:
+        raise Refused(f"Unit {unit} would stop when its user logs out. Run loginctl enable-linger {unit.user}.")
+
+
+def _check_old(graph: Graph, unit: UnitName, retiring: Collection[UnitName], enablement: str) -> None:
+    if enablement == "generated":
+        raise Refused(f"Unit {unit} is made by a generator and cannot be disabled, so it would start again at boot.")
+    for other in neighbours(graph, [unit], *_PULLED_BY):
+        # A target pulls a unit in through the links that disabling it removes.
+        by_link = other.kind == "target" and enablement == "enabled"
+        if graph[other].running and other not in retiring and not by_link:
+            raise Refused(
+                f"Unit {other} would start {unit} again after the cutover. "
+                "Remove that dependency, or list it in gpufleet_units so that it is retired too."
+            )
