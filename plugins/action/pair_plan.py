@@ -63,17 +63,19 @@ class ActionModule(FleetAction):
                 raise OptionError("tasks", f"give either this or {prefix}role")
             files = {name: self._find(name, body.get(name)) for name in ("tasks", "verify_tasks")}
             for name, path in files.items():
-                self._parse(name, path and {"ansible.builtin.import_tasks": {"file": path}})
-            self._parse("role", body.get("role") and {"ansible.builtin.import_role": {"name": body["role"]}})
+                if path:
+                    self._parse(name, {"ansible.builtin.import_tasks": {"file": path}})
+            if "role" in body:
+                self._parse("role", {"ansible.builtin.import_role": {"name": body["role"]}})
         except OptionError as error:
             raise OptionError(prefix + error.option, str(error).partition(": ")[2]) from None
         has_work = bool(bracket.start_units or bracket.cleanup)
         return {**files, "role": body.get("role"), "options": options, "has_work": has_work}
 
-    def _parse(self, option: str, task: Result | None) -> None:
+    def _parse(self, option: str, task: Result) -> None:
         """Now, since Ansible skips `always` when an include does not parse."""
         try:
-            parse_tasks(self._task, self._loader, [task] if task else [])
+            parse_tasks(self._task, self._loader, [task])
         except AnsibleError as error:
             raise OptionError(option, f"does not parse: {error}") from None
 
