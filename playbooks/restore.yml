@@ -49,5 +49,5 @@
         tasks_from: come_back
       vars:
         __vacate_roll_forward: >-
-          {{ __restore_members.results | map(attribute='ansible_facts.host_occupancy.cutover', default={})
-             | select | selectattr('committed') | map(attribute='id') | first | default('') }}
+          {{ __restore_members.results | map(attribute='ansible_facts.host_occupancy.cutovers', default=[])
+             | flatten | selectattr('committed') | map(attribute='id') | list }}

@@ -42,6 +42,11 @@ class ActionModule(FleetAction):
         plan = {"changed": False, "members": list(pair), "start_order": list(start_order), "holder": caller()}
         if "role" not in args:
             return plan
+        lost = set(pair) & set(self._task_vars["ansible_play_hosts_all"]) - set(self._task_vars["ansible_play_hosts"])
+        if lost and args["role"] == "cutover":
+            raise OptionError(
+                "hosts", f"{', '.join(sorted(lost))} failed earlier in this play, so its pair is not cut over"
+            )
         if self._task.when:
             Display().warning(
                 f"Every step of the {args['role']} role inherits `when: {self._task.when[0]}`. If the body makes that "

@@ -92,11 +92,12 @@ ansible_facts:
             - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
               C(seconds_left), C(restored_by), and in C(problem) what keeps it open.
           type: dict
-        cutover:
+        cutovers:
           description:
-            - The last cutover that was tried on the host, or null.
-            - It has C(id), C(units), C(start_order), and whether the host C(committed) it.
-          type: dict
+            - The last cutover that the host has committed, and those tried since.
+            - Each has C(id), C(units), C(start_order) and C(committed).
+          type: list
+          elements: dict
         outcomes:
           description:
             - How the last ten vacates ended, the newest first.

@@ -132,8 +132,9 @@ options:
     description: Commands, each a list of words, that a rollback runs as root before the old units start.
     type: raw
   roll_forward:
-    description: The id of a cutover that a peer has committed. A restore then commits it here too.
-    type: str
+    description: The ids of cutovers that members have committed. A restore commits one here that was only tried.
+    type: list
+    elements: str
   sealed:
     description: Set by the action. It carries the probes and the commands, so that they reach no log.
     type: str
@@ -192,7 +193,7 @@ done:
   type: bool
   returned: always
 committed:
-  description: The id of the last cutover that was tried on the host, if the host has committed it.
+  description: The id of the last cutover that the host has committed, or null.
   type: str
   returned: unless the input is bad
 current:

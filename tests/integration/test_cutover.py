@@ -17,8 +17,8 @@ def prepare(controller, boot, *pairs):
     """Each member serves an enabled `vllm`, and has its own next unit: `head-2`, `worker-2` and so on."""
     hosts = boot(*(name for pair in pairs for name in pair))
     for name, host in zip(controller.hosts, hosts):
-        serve(host, "vllm")
-        host.run("systemctl enable --no-reload vllm")
+        install(host, "vllm", WORKER)
+        host.run("systemctl enable --now vllm")
         install(host, f"{name}-2", f"ExecCondition=test ! -e /broken\n{WORKER}")
         controller.hosts[name]["gpufleet_pair"] = next(list(pair) for pair in pairs if name in pair)
     controller.variables["cutover_units"] = "{{ inventory_hostname }}-2"
@@ -158,7 +158,8 @@ def test_probe_that_hangs_on_a_posted_request_rolls_back_though_health_answers(p
 
 def test_checks_that_fail_on_one_member_roll_both_back(pair, controller):
     controller.write("verify.yml", "- {ansible.builtin.fail: {msg: wrong answer}, when: inventory_hostname == 'head'}")
-    run = pair.run(verify_tasks="verify.yml").ends(2)
+    swap = "- ansible.builtin.raw: systemctl disable --no-reload vllm; systemctl enable --no-reload {{ cutover_units }}"
+    run = pair.run(swap, verify_tasks="verify.yml").ends(2)
     assert run.failures == {
         "head": "wrong answer",
         "worker": "head did not get past the checks, so the pair rolls back.",
@@ -232,7 +233,14 @@ def test_split_pair_shows_in_status_and_restore_rolls_it_forward(pair, controlle
     wait_for(lambda: outcomes(head) == [("cut_over", "bracket")], "the head to roll forward")
     if worker_has_rolled_back:
         controller.adhoc("worker", "pair_vacated", "state=restored token=t alone=true").ends(0)
+        worker.run("touch /broken")
+        assert controller.playbook("restore", "-e", "target=worker").ends(2).failure[0] == (
+            "worker: The pair is still split: worker-2.service could not take over here. "
+            "Mend that and restore again, or cut the pair back."
+        )
+        pair.run(NOTHING, "--limit", "head").ends(2)  # Another failed cutover must not hide the split.
         assert serving(worker) == ({"vllm"}, {"vllm"})
+        worker.run("rm /broken")
     table = controller.playbook("status").ends(0).result["msg"]
     assert "SPLIT: head has cut over and worker has not; run" in table[1]
     assert table[-1].rstrip() == "2 occupied; SPLIT: head, worker"
@@ -255,3 +263,28 @@ def test_playbook_takes_one_pair_at_a_time_and_stops_at_the_first_failure(contro
     assert_serving(fleet.hosts, "a1-2", "a2-2", "vllm", "vllm")
     assert started_at(a1, "a1-2") < stopped_at(b1, "vllm")
     assert (outcomes(b1), outcomes(c1)) == (ROLLED_BACK, [])
+
+
+def test_second_cutover_works_while_the_inventory_lags_but_not_with_also(controller, boot):
+    alone = prepare(controller, boot, ("spark",))
+    (spark,) = alone.hosts
+    install(spark, "vllm3", WORKER)
+    spark.write("/etc/systemd/system/tied.service", f"[Service]\n{WORKER}\n[Install]\nAlso=spark-2.service\n")
+    alone.run().ends(0)
+    assert alone.run(units="tied").ends(2).failure == [
+        "spark: Unit tied.service has Also=spark-2.service, which would enable a unit that is being retired."
+    ]
+    alone.run(units="vllm3").ends(0)
+    assert_serving(alone.hosts, "vllm3")
+
+
+def test_member_that_failed_earlier_in_the_play_is_not_cut_over_by_its_peer(pair, controller):
+    pair.remember()
+    run = controller.play("""
+        - hosts: all
+          tasks:
+            - {ansible.builtin.fail: {}, when: inventory_hostname == 'head'}
+            - ansible.builtin.include_role: {name: gpufleet.admission.cutover}
+    """).ends(2)
+    assert run.failures["worker"] == "hosts: head failed earlier in this play, so its pair is not cut over"
+    pair.assert_nothing_stopped(run)

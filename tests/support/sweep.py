@@ -4,6 +4,7 @@ usage: sweep.py vacate|cutover controller|host, with the collection's module_uti
 Prints the points that it covered.
 """
 
+import glob
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ from module_utils._cli.bundle import bundle
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
+LITTER = "/var/lib/gpufleet/restore-*"
 MODELS = ["v1.service", "v2.service"]
 OPTIONS = {"units": "vllm", "stable_for": 0, "trust_pid_namespace": True, "gpu_source": "nvidia-smi"}
 WORK = {"start_units": "builder", "cleanup": [["true"]]}
@@ -52,7 +54,7 @@ class Dying(Machine):
 
     def run(self, argv, timeout=None, account=None):
         # Dying at a call that only reads leaves the host as dying after the change before it does.
-        if "show" in argv or "is-enabled" in argv:
+        if {"show", "is-enabled", "cat"} & set(argv):
             return super().run(argv, timeout, account)
         return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
 
@@ -130,6 +132,10 @@ def vacate(point, token, recovery):
     where = crash_at(point, steps(token, "claimed", "stopped", "working", "started", "restored", **WORK))
     check_guarded(token, before, where)
     recover(recovery, token, where)
+    if glob.glob(LITTER):
+        # A claim died before its keeper ran. The next one clears up, which would shift the numbering of its points.
+        steps(f"{token}-next", "claimed", "restored")(Machine())
+    assert not glob.glob(LITTER), where
     assert (up(UNITS), shell("find /etc/systemd -type l")) == (before, links), (where, up(UNITS))
     return where
 
@@ -146,8 +152,7 @@ def cutover(point, token, recovery):
     steps(token, "claimed", "stopped", **options)(Machine())
     where = crash_at(point, steps(token, "tried", "proven", "committed", "restored", **options))
     assert len(enabled()) <= 1 and len(up(MODELS)) <= 1, where
-    mark = Store(Machine()).load().cutover
-    winner = new if mark and mark.id == token and mark.committed else old
+    winner = new if Store(Machine()).load().committed == token else old
     recover(recovery, token, where, **options)
     assert (up(MODELS), enabled(), os.path.exists("/together")) == ({winner}, {winner}, False), where
     return where and f"{where}: {'forward' if winner == new else 'back'}"

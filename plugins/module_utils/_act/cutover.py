@@ -58,7 +58,7 @@ class Cutover(Vacate):
                 if problem:
                     self._fail(record, problem)
                 record = record.moved(TRYING)
-                self._store.commit(record, cutover=self._mark(succession, committed=False))
+                self._store.commit(record, cutovers=self._marks(succession, committed=False))
             try:
                 Startup(self._step, succession.units, _HEADING).start()
             except Unfinished as error:
@@ -76,14 +76,14 @@ class Cutover(Vacate):
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
 
-    def commit(self, by: str, untried: bool = False) -> None:
-        """One write, after which every recovery rolls forward. `untried` is for a member whose peer has committed."""
+    def commit(self, by: str, regardless: bool = False) -> None:
+        """One write, after which every recovery rolls forward. `regardless` is for when a peer has committed."""
         with self._store.step() as state:
-            if state.cutover and state.cutover.id == self._id and state.cutover.committed:
+            if state.committed == self._id:
                 return
-            if not (untried and state.record):
+            if not (regardless and state.record):
                 self._check_state(state)
-            record = state.record if untried and state.record else self._own(TRYING)
+            record = state.record if regardless and state.record else self._own(TRYING)
             succession = self._succession(record)
             new = [entry.unit for entry in succession.serving]
             settings = self._step.settings.after_cutovers(succession.serving, ())
@@ -102,8 +102,8 @@ class Cutover(Vacate):
                 due=self._machine.uptime() + BETWEEN_CALLS,
             )
             retired = tuple(unit for unit in dict.fromkeys((*state.retired, *succession.retiring)) if unit not in new)
-            mark = self._mark(succession, committed=True)
-            self._store.commit(record, cutover=mark, serving=succession.serving, retired=retired)
+            marks = self._marks(succession, committed=True)
+            self._store.commit(record, cutovers=marks, serving=succession.serving, retired=retired)
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
@@ -130,6 +130,12 @@ class Cutover(Vacate):
                     warning = f"Unit {entry.unit} has no [Install] section, so it will not start at boot by itself."
                     self._step.warnings.append(warning)
         succession = plan_succession(self._id, record, self._entries, graph, serving, enablement, lingering)
+        for entry in self._entries:
+            for unit in self._step.systemd.enabled_along_with(entry.unit):
+                if unit in succession.retiring:
+                    raise Refused(
+                        f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
+                    )
         return replace(record, succession=succession)
 
     def _succession(self, record: Record) -> Succession:
@@ -137,5 +143,5 @@ class Cutover(Vacate):
             raise Refused("This host was claimed for a vacate, and not for a cutover.")
         return record.succession
 
-    def _mark(self, succession: Succession, committed: bool) -> Mark:
-        return Mark(succession.id, self._start_order, succession.serving, committed)
+    def _marks(self, succession: Succession, committed: bool) -> tuple[Mark, ...]:
+        return self._store.state.marks_with(Mark(succession.id, self._start_order, succession.serving, committed))

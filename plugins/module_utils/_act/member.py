@@ -154,35 +154,45 @@ class Member:
         return self._report.ending(own=self._by == BRACKET)
 
     def _behind(self) -> Mark | None:
-        """The cutover that a peer has committed and this member has not."""
-        mark = self._store.state.cutover
-        return mark if mark and not mark.committed and mark.id == self._options.get("roll_forward") else None
+        """The cutover that a peer has committed and this member has not. Any other open record comes first."""
+        state, ids = self._store.state, self._options.get("roll_forward") or ()
+        mark = next((each for each in state.cutovers if not each.committed and each.id in ids), None)
+        succession = state.record and state.record.succession
+        return mark if mark and (not state.record or (succession and succession.id == mark.id)) else None
 
     def _roll_forward(self) -> None:
         with self._store.step() as state:
             mark, record = self._behind(), state.record
-            if mark is None:
-                return
-            if record and not (record.succession and record.succession.id == mark.id):
-                raise Refused(messages.held_by(record))
-            if record and record.phase == TRYING:
-                Cutover(self._step, record.token, mark.start_order, self._position, mark).commit(self._by, untried=True)
-                return
-            if record:
-                Restore(self._step, record, self._by).supersede()
-            # The pair has decided already, so there is no owner to ask.
-            self._step.request = replace(self._step.request, subject=self._step.settings.owned_by)
-            tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
-            self._report.token = next(token for token in tokens if token not in self._store.state.closed)
-            cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
-            cutover.claim(self._code)
-            try:
-                cutover.stop()
-                cutover.commit(self._by, untried=True)
-            except (Refused, ReadError):
-                with contextlib.suppress(Refused):
-                    Restore(self._step, self._ours(self._store.state), self._by).finish()
-                raise
+            if mark and record and record.phase == TRYING:
+                Cutover(self._step, record.token, mark.start_order, self._position, mark).commit(
+                    self._by, regardless=True
+                )
+            elif mark and self._state == "started":
+                if record:
+                    Restore(self._step, record, self._by).supersede()
+                self._take_up(mark)
+            elif mark:
+                raise Refused(
+                    f"The pair is still split: {listed(each.unit for each in mark.serving)} could not take over here. "
+                    "Mend that and restore again, or cut the pair back."
+                )
+
+    def _take_up(self, mark: Mark) -> None:
+        """After a rollback the new units may no longer start, so they are tried again before the old are given up."""
+        # The pair has decided already, so there is no owner to ask.
+        self._step.request = replace(self._step.request, subject=self._step.settings.owned_by)
+        tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
+        self._report.token = next(token for token in tokens if token not in self._store.state.closed)
+        cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
+        cutover.claim(self._code)
+        try:
+            cutover.stop()
+            cutover.try_out()
+            cutover.commit(self._by)
+        except (Refused, ReadError):
+            with contextlib.suppress(Refused):
+                Restore(self._step, self._ours(self._store.state), self._by).supersede()
+            raise
 
     def _ours(self, state: State) -> Record:
         """The open record, if this call may end it. A call with no token takes on the one that it finds."""

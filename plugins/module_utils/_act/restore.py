@@ -63,6 +63,8 @@ class Restore:
         """End a rollback without awaiting the old units, which cannot come ready beside a peer that has cut over."""
         with self._noting_problems():
             self._bring_up()
+        with contextlib.suppress(Unfinished):
+            self._startup.start_triggers()
         self._close("rolled_back")
 
     def abandon(self) -> None:
@@ -115,6 +117,13 @@ class Restore:
         self._make_way([stopped.unit for stopped in reversed(succession.units)], "new")
         self._step.stop_quietly(succession.pulled_in, "came up with the new units")
         self._step.run_quietly(self._kept.rollback, "rollback")
+        strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
+        lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
+        try:
+            if strays or lapsed:
+                self._systemd.switch(strays, lapsed)
+        except ReadError as error:
+            self._step.warnings.append(f"What starts at boot could not be put back as it was: {error}")
         self._note(to_undo=False, ready_by=None)
 
     def _switch(self, succession: Succession) -> str | None:

@@ -104,7 +104,7 @@ class Report:
     def _result(
         self, msg: str, before: Mapping[UnitName, str], after: Mapping[UnitName, str], record: Record | None
     ) -> dict[str, Any]:
-        outcome, actual, mark = self._outcome(), self._record(), self._store.state.cutover
+        outcome, actual = self._outcome(), self._record()
         stopping = self._state in ("vacated", "stopped") and before != after
         untouched = (
             (record.phase == CLAIMED and not stopping) if record else not outcome or outcome.result == "withdrawn"
@@ -124,7 +124,7 @@ class Report:
             "msg": msg,
             "done": True,
             "pending": False,
-            "committed": mark.id if mark and mark.committed else None,
+            "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
             "warnings": self._step.warnings,
         }

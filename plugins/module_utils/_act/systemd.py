@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Sequence
 
 from .._model.errors import ReadError
@@ -60,6 +61,11 @@ class Systemd:
     def enablement(self, unit: UnitName) -> str:
         """As the files have it, such as `enabled` or `static`. Empty for a unit that has none."""
         return manager_of(self._machine, unit.user, _ANSWER_TIME).call(["is-enabled"], [unit.name], check=False).strip()
+
+    def enabled_along_with(self, unit: UnitName) -> list[UnitName]:
+        """Also= is no property of the loaded unit, so it is read from the files."""
+        text = manager_of(self._machine, unit.user, _ANSWER_TIME).call(["cat"], [unit.name], check=False)
+        return [unit._replace(name=name) for line in re.findall(r"(?m)^\s*Also\s*=(.*)", text) for name in line.split()]
 
     def switch(self, old: Sequence[UnitName], new: Sequence[UnitName]) -> None:
         """The old are disabled on the disk before the new are enabled, so that no boot starts both."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._model.reading import Reading
+from .._model.record import Mark
 from .._model.shapes import plain
 from .._model.verdict import Verdict
 
@@ -15,7 +16,11 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source", "memory")
     }
     fact.update(
-        plain(verdict), leases=[], vacate=_vacate(reading), outcomes=plain(reading.outcomes), cutover=_cutover(reading)
+        plain(verdict),
+        leases=[],
+        vacate=_vacate(reading),
+        outcomes=plain(reading.outcomes),
+        cutovers=[_cutover(mark) for mark in reading.cutovers],
     )
     # No ownership was judged, so this must not pass for an admission.
     fact["vacant"] = fact.pop("admitted")
@@ -32,9 +37,6 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
     return {**summary, "units": record.names, "seconds_left": round(reading.vacate_left)}
 
 
-def _cutover(reading: Reading) -> dict[str, Any] | None:
-    mark = reading.cutover
-    if mark is None:
-        return None
+def _cutover(mark: Mark) -> dict[str, Any]:
     units = [entry.unit.name for entry in mark.serving]
     return {"id": mark.id, "start_order": list(mark.start_order), "units": units, "committed": mark.committed}

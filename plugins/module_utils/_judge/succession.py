@@ -43,6 +43,8 @@ def plan_succession(
         units=tuple(units[unit] for unit in in_start_order(graph, [unit for unit in units if unit in graph])),
         retiring=tuple(retiring),
         pulled_in=tuple(unit for unit in to_keep_down(graph, new) if unit not in (*units, *record.helpers)),
+        were_disabled=tuple(unit for unit in new if enablement[unit] == "disabled"),
+        were_enabled=tuple(unit for unit in serving if enablement[unit] == "enabled"),
     )
 
 
@@ -62,8 +64,8 @@ def _check_old(graph: Graph, unit: UnitName, retiring: Collection[UnitName], ena
     if enablement == "generated":
         raise Refused(f"Unit {unit} is made by a generator and cannot be disabled, so it would start again at boot.")
     for other in neighbours(graph, [unit], *_PULLED_BY):
-        # A target pulls a unit in through the links that disabling it removes.
-        by_link = other.kind == "target" and enablement == "enabled"
+        # A target pulls a unit in through the links that disabling it removes, though systemd remembers them.
+        by_link = other.kind == "target" and enablement != "static"
         if graph[other].running and other not in retiring and not by_link:
             raise Refused(
                 f"Unit {other} would start {unit} again after the cutover. "

@@ -50,12 +50,12 @@ def _no_fact(result: Fact) -> Fact:
 
 
 def _split(host: str, facts: Mapping[str, Fact]) -> list[str]:
-    mark = facts[host].get("cutover")
-    for peer in mark["start_order"] if mark else ():
-        theirs = facts.get(peer, {}).get("cutover")
-        if mark and theirs and theirs["id"] == mark["id"] and theirs["committed"] != mark["committed"]:
-            ahead, behind = (host, peer) if mark["committed"] else (peer, host)
-            return [f"SPLIT: {ahead} has cut over and {behind} has not; run gpufleet.admission.restore"]
+    for mark in facts[host].get("cutovers", ()):
+        for peer in mark["start_order"]:
+            theirs = {each["id"]: each["committed"] for each in facts.get(peer, {}).get("cutovers", ())}
+            if theirs.get(mark["id"], mark["committed"]) != mark["committed"]:
+                ahead, behind = (host, peer) if mark["committed"] else (peer, host)
+                return [f"SPLIT: {ahead} has cut over and {behind} has not; run gpufleet.admission.restore"]
     return []
 
 

@@ -65,7 +65,7 @@ STEP_OPTIONS: Options = {
     "cleanup": {"type": "raw"},
     "patience": {"type": "raw"},
     "cutover": {"type": "bool", "default": False},
-    "roll_forward": {"type": "str"},
+    "roll_forward": {"type": "list", "elements": "str"},
     "sealed": {"type": "str", "no_log": True},
     "member": {"type": "str"},
     "members": {"type": "list", "elements": "str"},

@@ -97,7 +97,7 @@ class Reading:
     vacate: Record | None = None
     vacate_left: float = 0  # Seconds until the host takes that record over.
     outcomes: tuple[Outcome, ...] = ()
-    cutover: Mark | None = None
+    cutovers: tuple[Mark, ...] = ()
     failures: tuple[Failure, ...] = ()
 
 

@@ -73,10 +73,12 @@ class Succession(NamedTuple):
     units: tuple[Stopped, ...]  # Those, and the dependents that carry on; in start order.
     retiring: tuple[UnitName, ...]
     pulled_in: tuple[UnitName, ...]
+    were_disabled: tuple[UnitName, ...]  # A body may change these two, and a rollback puts them back.
+    were_enabled: tuple[UnitName, ...]
 
 
 class Mark(NamedTuple):
-    """The last cutover that was tried here. A pair is split where only some members have committed it."""
+    """A cutover that was tried here. A pair is split where only some members have committed it."""
 
     id: str
     start_order: tuple[str, ...]
@@ -141,9 +143,20 @@ class State(NamedTuple):
     record: Record | None = None
     outcomes: tuple[Outcome, ...] = ()  # The newest first.
     closed: tuple[str, ...] = ()
-    cutover: Mark | None = None
+    cutovers: tuple[Mark, ...] = ()  # The last that was committed, and those tried since.
     serving: tuple[ServingUnit, ...] = ()  # Cut over to, whatever the inventory says.
     retired: tuple[UnitName, ...] = ()  # Cut over from, and so free to be absent.
+
+    @property
+    def committed(self) -> str | None:
+        return next((mark.id for mark in self.cutovers if mark.committed), None)
+
+    def marks_with(self, mark: Mark) -> tuple[Mark, ...]:
+        """A trial never displaces the committed mark, or a second failed cutover would hide a split."""
+        if mark.committed:
+            return (mark,)
+        tried = [mark, *(each for each in self.cutovers if not each.committed and each.id != mark.id)]
+        return (*tried[:OUTCOMES_KEPT], *(each for each in self.cutovers if each.committed))
 
     def closing(self, outcome: Outcome) -> State:
         outcomes, closed = (outcome, *self.outcomes), (outcome.token, *self.closed)

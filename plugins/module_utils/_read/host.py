@@ -60,7 +60,7 @@ def read_host(system: System, settings: Settings) -> Reading:
         vacate=state.record,
         vacate_left=left,
         outcomes=state.outcomes,
-        cutover=state.cutover,
+        cutovers=state.cutovers,
         failures=tuple(failures),
     )
 

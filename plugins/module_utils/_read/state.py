@@ -84,14 +84,22 @@ _record = _one(
     keep_down=_names,
     helpers=_names,
     culprits=_names,
-    succession=_one(Succession, serving=_serving, units=_stopped, retiring=_names, pulled_in=_names),
+    succession=_one(
+        Succession,
+        serving=_serving,
+        units=_stopped,
+        retiring=_names,
+        pulled_in=_names,
+        were_disabled=_names,
+        were_enabled=_names,
+    ),
 )
 _state: Callable[[Any], State] = _one(
     State,
     record=_record,
     outcomes=_each(_one(Outcome, units=_names)),
     closed=tuple,
-    cutover=_one(Mark, start_order=tuple, serving=_serving),
+    cutovers=_each(_one(Mark, start_order=tuple, serving=_serving)),
     serving=_serving,
     retired=_names,
 )

@@ -83,4 +83,4 @@
       vars:
         __vacate_roll_forward: >-
           {{ __vacate_plan.members | map('extract', hostvars) | map(attribute='__cutover_committed', default='')
-             | select('eq', __vacate_plan.token) | first | default('') }}
+             | select('eq', __vacate_plan.token) | list }}

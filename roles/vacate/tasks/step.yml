@@ -22,7 +22,7 @@
     start_units: "{{ __vacate_own.start_units | default(omit) }}"
     cleanup: "{{ __vacate_own.cleanup | default(omit) }}"
     cutover: "{{ __vacate_plan.cutover | default(false) }}"
-    roll_forward: "{{ __vacate_roll_forward | default(omit, true) }}"
+    roll_forward: "{{ __vacate_roll_forward | default([]) }}"
   vars:
     __vacate_own: "{{ __vacate_plan.options if __vacate_member == inventory_hostname else {} }}"
   delegate_to: "{{ __vacate_member }}"
