@@ -22,7 +22,10 @@ def running(host):
 def snapshot(host):
     """What runs, every unit file and link, and how often systemd has reloaded."""
     files = host.run("find /etc/systemd /run/systemd/system /home/svc -path '*systemd*' ! -type d -printf '%p %l\n'")
-    reloads = host.run("journalctl --quiet _COMM=systemd | grep -c Reloading", check=False)
+    # Less those before the first snapshot. A reboot empties both the journal and /run, so after one all count.
+    count = "journalctl --quiet _COMM=systemd | grep -c Reloading || true"
+    host.run(f"[ -e /snapshot-taken ] || {{ touch /snapshot-taken; ({count}) >/run/reloads; }}")
+    reloads = int(host.run(count)) - int(host.run("cat /run/reloads", check=False) or 0)
     return {"running": running(host), "files": set(files.splitlines()), "reloads": reloads}
 
 
