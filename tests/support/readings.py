@@ -1,6 +1,5 @@
 """Readings made by hand, for the pure policy."""
 
-from dataclasses import replace
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
@@ -26,7 +25,7 @@ def h100(index, free=80 * GIB):
 def spark(available=112 * GIB, **changes):
     """120 GiB, so the headroom is 6 GiB."""
     memory = Memory(120 * GIB, available, available)
-    return replace(Reading("now", gpus=(GB10,), gpu_processes=(), memory=memory, load=0.5, cpus=20), **changes)
+    return Reading("now", gpus=(GB10,), gpu_processes=(), memory=memory, load=0.5, cpus=20)._replace(**changes)
 
 
 def process(memory, pid=4102, name="python", gpu=0, cgroup="/user.slice/session-1.scope"):
@@ -34,11 +33,11 @@ def process(memory, pid=4102, name="python", gpu=0, cgroup="/user.slice/session-
 
 
 def unit(name="vllm.service", **changes):
-    return replace(Unit(name, None, True, "active", "running", 4100, f"/system.slice/{name}", 1), **changes)
+    return Unit(name, None, True, "active", "running", 4100, f"/system.slice/{name}", 1)._replace(**changes)
 
 
 def record(**changes):
-    return replace(Record("t", "group-a", "me", ("a",), "then", "boot", "boot", 100.0, "later"), **changes)
+    return Record("t", "group-a", "me", ("a",), "then", "boot", "boot", 100.0, "later")._replace(**changes)
 
 
 def verdict_on(reading, **options):

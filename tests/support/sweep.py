@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 from module_utils._act.machine import Machine
 from module_utils._act.member import Member
@@ -90,7 +89,7 @@ def let_the_deadline_pass():
     store = Store(Machine())
     with store.step() as state:
         if state.record:
-            store.commit(replace(state.record, due=0))
+            store.commit(state.record._replace(due=0))
 
 
 def until(condition, what):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from .._judge.footprint import with_footprints
@@ -53,7 +52,7 @@ class Cutover(Vacate):
             succession = self._succession(record)
             if record.phase == VACATED:
                 self._step.end_work(record)
-                record = replace(record, has_work=False)
+                record = record._replace(has_work=False)
                 problem = self._settle()
                 if problem:
                     self._fail(record, problem)
@@ -69,7 +68,7 @@ class Cutover(Vacate):
             record, probe = self._own(TRYING), self._step.bracket.successor_ready
             ready_by = record.ready_by or self._machine.uptime() + (probe.timeout if probe else 0)
             if record.ready_by is None:
-                record = replace(record, ready_by=ready_by)
+                record = record._replace(ready_by=ready_by)
                 self._store.commit(record)
             try:
                 Startup(self._step, self._succession(record).units, _HEADING).await_ready(probe, ready_by)
@@ -88,7 +87,7 @@ class Cutover(Vacate):
             new = [entry.unit for entry in succession.serving]
             settings = self._step.settings.after_cutovers(succession.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in succession.units))
-            record = with_footprints(replace(record, units=()), succession.units, new, reading, settings)
+            record = with_footprints(record._replace(units=()), succession.units, new, reading, settings)
             record = record.moved(
                 COMMITTING,
                 committed=True,
@@ -115,7 +114,7 @@ class Cutover(Vacate):
             if answer["LoadState"] != "loaded":
                 trouble = "does not exist" if answer["LoadState"] == "not-found" else f"is {answer['LoadState']}"
                 raise Refused(f"Unit {entry.unit} of cutover_units {trouble}. Nothing was stopped.")
-            entries.append(replace(entry, unit=UnitName(answer["Id"], account.name if account else None)))
+            entries.append(entry._replace(unit=UnitName(answer["Id"], account.name if account else None)))
         return merged(entries)
 
     def _settings(self) -> Settings:
@@ -136,7 +135,7 @@ class Cutover(Vacate):
                     raise Refused(
                         f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
                     )
-        return replace(record, succession=succession)
+        return record._replace(succession=succession)
 
     def _succession(self, record: Record) -> Succession:
         if record.succession is None:

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from .._judge import messages
@@ -180,7 +179,7 @@ class Member:
     def _take_up(self, mark: Mark) -> None:
         """After a rollback the new units may no longer start, so they are tried again before the old are given up."""
         # The pair has decided already, so there is no owner to ask.
-        self._step.request = replace(self._step.request, subject=self._step.settings.owned_by)
+        self._step.request = self._step.request._replace(subject=self._step.settings.owned_by)
         tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
         self._report.token = next(token for token in tokens if token not in self._store.state.closed)
         cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)

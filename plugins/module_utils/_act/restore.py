@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .._judge.footprint import blocker
@@ -141,7 +140,7 @@ class Restore:
         self._step.stop_quietly(units, f"is {which}")
         settings = self._step.settings.also_reading(units)
         left = {
-            unit.key for unit in read_host(self._machine, replace(settings, gpu_check="none")).units if unit.running
+            unit.key for unit in read_host(self._machine, settings._replace(gpu_check="none")).units if unit.running
         }
         for unit, state in self._systemd.states(units).items():
             if (unit in left or state not in DOWN_STATES) and not self._step.bracket.force:
@@ -156,7 +155,7 @@ class Restore:
     def _guard(self, down: Sequence[Stopped]) -> None:
         if self._step.bracket.force:
             return
-        settings = replace(self._step.settings, max_load=0).also_reading(each.unit for each in self._record.units)
+        settings = self._step.settings._replace(max_load=0).also_reading(each.unit for each in self._record.units)
         problem = blocker(self._record, down, read_host(self._machine, settings), self._machine.boot_id())
         if problem:
             way_out = "The host starts them by itself once that is gone; force overrides"

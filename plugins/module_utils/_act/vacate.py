@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NoReturn
 
 from .._judge import messages
@@ -92,7 +91,7 @@ class Vacate:
                 self._arming.keep_options({**self._arming.kept_options(), "cleanup": self._step.bracket.cleanup})
             except OSError as error:
                 raise Refused(f"The cleanup could not be put on record: {error.strerror}.") from None
-            self._store.commit(replace(record, helpers=helpers, has_work=True))
+            self._store.commit(record._replace(helpers=helpers, has_work=True))
             for unit in idle:
                 try:
                     self._step.systemd.start_and_wait(unit, self._step.bracket.start_timeout)
@@ -123,7 +122,7 @@ class Vacate:
 
     def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
         """On the way down a failure is final: a repeated call gets the same answer, and the way on is to restore."""
-        self._store.note(self._store.state._replace(record=replace(record, problem=problem, culprits=culprits)))
+        self._store.note(self._store.state._replace(record=record._replace(problem=problem, culprits=culprits)))
         raise Refused(problem)
 
     def _surveyed(self, record: Record | None) -> Record:
@@ -145,11 +144,11 @@ class Vacate:
                 reading = self._readable(read_host(self._machine, settings.also_reading(names)))
             keep_down = [unit for unit in to_keep_down(graph, names) if unit not in known]
             keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]
-            record = replace(with_footprints(record, fresh, serving, reading, settings), keep_down=tuple(keep_down))
+            record = with_footprints(record, fresh, serving, reading, settings)._replace(keep_down=tuple(keep_down))
         record = self._completed(record, graph, serving, lingering)
         due = self._machine.uptime() + self._deadline
         return (
-            replace(record, due=due, deadline_at=self._machine.timestamp(self._deadline))
+            record._replace(due=due, deadline_at=self._machine.timestamp(self._deadline))
             if due > record.due
             else record
         )
@@ -163,8 +162,8 @@ class Vacate:
 
     def _readable(self, reading: Reading) -> Reading:
         """Refuse now whatever would refuse even on an empty host."""
-        emptied = replace(reading, units=(), gpu_processes=reading.gpu_processes and (), vacate=None)
-        verdict = judge_occupancy(emptied, replace(self._step.settings, max_load=0), self._step.request)
+        emptied = reading._replace(units=(), gpu_processes=reading.gpu_processes and (), vacate=None)
+        verdict = judge_occupancy(emptied, self._step.settings._replace(max_load=0), self._step.request)
         if verdict.verdict == NOT_READ or not (verdict.admitted or verdict.waiting_may_help):
             raise Refused(verdict.msg)
         return reading
@@ -218,12 +217,12 @@ class Vacate:
 
     def _settle(self, handlers: Sequence[UnitName] = ()) -> str | None:
         """A clean exit code proves nothing: read until the host is vacant. Load lags, so it is not judged."""
-        settings, timeout = replace(self._settings(), max_load=0), self._step.bracket.settle_timeout
+        settings, timeout = self._settings()._replace(max_load=0), self._step.bracket.settle_timeout
         end = self._machine.uptime() + timeout
         while True:
             # Before the reading, so that whatever a handler did before it ended is seen.
             busy = [unit for unit, answer in self._step.systemd.look(handlers).items() if is_busy(answer)]
-            reading = replace(read_host(self._machine, settings), vacate=None)
+            reading = read_host(self._machine, settings)._replace(vacate=None)
             verdict = judge_occupancy(reading, settings, self._step.request)
             if verdict.admitted and not busy:
                 if not self._step.bracket.drop_caches:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from .._model.reading import Failure, Reading, total
@@ -48,8 +47,7 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
     if ownership.admitted:
         return verdict
     reasons = (NOT_OWNER, *verdict.reasons)
-    return replace(
-        verdict,
+    return verdict._replace(
         verdict=NOT_OWNER,
         admitted=False,
         msg=ownership.msg,

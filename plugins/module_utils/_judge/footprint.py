@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from .._model.quantities import gib
 from .._model.reading import Gpu, Memory, Process, Reading, Unit
@@ -31,7 +30,7 @@ def with_footprints(
         unexplained = unit.key in serving and stopped.unit.kind == "service" and not own and not declared
         sized.append(stopped._replace(footprint=footprint, unexplained=unexplained))
     if record.units or not reading.memory:
-        return replace(record, units=(*record.units, *sized))
+        return record._replace(units=(*record.units, *sized))
     loose = tuple(
         Loose(process.pid, process.cgroup, _whole(process, reading))
         for process in reading.gpu_processes or ()
@@ -39,7 +38,7 @@ def with_footprints(
     )
     # A host that ran with less than the headroom free must be able to go back to that.
     margin = min(settings.headroom_of(reading.memory.total), reading.memory.available // 2)
-    return replace(record, units=tuple(sized), loose=loose, margin=margin)
+    return record._replace(units=tuple(sized), loose=loose, margin=margin)
 
 
 def blocker(record: Record, down: Sequence[Stopped], reading: Reading, boot: str) -> str | None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .errors import OptionError
@@ -76,8 +75,7 @@ _LONGEST_STAGGER = 30.0
 Argv = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """Either a URL or a command."""
 
     timeout: float
@@ -88,8 +86,7 @@ class Probe:
     validate_certs: bool = True
 
 
-@dataclass(frozen=True)
-class Bracket:
+class Bracket(NamedTuple):
     ready: Probe | None
     deadline: float
     settle_timeout: float

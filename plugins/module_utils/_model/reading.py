@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .quantities import MIB
@@ -20,9 +19,8 @@ class Failure(NamedTuple):
     lasting: bool = False
 
 
-@dataclass(frozen=True)
-class Gpu:
-    index: int
+class Gpu(NamedTuple):
+    index: int  # type: ignore[assignment]  # It hides tuple.index, which nobody needs of a GPU.
     uuid: str
     name: str
     unified: bool  # It has no memory of its own, and so no figures for it.
@@ -30,14 +28,12 @@ class Gpu:
     memory_free: int | None
 
 
-@dataclass(frozen=True)
-class GpuUse:
+class GpuUse(NamedTuple):
     gpu: int
     memory: int | None
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     pid: int
     name: str | None = None  # The program's base name, never its arguments.
     user: str | None = None
@@ -52,8 +48,7 @@ class Process:
         return bool(cgroup) and f"{self.cgroup}/".startswith(f"{cgroup}/")
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     name: str  # The unit's own name, where it was listed by an alias.
     user: str | None = None
     exists: bool = True
@@ -74,16 +69,14 @@ class Unit:
         return self.state not in DOWN_STATES or self.processes > 0
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     total: int
     available: int
     free: int
     driver_pools: bool = False  # The NVIDIA driver may keep memory that its processes have freed.
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     read_at: str
     units: tuple[Unit, ...] = ()
     gpus: tuple[Gpu, ...] | None = None

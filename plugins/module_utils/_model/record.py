@@ -10,7 +10,6 @@ successors, so the same restore rolls back before it and forward after it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .units import ServingUnit, UnitName
@@ -86,8 +85,7 @@ class Mark(NamedTuple):
     committed: bool
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     token: str
     subject: str | None
     holder: str | None
@@ -117,7 +115,7 @@ class Record:
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:
             raise ValueError(f"a record cannot go from {self.phase} to {phase}")
-        return replace(self, phase=phase, **changes)
+        return self._replace(phase=phase, **changes)
 
     def seconds_left(self, boot: str, uptime: float) -> float:
         return max(0.0, self.due - uptime) if boot == self.boot else 0.0

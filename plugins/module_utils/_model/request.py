@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import OptionError
 from .options import NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS, with_defaults
@@ -13,8 +12,7 @@ from .quantities import parse_size
 from .shapes import as_list, stripped
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     subject: str | None = None
     need_memory: int = 0
     need_gpu_memory: int = 0

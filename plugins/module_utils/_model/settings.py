@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import OptionError
 from .options import HOST_OPTIONS, with_defaults
@@ -15,14 +14,12 @@ from .units import ServingUnit, UnitName, merged, parse_units
 ANYONE = "anyone"
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(NamedTuple):
     name: str
     max_memory: int
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     units: tuple[ServingUnit, ...]
     owned_by: str | None
     tolerate: tuple[Tolerance, ...]
@@ -38,11 +35,11 @@ class Settings:
 
     def after_cutovers(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> Settings:
         """The serving units, where the inventory lags behind the host."""
-        listed = (replace(entry, optional=True) if entry.unit in retired else entry for entry in self.units)
-        return replace(self, units=merged((*listed, *(replace(entry, optional=True) for entry in serving))))
+        listed = (entry._replace(optional=True) if entry.unit in retired else entry for entry in self.units)
+        return self._replace(units=merged((*listed, *(entry._replace(optional=True) for entry in serving))))
 
     def also_reading(self, units: Iterable[UnitName]) -> Settings:
-        return replace(self, units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
+        return self._replace(units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
 
 
 def parse_settings(given: Mapping[str, Any]) -> Settings:

@@ -1,9 +1,7 @@
-"""Lists and mappings as people type them, and dataclasses as plain data."""
+"""Lists and mappings as people type them, and named tuples as plain data."""
 
 from __future__ import annotations
 
-import ast
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +13,8 @@ def decoded(option: str, value: object) -> object:
     """Ad-hoc arguments and INI inventories hand over a list or a mapping as one string."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
+    import ast  # Here, since it is slow to load and seldom needed.
+
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(value.strip())
@@ -32,6 +32,16 @@ def as_list(option: str, value: object) -> list[Any]:
     for item in value if isinstance(value, (list, tuple)) else [value]:
         items.extend(item.replace(",", " ").split() if isinstance(item, str) else [item])
     return items
+
+
+def as_mapping(option: str, value: object, example: str) -> Mapping[str, Any]:
+    """A mapping from a mapping, or from words such as `cpus=4,gpus=1`."""
+    value = decoded(option, value)
+    if isinstance(value, str) and all("=" in word for word in as_list(option, value)):
+        return dict(word.split("=", 1) for word in as_list(option, value))
+    if value is not None and not isinstance(value, Mapping):
+        raise OptionError(option, f"{value!r} is not a mapping such as {example}")
+    return value or {}
 
 
 def check_keys(option: str, entry: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()) -> None:
@@ -55,6 +65,6 @@ def plain(value: Any) -> Any:
         return {name: plain(item) for name, item in zip(value._fields, value)}
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
-    if dataclasses.is_dataclass(value):
-        return {name: plain(item) for name, item in vars(value).items()}
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
     return value

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .errors import OptionError
@@ -32,8 +31,7 @@ class UnitName(NamedTuple):
         return self.name.rpartition(".")[2]
 
 
-@dataclass(frozen=True)
-class ServingUnit:
+class ServingUnit(NamedTuple):
     """An entry of `units` or `optional_units`."""
 
     unit: UnitName

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 NOT_OWNER = "not_owner"
 NOT_READ = "not_read"
@@ -13,8 +13,7 @@ UNOCCUPIED = "unoccupied"
 OWNER = "owner"
 
 
-@dataclass(frozen=True)
-class Occupant:
+class Occupant(NamedTuple):
     kind: str
     name: str | None
     state: str | None = None
@@ -25,8 +24,7 @@ class Occupant:
     gpu_memory: int | None = None
 
 
-@dataclass(frozen=True)
-class Holder:
+class Holder(NamedTuple):
     """A process and what it holds of the memory that is short."""
 
     name: str | None
@@ -37,8 +35,7 @@ class Holder:
     memory: int | None
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     verdict: str
     admitted: bool
     msg: str = ""

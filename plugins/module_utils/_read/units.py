@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from .._model.errors import ReadError
@@ -42,7 +41,7 @@ def read_units(system: System, user: str | None, entries: Sequence[ServingUnit])
             failures.append(Failure(cause, lasting=True))
         # An alias and its unit are one unit.
         sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
-        units[unit.key] = replace(unit, declared_memory=max(sizes, default=None))
+        units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
     return UnitReading(tuple(units.values()), tuple(failures))
 
 

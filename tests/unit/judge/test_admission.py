@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -165,13 +164,13 @@ def test_tolerance_at_its_edge(name, memory, verdict):
 def test_sharing_ignores_processes_and_on_discrete_memory_units_too():
     busy = spark(units=(unit(),), gpu_processes=(process(GIB),))
     share = {"need_memory": "1G", "exclusive": False}
-    assert verdict_on(replace(busy, units=()), **share).admitted
-    assert verdict_on(replace(busy, units=(unit("watchdog.timer"),)), **share).admitted
-    assert verdict_on(replace(busy, gpus=(h100(0),)), **share).admitted
+    assert verdict_on(busy._replace(units=()), **share).admitted
+    assert verdict_on(busy._replace(units=(unit("watchdog.timer"),)), **share).admitted
+    assert verdict_on(busy._replace(gpus=(h100(0),)), **share).admitted
     assert verdict_on(busy, **share).msg.endswith(
         "It may still be loading: to share the host, declare its memory in gpufleet_units."
     )
-    assert verdict_on(replace(busy, gpus=None, gpu_processes=None), gpu_check="none", **share).verdict == "occupied"
+    assert verdict_on(busy._replace(gpus=None, gpu_processes=None), gpu_check="none", **share).verdict == "occupied"
 
 
 @pytest.mark.parametrize(

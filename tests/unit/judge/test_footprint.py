@@ -1,6 +1,5 @@
 """When a restore is held back."""
 
-from dataclasses import replace
 
 import pytest
 
@@ -18,12 +17,12 @@ BOX = "/system.slice/docker-1.scope"
 def recorded(available, *processes, gpus=None, **unit_changes):
     model = unit(**unit_changes)
     reading = spark(available * GIB, units=(model,), gpu_processes=processes)
-    reading = replace(reading, gpus=gpus or reading.gpus)
+    reading = reading._replace(gpus=gpus or reading.gpus)
     return with_footprints(record(), [Stopped(model.key)], [model.key], reading, parse_settings({}))
 
 
 def blocked(before, available, *processes, boot="boot", **changes):
-    reading = replace(spark(int(available * GIB), gpu_processes=processes), **changes)
+    reading = spark(int(available * GIB), gpu_processes=processes)._replace(**changes)
     return blocker(before, before.units, reading, boot)
 
 
