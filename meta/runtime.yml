@@ -3,5 +3,9 @@ requires_ansible: ">=2.16.0"
 action_groups:
   all:
     - admit
+    - cli_installed
+    - guarded_command
     - host_occupancy
+    - lease
+    - lease_info
     - pair_vacated

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
-
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
 from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
-from ..plugin_utils._action import FleetAction, Result
+from ..plugin_utils._action import FleetAction, Result, sealed
 from ..plugin_utils._caller import caller
 from ..plugin_utils._private import target_variables
 
@@ -26,8 +24,7 @@ class ActionModule(FleetAction):
             args.setdefault("holder", caller())
         if boolean(args.get("cutover", False), strict=False):
             args = {**self.variables("", CUTOVER_OPTIONS, target_variables(self._task, self._task_vars)), **args}
-        if secrets := {name: args.pop(name) for name in SEALED if name in args}:
-            args["sealed"] = json.dumps(secrets, default=str)
+        args = sealed(args, SEALED)
         if args.get("state") not in ("restored", "proven") or "patience" in args:
             return self.run_module(args)
         # The probe's clock is in the record, so a wait in slices is no longer than one wait.

@@ -112,6 +112,102 @@ options:
     default: true
 """
 
+    POLICY = r"""
+options:
+  max_concurrent:
+    description:
+      - How many leases the host grants at once. V(0) is unlimited.
+      - By default 1 on unified memory and where the GPUs are not read, and otherwise unlimited.
+    type: raw
+  budgets:
+    description:
+      - How much of each kind of resource the host has to lease, as a mapping.
+      - The kinds are the sizes C(memory), C(gpu_memory), C(disk) and C(network), the durations C(cpu_time) and
+        C(gpu_time), and the counts C(cpus), C(gpus) and C(file_handles).
+      - Memory, CPUs and GPUs default to what the host has. Any other kind has no budget until it is given one.
+    type: raw
+  max_share:
+    description:
+      - The part of each budget that one holder's shared leases may have, by default V(70%).
+      - One figure leaves C(cpus) and C(gpus) uncapped. A mapping sets a figure for each kind that it names.
+    type: raw
+  treaties:
+    description:
+      - Terms by name, for the leases that ask for them.
+      - Each can have its own C(max_share), and a C(floor) of resources that preemption leaves to its leases.
+    type: raw
+"""
+
+    CLAIM = r"""
+options:
+  holder:
+    description: Whose lease it is, and whose share it counts against. By default O(subject), or else who runs Ansible.
+    type: str
+  priority:
+    description: A whole number. The higher goes first, and each minute of waiting adds one.
+    type: raw
+    default: 0
+  treaty:
+    description: The entry of O(treaties) whose terms apply.
+    type: str
+  resources:
+    description:
+      - What the work needs besides memory, as a mapping from the kinds of O(budgets) to amounts.
+      - A count of C(gpus) picks that many GPUs with no lease and no untolerated process, and judges only those.
+    type: raw
+"""
+
+    WITHIN = r"""
+options:
+  lease:
+    description:
+      - The name of a lease that this task is part of, and that therefore is not in its way.
+      - Inside the roles C(gpufleet.admission.lease) and C(gpufleet.admission.place) it is passed for you.
+    type: str
+"""
+
+    GATE = r"""
+options:
+  on_refusal:
+    description: What a refusal does. Bad input fails the task either way.
+    type: str
+    default: fail
+    choices:
+      fail: Fail the host.
+      report: Return the verdict, with RV(admitted=false).
+  wait:
+    description: Keep asking for this long. A refusal that waiting cannot mend ends it at once.
+    type: raw
+    default: 0
+"""
+
+    BOOKING = r"""
+options:
+  name:
+    description: The lease's name, which is unique on the host.
+    type: str
+  label:
+    description: What the lease is for, as the status table shows it. All users of the host can read it.
+    type: str
+  preempt:
+    description:
+      - Stop guarded commands of a lower priority, if the request then fits. It takes as few as it can.
+      - The lease is granted once a new reading shows their memory back, for which it waits up to two minutes.
+    type: bool
+    default: false
+  partial:
+    description: Where not all fits, take as much of each resource as does. It never takes none of one.
+    type: bool
+    default: false
+  entry:
+    description: For the collection's own use. It keeps two runs of a role from mistaking one lease for their own.
+    type: str
+  polled:
+    description: For the collection's own use. The controller does the waiting, and the host keeps its place.
+    type: bool
+    default: false
+"""
+
     PAIR = r"""
 options:
   pair:

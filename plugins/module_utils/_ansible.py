@@ -10,7 +10,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ._model.errors import OptionError
+from ._model.errors import OptionError, ReadError, Refused
 from ._model.options import Options, with_defaults
 from ._payload import compile_once
 
@@ -28,6 +28,10 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
         result = {"changed": False, **body(with_defaults(_unsealed(module.params, spec), *groups), module.check_mode)}
     except OptionError as error:
         result = {"changed": False, "failed": True, "msg": str(error), "invalid_option": error.option}
+    except Refused as error:
+        result = {"changed": False, "failed": True, "msg": str(error)}
+    except ReadError as error:
+        result = {"changed": False, "failed": True, "msg": f"Could not read this host: {error}.", "cause": error.cause}
     for warning in result.pop("warnings", ()):
         module.warn(warning)
     if result.pop("failed", False):

@@ -12,7 +12,8 @@ description:
   - Reads the host afresh, in one module run, and fails it unless the subject owns it, nothing occupies it
     and the need fits. A read that fails refuses.
   - It needs no root, except to read another user's units.
-  - It reserves nothing, so two callers can both be admitted.
+  - It respects leases but takes none, so two callers can both be admitted.
+    To reserve, use M(gpufleet.admission.lease).
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
@@ -20,19 +21,12 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.policy
+  - gpufleet.admission.options.claim
+  - gpufleet.admission.options.within
+  - gpufleet.admission.options.gate
   - gpufleet.admission.options.read_only
 options:
-  on_refusal:
-    description: What a refusal does. Bad input fails the task either way.
-    type: str
-    default: fail
-    choices:
-      fail: Fail the host.
-      report: Return the verdict, with RV(admitted=false).
-  wait:
-    description: Keep asking for this long. A refusal that waiting cannot mend ends it at once.
-    type: raw
-    default: 0
   occupancy:
     description:
       - With V(false) only ownership is checked, for work on bytes at rest.
@@ -78,7 +72,8 @@ verdict:
   returned: unless the input is bad
   sample: occupied
 reasons:
-  description: All that apply, in order, of V(not_owner), V(not_read), V(occupied), V(overloaded) and V(memory_short).
+  description:
+    - All that apply, in order, of V(not_owner), V(not_read), V(occupied), V(overloaded), V(memory_short) and V(queued).
   type: list
   elements: str
   returned: unless the input is bad
@@ -140,7 +135,7 @@ need:
   type: int
   returned: unless the input is bad
 promised:
-  description: Bytes of it that running units have declared and not yet taken.
+  description: Bytes of it that leases and running units have declared and not yet taken.
   type: int
   returned: unless the input is bad
 headroom:
@@ -158,6 +153,21 @@ largest_holders:
   type: list
   elements: dict
   returned: unless the input is bad
+reason:
+  description:
+    - Why the request is queued, or null.
+    - One of V(exclusive), V(max_concurrent), V(no_budget), V(max_share), V(waiter) and V(name_taken).
+  type: str
+  returned: unless the input is bad
+holders:
+  description: The leases in its way, each with C(name), C(holder), C(label) and C(priority).
+  type: list
+  elements: dict
+  returned: unless the input is bad
+position:
+  description: Its place in the queue, from 1. Null unless it is queued and waiting can help.
+  type: int
+  returned: unless the input is bad
 """
 
 from collections.abc import Mapping
@@ -165,14 +175,7 @@ from typing import Any
 
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._judge.admission import judge, judge_ownership
-from ..module_utils._model.options import (
-    GATE_OPTIONS,
-    HOST_OPTIONS,
-    NEED_OPTIONS,
-    SHARING_OPTIONS,
-    SUBJECT_OPTIONS,
-    TOKEN_OPTIONS,
-)
+from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
 from ..module_utils._model.request import parse_request
 from ..module_utils._model.settings import parse_settings
 from ..module_utils._model.shapes import plain
@@ -190,7 +193,7 @@ def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(admit, HOST_OPTIONS, TOKEN_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, GATE_OPTIONS)
+    run_module(admit, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, GATE_OPTIONS, OCCUPANCY_OPTIONS)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.policy
+  - gpufleet.admission.options.within
   - gpufleet.admission.options.read_only
 """
 
@@ -83,7 +85,11 @@ ansible_facts:
           description: The one-minute load.
           type: float
         leases:
-          description: Reserved for leases, and empty.
+          description: The leases that are held, as M(gpufleet.admission.lease_info) lists them.
+          type: list
+          elements: dict
+        waiters:
+          description: The requests that wait for one, likewise.
           type: list
           elements: dict
         vacate:
@@ -112,7 +118,14 @@ from typing import Any
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._judge.admission import judge_occupancy
 from ..module_utils._judge.report import occupancy_fact
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS, TOKEN_OPTIONS
+from ..module_utils._model.options import (
+    HOST_OPTIONS,
+    NEED_OPTIONS,
+    POLICY_OPTIONS,
+    SHARING_OPTIONS,
+    TOKEN_OPTIONS,
+    WITHIN_OPTIONS,
+)
 from ..module_utils._model.request import parse_request
 from ..module_utils._model.settings import parse_settings
 from ..module_utils._read.host import read_host
@@ -127,7 +140,9 @@ def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(host_occupancy, HOST_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
+    run_module(
+        host_occupancy, HOST_OPTIONS, POLICY_OPTIONS, TOKEN_OPTIONS, WITHIN_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS
+    )
 
 
 if __name__ == "__main__":

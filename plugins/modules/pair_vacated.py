@@ -217,12 +217,13 @@ from ..module_utils._act.machine import Machine
 from ..module_utils._act.member import Member
 from ..module_utils._ansible import Result, run_module
 from ..module_utils._cli.bundle import bundle
+from ..module_utils._cli.keep import main as keep
 from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
 from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
 
 
 def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:
-    result = Member(Machine(), options, bundle).call(check_mode)
+    result = Member(Machine(), options, lambda: bundle(keep)).call(check_mode)
     return {**result, "failed": not result["done"]}
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -11,13 +12,14 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._model.errors import OptionError
-from ..module_utils._model.options import NEED_OPTIONS, Options
-from ..module_utils._model.quantities import span
+from ..module_utils._model.options import Options, is_absent
+from ..module_utils._model.quantities import parse_duration, span
+from ._caller import caller
 from ._private import target_variables, templated
 
 Result = dict[str, Any]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 5.0
 _REMINDER = 30.0
 
 
@@ -26,16 +28,17 @@ class FleetAction(ActionBase):
 
     MODULE: str
     INVENTORY: tuple[Options, ...]
+    CARRIES: tuple[str, ...] = ("token",)
     ALWAYS: tuple[tuple[str, object], ...] = ()  # What the result has even when the input is bad.
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
-        given = {name: value for name, value in self._task.args.items() if not _is_absent(name, value)}
+        given = {name: value for name, value in self._task.args.items() if not is_absent(name, value)}
         names = [name for group in self.INVENTORY for name in group if name not in given]
         try:
             defaults = self.variables("gpufleet_", names, target_variables(self._task, self._task_vars))
-            result = self.act({**defaults, **self.carried_token(), **given})
+            result = self.act({**defaults, **self.carried(), **given})
         except OptionError as error:
             result = {"failed": True, "msg": str(error), "invalid_option": error.option}
         finally:
@@ -58,19 +61,32 @@ class FleetAction(ActionBase):
         )
         return result
 
-    def poll(self, args: Result, seconds: float, keep_waiting: Callable[[Result], bool]) -> Result:
-        """Run the module until `keep_waiting` says no or the time is up, and show what is being waited for."""
+    def ask(self, args: Result) -> Result:
+        """Run the module until it admits or `wait` is over, and show what is being waited for.
+
+        The waiting is done from here, so that a controller that is interrupted is granted nothing afterwards.
+        """
+        left = wait = parse_duration("wait", args.get("wait", 0))
+        args = {"holder": args.get("subject") or caller(), **args}
+        if self._task.check_mode and self.carried() and args.get("on_refusal", "fail") == "fail":
+            # The role around this task has stopped and reserved nothing, so a refusal says nothing about a real run.
+            args, left = {**args, "on_refusal": "report"}, 0
+        if self._task.async_val:
+            return self.run_module({**args, "polled": False})
         start, pause = time.monotonic(), _FIRST_PAUSE
         shown, shown_at = None, start
-        result, attempts = self.run_module(args), 1
-        while keep_waiting(result) and (left := start + seconds - time.monotonic()) > 0:
+        result, waited = self.run_module({**args, "wait": left}), 0.0
+        while result.get("waiting_may_help") and left:
+            left = max(0.0, start + wait - time.monotonic())
             if result.get("reasons") != shown or time.monotonic() - shown_at >= _REMINDER:
                 shown, shown_at = result.get("reasons"), time.monotonic()
                 self.show_progress(f"{span(left)} left: {result['msg']}")
             time.sleep(min(pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
-            result, attempts = self.run_module(args), attempts + 1
-        return {**result, "waited": round(time.monotonic() - start, 1) if attempts > 1 else 0}
+            waited = time.monotonic() - start
+            left = round(max(0.0, wait - waited), 3)
+            result = self.run_module({**args, "wait": left})
+        return {**result, "waited": round(waited, 1)}
 
     def show_progress(self, text: str) -> None:
         if not self._task.no_log:
@@ -78,9 +94,12 @@ class FleetAction(ActionBase):
             # On stderr, since stdout belongs to the callback, which may be writing JSON.
             Display().display(f"waiting: [{host}] {text}", stderr=True)
 
-    def carried_token(self) -> Result:
-        """The token of the vacate whose body this task is in. It is the play host's, also under delegation."""
-        return self.variables("__vacate_", ["token"], self._task_vars)
+    def carried(self) -> Result:
+        """The vacate and the lease whose body this task is in. A vacate covers a pair, but a lease only one host."""
+        carried = self.variables("__vacate_", ["token"], self._task_vars)
+        if self._task.delegate_to in (None, self._task_vars["inventory_hostname"]):
+            carried.update(self.variables("__lease_", ["lease"], self._task_vars))
+        return {name: value for name, value in carried.items() if name in self.CARRIES}
 
     def variables(self, prefix: str, names: Iterable[str], variables: Mapping[str, Any]) -> Result:
         """The values of those of `<prefix><name>` that are set."""
@@ -91,14 +110,13 @@ class FleetAction(ActionBase):
                 value = templated(templar, variables[prefix + name], variables)
             except AnsibleError as error:
                 raise OptionError(name, f"could not be evaluated: {error}") from None
-            if not _is_absent(name, value):
+            if not is_absent(name, value):
                 values[name] = value
         return values
 
 
-def _is_absent(name: str, value: object) -> bool:
-    """An empty `units` must not blind the gate by hiding the inventory's, nor an empty need pass for none.
-
-    ansible-core 2.16 renders null as an empty string, and so does a shell an unset variable.
-    """
-    return value is None or (isinstance(value, str) and not value.strip() and name not in NEED_OPTIONS)
+def sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
+    """With these options as one hidden string. Ansible's no_log would blank each of their values in the result."""
+    secrets = {name: args[name] for name in secret if name in args}
+    rest = {name: value for name, value in args.items() if name not in secrets}
+    return {**rest, "sealed": json.dumps(secrets, default=str)} if secrets else rest

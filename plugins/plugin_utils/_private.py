@@ -44,3 +44,10 @@ def callers_folders(task: Any) -> list[str]:
 def parse_tasks(task: Any, loader: Any, tasks: list[dict[str, Any]]) -> None:
     """Load them as Ansible would, and run nothing. An action runs in a fork, so the play is left as it was."""
     load_list_of_blocks(tasks, task.get_play(), variable_manager=task.get_variable_manager(), loader=loader)
+
+
+def task_environment(action: Any) -> dict[str, str]:
+    """What the keyword `environment` sets for this task."""
+    environment: dict[str, Any] = {}
+    action._compute_environment_string(environment)
+    return {str(name): str(value) for name, value in environment.items()}

@@ -1,6 +1,5 @@
 """Readings made by hand, for the pure policy."""
 
-
 from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import (

@@ -16,6 +16,7 @@ from module_utils._act.machine import Machine
 from module_utils._act.member import Member
 from module_utils._act.store import Store
 from module_utils._cli.bundle import bundle
+from module_utils._cli.keep import main as keep
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
@@ -59,7 +60,7 @@ class Dying(Machine):
 
 
 def call(machine, token, state, **options):
-    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, bundle).call(False)
+    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, lambda: bundle(keep)).call(False)
     assert result["done"], result["msg"]
 
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from .._model.errors import ReadError, Refused
 from .._model.units import UnitName
-from .._read.state import FOLDER
+from .._read.envelope import FOLDER
 from .machine import PRIVATE, PUBLIC, Machine
-from .systemd import Systemd
+from .systemd import Systemd, unit_word
 
 _UNITS = "/etc/systemd/system"
 _UNIT_TEXT = """\
@@ -54,7 +54,7 @@ class Arming:
         text = _UNIT_TEXT.format(
             managers="".join(f" user@{account.uid}.service" for account in accounts),
             folder=FOLDER,
-            python='"' + re.sub(r'([\\"])', r"\\\1", self._machine.python).replace("%", "%%") + '"',
+            python=unit_word(self._machine.python).replace("%", "%%"),
             code=self._code,
             token=self._token,
         )

@@ -57,7 +57,7 @@ class Keeper:
         self._failures: dict[float, int] = {}
 
     def run(self) -> None:
-        self._machine.notify_ready()
+        self._machine.notify("READY=1")
         while not self.tick():
             self._machine.sleep(_POLL)
 

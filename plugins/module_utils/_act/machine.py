@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import importlib
 import os
 import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
 
+from .._model.errors import Refused
 from .._read.system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
+NEEDS_ROOT = "Changing a host needs root: use become."
+_MCL_CURRENT = 1
 
 
 class Machine(System):
@@ -76,11 +80,26 @@ class Machine(System):
     def sleep(self, seconds: float) -> None:
         time.sleep(max(0.0, seconds))
 
-    def notify_ready(self) -> None:
+    def check_root(self) -> None:
+        if self.uid() != 0:
+            raise Refused(NEEDS_ROOT)
+
+    def take_precedence(self) -> None:
+        """Get the CPU when a job has every core busy. A container may not allow it."""
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, -10)
+
+    def stay_in_memory(self) -> None:
+        """Or this process would be paged out just when memory runs short."""
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            importlib.import_module("ctypes").CDLL(None).mlockall(_MCL_CURRENT)
+
+    def notify(self, news: str) -> None:
+        """Tell systemd, if it runs this process."""
         address = os.environ.get("NOTIFY_SOCKET")
         if address:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+                channel.sendto(news.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
 def _make_folder(folder: str) -> None:

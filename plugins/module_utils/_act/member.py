@@ -15,15 +15,13 @@ from .._model.record import BRACKET, OPERATOR, TRYING, VACATED, Mark, Record, St
 from .._model.shapes import stripped
 from .arming import Arming
 from .cutover import Cutover
-from .machine import Machine
+from .machine import NEEDS_ROOT, Machine
 from .restore import Restore
 from .result import Report, listed
 from .startup import NotYetReady
 from .step import Step
 from .store import Store
 from .vacate import Vacate
-
-_NEEDS_ROOT = "Changing a host needs root: use become."
 
 
 class _NotOurs(Exception):
@@ -87,10 +85,6 @@ class Member:
                 "Give every member the same list."
             )
 
-    def _check_root(self) -> None:
-        if self._machine.uid() != 0:
-            raise Refused(_NEEDS_ROOT)
-
     def _cutover(self) -> Cutover:
         return Cutover(self._step, self._report.token or "", self._start_order, self._position)
 
@@ -100,7 +94,7 @@ class Member:
         return Vacate(self._step, self._report.token or "", self._start_order, self._position)
 
     def _go_on(self) -> str:
-        self._check_root()
+        self._machine.check_root()
         steps: dict[str, Callable[[], None]] = {
             "vacated": self._vacate_alone,
             "claimed": lambda: self._vacate().claim(self._code),
@@ -135,11 +129,11 @@ class Member:
         if self._state == "abandoned":
             self._vacate().check_owner()
         elif self._behind():
-            self._check_root()
+            self._machine.check_root()
             self._roll_forward()
         with contextlib.suppress(_NotOurs):
             self._ours(self._store.state)
-            self._check_root()
+            self._machine.check_root()
             revision = self._store.state.revision
             with self._store.step(self._ours) as state:
                 record, insists = self._ours(state), self._state == "abandoned" or self._step.bracket.force
@@ -210,7 +204,7 @@ class Member:
 
     def _preview(self) -> dict[str, Any]:
         if self._machine.uid() != 0:
-            self._step.warnings.append(_NEEDS_ROOT)
+            self._step.warnings.append(NEEDS_ROOT)
         if self._state not in COMING_BACK:
             return self._report.would(self._vacate().preview())
         mark = self._behind()

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .._model.bracket import Argv, Bracket, parse_bracket
-from .._model.errors import OptionError, ReadError
+from .._judge.bookkeeping import end_bracket
+from .._model.bracket import Bracket, parse_bracket
+from .._model.errors import OptionError, ReadError, Refused
 from .._model.record import Record
 from .._model.request import parse_request
 from .._model.settings import parse_settings
+from .._model.shapes import Argv
 from .._model.units import DOWN_STATES, UnitName
+from .._read.ledger import job_ids
 from .arming import Arming
+from .books import Books
 from .store import Store
-from .systemd import Systemd
+from .systemd import Systemd, stop_jobs
 
 
 class Step:
@@ -37,9 +41,19 @@ class Step:
             return parse_bracket({})
 
     def end_work(self, record: Record) -> None:
+        self._end_leases(record.token)
         if record.has_work:
             self.stop_quietly(record.helpers, "was started for the body")
             self.run_quietly(self.kept(record).cleanup, "cleanup")
+
+    def _end_leases(self, token: str) -> None:
+        try:
+            ledger = Books(self.machine).amend(lambda ledger, now: end_bracket(ledger, now, token))[1]
+            jobs = [job.id for lease in ledger.leases if lease.token == token for job in lease.jobs]
+        except (OSError, ReadError, Refused) as error:
+            self.warnings.append(f"The leases of the body could not be ended: {error}")
+            jobs = job_ids(self.machine)  # No other can have been granted while the host was claimed.
+        stop_jobs(self.machine, jobs, block=True)
 
     def stop_quietly(self, units: Iterable[UnitName], why: str) -> None:
         for unit, answer in self.systemd.look(units).items():

@@ -8,7 +8,8 @@ from typing import Any
 
 from .._model.errors import Refused
 from .._model.record import Record, State
-from .._read.state import IN_MEMORY, ON_DISK, RUN_FOLDER, encode, read_state
+from .._read.envelope import RUN_FOLDER, encode
+from .._read.state import VACATES
 from .machine import PUBLIC, Machine
 
 _STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
@@ -24,7 +25,7 @@ class Store:
         self.disk_trouble: str | None = None  # Why the last save did not reach the disk.
 
     def load(self) -> State:
-        self.state = read_state(self.machine)
+        self.state = VACATES.read(self.machine)
         return self.state
 
     @contextlib.contextmanager
@@ -48,7 +49,7 @@ class Store:
         try:
             self._to_disk(state)
         except OSError as error:
-            raise Refused(f"The record could not be written to {ON_DISK}: {error.strerror}.") from None
+            raise Refused(f"The record could not be written to {VACATES.on_disk}: {error.strerror}.") from None
         self.state = state
 
     def note(self, state: State) -> None:
@@ -57,16 +58,16 @@ class Store:
         try:
             self._to_disk(self.state)
         except OSError as error:
-            self.disk_trouble = f"{ON_DISK} could not be written: {error.strerror}"
+            self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
             with contextlib.suppress(OSError):
-                self.machine.write(IN_MEMORY, encode(self.state), PUBLIC)
+                self.machine.write(VACATES.in_memory, encode(self.state), PUBLIC)
 
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""
-        if self.machine.exists(IN_MEMORY):
+        if self.machine.exists(VACATES.in_memory):
             self.commit(self.state.record)
 
     def _to_disk(self, state: State) -> None:
-        self.machine.write(ON_DISK, encode(state), PUBLIC)
-        self.machine.remove(IN_MEMORY)
+        self.machine.write(VACATES.on_disk, encode(state), PUBLIC)
+        self.machine.remove(VACATES.in_memory)
         self.disk_trouble = None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from .._model.errors import ReadError
+from .._model.ledger import job_unit
 from .._model.units import DOWN_STATES, UnitName, by_manager
 from .._read.systemctl import Properties, manager_of, show_units
 from .machine import Machine
@@ -109,6 +110,19 @@ class Systemd:
             return [line[:500] for line in self._machine.run(argv, _ANSWER_TIME).stdout.splitlines()[-_LOG_LINES:]]
         except ReadError as error:
             return [f"({error})"]
+
+
+def stop_jobs(machine: Machine, job_ids: Iterable[str], block: bool) -> None:
+    """A unit that is not there has ended, or will find the ledger's mark when it starts."""
+    if units := [job_unit(each) for each in job_ids]:
+        with contextlib.suppress(ReadError):
+            verb = ["stop"] if block else ["stop", "--no-block"]
+            manager_of(machine, None, 3 * _ANSWER_TIME).call(verb, units, check=False)
+
+
+def unit_word(text: str) -> str:
+    """Quoted as one word of an Exec line."""
+    return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
 
 
 def is_up(state: str) -> bool:

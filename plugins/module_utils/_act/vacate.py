@@ -11,6 +11,7 @@ from .._judge.footprint import with_footprints
 from .._judge.stop_plan import plan_stop, to_keep_down
 from .._model.errors import ReadError, Refused
 from .._model.graph import PULLS, Graph, closure
+from .._model.ledger import Ledger
 from .._model.quantities import span
 from .._model.reading import Reading
 from .._model.record import CLAIMED, STOPPING, VACATED, Record, State
@@ -20,8 +21,10 @@ from .._model.units import UnitName
 from .._model.verdict import NOT_READ
 from .._read.graph import lingers, read_graph, related
 from .._read.host import read_host
+from .._read.ledger import read_ledger
 from .._read.systemctl import show_units
 from .arming import Arming
+from .books import Books
 from .step import Step
 from .systemd import is_busy, is_up
 
@@ -58,8 +61,11 @@ class Vacate:
             users = {stopped.unit.user for stopped in record.units if stopped.unit.user}
             self._arming.arm(code(), {**self._step.options, "cleanup": None}, sorted(users))
             try:
-                self._store.commit(record)
-            except Refused:
+                # Under the ledger's lock, so that a lease is granted either before this check or not at all.
+                with Books(self._machine).locked():
+                    self._check_leases(read_ledger(self._machine))
+                    self._store.commit(record)
+            except (ReadError, Refused):
                 self._arming.disarm()
                 raise
 
@@ -112,6 +118,13 @@ class Vacate:
         if record and record.boot != self._machine.boot_id():
             raise Refused("The host has rebooted since it was claimed, and is restoring itself.")
 
+    def _check_leases(self, ledger: Ledger) -> None:
+        for lease in (lease for lease in ledger.leases if lease.token != self._token):
+            raise Refused(
+                f"The lease {lease.name} of {lease.holder} is held here, so nothing was stopped. "
+                "Wait for it to end; a lease for the body belongs inside the vacate."
+            )
+
     def _own(self, *phases: str) -> Record:
         record = self._store.state.record
         if record is None or record.phase not in phases:
@@ -162,7 +175,8 @@ class Vacate:
 
     def _readable(self, reading: Reading) -> Reading:
         """Refuse now whatever would refuse even on an empty host."""
-        emptied = reading._replace(units=(), gpu_processes=reading.gpu_processes and (), vacate=None)
+        self._check_leases(reading.ledger)
+        emptied = _as_if_ours(reading)._replace(units=(), gpu_processes=reading.gpu_processes and ())
         verdict = judge_occupancy(emptied, self._step.settings._replace(max_load=0), self._step.request)
         if verdict.verdict == NOT_READ or not (verdict.admitted or verdict.waiting_may_help):
             raise Refused(verdict.msg)
@@ -222,7 +236,7 @@ class Vacate:
         while True:
             # Before the reading, so that whatever a handler did before it ended is seen.
             busy = [unit for unit, answer in self._step.systemd.look(handlers).items() if is_busy(answer)]
-            reading = read_host(self._machine, settings)._replace(vacate=None)
+            reading = _as_if_ours(read_host(self._machine, settings))
             verdict = judge_occupancy(reading, settings, self._step.request)
             if verdict.admitted and not busy:
                 if not self._step.bracket.drop_caches:
@@ -234,3 +248,8 @@ class Vacate:
             if not verdict.admitted and (late or not verdict.waiting_may_help):
                 return messages.not_vacant(verdict, span(timeout))
             self._machine.sleep(_REREAD)
+
+
+def _as_if_ours(reading: Reading) -> Reading:
+    """A vacate does not wait for its own record, its own leases, or those who wait for it."""
+    return reading._replace(vacate=None, ledger=Ledger())

@@ -1,29 +1,45 @@
-"""The running code as a zipapp, so that a host can run it with no controller, and whatever is upgraded meanwhile."""
+"""This code as a zipapp, for a host to run where there is no Ansible."""
 
 from __future__ import annotations
 
-import inspect
+import importlib.util
 import io
-import sys
+import marshal
+import re
 import zipfile
+from collections.abc import Callable
+from typing import Any
 
-from .main import main
+_PREFIX = __name__.removesuffix("_cli.bundle")
+_IMPORT = re.compile(r"^ *from (\.\.?)([\w.]*) import \(?([\w, ]*)", re.MULTILINE)
+_UNCHECKED = (1).to_bytes(4, "little") + bytes(8)  # A .pyc that is not compared with its source.
 
-_LAYERS = ("_model", "_read", "_judge", "_act", "_cli")
-_ENTRY = "import sys\nfrom gpufleet._cli.main import main\nsys.exit(main(sys.argv[1:]))\n"
 
-
-def bundle() -> bytes:
-    """Importing `main` has loaded all that it needs, and the layers import each other relatively."""
-    prefix = main.__module__.removesuffix("_cli.main")
-    files = {"__main__.py": _ENTRY, "gpufleet/__init__.py": ""}
-    for name, module in sorted(sys.modules.items()):
-        layer, _dot, file = name.removeprefix(prefix).partition(".")
-        if name.startswith(prefix) and layer in _LAYERS and file:
-            files[f"gpufleet/{layer}/__init__.py"] = ""
-            files[f"gpufleet/{layer}/{file}.py"] = inspect.getsource(module)
+def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
+    """The file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
+    entry = main.__module__.removeprefix(_PREFIX)
+    files = {"__main__": f"import sys\nfrom gpufleet.{entry} import main\nsys.exit(main(sys.argv[1:]))\n"}
+    files["gpufleet/__init__"] = ""
+    for name, source in sorted(_sources(entry, {}).items()):
+        files[f"gpufleet/{name.partition('.')[0]}/__init__"] = ""
+        files[f"gpufleet/{name.replace('.', '/')}"] = source
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for path, source in files.items():
-            zipped.writestr(zipfile.ZipInfo(path), source)
+            zipped.writestr(zipfile.ZipInfo(f"{path}.py"), source)
+            if compiled:
+                code = marshal.dumps(compile(source, f"{path}.py", "exec", dont_inherit=True), 2)
+                zipped.writestr(zipfile.ZipInfo(f"{path}.pyc"), importlib.util.MAGIC_NUMBER + _UNCHECKED + code)
     return archive.getvalue()
+
+
+def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
+    """The layers import each other relatively, and in no other way than `from ... import`."""
+    if name not in found:
+        spec: Any = importlib.util.find_spec(_PREFIX + name)
+        found[name] = spec.loader.get_source(spec.name)
+        for dots, module, names in _IMPORT.findall(found[name]):
+            target = module if dots == ".." else f"{name.partition('.')[0]}.{module}".rstrip(".")
+            for each in [target] if "." in target else [f"{target}.{file}" for file in names.replace(",", " ").split()]:
+                _sources(each, found)
+    return found

@@ -1,21 +1,96 @@
-"""The entry point of the code that a record pins on its host."""
+"""The `gpufleet` command. Each verb loads its own code, so that a gate starts quickly."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from .._act.keeper import Keeper
-from .._act.machine import Machine
+from .._model.errors import OptionError, ReadError, Refused
+from .._model.options import Options
+from .._read.system import System
+from .console import report, say, warn
+from .flags import describe_flags, flag, parse_flags
+from .saved import read_saved
+
+USAGE, NOT_READ, REFUSED, INTERRUPTED = 4, 6, 75, 130
+
+_HELP = """\
+usage: gpufleet VERB [--json] [FLAGS]
+
+  status      Who occupies this host.
+  admit       Whether there is room. Exits 0 admitted, 1 queued, 2 overloaded, 3 memory short,
+              4 usage, 5 occupied, 6 not read, 7 not owner.
+  run -- CMD  Run CMD under a lease and a watcher. Exits with its code, 75 if refused, 137 if aborted.
+  restore     Finish this host's open vacate.
+
+The flags are the options of the collection's modules, with the inventory's values as their defaults.
+`gpufleet VERB --help` lists them. `run` and `restore` need root."""
+
+_COMMON: Options = {"json": {"type": "bool"}, "help": {"type": "bool"}}
+Verb = Callable[[Mapping[str, Any]], int]
 
 
 def main(arguments: Sequence[str]) -> int:
-    if len(arguments) != 2 or arguments[0] != "keep":
-        sys.stderr.write("usage: keep TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n")
-        return 4
-    Keeper(Machine(), arguments[1], _log).run()
-    return 0
+    name = arguments[0] if arguments else ""
+    given: dict[str, Any] = {}
+    if name in ("-h", "--help", "help"):
+        say(_HELP)
+        return 0
+    found = _load(name)
+    if found is None:
+        warn((f"{name!r} is not a verb\n" if name else "a verb is needed\n") + _HELP)
+        return USAGE
+    verb, options = found
+    try:
+        flags = ["--help"] if list(arguments[1:]) == ["-h"] else arguments[1:]
+        given, words = parse_flags(flags, {**options, **_COMMON})
+        if given.get("help"):
+            say(f"{_HELP}\n\nThe flags of {name}:\n{describe_flags(options)}")
+            return 0
+        if words and name != "run":
+            raise OptionError(repr(words[0]), f"is not a flag, and {name} takes nothing else")
+        return verb({"json": False, **read_saved(System()), **given, "argv": words, "caller": _caller()})
+    except OptionError as error:
+        option, _colon, problem = str(error).partition(": ")
+        return _fail(f"{flag(option) if option.partition('.')[0] in options else option}: {problem}", USAGE, given)
+    except ReadError as error:
+        return _fail(f"Could not read this host: {error}.", REFUSED if name == "run" else NOT_READ, given)
+    except Refused as error:
+        return _fail(str(error), REFUSED, given)
+    except KeyboardInterrupt:
+        return INTERRUPTED
 
 
-def _log(line: str) -> None:
-    sys.stderr.write(line + "\n")
+def _load(name: str) -> tuple[Verb, Options] | None:
+    if name == "admit":
+        from .admit import ADMIT_FLAGS, admit
+
+        return admit, ADMIT_FLAGS
+    if name == "status":
+        from .status import STATUS_FLAGS, status
+
+        return status, STATUS_FLAGS
+    if name == "run":
+        from .run import RUN_FLAGS, run
+
+        return run, RUN_FLAGS
+    if name == "restore":
+        from .restore import RESTORE_FLAGS, restore
+
+        return restore, RESTORE_FLAGS
+    return None
+
+
+def _caller() -> str:
+    system = System()
+    account = system.account(str(system.uid()))
+    return os.environ.get("SUDO_USER") or (account.name if account else str(system.uid()))
+
+
+def _fail(msg: str, code: int, given: Mapping[str, Any]) -> int:
+    if given.get("json"):
+        report({"admitted": False, "msg": msg}, as_json=True)
+    else:
+        warn(msg)
+    return code

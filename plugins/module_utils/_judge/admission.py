@@ -14,13 +14,16 @@ from .._model.verdict import (
     OCCUPIED,
     OVERLOADED,
     OWNER,
+    QUEUED,
     UNOCCUPIED,
     Occupant,
     Verdict,
 )
 from . import messages
+from .claim import make_claim
 from .memory import Pool, as_holder, holdings, pools
 from .occupants import find_occupants, ids_of, judged_gpus, memory_on, processes_on
+from .queue import find_queued
 
 _HOLDERS_NAMED = 5
 
@@ -58,8 +61,11 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
 
 
 def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
+    settings.policy.check_treaty(request.treaty)
+    asked, claim = request, make_claim(reading, settings, request)
+    reading, request = claim.reading, claim.request
     occupants = find_occupants(reading, settings, request)
-    failures = [*reading.failures, *_gaps(reading, settings, request, occupants)]
+    failures = [*reading.failures, *_gaps(reading, settings, asked, occupants)]
     cause = "; ".join(failure.cause for failure in failures) or None
     memories = pools(reading, settings, request)
     short = sorted((pool for pool in memories if pool.shortfall), key=lambda pool: pool.can_ever_fit)
@@ -78,13 +84,16 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         refusals.append(
             _Refusal(MEMORY_SHORT, messages.memory_short(short[0], holders, reading), not short[0].can_ever_fit)
         )
+    queued = find_queued(claim, settings)
+    if queued:
+        refusals.append(_Refusal(QUEUED, queued.msg, queued.lasting))
 
     host = memories[0] if reading.memory else None
     shown = short[0] if short else host
     return Verdict(
         verdict=refusals[0].verdict if refusals else UNOCCUPIED,
         admitted=not refusals,
-        msg=refusals[0].msg if refusals else messages.unoccupied(memories[0], reading, request),
+        msg=_telling(refusals).msg if refusals else messages.unoccupied(memories[0], reading, request),
         reasons=tuple(refusal.verdict for refusal in refusals),
         waiting_may_help=bool(refusals) and not any(refusal.lasting for refusal in refusals),
         warnings=() if refusals else _warnings(memories[0], reading),
@@ -102,7 +111,16 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         headroom=shown.headroom if shown else None,
         short_gpu=shown.gpu.index if shown and shown.gpu else None,
         largest_holders=tuple(holders),
+        reason=queued.reason if queued else None,
+        holders=queued.holders if queued else (),
+        position=queued.position if queued else None,
     )
+
+
+def _telling(refusals: list[_Refusal]) -> _Refusal:
+    """The first; but advice to wait would mislead where the host's policy can never grant the request."""
+    first, last = refusals[0], refusals[-1]
+    return last if last.verdict == QUEUED and last.lasting and not first.lasting else first
 
 
 def _gaps(reading: Reading, settings: Settings, request: Request, occupants: list[Occupant]) -> list[Failure]:
@@ -118,7 +136,9 @@ def _gaps(reading: Reading, settings: Settings, request: Request, occupants: lis
             return missing
     causes = []
     asking = "gpu_ids" if request.gpu_ids else "need_gpu_memory" if request.need_gpu_memory else None
-    if asking and settings.gpu_check == "none":
+    if request.gpu_count and settings.gpu_check == "none":
+        causes.append("resources asks for a GPU, but gpu_check is none")
+    elif asking and settings.gpu_check == "none":
         causes.append(f"{asking} asks for a GPU, but gpu_check is none")
     elif asking and reading.gpus == ():
         causes.append(f"{asking} asks for a GPU, but this host has none")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._model.ledger import Lease, job_cgroup
 from .._model.reading import NOTABLE, Gpu, Process, Reading, Unit, total
 from .._model.request import Request
 from .._model.settings import Settings
@@ -23,7 +24,11 @@ class Pool(NamedTuple):
 
     @property
     def shortfall(self) -> int:
-        return max(0, self.need + self.headroom + self.promised - self.available)
+        return max(0, self.need - self.room) if self.need or not self.gpu else 0
+
+    @property
+    def room(self) -> int:
+        return self.available - self.promised - self.headroom
 
     @property
     def can_ever_fit(self) -> bool:
@@ -38,11 +43,14 @@ def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
         # CUDA allocations on unified memory have already lowered MemAvailable, so they are not taken off again.
         need = request.need_memory + request.need_gpu_memory * sum(gpu.unified for gpu in gpus)
         promised = sum(_unused(unit, reading) for unit in reading.units if unit.running)
+        promised += sum(_unused_of(lease, reading, None) for lease in reading.ledger.leases)
         headroom = settings.headroom_of(reading.memory.total)
         result.append(Pool(None, reading.memory.total, reading.memory.available, need, promised, headroom))
     for gpu in gpus:
         if gpu.memory_total is not None and gpu.memory_free is not None:
-            result.append(Pool(gpu, gpu.memory_total, gpu.memory_free, request.need_gpu_memory))
+            leases = [lease for lease in reading.ledger.leases if gpu.index in (lease.gpus or ())]
+            promised = sum(_unused_of(lease, reading, gpu) for lease in leases)
+            result.append(Pool(gpu, gpu.memory_total, gpu.memory_free, request.need_gpu_memory, promised))
     return result
 
 
@@ -52,6 +60,22 @@ def _unused(unit: Unit, reading: Reading) -> int:
         return 0
     on_gpus = total(process.gpu_memory for process in processes_of(reading, unit.cgroup))
     return unit.declared_memory if on_gpus is None else max(0, unit.declared_memory - on_gpus - unit.host_memory)
+
+
+def _unused_of(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
+    granted = lease.need_gpu_memory if gpu else lease.amounts.get("memory", 0)
+    return max(0, granted - used_by(lease, reading, gpu))
+
+
+def processes_under(lease: Lease, reading: Reading) -> list[Process]:
+    return [process for job in lease.jobs for process in processes_of(reading, job_cgroup(job.id))]
+
+
+def used_by(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
+    """What its jobs are known to hold of a GPU's memory, or of the host's."""
+    gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.unified]
+    resident = 0 if gpu else sum(reading.job_memory.get(job.id, 0) for job in lease.jobs)
+    return resident + sum(memory_on(process, gpus) or 0 for process in processes_under(lease, reading))
 
 
 def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | None]]:

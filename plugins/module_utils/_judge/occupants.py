@@ -17,6 +17,10 @@ def judged_gpus(reading: Reading, request: Request) -> list[Gpu]:
     return [gpu for gpu in reading.gpus or () if not request.gpu_ids or set(request.gpu_ids) & ids_of(gpu)]
 
 
+def is_leased(gpu: Gpu, reading: Reading) -> bool:
+    return any(lease.whole_host or lease.gpus is None or gpu.index in lease.gpus for lease in reading.ledger.leases)
+
+
 def ids_of(gpu: Gpu) -> set[str]:
     return {str(gpu.index), gpu.uuid.lower()}
 
@@ -46,6 +50,8 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
     """Another's vacate, then serving units, then the GPU processes outside them; among each, the largest first."""
     units = [unit for unit in reading.units if unit.running and _occupies(unit, reading, request)]
     gpus = judged_gpus(reading, request)
+    if request.gpu_count:
+        gpus = [gpu for gpu in gpus if not is_leased(gpu, reading)]  # For the others it queues.
     processes = [
         Occupant(
             "process",
@@ -57,7 +63,7 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
             process.container,
             memory_on(process, gpus),
         )
-        for process in (processes_on(reading, gpus) if request.exclusive else ())
+        for process in (processes_on(reading, gpus) if request.exclusive or request.gpu_count else ())
         if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in units)
     ]
     serving = [_unit_occupant(unit, reading) for unit in units]

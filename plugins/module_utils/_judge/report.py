@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from .._model.ledger import Lease
 from .._model.reading import Reading
 from .._model.record import Mark
+from .._model.settings import Settings
 from .._model.shapes import plain
 from .._model.verdict import Verdict
+from .budgets import budgets_of, held
+from .queue import in_order
 
 
 def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
@@ -17,7 +22,8 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
     }
     fact.update(
         plain(verdict),
-        leases=[],
+        leases=[lease_summary(lease, reading.uptime) for lease in reading.ledger.leases],
+        waiters=waiters_summary(reading),
         vacate=_vacate(reading),
         outcomes=plain(reading.outcomes),
         cutovers=[_cutover(mark) for mark in reading.cutovers],
@@ -26,6 +32,57 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
     fact["vacant"] = fact.pop("admitted")
     del fact["subject"]
     return fact
+
+
+def lease_summary(lease: Lease, now: float) -> dict[str, Any]:
+    shown = ("name", "holder", "label", "priority", "treaty", "exclusive", "grant", "granted_at")
+    return {
+        **{name: getattr(lease, name) for name in shown},
+        "granted": granted(lease),
+        "seconds_left": round(lease.expires - now) if lease.expires > now else None,
+        "jobs": [job.id for job in lease.jobs],
+    }
+
+
+def granted(lease: Lease) -> dict[str, Any]:
+    needs = {"need_memory": lease.need_memory, "need_gpu_memory": lease.need_gpu_memory}
+    return {**lease.amounts, **needs, "gpu_ids": plain(lease.gpus)}
+
+
+def waiters_summary(reading: Reading) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": each.name,
+            "holder": each.holder,
+            "priority": each.priority,
+            "waited": round(reading.uptime - each.since),
+        }
+        for each in in_order(reading)
+    ]
+
+
+def lease_result(verdict: Verdict, lease: Lease | None, renewed: bool, preempted: Sequence[str]) -> dict[str, Any]:
+    return {
+        **plain(verdict),
+        "name": lease and lease.name,
+        "holder": lease and lease.holder,
+        "grant": lease and lease.grant,
+        "granted": lease and granted(lease),
+        "cuda_visible_devices": lease and lease.visible_devices,
+        "renewed": renewed,
+        "preempted": list(preempted),
+    }
+
+
+def ledger_summary(reading: Reading, settings: Settings) -> dict[str, Any]:
+    ledger, budgets = reading.ledger, budgets_of(reading, settings)
+    return {
+        "leases": [lease_summary(lease, reading.uptime) for lease in ledger.leases],
+        "waiters": waiters_summary(reading),
+        "budgets": budgets,
+        "held": {kind: held(ledger.leases, kind) for kind in budgets},
+        "counts": plain(ledger.counts),
+    }
 
 
 def _vacate(reading: Reading) -> dict[str, Any] | None:

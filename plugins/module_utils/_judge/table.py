@@ -76,6 +76,7 @@ def _details(fact: Fact) -> list[str]:
         details += [_occupant(occupant) for occupant in occupants[:_OCCUPANTS_SHOWN]]
         if len(occupants) > _OCCUPANTS_SHOWN:
             details.append(f"and {len(occupants) - _OCCUPANTS_SHOWN} more")
+    details += _leases(fact.get("leases", ()), fact.get("waiters", ()))
     if "overloaded" in fact["reasons"]:
         details.append(f"load {fact['load']:.2f} on {fact['cpus']} CPUs")
     if fact["verdict"] == "memory_short":
@@ -95,6 +96,23 @@ def _vacate(record: Fact) -> list[str]:
         f"to bring back: {', '.join(record['units']) or 'nothing'}",
         *([record["problem"]] if record["problem"] else []),
     ]
+
+
+def _leases(leases: Sequence[Fact], waiters: Sequence[Fact]) -> list[str]:
+    lines = []
+    for lease in leases[:_OCCUPANTS_SHOWN]:
+        granted = lease["granted"]
+        terms = [
+            *(["exclusive"] if lease["exclusive"] else []),
+            *([gib(granted["memory"])] if "memory" in granted else []),
+            *([f"{granted['cpus']} CPUs"] if "cpus" in granted else []),
+            *([f"GPU {'+'.join(map(str, granted['gpu_ids']))}"] if "gpus" in granted else []),
+            "job running" if lease["jobs"] else f"{span(lease['seconds_left'] or 0)} left",
+        ]
+        lines.append(f"lease {lease['label'] or lease['name']} ({lease['holder']}) {', '.join(terms)}")
+    if len(leases) > _OCCUPANTS_SHOWN:
+        lines.append(f"and {len(leases) - _OCCUPANTS_SHOWN} more leases")
+    return lines + ([f"{len(waiters)} waiting, first {waiters[0]['holder']}"] if waiters else [])
 
 
 def _occupant(occupant: Fact) -> str:

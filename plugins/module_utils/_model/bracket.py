@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .errors import OptionError
-from .options import Options, with_defaults
+from .options import SEALED_OPTIONS, Options, with_defaults
 from .quantities import parse_duration, parse_timeout
-from .shapes import as_list, decoded, stripped
+from .shapes import Argv, as_argv, as_list, decoded, stripped
 from .units import ServingUnit, UnitName, parse_units
 
 _PROBE: Mapping[str, Any] = {
@@ -42,8 +42,7 @@ CUTOVER_OPTIONS: Options = {
     "cutover_rollback": {"type": "raw"},
 }
 
-# These can hold secrets. Ansible's no_log would blank each of their values wherever it occurs, as in a token that has
-# a "1" in it, so they travel as one JSON string in `sealed`, which is hidden as a whole.
+# These can hold secrets.
 SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback")
 
 GOING_DOWN = ("vacated", "claimed", "stopped", "working")
@@ -65,14 +64,12 @@ STEP_OPTIONS: Options = {
     "patience": {"type": "raw"},
     "cutover": {"type": "bool", "default": False},
     "roll_forward": {"type": "list", "elements": "str"},
-    "sealed": {"type": "str", "no_log": True},
+    **SEALED_OPTIONS,
     "member": {"type": "str"},
     "members": {"type": "list", "elements": "str"},
 }
 
 _LONGEST_STAGGER = 30.0
-
-Argv = tuple[str, ...]
 
 
 class Probe(NamedTuple):
@@ -153,7 +150,7 @@ def _probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
     if url is None:
         if ready["body"] is not None or ready["headers"]:
             raise OptionError(option, "body and headers go with url, not with argv")
-        return Probe(timeout, _argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])))
+        return Probe(timeout, as_argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])))
     if not _is_usable(url):
         raise OptionError(
             f"{option}.url", "is not a URL such as http://localhost:8000/health; credentials go in headers"
@@ -177,14 +174,4 @@ def _commands(option: str, value: object) -> tuple[Argv, ...]:
     commands = decoded(option, value) or []
     if not isinstance(commands, list) or not all(isinstance(command, list) for command in commands):
         raise OptionError(option, "must be a list of commands, each a list of words: [[docker, rm, -f, build]]")
-    return tuple(_argv(option, command) for command in commands)
-
-
-def _argv(option: str, words: object) -> Argv:
-    if not isinstance(words, Sequence) or isinstance(words, str) or not words:
-        raise OptionError(option, "a command is a list of words, since no shell splits it")
-    for word in words:
-        # YAML has already turned `true` or `1.10` into something that does not print as it was typed.
-        if isinstance(word, bool) or not isinstance(word, (str, int)) or "\0" in str(word):
-            raise OptionError(option, f"the word {word!r} is not plain text; quote it")
-    return tuple(map(str, words))
+    return tuple(as_argv(option, command) for command in commands)

@@ -20,6 +20,13 @@ HOST_OPTIONS: Options = {
     "read_timeout": {"type": "raw", "default": "15s"},
 }
 
+POLICY_OPTIONS: Options = {
+    "max_concurrent": {"type": "raw"},
+    "budgets": {"type": "raw"},
+    "max_share": {"type": "raw"},
+    "treaties": {"type": "raw"},
+}
+
 SUBJECT_OPTIONS: Options = {
     "subject": {"type": "str"},
 }
@@ -38,11 +45,37 @@ SHARING_OPTIONS: Options = {
     "exclusive": {"type": "bool", "default": True},
 }
 
+CLAIM_OPTIONS: Options = {
+    "holder": {"type": "str"},
+    "priority": {"type": "raw", "default": 0},
+    "treaty": {"type": "str"},
+    "resources": {"type": "raw"},
+}
+
+WITHIN_OPTIONS: Options = {
+    "lease": {"type": "str"},
+}
+
 GATE_OPTIONS: Options = {
     "on_refusal": {"type": "str", "default": "fail", "choices": ["fail", "report"]},
     "wait": {"type": "raw", "default": 0},
+}
+
+OCCUPANCY_OPTIONS: Options = {
     "occupancy": {"type": "bool", "default": True},
 }
+
+GUARD_OPTIONS: Options = {
+    "abort_below": {"type": "raw"},
+}
+
+SEALED_OPTIONS: Options = {
+    "sealed": {"type": "str", "no_log": True},
+}
+
+# What a job asks for. These, the host's and the policy's are the options that the inventory can set.
+ASKING_OPTIONS: Options = {**SUBJECT_OPTIONS, **NEED_OPTIONS, **SHARING_OPTIONS, **CLAIM_OPTIONS}
+REQUEST_OPTIONS: Options = {**ASKING_OPTIONS, **TOKEN_OPTIONS, **WITHIN_OPTIONS}
 
 
 def with_defaults(given: Mapping[str, Any], *groups: Options) -> dict[str, Any]:
@@ -52,3 +85,11 @@ def with_defaults(given: Mapping[str, Any], *groups: Options) -> dict[str, Any]:
         for group in groups
         for name, spec in group.items()
     }
+
+
+def is_absent(name: str, value: object) -> bool:
+    """An empty `units` must not blind the gate by hiding the inventory's, nor an empty need pass for none.
+
+    ansible-core 2.16 renders null as an empty string, and so does a shell an unset variable.
+    """
+    return value is None or (isinstance(value, str) and not value.strip() and name not in NEED_OPTIONS)

@@ -81,6 +81,14 @@ def parse_ratio(option: str, value: object) -> float:
     return float(text)
 
 
+def parse_count(option: str, value: object) -> int:
+    example = "a whole number"
+    text = _typed(option, value, example)
+    if not (text.isascii() and text.isdecimal() and len(text) <= 18):
+        raise OptionError(option, f"{value!r} is not {example}")
+    return int(text)
+
+
 def gib(size: int) -> str:
     return "under 0.1 GiB" if 0 < size < GIB / 20 else f"{size / GIB:.1f} GiB"
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .ledger import Ledger
 from .quantities import MIB
 from .record import Mark, Outcome, Record
+from .resources import NOTHING, Amounts
 from .units import DOWN_STATES, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
@@ -91,6 +93,9 @@ class Reading(NamedTuple):
     vacate_left: float = 0  # Seconds until the host takes that record over.
     outcomes: tuple[Outcome, ...] = ()
     cutovers: tuple[Mark, ...] = ()
+    ledger: Ledger = Ledger()
+    job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
+    uptime: float = 0
     failures: tuple[Failure, ...] = ()
 
 

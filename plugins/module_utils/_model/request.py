@@ -1,4 +1,4 @@
-"""What a job asks of a host."""
+"""What a caller asks of a host."""
 
 from __future__ import annotations
 
@@ -7,9 +7,25 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .errors import OptionError
-from .options import NEED_OPTIONS, SHARING_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS, with_defaults
+from .options import NEED_OPTIONS, REQUEST_OPTIONS, with_defaults
 from .quantities import parse_size
+from .resources import NOTHING, Amounts, parse_amounts
 from .shapes import as_list, stripped
+
+_LONGEST_NAME = 256
+
+
+class Booking(NamedTuple):
+    """What makes a request one for a lease."""
+
+    name: str
+    entry: str | None = None
+    label: str | None = None
+    ttl: float = 0
+    preempt: bool = False
+    partial: bool = False
+    bare: bool = False  # It states no terms, and so renews a lease as that was granted.
+    job: str | None = None  # The id of the job that it is for.
 
 
 class Request(NamedTuple):
@@ -19,28 +35,80 @@ class Request(NamedTuple):
     gpu_ids: tuple[str, ...] = ()  # Indexes or lower-case UUIDs; none means every GPU.
     exclusive: bool = True
     token: str | None = None  # Of the vacate that this request is part of.
+    lease: str | None = None  # The name of the lease that it is part of.
+    holder: str = ""
+    priority: int = 0
+    treaty: str | None = None
+    resources: Amounts = NOTHING  # Other than memory.
+    booking: Booking | None = None
+
+    @property
+    def gpu_count(self) -> int | None:
+        return self.resources.get("gpus")
+
+    @property
+    def whole_host(self) -> bool:
+        return self.exclusive and not (self.gpu_ids or self.gpu_count)
 
 
 def parse_request(given: Mapping[str, Any]) -> Request:
-    options = with_defaults(given, SUBJECT_OPTIONS, TOKEN_OPTIONS, NEED_OPTIONS, SHARING_OPTIONS)
-    needs = {name: 0 if options[name] is None else parse_size(name, options[name]) for name in NEED_OPTIONS}
-    if not options["exclusive"] and not any(needs.values()):
-        raise OptionError("exclusive", "a job that shares a host must state need_memory or need_gpu_memory")
+    options = with_defaults(given, REQUEST_OPTIONS)
+    resources = parse_amounts("resources", options["resources"])
+    needs = {name: _need(name, options[name], resources) for name in NEED_OPTIONS}
+    if not options["exclusive"] and not any((*needs.values(), *resources.values())):
+        raise OptionError("exclusive", "a job that shares a host must state need_memory, need_gpu_memory or resources")
+    gpu_ids = tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"]) if options["gpu_ids"] != "all")
+    if resources.get("gpus") == 0 and (gpu_ids or needs["need_gpu_memory"]):
+        raise OptionError("resources.gpus", "is 0, but gpu_ids or need_gpu_memory asks for a GPU")
+    subject = stripped(options["subject"])
     return Request(
-        subject=stripped(options["subject"]),
+        subject=subject,
         need_memory=needs["need_memory"],
         need_gpu_memory=needs["need_gpu_memory"],
-        gpu_ids=tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"]) if options["gpu_ids"] != "all"),
+        gpu_ids=gpu_ids,
         exclusive=options["exclusive"],
-        token=_token(stripped(options["token"])),
+        token=parse_token("token", options["token"]),
+        lease=parse_name("lease", options["lease"]),
+        holder=parse_name("holder", options["holder"]) or subject or "",
+        priority=_priority(options["priority"]),
+        treaty=stripped(options["treaty"]),
+        resources=resources,
     )
 
 
-def _token(token: str | None) -> str | None:
+def parse_name(option: str, value: object) -> str | None:
+    """Any text will do, since it reaches no file name and no unit."""
+    if stripped(value) is None:
+        return None
+    if len(str(value)) > _LONGEST_NAME:
+        raise OptionError(option, f"is longer than {_LONGEST_NAME} characters")
+    return str(value)
+
+
+def parse_token(option: str, value: object) -> str | None:
     # It becomes part of the names of files and of a unit.
+    token = stripped(value)
     if token is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", token):
-        raise OptionError("token", f"{token!r} is not 1 to 64 letters, digits, dashes and underscores")
+        raise OptionError(option, f"{token!r} is not 1 to 64 letters, digits, dashes and underscores")
     return token
+
+
+def _need(option: str, value: object, resources: dict[str, int]) -> int:
+    """It may be spelt as a resource too, and is then taken out of them."""
+    kind = option.removeprefix("need_")
+    listed = resources.pop(kind, None)
+    need = None if value is None else parse_size(option, value)
+    if None not in (listed, need) and listed != need:
+        raise OptionError(f"resources.{kind}", f"differs from {option}; give one of them")
+    return need or listed or 0
+
+
+def _priority(value: object) -> int:
+    text = str(value).strip()
+    digits = text[1:] if text[:1] in "+-" else text
+    if not (digits.isascii() and digits.isdecimal() and len(digits) <= 6):
+        raise OptionError("priority", f"{value!r} is not a whole number of up to six digits")
+    return int(text)
 
 
 def _gpu_id(item: object) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .errors import OptionError
 from .options import HOST_OPTIONS, with_defaults
 from .quantities import GIB, parse_ratio, parse_size, parse_timeout
+from .resources import Policy, parse_policy
 from .shapes import as_list, check_keys, stripped
 from .units import ServingUnit, UnitName, merged, parse_units
 
@@ -29,6 +30,7 @@ class Settings(NamedTuple):
     headroom: int | None
     max_load: float
     read_timeout: float
+    policy: Policy
 
     def headroom_of(self, memory_total: int) -> int:
         return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
@@ -56,6 +58,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         headroom=None if options["headroom"] is None else parse_size("headroom", options["headroom"]),
         max_load=parse_ratio("max_load", options["max_load"]),
         read_timeout=parse_timeout("read_timeout", options["read_timeout"]),
+        policy=parse_policy(given),
     )
 
 

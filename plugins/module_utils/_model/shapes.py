@@ -8,6 +8,8 @@ from typing import Any
 
 from .errors import OptionError
 
+Argv = tuple[str, ...]
+
 
 def decoded(option: str, value: object) -> object:
     """Ad-hoc arguments and INI inventories hand over a list or a mapping as one string."""
@@ -42,6 +44,16 @@ def as_mapping(option: str, value: object, example: str) -> Mapping[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise OptionError(option, f"{value!r} is not a mapping such as {example}")
     return value or {}
+
+
+def as_argv(option: str, words: object) -> Argv:
+    if not isinstance(words, Sequence) or isinstance(words, str) or not words:
+        raise OptionError(option, "a command is a list of words, since no shell splits it")
+    for word in words:
+        # YAML has already turned `true` or `1.10` into something that does not print as it was typed.
+        if isinstance(word, bool) or not isinstance(word, (str, int)) or "\0" in str(word):
+            raise OptionError(option, f"the word {word!r} is not plain text; quote it")
+    return tuple(map(str, words))
 
 
 def check_keys(option: str, entry: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()) -> None:

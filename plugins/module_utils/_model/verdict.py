@@ -9,6 +9,7 @@ NOT_READ = "not_read"
 OCCUPIED = "occupied"
 OVERLOADED = "overloaded"
 MEMORY_SHORT = "memory_short"
+QUEUED = "queued"
 UNOCCUPIED = "unoccupied"
 OWNER = "owner"
 
@@ -35,6 +36,15 @@ class Holder(NamedTuple):
     memory: int | None
 
 
+class Tenant(NamedTuple):
+    """A lease that is in the way."""
+
+    name: str
+    holder: str
+    label: str | None
+    priority: int
+
+
 class Verdict(NamedTuple):
     verdict: str
     admitted: bool
@@ -56,3 +66,6 @@ class Verdict(NamedTuple):
     headroom: int | None = None
     short_gpu: int | None = None  # Set when the four figures above are a GPU's and not the host's.
     largest_holders: tuple[Holder, ...] = ()
+    reason: str | None = None  # Why it is queued.
+    holders: tuple[Tenant, ...] = ()
+    position: int | None = None

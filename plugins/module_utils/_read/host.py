@@ -7,17 +7,18 @@ from functools import partial
 from typing import Any
 
 from .._model.errors import ReadError
-from .._model.reading import Failure, Reading
+from .._model.reading import Failure, Memory, Reading
 from .._model.record import State
 from .._model.settings import Settings
 from .gpus import read_gpus
+from .ledger import Tenancy, read_tenancy
 from .proc import read_load, read_memory
 from .processes import read_largest
-from .state import read_state
+from .state import VACATES
 from .system import System
 from .units import read_units
 
-_GPUS, _PROC = "the GPUs", "/proc and the state file"
+_GPUS, _PROC = "the GPUs", "/proc and the state files"
 
 
 def read_host(system: System, settings: Settings) -> Reading:
@@ -35,7 +36,7 @@ def read_host(system: System, settings: Settings) -> Reading:
             failures.append(Failure(answer.cause, answer.lasting))
         return None
 
-    memory, load, largest, stored = take(answers[_PROC]) or (None, None, None, None)
+    memory, load, largest, stored, tenancy = take(answers[_PROC]) or (None,) * 5
     state, left = take(stored) or (State(), 0)
     current = settings.after_cutovers(state.serving, state.retired)
     if current != settings:
@@ -46,6 +47,9 @@ def read_host(system: System, settings: Settings) -> Reading:
     failures.extend(failure for part in units for failure in part.failures)
     gpus = take(answers.get(_GPUS))
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
+    tenancy, memory = take(tenancy) or Tenancy(), take(memory)
+    if memory and (tenancy.job_memory or any(entry.memory for entry in current.units)):
+        memory = take(_lower_of_now_and(memory, system))
     return Reading(
         read_at=read_at,
         units=tuple(unit for part in units for unit in part.units),
@@ -53,7 +57,7 @@ def read_host(system: System, settings: Settings) -> Reading:
         gpu_processes=gpus.processes if gpus else None,
         gpu_source=gpus.source if gpus else None,
         blind_spot=gpus.blind_spot if gpus else None,
-        memory=take(memory),
+        memory=memory,
         largest=largest or (),
         load=load,
         cpus=cpus,
@@ -61,8 +65,19 @@ def read_host(system: System, settings: Settings) -> Reading:
         vacate_left=left,
         outcomes=state.outcomes,
         cutovers=state.cutovers,
+        ledger=tenancy.ledger,
+        job_memory=tenancy.job_memory,
+        uptime=system.uptime(),
         failures=tuple(failures),
     )
+
+
+def _lower_of_now_and(earlier: Memory, system: System) -> Memory | ReadError:
+    """What a job took between the reads would otherwise count neither as promised nor as gone."""
+    try:
+        return min(earlier, read_memory(system), key=lambda memory: memory.available)
+    except ReadError as error:
+        return error
 
 
 def _unit_jobs(system: System, settings: Settings) -> dict[str, Callable[[], Any]]:
@@ -76,7 +91,7 @@ def _unit_jobs(system: System, settings: Settings) -> dict[str, Callable[[], Any
 def _read_proc(system: System) -> list[Any]:
     """These are too quick to be worth a process each, but each can fail without the others."""
     answers: list[Any] = []
-    for read in (read_memory, read_load, read_largest, _read_vacate):
+    for read in (read_memory, read_load, read_largest, _read_vacate, read_tenancy):
         try:
             answers.append(read(system))
         except ReadError as error:
@@ -85,5 +100,5 @@ def _read_proc(system: System) -> list[Any]:
 
 
 def _read_vacate(system: System) -> tuple[State, float]:
-    state = read_state(system)
+    state = VACATES.read(system)
     return state, state.record.seconds_left(system.boot_id(), system.uptime()) if state.record else 0

@@ -91,10 +91,14 @@ def _unit(system: System, user: str | None, answer: Properties) -> Unit:
 
 def read_cgroup(system: System, cgroup: str) -> list[int]:
     """The processes in a cgroup and below it."""
-    for root in _CGROUP_ROOTS:
-        if system.exists(f"{root}/cgroup.procs"):
-            return _pids_below(system, root + cgroup)
-    raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", lasting=True)
+    root = cgroup_root(system)
+    if root is None:
+        raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", lasting=True)
+    return _pids_below(system, root + cgroup)
+
+
+def cgroup_root(system: System) -> str | None:
+    return next((root for root in _CGROUP_ROOTS if system.exists(f"{root}/cgroup.procs")), None)
 
 
 def _pids_below(system: System, folder: str) -> list[int]:

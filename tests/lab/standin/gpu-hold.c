@@ -1,9 +1,9 @@
-/* gpu-hold [-w] [-m] [-p PID] [-l SECONDS] [-x CODE] MIB[@GPU]...
+/* gpu-hold [-w] [-m] [-p PID] [-l SECONDS] [-x CODE] [-g MIB] MIB[@GPU]...
  *
  * Holds stand-in GPU memory for as long as it lives, and prints a line once it does.
  *   -w  the driver withholds the figure        -m  it is an MPS client
  *   -p  the driver lists this PID for it       -l  its memory returns this late
- *   -x  it exits with this code on SIGTERM
+ *   -x  it exits with this code on SIGTERM   -g  its last hold grows by this much a second
  */
 #include "state.h"
 #include <signal.h>
@@ -17,11 +17,12 @@ static void leave(int signal_number) {
 
 int main(int argc, char **argv) {
     struct hold hold = {.pid = getpid()};
-    for (int option; (option = getopt(argc, argv, "wmp:l:x:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "wmp:l:x:g:")) != -1;) {
         if (option == 'w') hold.withheld = 1;
         else if (option == 'm') hold.mps = 1;
         else if (option == 'p') hold.pid = atoi(optarg);
         else if (option == 'l') hold.linger = atoi(optarg);
+        else if (option == 'g') hold.growth = atol(optarg);
         else if (option == 'x') exit_code = atoi(optarg), signal(SIGTERM, leave);
         else return 2;
     }
@@ -32,7 +33,8 @@ int main(int argc, char **argv) {
     for (int i = optind; i < argc; i++) {
         hold.gpu = 0;
         if (sscanf(argv[i], "%ld@%d", &hold.mib, &hold.gpu) < 1) return 2;
-        dprintf(fd, "%u %d %ld %d %d %d\n", hold.pid, hold.gpu, hold.mib, hold.withheld, hold.mps, hold.linger);
+        dprintf(fd, "%u %d %ld %d %d %d %ld %f\n", hold.pid, hold.gpu, hold.mib, hold.withheld, hold.mps, hold.linger,
+                i == argc - 1 ? hold.growth : 0, uptime());
     }
     strcpy(shown, hidden);
     strrchr(shown, '/')[1] = 'h';

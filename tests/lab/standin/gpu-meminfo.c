@@ -2,8 +2,10 @@
  *
  * Keeps the file `meminfo` true to the holds on unified memory. The file `idle` has the idle host's MemTotal,
  * MemAvailable and MemFree in kB. A lab host has `meminfo` mounted over /proc/meminfo.
+ * The file `lowest` has the least MemAvailable so far.
  */
 #include "state.h"
+#include <limits.h>
 
 static struct device devices[MAX_GPUS];
 static struct hold holds[MAX_HOLDS];
@@ -19,6 +21,11 @@ static int refresh(int out) {
     int device_count = read_devices(devices), hold_count = read_holds(holds);
     for (int i = 0; i < hold_count; i++)
         if (holds[i].gpu < device_count && !devices[holds[i].gpu].mib) held += holds[i].mib * 1024;
+    static long lowest = LONG_MAX;
+    if (available - held < lowest) {
+        FILE *record = fopen(state_path("lowest"), "w");
+        if (record) fprintf(record, "%ld\n", lowest = available - held), fclose(record);
+    }
     /* Of one length and written in place, since a mount follows the inode. */
     int length = snprintf(text, sizeof text, "MemTotal:     %12ld kB\nMemFree:      %12ld kB\nMemAvailable: %12ld kB\n",
                           total, free > held ? free - held : 0, available > held ? available - held : 0);

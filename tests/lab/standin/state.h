@@ -18,7 +18,13 @@
 enum { MAX_GPUS = 16, MAX_HOLDS = 8192 };
 
 struct device { char uuid[96], name[96]; long mib; };
-struct hold { unsigned pid; int gpu; long mib; int withheld, mps, linger, alive; };
+struct hold { unsigned pid; int gpu; long mib, growth; int withheld, mps, linger, alive; double since; };
+
+static inline double uptime(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
 
 static inline const char *state_path(const char *name) {
     static char path[4096];
@@ -56,8 +62,9 @@ static inline int read_holds(struct hold *all) {
         if (fd < 0 || fstat(fd, &info)) continue;
         struct hold hold = {.alive = flock(fd, LOCK_SH | LOCK_NB) != 0};
         FILE *file = fdopen(fd, "r");
-        while (n < MAX_HOLDS && fscanf(file, "%u %d %ld %d %d %d", &hold.pid, &hold.gpu, &hold.mib, &hold.withheld,
-                                       &hold.mps, &hold.linger) == 6) {
+        while (n < MAX_HOLDS && fscanf(file, "%u %d %ld %d %d %d %ld %lf", &hold.pid, &hold.gpu, &hold.mib,
+                                       &hold.withheld, &hold.mps, &hold.linger, &hold.growth, &hold.since) == 8) {
+            hold.mib += hold.growth * (uptime() - hold.since); /* By the clock, so it grows even when starved of CPU. */
             if (hold.alive && hold.linger) futimens(fd, NULL); /* The file's time is when it was last seen alive. */
             if (hold.alive || (hold.linger && time(NULL) - info.st_mtime <= hold.linger)) all[n++] = hold;
         }

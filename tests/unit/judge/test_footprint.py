@@ -1,6 +1,5 @@
 """When a restore is held back."""
 
-
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._judge.footprint import blocker, with_footprints

@@ -130,7 +130,7 @@ def test_gpu_zero_alone_is_not_taken_for_no_gpu():
             "name '/bin/X' is not a program's base name, or a glob on one",
         ),
         ("gpu_ids", -1, "-1 is not a GPU's index or UUID"),
-        ("exclusive", False, "a job that shares a host must state need_memory or need_gpu_memory"),
+        ("exclusive", False, "a job that shares a host must state need_memory, need_gpu_memory or resources"),
     ],
 )
 def test_bad_value_gets_an_error_that_names_the_option(option, value, problem):

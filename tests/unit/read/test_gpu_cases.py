@@ -218,7 +218,7 @@ def test_both_sources_give_the_same_reading(host, devices):
     host.hold("ghost", "-p", GONE, 7)
     nvml, smi = (host.reading(gpu_source=source) for source in ("nvml", "nvidia-smi"))
     assert (nvml.gpu_source, smi.gpu_source, len(nvml.gpu_processes), nvml.failures) == ("nvml", "nvidia-smi", 5, ())
-    assert nvml._replace(read_at="", gpu_source="") == smi._replace(read_at="", gpu_source="")
+    assert nvml._replace(read_at="", uptime=0, gpu_source="") == smi._replace(read_at="", uptime=0, gpu_source="")
 
 
 def test_two_thousand_processes_are_all_read(host, verdict):

@@ -13,7 +13,8 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.record i
     Stopped,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.units import UnitName
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import IN_MEMORY, ON_DISK, decode, encode
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
 from support.readings import record
 
 MODEL = UnitName("model.service", "svc")
@@ -28,13 +29,13 @@ TEXT = encode(STATE).decode()
 
 
 def test_state_reads_back_whole():
-    assert decode(TEXT, "file") == STATE
+    assert VACATES.decode(TEXT, "file") == STATE
 
 
 @given(st.integers(0, len(TEXT)), st.integers(0, 40), st.text(max_size=3) | st.sampled_from(["null", "0", "[]"]))
 def test_any_damage_is_noticed_or_harmless(at, length, text):
     with contextlib.suppress(ReadError):
-        assert decode(TEXT[:at] + text + TEXT[at + length :], "file") == STATE
+        assert VACATES.decode(TEXT[:at] + text + TEXT[at + length :], "file") == STATE
 
 
 @pytest.mark.parametrize(
@@ -46,13 +47,17 @@ def test_any_damage_is_noticed_or_harmless(at, length, text):
 )
 def test_state_that_cannot_be_used_is_not_read(host, text, cause):
     assert host.verdict().admitted
-    host.set(ON_DISK, text)
+    host.set(VACATES.on_disk, text)
     verdict = host.verdict()
-    assert (verdict.verdict, verdict.cause, verdict.waiting_may_help) == ("not_read", f"{ON_DISK} {cause}", False)
+    assert (verdict.verdict, verdict.cause, verdict.waiting_may_help) == (
+        "not_read",
+        f"{VACATES.on_disk} {cause}",
+        False,
+    )
 
 
 @pytest.mark.parametrize(("revision", "verdict"), [(2, "occupied"), (4, "unoccupied")])
 def test_the_newer_of_the_two_copies_counts(host, revision, verdict):
-    host.set(ON_DISK, TEXT)
-    host.set(IN_MEMORY, encode(State(revision)).decode())
+    host.set(VACATES.on_disk, TEXT)
+    host.set(VACATES.in_memory, encode(State(revision)).decode())
     assert host.verdict().verdict == verdict

@@ -1,0 +1,24 @@
+---
+- name: "{{ 'Check the build' if __build_trial | default(false) else 'Build' }}"
+  gpufleet.admission.guarded_command:
+    label: build_image
+    subject: "{{ subject | default(omit) }}"
+    need_memory: "{{ __build_need }}"
+    argv: "{{ argv }}"
+    chdir: "{{ chdir | default(omit) }}"
+    env: "{{ env | default(omit) }}"
+    user: "{{ user | default(omit) }}"
+    creates: "{{ creates | default(omit) }}"
+    max_runtime: "{{ max_runtime | default(omit) }}"
+    on_abort: "{{ on_abort | default(omit) }}"
+    wait: "{{ wait | default(omit) }}"
+    on_refusal: "{{ 'report' if __build_trial | default(false) else 'fail' }}"
+  changed_when: __build_result.admitted and not __build_trial | default(false)
+  register: __build_result
+
+- name: Say how it went
+  ansible.builtin.debug:
+    msg: >-
+      {{ __build_result.msg }}{% if __build_result.peak_memory | default(none) is not none %}
+      Its peak was {{ (__build_result.peak_memory / 2 ** 30) | round(1) }} GiB, and its log is in {{ __build_result.log }}.{% endif %}
+  when: not __build_trial | default(false)

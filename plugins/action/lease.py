@@ -1,0 +1,16 @@
+"""Give the lease module its inventory defaults, and keep its place in the queue for as long as `wait` allows."""
+
+from __future__ import annotations
+
+from ..module_utils._model.booking import TTL_OPTIONS
+from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..plugin_utils._action import FleetAction, Result
+
+
+class ActionModule(FleetAction):
+    MODULE = "lease"
+    INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, TTL_OPTIONS)
+    ALWAYS = (("admitted", False),)
+
+    def act(self, args: Result) -> Result:
+        return self.ask({**args, "polled": True, **({"wait": 0} if self._task.check_mode else {})})

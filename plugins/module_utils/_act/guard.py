@@ -1,0 +1,158 @@
+"""Running a command under a lease and a watcher, as its caller sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._judge.advice import advise
+from .._model.booking import parse_booking
+from .._model.errors import OptionError, ReadError, Refused
+from .._model.job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_command
+from .._model.ledger import JOB_SLICE, Lease, job_unit
+from .._model.quantities import KIB
+from .._model.settings import parse_settings
+from .._model.units import UnitName
+from .._read.proc import read_memory
+from .._read.system import quoted
+from .._read.units import read_cgroup
+from .books import LOCK_WITHIN
+from .job_files import STREAMS, JobFiles, Orders
+from .leasing import Leasing
+from .machine import Machine
+from .systemd import Systemd, stop_jobs, unit_word
+
+_START_WITHIN = int(LOCK_WITHIN) + 60
+_UNIT = (
+    "Type=notify",
+    "KillMode=mixed",
+    "WatchdogSec=10",
+    "WatchdogSignal=SIGKILL",
+    f"TimeoutStartSec={_START_WITHIN}",
+    f"TimeoutStopSec={_START_WITHIN}",
+    f"Slice={JOB_SLICE[1:]}",
+    "Delegate=pids",
+    "TasksMax=infinity",
+    "OOMScoreAdjust=-1000",
+)
+_CAPTURED = 64 * KIB
+_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
+
+
+class Guard:
+    """Making one checks every option, and changes nothing."""
+
+    def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
+        self._machine, self._code = machine, code
+        self.id = os.urandom(6).hex()
+        self.files = JobFiles(machine, self.id)
+        self._command, self._request = parse_command(options), parse_booking(options, self.id)
+        self._settings = settings = parse_settings(options)
+        if self._command.user and machine.account(self._command.user) is None:
+            raise OptionError("user", f"there is no user {self._command.user}")
+        headroom = 0
+        with contextlib.suppress(ReadError):  # The reading meets it again, and refuses.
+            headroom = settings.headroom_of(read_memory(machine).total)
+        self._floor = headroom if self._command.abort_below is None else self._command.abort_below
+        # A job must not be admitted to memory that it would be killed for using.
+        raised = settings._replace(headroom=self._floor) if self._floor > headroom else settings
+        self.leasing = Leasing(machine, raised, self._request)
+
+    def is_done_already(self, pattern: str | None) -> bool:
+        """Whether something matches `creates`."""
+        return bool(pattern and glob.glob(os.path.join(glob.escape(self._command.chdir or "/"), pattern)))
+
+    def check_folder(self) -> None:
+        folder = self._command.chdir
+        if folder is not None and not (os.path.isabs(folder) and os.path.isdir(folder)):
+            raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
+
+    def start(self, lease: Lease) -> None:
+        """From here on the job needs no caller."""
+        grant = {"GPUFLEET_JOB": self.id, "GPUFLEET_GRANTED": json.dumps(lease.amounts)}
+        if lease.visible_devices is not None:
+            # CUDA's own order puts the fastest first, and so differs from the driver's indexes.
+            grant.update({GRANTED_DEVICES: lease.visible_devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+        command = self._command._replace(env={**self._command.env, **grant})
+        reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
+        try:
+            self.files.create(Orders(command, self._floor, lease.whole_host, reading), self._code())
+            done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
+            if done.code and not self.files.is_closed():
+                raise ReadError(f"systemd-run exited {done.code}: {quoted(done.stderr)}")
+        except (OSError, ReadError) as error:
+            stop_jobs(self._machine, [self.id], block=True)
+            self.leasing.withdraw()
+            self.files.discard()
+            raise Refused(f"The job could not be started: {error}") from None
+
+    def stop(self) -> None:
+        stop_jobs(self._machine, [self.id], block=False)
+
+    def wait(self, meanwhile: Callable[[], object] = tuple) -> Ending:
+        pause = _SHORTEST_POLL
+        while not self.files.is_closed() and self._is_running():
+            meanwhile()
+            self._machine.sleep(pause)
+            pause = min(1.2 * pause, _LONGEST_POLL)
+        ending = self.files.ending() or Ending(KILLED, UNWATCHED, "The job has ended, and its watcher left no result.")
+        self.files.discard()
+        return ending
+
+    def report(self, lease: Lease, ending: Ending) -> dict[str, Any]:
+        own = next(job for job in lease.jobs if job.id == self.id)
+        # A job with no need of its own, in another's lease, has made no bet.
+        on_gpu = self._request.need_gpu_memory if self._request.lease else lease.need_gpu_memory
+        # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one.
+        no_container = not self._command.on_abort
+        host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
+        memory = advise(
+            host_option or "need_memory", own.memory, ending.peak.memory, ending, no_container or lease.whole_host
+        )
+        gpu = None if host_option else advise("need_gpu_memory", on_gpu, ending.peak.gpu_memory, ending, no_container)
+        return {
+            "msg": ending.why or f"The job exited {ending.rc} after {ending.runtime:g}s.",
+            "job": self.id,
+            "log": self.files.logs,
+            "rc": ending.rc,
+            "aborted": ending.aborted,
+            "abort_reason": ending.cause,
+            "on_abort_rc": ending.on_abort_rc,
+            "runtime": ending.runtime,
+            "lowest_available": ending.lowest_available,
+            "declared_memory": own.memory,
+            "peak_memory": ending.peak.memory,
+            "suggested_memory": memory and memory.suggested,
+            "declared_gpu_memory": on_gpu,
+            "peak_gpu_memory": ending.peak.gpu_memory,
+            "suggested_gpu_memory": gpu and gpu.suggested,
+            "warnings": [*ending.warnings, *(advice.warning for advice in (memory, gpu) if advice)],
+        }
+
+    def captured(self) -> dict[str, Any]:
+        """The end of each stream, which is where the errors are."""
+        result: dict[str, Any] = {"truncated": False}
+        for stream in STREAMS:
+            start = max(0, self.files.output_size(stream) - _CAPTURED)
+            result[stream] = self.files.output(stream, start, _CAPTURED).decode(errors="replace").rstrip("\r\n")
+            result["truncated"] |= start > 0
+        return result
+
+    def _systemd_run(self) -> list[str]:
+        """The command itself is not in here, since systemd would expand its `$` and `%` and show it to all."""
+        python, arguments = self._machine.python, ["-I", self.files.code]
+        finish = f"ExecStopPost={' '.join((unit_word(python), *arguments, 'finish', self.id))}"
+        properties = [f"--property={each}" for each in (*_UNIT, finish)]
+        naming = [f"--unit={job_unit(self.id)}", "--description=A guarded command of gpufleet.admission"]
+        return ["systemd-run", "--quiet", "--collect", *naming, *properties, "--", python, *arguments, "watch", self.id]
+
+    def _is_running(self) -> bool:
+        """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
+        unit = UnitName(job_unit(self.id))
+        if read_cgroup(self._machine, f"{JOB_SLICE}/{unit.name}"):
+            return True
+        return Systemd(self._machine).states([unit])[unit] not in ("inactive", "failed")

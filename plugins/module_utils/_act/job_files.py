@@ -1,0 +1,98 @@
+"""What a job's caller and its watcher hand each other. All of it is for root alone."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._model.job import Command, Ending, Peak
+from .._model.shapes import plain
+from .._read.envelope import RUN_FOLDER, one
+from .machine import PRIVATE, PUBLIC, Machine
+
+LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
+STREAMS = ("stdout", "stderr")
+_KEPT_FOR = "7d"
+_TMPFILES = "/etc/tmpfiles.d/gpufleet.conf"
+_TMPFILES_TEXT = "".join(f"d {folder} 0700 root root {_KEPT_FOR}\n" for folder in (LOGS, _JOBS))
+
+
+class Orders(NamedTuple):
+    command: Command
+    floor: int  # The job is killed when MemAvailable falls under this.
+    whole_host: bool  # Whatever the host loses meanwhile is the job's doing.
+    gpu_options: Mapping[str, Any]
+
+
+_orders = one(Orders, command=one(Command, argv=tuple, on_abort=tuple))
+_ending = one(Ending, peak=one(Peak), warnings=tuple)
+
+
+class JobFiles:
+    """They are in memory, so a full disk can cost a job its log but never its guard."""
+
+    def __init__(self, machine: Machine, job_id: str) -> None:
+        self._machine = machine
+        self._folder, self.logs = f"{_JOBS}/{job_id}", f"{LOGS}/{job_id}"
+        self.code = f"{self._folder}/watcher.pyz"
+        self._orders, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
+
+    def create(self, orders: Orders, code: bytes) -> None:
+        if not self._machine.exists(_TMPFILES):  # Once, so that an operator's own age stays.
+            self._machine.write(_TMPFILES, _TMPFILES_TEXT.encode(), PUBLIC)
+        for folder in (_JOBS, self._folder, LOGS, self.logs):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        self._machine.write(self.code, code, PRIVATE)
+        self._machine.write(self._orders, json.dumps(plain(orders)).encode(), PRIVATE)
+
+    def orders(self) -> Orders:
+        orders: Orders = _orders(json.loads(self._machine.read(self._orders)))
+        return orders
+
+    def keep_from_ageing(self) -> None:
+        """systemd-tmpfiles leaves a locked folder alone. The locks last as long as this process."""
+        for folder in (self._folder, self.logs):
+            with contextlib.suppress(OSError):
+                fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def record(self, ending: Ending) -> None:
+        self._machine.write(self._ending, json.dumps(plain(ending)).encode(), PRIVATE)
+
+    def ending(self) -> Ending | None:
+        text = self._machine.read_optional(self._ending)
+        ending: Ending | None = _ending(json.loads(text)) if text else None
+        return ending
+
+    def close(self, ending: Ending) -> None:
+        """Leave nothing of the command, and the result beside the log for a caller that has gone."""
+        with contextlib.suppress(OSError):
+            self._machine.write(f"{self.logs}/result.json", json.dumps(plain(ending), indent=1).encode(), PRIVATE)
+        for path in (self._orders, self.code):
+            self._machine.remove(path)
+        self.record(ending)
+        self._machine.write(self._done, b"", PRIVATE)
+
+    def is_closed(self) -> bool:
+        return self._machine.exists(self._done)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def output(self, stream: str, start: int, most: int) -> bytes:
+        try:
+            with open(f"{self.logs}/{stream}", "rb") as log:
+                log.seek(start)
+                return log.read(most)
+        except OSError:
+            return b""
+
+    def output_size(self, stream: str) -> int:
+        try:
+            return os.path.getsize(f"{self.logs}/{stream}")
+        except OSError:
+            return 0

@@ -1,0 +1,61 @@
+"""Measuring a job's peak. It asks the GPU driver, which can hang, so it runs beside the watcher and not in it."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import resource
+import struct
+
+from .._judge.occupants import memory_on
+from .._model.errors import ReadError
+from .._model.job import Peak
+from .._model.ledger import job_cgroup
+from .._model.reading import total
+from .._model.settings import Settings
+from .._read.gpus import GpuReading, read_gpus
+from .._read.processes import host_memory
+from .._read.units import read_cgroup
+from .machine import Machine
+
+_SHORTEST_PAUSE = 0.2
+# Seconds of CPU: some to begin with, so that a short job is seen closely, and then a share of the time.
+_ALLOWANCE, _SHARE = 0.25, 0.005
+_FIGURES = struct.Struct("qq")
+_UNKNOWN = -1
+
+
+class Sampler:
+    """Make it before the fork: the two sides share its figures."""
+
+    def __init__(self, machine: Machine, settings: Settings, job_id: str) -> None:
+        self._machine, self._settings, self._cgroup = machine, settings, job_cgroup(job_id)
+        self._shared = mmap.mmap(-1, _FIGURES.size)
+        _FIGURES.pack_into(self._shared, 0, _UNKNOWN, _UNKNOWN)
+
+    def peak(self) -> Peak:
+        return Peak(*(None if figure == _UNKNOWN else figure for figure in _FIGURES.unpack_from(self._shared)))
+
+    def run(self) -> None:
+        start = self._machine.uptime()
+        while True:
+            with contextlib.suppress(ReadError):
+                figures = zip(_FIGURES.unpack_from(self._shared), self._sample())
+                _FIGURES.pack_into(self._shared, 0, *(old if new is None else max(old, new) for old, new in figures))
+            usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+            spent = sum(usage.ru_utime + usage.ru_stime for usage in usages)
+            self._machine.sleep(max(_SHORTEST_PAUSE, start + (spent - _ALLOWANCE) / _SHARE - self._machine.uptime()))
+
+    def _sample(self) -> Peak:
+        found = GpuReading() if self._settings.gpu_check == "none" else read_gpus(self._machine, self._settings)
+        pids = read_cgroup(self._machine, self._cgroup)
+        if not pids:
+            return Peak()
+        own = [process for process in found.processes if process.within(self._cgroup)]
+        on_each = {gpu: total(memory_on(process, [gpu]) for process in own) for gpu in found.gpus}
+        resident = sum(host_memory(self._machine, pid) or 0 for pid in pids)
+        known = [size for size in on_each.values() if size is not None]
+        return Peak(
+            total([resident, *(size for gpu, size in on_each.items() if gpu.unified)]),
+            max(known) if known and len(known) == len(on_each) else None,
+        )

@@ -1,0 +1,47 @@
+"""gpufleet admit"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from .._judge.admission import judge, judge_ownership
+from .._model.options import HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
+from .._model.quantities import parse_duration
+from .._model.request import parse_request
+from .._model.settings import parse_settings
+from .._model.shapes import plain
+from .._model.verdict import MEMORY_SHORT, NOT_OWNER, NOT_READ, OCCUPIED, OVERLOADED, QUEUED
+from .._read.host import read_host
+from .._read.system import System
+from .console import Progress, report
+
+ADMIT_FLAGS: Options = {
+    **REQUEST_OPTIONS,
+    "wait": {"type": "raw"},
+    **OCCUPANCY_OPTIONS,
+    **HOST_OPTIONS,
+    **POLICY_OPTIONS,
+}
+
+_EXIT_CODES = {QUEUED: 1, OVERLOADED: 2, MEMORY_SHORT: 3, OCCUPIED: 5, NOT_READ: 6, NOT_OWNER: 7}
+_PAUSE = 2.0
+
+
+def admit(options: Mapping[str, Any]) -> int:
+    system, progress = System(), Progress()
+    settings, request = parse_settings(options), parse_request(options)
+    request = request._replace(holder=request.holder or options["caller"])
+    end = system.uptime() + parse_duration("wait", options.get("wait", 0))
+    while True:
+        if options.get("occupancy", True):
+            verdict = judge(read_host(system, settings), settings, request)
+        else:
+            verdict = judge_ownership(settings, request)
+        left = end - system.uptime()
+        if not verdict.waiting_may_help or left <= 0:
+            report(plain(verdict), options["json"], f"{verdict.verdict}: {verdict.msg}")
+            return 0 if verdict.admitted else _EXIT_CODES[verdict.verdict]
+        progress.show(verdict, system.uptime())
+        time.sleep(min(_PAUSE, left))

@@ -1,0 +1,53 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from .._model.verdict import Verdict
+
+_REMINDER = 30.0
+
+
+def write(fd: int, data: bytes) -> None:
+    """A reader that has gone, as after `| head`, changes no exit code."""
+    try:
+        while data:
+            data = data[os.write(fd, data) :]
+    except OSError:
+        pass
+
+
+def say(text: str) -> None:
+    write(1, f"{text}\n".encode(errors="replace"))
+
+
+def warn(text: str) -> None:
+    write(2, f"gpufleet: {text}\n".encode(errors="replace"))
+
+
+def report(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
+    if as_json:
+        say(json.dumps(result, indent=2 if sys.stdout and sys.stdout.isatty() else None))
+        return
+    for warning in result.get("warnings", ()):
+        warn(f"warning: {warning}")
+    if text is not None:
+        say(text)
+
+
+class Progress:
+    """Says what is being waited for when that changes, and now and then."""
+
+    def __init__(self) -> None:
+        self._reasons: tuple[str, ...] = ()
+        self._at = 0.0
+
+    def show(self, verdict: Verdict, now: float) -> None:
+        if verdict.reasons != self._reasons or now - self._at >= _REMINDER:
+            self._reasons, self._at = verdict.reasons, now
+            warn(f"waiting: {verdict.msg}")

@@ -1,0 +1,58 @@
+"""The command line of `gpufleet`. It does without argparse, whose import would take longer than reading the host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._model.errors import OptionError
+from .._model.options import Options, is_absent
+
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_flags(arguments: Sequence[str], options: Options) -> tuple[dict[str, Any], list[str]]:
+    """The options that are given, and the words from the first that is no flag, or from after `--`."""
+    given: dict[str, Any] = {}
+    words = list(arguments)
+    while words and words[0].startswith("-"):
+        word, equals, value = words.pop(0).partition("=")
+        if word == "--":
+            break
+        name = word.removeprefix("--").replace("-", "_")
+        if name.startswith("no_") and options.get(name[3:], {}).get("type") == "bool" and not equals:
+            name, equals, value = name[3:], "=", "false"
+        if name not in options:
+            raise OptionError(word, "is not a flag of this command")
+        if not equals and options[name]["type"] != "bool":
+            if not words or words[0].startswith("--"):
+                raise OptionError(name, "needs a value")
+            equals, value = "=", words.pop(0)
+        if options[name].get("repeats"):
+            given.setdefault(name, []).append(value)
+        elif not is_absent(name, typed := _typed(name, options[name], value if equals else "true")):
+            given[name] = typed
+    return given, words
+
+
+def describe_flags(options: Options) -> str:
+    import textwrap  # Here, since only the help needs it.
+
+    def spelt(name: str, spec: Mapping[str, Any]) -> str:
+        if spec["type"] == "bool":
+            return flag(f"no_{name}" if spec.get("default") else name)
+        return f"{flag(name)}={'|'.join(spec.get('choices', ['...']))}"
+
+    text = " ".join(spelt(name, spec) for name, spec in options.items())
+    return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _typed(name: str, spec: Mapping[str, Any], value: str) -> object:
+    choices = _TRUTH if spec["type"] == "bool" else {choice: choice for choice in spec.get("choices", ())}
+    if choices and value.lower() not in choices:
+        raise OptionError(name, f"{value!r} is not one of {', '.join(choices)}")
+    return choices[value.lower()] if choices else value

@@ -1,0 +1,41 @@
+"""Putting the command on a host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._act.machine import PUBLIC, Machine
+from .._model.errors import Refused
+from .._model.quantities import parse_size
+from .._model.request import parse_request
+from .._model.settings import parse_settings
+from .bundle import bundle
+from .main import main
+from .saved import SETTINGS, encode_saved
+
+PROGRAM = "/usr/local/bin/gpufleet"
+
+
+def install(machine: Machine, options: Mapping[str, Any], present: bool, check_mode: bool) -> dict[str, Any]:
+    parse_settings(options).policy.check_treaty(parse_request({**options, "exclusive": True}).treaty)
+    parse_size("abort_below", options["abort_below"] or 0)
+    program = f"#!{machine.python} -I\n".encode() + bundle(main, compiled=True)
+    wanted = {SETTINGS: encode_saved(options), PROGRAM: program} if present else {PROGRAM: None, SETTINGS: None}
+    diff = {"before": machine.read_optional(SETTINGS), "after": (wanted[SETTINGS] or b"").decode()}
+    try:
+        stale = {path: data for path, data in wanted.items() if data != _content(path)}
+        for path, data in () if check_mode else stale.items():
+            machine.check_root()
+            if data is None:
+                machine.remove(path)
+            else:
+                machine.write(path, data, 0o755 if path == PROGRAM else PUBLIC)
+    except OSError as error:
+        raise Refused(f"The command could not be {'installed' if present else 'removed'}: {error}.") from None
+    return {"changed": bool(stale), "path": PROGRAM, "diff": diff}
+
+
+def _content(path: str) -> bytes | None:
+    return Path(path).read_bytes() if Path(path).exists() else None

@@ -1,0 +1,44 @@
+"""gpufleet restore"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._act.machine import Machine
+from .._act.member import Member
+from .._model.errors import OptionError
+from .._model.options import HOST_OPTIONS, Options
+from .._read.state import VACATES
+from .bundle import bundle
+from .console import report, warn
+from .keep import main as keep
+
+RESTORE_FLAGS: Options = {
+    "steal": {"type": "bool"},
+    "force": {"type": "bool"},
+    "token": {"type": "str"},
+    **HOST_OPTIONS,
+}
+_SLICE = 30
+
+
+def restore(options: Mapping[str, Any]) -> int:
+    machine = Machine()
+    if machine.uid() != 0:
+        raise OptionError("restore", "needs root: use sudo")
+    record = VACATES.read(machine).record
+    if record and record.start_order[1:] and not options["json"]:
+        warn(f"This restores only this host. Its pair starts in the order {', '.join(record.start_order)}.")
+    step = {
+        **{name: options.get(name) for name in (*HOST_OPTIONS, "force", "token")},
+        "state": "restored",
+        "any_token": True,
+        "holder": None if options.get("steal") else options["caller"],
+        "patience": _SLICE,
+    }
+    while (result := Member(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:
+        warn(f"waiting: {result['msg']}")
+    shown = {name: value for name, value in result.items() if name not in ("ansible_facts", "diff", "pending")}
+    report(shown, options["json"], result["msg"])
+    return 0 if result["done"] else 1

@@ -1,0 +1,118 @@
+"""gpufleet run"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+from .._act.guard import Guard
+from .._act.job_files import STREAMS
+from .._act.machine import Machine
+from .._model.booking import BOOKING_OPTIONS
+from .._model.errors import OptionError, Refused
+from .._model.job import COMMAND_OPTIONS, GRANTED_DEVICES, split_words
+from .._model.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
+from .._model.quantities import MIB, parse_duration
+from .._model.verdict import Verdict
+from .bundle import bundle
+from .console import Progress, report, warn, write
+from .watch import main as watch
+
+RUN_FLAGS: Options = {
+    **REQUEST_OPTIONS,
+    **{name: BOOKING_OPTIONS[name] for name in ("name", "label", "preempt", "partial")},
+    "wait": {"type": "raw"},
+    **{name: spec for name, spec in COMMAND_OPTIONS.items() if name not in ("argv", "cmd")},
+    "env": {"type": "str", "repeats": True},
+    **GUARD_OPTIONS,
+    **HOST_OPTIONS,
+    **POLICY_OPTIONS,
+}
+_REFUSED = 75
+
+
+def run(options: Mapping[str, Any]) -> int:
+    machine = Machine()
+    guard = Guard(machine, _as_module_options(options), lambda: bundle(watch))
+    wait = parse_duration("wait", options.get("wait", 0))
+    if machine.uid() != 0:
+        raise OptionError("run", "needs root: use sudo, and --user to run the command as somebody else")
+    if guard.is_done_already(options.get("creates")):
+        report({"rc": 0, "msg": f"Nothing was run, since {options['creates']} exists."}, options["json"])
+        return 0
+    guard.check_folder()
+    terminal = _Terminal(machine, guard, streams=not options["json"])
+    try:
+        decision = guard.leasing.acquire(wait, waiting=terminal.while_queued)
+    except KeyboardInterrupt:
+        guard.leasing.withdraw()
+        raise
+    result = guard.leasing.result(decision)
+    if decision.lease is None:
+        if not options["json"]:
+            raise Refused(f"{decision.verdict.verdict}: {decision.verdict.msg}")
+        report(result, as_json=True)
+        return _REFUSED
+    guard.start(decision.lease)
+    ending = guard.wait(terminal.while_running)
+    terminal.while_running()
+    outcome = guard.report(decision.lease, ending)
+    outcome["warnings"][:0] = result["warnings"]
+    report({**result, **outcome, **guard.captured()}, options["json"])
+    if ending.why and not options["json"]:
+        warn(ending.why)
+    return ending.rc
+
+
+def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The command runs where the caller stands and with the caller's variables, unless it runs as another user."""
+    if not options["argv"]:
+        raise OptionError("run", "needs a command, as in: gpufleet run --need-memory 48GiB -- make")
+    env = {} if options.get("user") else {name: text for name, text in os.environ.items() if name != GRANTED_DEVICES}
+    for assignment in options.get("env", ()):
+        if "=" not in assignment:
+            raise OptionError("env", "takes NAME=VALUE")
+        env.update([assignment.split("=", 1)])
+    folder = options.get("chdir", ".")
+    with contextlib.suppress(FileNotFoundError):
+        folder = os.path.abspath(folder)
+    return {
+        **options,
+        "holder": options.get("holder") or options.get("subject") or options["caller"],
+        "env": env,
+        "chdir": folder,
+        "on_abort": list(split_words("on_abort", options["on_abort"])) if "on_abort" in options else None,
+    }
+
+
+class _Terminal:
+    """Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does."""
+
+    def __init__(self, machine: Machine, guard: Guard, streams: bool) -> None:
+        self._machine, self._guard = machine, guard
+        self._progress = Progress()
+        self._shown = dict.fromkeys(STREAMS if streams else (), 0)
+        self._interrupted = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._interrupt)
+
+    def while_queued(self, verdict: Verdict) -> None:
+        if self._interrupted:
+            raise KeyboardInterrupt
+        self._progress.show(verdict, self._machine.uptime())
+
+    def while_running(self) -> None:
+        for fd, stream in enumerate(self._shown, 1):
+            size = self._guard.files.output_size(stream)
+            while chunk := self._guard.files.output(stream, self._shown[stream], min(MIB, size - self._shown[stream])):
+                self._shown[stream] += len(chunk)
+                write(fd, chunk)
+        if self._interrupted:
+            self._interrupted = False
+            self._guard.stop()
+
+    def _interrupt(self, *_signal: object) -> None:
+        self._interrupted = True

@@ -1,0 +1,30 @@
+"""The inventory's settings, as the role `cli` leaves them for the command."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .._model.errors import ReadError
+from .._model.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, Options
+from .._read.system import System
+
+SETTINGS = "/etc/gpufleet/settings.json"
+SAVED_OPTIONS: Options = {**HOST_OPTIONS, **POLICY_OPTIONS, **ASKING_OPTIONS, **GUARD_OPTIONS}
+
+
+def encode_saved(options: Mapping[str, Any]) -> bytes:
+    saved = {name: options[name] for name, spec in SAVED_OPTIONS.items() if options[name] != spec.get("default")}
+    return json.dumps({"version": 1, "options": saved}, indent=1, sort_keys=True).encode() + b"\n"
+
+
+def read_saved(system: System) -> dict[str, Any]:
+    """Without them the command would not know the serving units, and so could find a serving host vacant."""
+    try:
+        file = json.loads(system.read(SETTINGS))
+        if file["version"] == 1:
+            return dict(file["options"])
+    except (OSError, KeyError, TypeError, ValueError, RecursionError):
+        pass
+    raise ReadError(f"{SETTINGS} is missing or damaged; run the role gpufleet.admission.cli again", lasting=True)

@@ -1,0 +1,162 @@
+"""The answer to a request for a lease, and the ledger that follows from it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._model.errors import Refused
+from .._model.ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
+from .._model.quantities import gib, span
+from .._model.reading import Reading
+from .._model.request import Booking, Request
+from .._model.resources import shown
+from .._model.settings import Settings
+from .._model.verdict import NOT_READ, UNOCCUPIED, Verdict
+from .admission import judge, judge_ownership
+from .bookkeeping import PREEMPTED, ending
+from .budgets import MAX_SHARE
+from .claim import make_claim, own_lease
+from .partial import shrunk
+from .preemption import choose_victims
+from .queue import own_waiter
+
+START_WITHIN = 60.0
+WAITER_LAPSES = 45.0
+MEMORY_RETURNS_WITHIN = 120.0
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    ledger: Ledger
+    lease: Lease | None = None
+    renewed: bool = False
+    victims: tuple[Lease, ...] = ()  # Whose jobs must now be stopped.
+    reclaiming: bool = False  # Memory is on its way back from victims, so this is not the last word.
+
+
+def renew(reading: Reading, settings: Settings, request: Request, booking: Booking) -> Decision | None:
+    """The answer to a request that repeats an earlier one. Of the reading it needs the ledger alone."""
+    lease, ownership = own_lease(reading, request), judge_ownership(settings, request)
+    if lease is None or not ownership.admitted or not (booking.bare or lease.asked == _terms(request)):
+        return None
+    lease = lease._replace(expires=reading.uptime + booking.ttl, label=booking.label or lease.label)
+    verdict = ownership._replace(verdict=UNOCCUPIED, msg=f"Renewed the lease {lease.name} for {span(booking.ttl)}.")
+    return Decision(verdict, reading.ledger.holding(lease, reading.uptime), lease, renewed=True)
+
+
+def decide(reading: Reading, settings: Settings, request: Request, booking: Booking, waits: bool) -> Decision:
+    """Grant in full, or else in part, or else make room, or else refuse. With `waits` a refusal keeps its place."""
+    verdict = judge(reading, settings, request)
+    if verdict.admitted:
+        return _grant(reading, settings, request, booking, verdict, request)
+    waiter = own_waiter(reading, request)
+    reclaiming = waiter is not None and waiter.first_until > reading.uptime
+    less = shrunk(reading, settings, request) if booking.partial and not reclaiming else None
+    if less and (second := judge(reading, settings, less)).admitted:
+        return _grant(reading, settings, less, booking, second, request)
+    # Once only: if the memory does not come back, killing more is unlikely to bring it.
+    may_preempt = booking.preempt and verdict.waiting_may_help and not (waiter and waiter.first_until)
+    victims = choose_victims(reading, settings, request) if may_preempt else ()
+    ledger = reading.ledger
+    for victim in victims:
+        why = (
+            f"The job was preempted by the request {booking.name} of {request.holder}, at priority {request.priority}."
+        )
+        ledger = ledger.holding(ending(victim, PREEMPTED, why), reading.uptime)
+        ledger = ledger.counting("preempted", not any(job.ending for job in victim.jobs))
+    reclaiming = (reclaiming or bool(victims)) and verdict.waiting_may_help
+    if not (reclaiming or (waits and verdict.waiting_may_help)):
+        return Decision(verdict, _without(ledger, waiter).counting("denied"))
+    now = reading.uptime
+    place = (waiter or Waiter(booking.name, request.holder, booking.entry, 0, request.token, now, now))._replace(
+        priority=request.priority, expires=now + WAITER_LAPSES, blocks=EVERYONE if reclaiming else _blocks(verdict)
+    )
+    if victims:
+        place = place._replace(first_until=now + MEMORY_RETURNS_WITHIN)
+    waiters = tuple(place if each is waiter else each for each in ledger.waiters) + (() if waiter else (place,))
+    return Decision(verdict, ledger._replace(waiters=waiters), victims=victims, reclaiming=reclaiming)
+
+
+def attach(reading: Reading, settings: Settings, request: Request, job_id: str) -> Decision:
+    """Enter a job under a lease that is already held. It books nothing more."""
+    ownership, now = judge_ownership(settings, request), reading.uptime
+    if not ownership.admitted:
+        return Decision(ownership, reading.ledger)
+    lease = reading.ledger.find(request.lease)
+    if lease is None or lease.expires <= now:
+        raise Refused(f"The lease {request.lease} has ended, so nothing more can run under it.")
+    granted = lease.amounts.get("memory", 0)
+    need, left = (
+        request.need_memory + request.need_gpu_memory * lease.unified,
+        granted - sum(job.memory for job in lease.jobs),
+    )
+    over = [kind for kind, amount in request.resources.items() if amount > lease.amounts.get(kind, 0)]
+    if need > left:
+        raise Refused(f"The job needs {gib(need)}, and the lease {lease.name} has {gib(left)} left. Lease more.")
+    if not lease.unified and request.need_gpu_memory > lease.need_gpu_memory:
+        over.append("gpu_memory")
+    if over:
+        raise Refused(f"The job asks for more {over[0]} than the lease {lease.name} has. Lease more.")
+    lease = lease._replace(jobs=(*lease.jobs, Job(job_id, now + START_WITHIN, need)))
+    verdict = ownership._replace(verdict=UNOCCUPIED, msg=f"It runs under the lease {lease.name}.")
+    return Decision(verdict, reading.ledger.holding(lease, now), lease)
+
+
+def _grant(
+    reading: Reading, settings: Settings, request: Request, booking: Booking, verdict: Verdict, asked: Request
+) -> Decision:
+    claim, now = make_claim(reading, settings, request), reading.uptime
+    own, memory = claim.own, claim.amounts.get("memory", 0)
+    if own and own.jobs:
+        raise Refused(f"The lease {own.name} cannot be changed while a job runs under it.")
+    lease = Lease(
+        name=booking.name,
+        holder=request.holder,
+        entry=own.entry if own else booking.entry,
+        label=booking.label,
+        priority=request.priority,
+        treaty=request.treaty,
+        token=request.token if reading.vacate else None,
+        exclusive=request.exclusive,
+        whole_host=claim.whole_host,
+        gpus=None if reading.gpus is None else tuple(gpu.index for gpu in claim.gpus),
+        unified=sum(gpu.unified for gpu in claim.gpus),
+        need_memory=request.need_memory,
+        need_gpu_memory=request.need_gpu_memory,
+        amounts=claim.amounts,
+        asked=_terms(asked),
+        grant="full" if request is asked else "partial",
+        granted_at=reading.read_at,
+        since=own.since if own else now,
+        expires=now + booking.ttl if booking.ttl else 0,
+        jobs=(Job(booking.job, now + START_WITHIN, memory),) if booking.job else (),
+    )
+    ledger = _without(reading.ledger, own_waiter(reading, request)).holding(lease, now).counting(lease.grant)
+    return Decision(verdict._replace(msg=_granted(lease, booking, verdict)), ledger, lease)
+
+
+def _granted(lease: Lease, booking: Booking, verdict: Verdict) -> str:
+    parts = [
+        *(["the whole host"] if lease.whole_host else []),
+        *(f"{kind} {shown(kind, amount)}" for kind, amount in lease.amounts.items() if kind != "gpus"),
+        *([f"GPU {lease.visible_devices}"] if "gpus" in lease.amounts else []),
+    ]
+    how = ("in part " if lease.grant == "partial" else "") + (
+        f"for {span(booking.ttl)}" if booking.ttl else "for the job"
+    )
+    return f"Granted the lease {lease.name} {how}: {', '.join(parts)}. {verdict.msg}"
+
+
+def _terms(request: Request) -> dict[str, Any]:
+    names = ("need_memory", "need_gpu_memory", "exclusive", "priority", "treaty")
+    return {**{name: getattr(request, name) for name in names}, "gpu_ids": list(request.gpu_ids), **request.resources}
+
+
+def _without(ledger: Ledger, waiter: Waiter | None) -> Ledger:
+    return ledger._replace(waiters=tuple(each for each in ledger.waiters if each is not waiter))
+
+
+def _blocks(verdict: Verdict) -> str:
+    if verdict.verdict == NOT_READ or (verdict.occupant and verdict.occupant.kind != "process"):
+        return NOBODY
+    return ITS_HOLDER if verdict.reason == MAX_SHARE else NOBODY if verdict.reason == "name_taken" else EVERYONE

@@ -1,0 +1,49 @@
+"""The file that has the leases, and the jobs that run under them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._model.errors import ReadError
+from .._model.ledger import JOB_PREFIX, JOB_SLICE, Counts, Job, Lease, Ledger, Waiter, job_cgroup, job_unit
+from .._model.resources import NOTHING, Amounts
+from .envelope import StateFile, each, one
+from .processes import host_memory
+from .system import System
+from .units import cgroup_root, read_cgroup
+
+_lease = one(Lease, gpus=lambda gpus: None if gpus is None else tuple(gpus), jobs=each(one(Job)))
+_ledger = one(Ledger, leases=each(_lease), waiters=each(one(Waiter)), counts=one(Counts))
+
+# Both copies are always written, so that moving a damaged one aside loses nothing.
+LEASES = StateFile("leases.json", _ledger, Ledger(), "move it aside, and the other copy of the ledger takes over")
+
+
+class Tenancy(NamedTuple):
+    ledger: Ledger = Ledger()
+    job_memory: Amounts = NOTHING
+
+
+def read_ledger(system: System) -> Ledger:
+    ledger = LEASES.read(system)
+    jobs = [job.id for lease in ledger.leases for job in lease.jobs]
+    running = [each for each in jobs if read_cgroup(system, f"{JOB_SLICE}/{job_unit(each)}")]
+    return ledger.current(system.boot_id(), system.uptime(), running)
+
+
+def read_tenancy(system: System) -> Tenancy:
+    commands = {each: pids for each in job_ids(system) if (pids := read_cgroup(system, job_cgroup(each)))}
+    ledger = read_ledger(system)
+    for job_id in commands:
+        # Its cgroup again, since it may just have ended.
+        if not ledger.job(job_id) and read_cgroup(system, job_cgroup(job_id)):
+            raise ReadError(f"{job_unit(job_id)} runs, but the ledger has lost its lease; wait for it, or stop it")
+    return Tenancy(
+        ledger, {each: sum(host_memory(system, pid) or 0 for pid in pids) for each, pids in commands.items()}
+    )
+
+
+def job_ids(system: System) -> list[str]:
+    root = cgroup_root(system)
+    names = system.list_dir(root + JOB_SLICE) if root and system.exists(root + JOB_SLICE) else []
+    return [name.removeprefix(JOB_PREFIX).removesuffix(".service") for name in names if name.startswith(JOB_PREFIX)]

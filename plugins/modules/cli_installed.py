@@ -1,0 +1,73 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cli_installed
+short_description: Put the gpufleet command on a host, for the role cli
+version_added: 0.1.0
+description:
+  - Writes C(/usr/local/bin/gpufleet), and the defaults of its flags to C(/etc/gpufleet/settings.json).
+  - It needs root.
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.policy
+  - gpufleet.admission.options.subject
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.claim
+attributes:
+  check_mode:
+    description: Can run in check mode.
+    support: full
+  diff_mode:
+    description: Shows what it changes in diff mode.
+    support: partial
+    details: It shows the settings.
+options:
+  state:
+    description: Whether the command is to be there. Removing it leaves leases, jobs and logs alone.
+    type: str
+    default: present
+    choices: [present, absent]
+  abort_below:
+    description: The available memory under which a job is killed. By default O(headroom).
+    type: raw
+"""
+
+EXAMPLES = r"""
+- name: Install the command
+  gpufleet.admission.cli_installed:
+  become: true
+"""
+
+RETURN = r"""
+path:
+  description: Where the command is.
+  type: str
+  returned: success
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._act.machine import Machine
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._cli.install import install
+from ..module_utils._cli.saved import SAVED_OPTIONS
+
+
+def cli_installed(options: Mapping[str, Any], check_mode: bool) -> Result:
+    return install(Machine(), options, options["state"] == "present", check_mode)
+
+
+def main() -> None:
+    state = {"state": {"type": "str", "default": "present", "choices": ["present", "absent"]}}
+    run_module(cli_installed, SAVED_OPTIONS, state)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,229 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: guarded_command
+short_description: Run a command under a lease, and kill it before it exhausts the host
+version_added: 0.1.0
+description:
+  - Takes a lease, runs the command in a transient systemd unit with C(CUDA_VISIBLE_DEVICES) set to its grant,
+    and releases. Under O(lease) it takes none, and must fit in that one.
+  - A watcher on the host kills all of the job's processes when C(MemAvailable) falls under O(abort_below).
+    The job and its watcher outlive the connection, and the job never outlives the watcher.
+  - No shell is involved, and nothing in the command is expanded. Its standard input is empty.
+  - It needs root and systemd.
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.policy
+  - gpufleet.admission.options.subject
+  - gpufleet.admission.options.token
+  - gpufleet.admission.options.within
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.claim
+  - gpufleet.admission.options.booking
+  - gpufleet.admission.options.gate
+attributes:
+  check_mode:
+    description: Can run in check mode.
+    support: full
+    details: It reads and judges for real, and runs nothing.
+  diff_mode:
+    description: Shows what it changes in diff mode.
+    support: none
+  async:
+    description: Can run with the keyword C(async).
+    support: full
+    details: That time is then the default of O(max_runtime).
+options:
+  argv:
+    description: The command, as a list of words. Give this or O(cmd).
+    type: raw
+  cmd:
+    description: The command as one line, which is split as a shell would split it.
+    type: str
+  chdir:
+    description: The full path of the folder to run it in. By default the home of O(user).
+    type: str
+  env:
+    description: Its environment variables, beside those of the keyword C(environment). They reach no log.
+    type: raw
+  user:
+    description: Who to run it as. By default root.
+    type: str
+  creates:
+    description: A path or a glob, either full or relative to O(chdir). If it matches anything, nothing is done.
+    type: str
+  max_runtime:
+    description: After this long the job gets C(SIGTERM), and ten seconds later C(SIGKILL).
+    type: raw
+  abort_below:
+    description: The available memory under which the job is killed. By default O(headroom).
+    type: raw
+  on_abort:
+    description:
+      - A command, as a list of words, that runs on every end but the job's own exit.
+      - It is for what the job started outside its cgroup, such as a container. It runs as O(user), and has a minute.
+    type: raw
+  name:
+    description: The name of the job's lease. While one job has it, another that asks for it is queued.
+    type: str
+  sealed:
+    description: Set by the action. It carries the commands and the environment, so that they reach no log.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Build with the host to itself
+  gpufleet.admission.guarded_command:
+    subject: group-a
+    need_memory: 48GiB
+    argv: [make, -C, /srv/image]
+    env:
+      MAX_JOBS: 8
+    max_runtime: 3h
+  become: true
+
+- name: Run a container on any free GPU, and take it along if the job is killed
+  gpufleet.admission.guarded_command:
+    subject: group-a
+    resources:
+      gpus: 1
+    argv: [sh, -c, 'docker run --rm --name eval --gpus "device=$CUDA_VISIBLE_DEVICES" eval:latest']
+    on_abort: [docker, rm, -f, eval]
+    wait: 30m
+  become: true
+"""
+
+RETURN = r"""
+admitted:
+  description: Whether the job was let on. The other keys of M(gpufleet.admission.lease) are returned too.
+  type: bool
+  returned: always
+aborted:
+  description: Whether the job was ended for it.
+  type: bool
+  returned: always
+abort_reason:
+  description:
+    - Why it did not reach its own exit, or null. RV(msg) says it in words.
+    - One of V(memory), V(max_runtime), V(preempted), V(restore), V(stopped) and V(watcher),
+      or V(signal) for a job that died of one without being aborted.
+  type: str
+  returned: if it ran
+rc:
+  description: Its exit code. That is 137 if it was aborted, and 128 plus the number of a signal that it died of.
+  type: int
+  returned: if it ran, or O(creates) matched
+stdout:
+  description: The last 64 KiB of its output.
+  type: str
+  returned: if it ran, or O(creates) matched
+stderr:
+  description: The last 64 KiB of its errors.
+  type: str
+  returned: if it ran, or O(creates) matched
+truncated:
+  description: Whether the log has more than those.
+  type: bool
+  returned: if it ran
+log:
+  description: The folder on the host that has all of its output, and its result, for seven days.
+  type: str
+  returned: if it ran
+job:
+  description: Its id. Its unit is C(gpufleet-job-ID.service).
+  type: str
+  returned: if it ran
+runtime:
+  description: Seconds that it ran, or null.
+  type: float
+  returned: if it ran
+on_abort_rc:
+  description: The exit code of O(on_abort), or null if that did not run.
+  type: int
+  returned: if it ran
+lowest_available:
+  description: The least C(MemAvailable) while it ran, in bytes.
+  type: int
+  returned: if it ran
+declared_memory:
+  description: Bytes of host memory that it was granted, with its GPU need on unified memory.
+  type: int
+  returned: if it ran
+peak_memory:
+  description: The most of that memory that it was seen to hold, or null.
+  type: int
+  returned: if it ran
+suggested_memory:
+  description: What to declare instead, if the need was too low or more than twice too high. Otherwise null.
+  type: int
+  returned: if it ran
+declared_gpu_memory:
+  description: Bytes that it was granted on each GPU.
+  type: int
+  returned: if it ran
+peak_gpu_memory:
+  description: The most that it was seen to hold on one GPU, or null.
+  type: int
+  returned: if it ran
+suggested_gpu_memory:
+  description: What to declare instead on a GPU with memory of its own, or null.
+  type: int
+  returned: if it ran
+msg:
+  description: How the job ended, or why it did not start.
+  type: str
+  returned: always
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._act.guard import Guard
+from ..module_utils._act.machine import Machine
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._cli.bundle import bundle
+from ..module_utils._cli.watch import main as watch
+from ..module_utils._model.booking import BOOKING_OPTIONS
+from ..module_utils._model.job import COMMAND_OPTIONS
+from ..module_utils._model.options import (
+    GATE_OPTIONS,
+    GUARD_OPTIONS,
+    HOST_OPTIONS,
+    POLICY_OPTIONS,
+    REQUEST_OPTIONS,
+    SEALED_OPTIONS,
+)
+from ..module_utils._model.quantities import parse_duration
+
+
+def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
+    guard, wait = Guard(Machine(), options, lambda: bundle(watch)), parse_duration("wait", options["wait"])
+    if guard.is_done_already(options["creates"]):
+        return {"rc": 0, "stdout": "", "stderr": "", "msg": f"Nothing was run, since {options['creates']} exists."}
+    if not check_mode:  # In check mode an earlier task has not made it.
+        guard.check_folder()
+    decision = guard.leasing.preview() if check_mode else guard.leasing.acquire(wait, options["polled"])
+    result = {"aborted": False, **guard.leasing.result(decision)}
+    if decision.lease is None:
+        return {**result, "changed": bool(result["preempted"]), "failed": options["on_refusal"] == "fail"}
+    if check_mode:
+        return {**result, "changed": True, "msg": "The command would run."}
+    guard.start(decision.lease)
+    report = guard.report(decision.lease, guard.wait())
+    warnings = [*result["warnings"], *report["warnings"]]
+    return {**result, **report, **guard.captured(), "warnings": warnings, "changed": True, "failed": report["rc"] != 0}
+
+
+def main() -> None:
+    asking = (HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, BOOKING_OPTIONS, GATE_OPTIONS)
+    run_module(guarded_command, *asking, COMMAND_OPTIONS, GUARD_OPTIONS, SEALED_OPTIONS)
+
+
+if __name__ == "__main__":
+    main()

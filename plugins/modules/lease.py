@@ -1,0 +1,172 @@
+#!/usr/bin/python
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: lease
+short_description: Reserve part or all of a host
+version_added: 0.1.0
+description:
+  - The gate and a reservation in one step, under a lock on the host, so that nothing is promised twice.
+  - A lease ends at its release, at its O(ttl) and at a reboot. It watches and stops nothing;
+    for that, use M(gpufleet.admission.guarded_command).
+  - Asking again under the same name renews it. Other terms than before are judged anew, and replace the old.
+  - It needs root.
+author: gpufleet maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.admission.options
+  - gpufleet.admission.options.policy
+  - gpufleet.admission.options.subject
+  - gpufleet.admission.options.token
+  - gpufleet.admission.options.need
+  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.claim
+  - gpufleet.admission.options.booking
+  - gpufleet.admission.options.gate
+attributes:
+  check_mode:
+    description: Can run in check mode.
+    support: full
+    details: It reads and judges for real, and books, preempts and waits for nothing.
+  diff_mode:
+    description: Shows what it changes in diff mode.
+    support: none
+options:
+  state:
+    description: Whether to take the lease or to give it back.
+    type: str
+    default: present
+    choices:
+      present: Take or renew it.
+      absent: Release it. Only its O(holder) can, and it lasts as long as a job runs under it.
+  name:
+    description: The lease's name, which is unique on the host.
+    type: str
+    required: true
+  exclusive:
+    description:
+      - A lease is exclusive unless this is V(false). It then has the whole host, or the GPUs that it names or counts.
+      - A request with neither this nor a need, O(gpu_ids) or O(resources) renews a lease as it was granted.
+    type: bool
+  ttl:
+    description: How long it lasts unless it is renewed.
+    type: raw
+    default: 4h
+seealso:
+  - module: gpufleet.admission.lease_info
+"""
+
+EXAMPLES = r"""
+- name: Reserve 30 GiB beside whatever runs, waiting up to ten minutes
+  gpufleet.admission.lease:
+    name: nightly-eval
+    subject: group-a
+    need_memory: 30GiB
+    exclusive: false
+    ttl: 2h
+    wait: 10m
+  become: true
+
+- name: Give it back
+  gpufleet.admission.lease:
+    name: nightly-eval
+    subject: group-a
+    state: absent
+  become: true
+"""
+
+RETURN = r"""
+admitted:
+  description: Whether the lease is held. The other keys of M(gpufleet.admission.admit) are returned too.
+  type: bool
+  returned: with O(state=present)
+name:
+  description: The lease's name, or null if it was refused.
+  type: str
+  returned: with O(state=present), unless the input is bad
+holder:
+  description: Its holder, or null.
+  type: str
+  returned: with O(state=present), unless the input is bad
+grant:
+  description: V(full) or V(partial), or null.
+  type: str
+  returned: with O(state=present), unless the input is bad
+granted:
+  description:
+    - The amount of each kind of resource that it holds, or null.
+    - It also has C(need_memory), C(need_gpu_memory) for each GPU, and the indexes of its GPUs in C(gpu_ids).
+  type: dict
+  returned: with O(state=present), unless the input is bad
+  sample: {memory: 32212254720, gpus: 2, need_memory: 32212254720, need_gpu_memory: 0, gpu_ids: [1, 2]}
+cuda_visible_devices:
+  description: Its GPUs, as C(CUDA_VISIBLE_DEVICES) takes them under C(CUDA_DEVICE_ORDER=PCI_BUS_ID), or null.
+  type: str
+  returned: with O(state=present), unless the input is bad
+renewed:
+  description: Whether it was held already. The host is then not read.
+  type: bool
+  returned: with O(state=present), unless the input is bad
+preempted:
+  description: The names of the leases whose jobs were stopped for it.
+  type: list
+  elements: str
+  returned: with O(state=present), unless the input is bad
+msg:
+  description: What was granted or released, or why not.
+  type: str
+  returned: always
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils._act.leasing import Leasing
+from ..module_utils._act.machine import Machine
+from ..module_utils._ansible import Result, run_module
+from ..module_utils._model.booking import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
+from ..module_utils._model.options import (
+    ASKING_OPTIONS,
+    GATE_OPTIONS,
+    HOST_OPTIONS,
+    POLICY_OPTIONS,
+    TOKEN_OPTIONS,
+    Options,
+)
+from ..module_utils._model.quantities import parse_duration
+from ..module_utils._model.settings import parse_settings
+
+_OWN: Options = {
+    "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
+    "name": {"type": "str", "required": True},
+    "exclusive": {"type": "bool"},
+}
+
+
+def lease(options: Mapping[str, Any], check_mode: bool) -> Result:
+    if options["state"] == "absent":
+        whose = {name: options[name] for name in ("name", "holder", "subject", "entry")}
+        changed, msg = Leasing(Machine(), parse_settings({}), parse_booking(whose)).give_back(check_mode)
+        lapsed = options["entry"] and not changed and not check_mode
+        warnings = [f"The lease {options['name']} ended before the work did. Give it a longer ttl."] if lapsed else []
+        return {"changed": changed, "msg": msg, "warnings": warnings}
+    leasing = Leasing(Machine(), parse_settings(options), parse_booking(options))
+    wait = parse_duration("wait", options["wait"])
+    decision = leasing.preview() if check_mode else leasing.acquire(wait, options["polled"])
+    result = leasing.result(decision)
+    return {
+        **result,
+        "changed": bool(result["preempted"] or (decision.lease and not decision.renewed)),
+        "failed": not decision.lease and options["on_refusal"] == "fail",
+    }
+
+
+def main() -> None:
+    groups = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, TOKEN_OPTIONS, BOOKING_OPTIONS, TTL_OPTIONS, GATE_OPTIONS)
+    run_module(lease, *groups, _OWN)
+
+
+if __name__ == "__main__":
+    main()

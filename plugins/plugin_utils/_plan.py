@@ -1,0 +1,78 @@
+"""What the first step of every role does on the controller, before anything changes."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from ansible.errors import AnsibleError
+
+from ..module_utils._model.errors import OptionError
+from ._action import FleetAction, Result
+from ._private import callers_folders, identity_of, parse_tasks, strategy_of
+
+_UNSYNCHRONISED = ("free", "host_pinned")
+_COLLECTION = os.path.realpath(os.path.join(os.path.dirname(__file__), "..", ".."))
+_OURS = tuple(os.path.join(_COLLECTION, folder, "") for folder in ("roles", "playbooks"))
+
+
+class PlanAction(FleetAction):
+    def check_lockstep(self, harm: str) -> None:
+        strategy = strategy_of(self._task)
+        if strategy.endswith(_UNSYNCHRONISED):
+            raise OptionError("strategy", f"{strategy} would let {harm}; use linear")
+
+    def check_not_delegated(self, what: str) -> None:
+        if self._task.delegate_to:
+            raise OptionError("delegate_to", f"the role works on the play's own hosts; put the {what} in the play")
+
+    def entry(self, *parts: object) -> str:
+        """The same on every host for this entry of the role, and new for the next."""
+        return hashlib.sha256(repr((identity_of(self._task), *parts)).encode()).hexdigest()[:16]
+
+    @contextlib.contextmanager
+    def role_variables(self, role: str, names: Iterable[str]) -> Iterator[Result]:
+        """Those of `<role>_<name>` that are set. An error in the block names the variable, and not the option."""
+        try:
+            yield self.variables(f"{role}_", names, self._task_vars)
+        except OptionError as error:
+            raise OptionError(f"{role}_{error.option}", str(error).partition(": ")[2]) from None
+
+    def body(self, role: str, required: bool = True, other_files: Sequence[str] = ()) -> Result:
+        """The body's role and the full paths of its files, parsed now: Ansible skips `always` on a bad include."""
+        given = self.variables(f"{role}_", ["tasks", "role", *other_files], self._task_vars)
+        if ("tasks" in given) + ("role" in given) not in ((1,) if required else (0, 1)):
+            raise OptionError("tasks", f"give either this or {role}_role")
+        files = {name: self._find(name, given.get(name)) for name in ("tasks", *other_files)}
+        for name, path in files.items():
+            if path:
+                self._parse(name, {"ansible.builtin.import_tasks": {"file": path}})
+        if "role" in given:
+            self._parse("role", {"ansible.builtin.import_role": {"name": given["role"]}})
+        return {**files, "role": given.get("role")}
+
+    def _parse(self, option: str, task: Result) -> None:
+        try:
+            parse_tasks(self._task, self._loader, [task])
+        except AnsibleError as error:
+            raise OptionError(option, f"does not parse: {error}") from None
+
+    def _find(self, option: str, name: object) -> str | None:
+        """Where the caller would look. Ansible would look in the collection's own role first."""
+        if name is None:
+            return None
+        if not isinstance(name, str):
+            raise OptionError(option, "must be the name of a file of tasks")
+        roles = [os.path.join(path, "tasks") for path in self._task_vars.get("ansible_parent_role_paths", ())]
+        playbook = self._task_vars["playbook_dir"]
+        folders = dict.fromkeys([*callers_folders(self._task), *roles, playbook, os.path.join(playbook, "tasks")])
+        theirs = [folder for folder in folders if not os.path.join(os.path.realpath(folder), "").startswith(_OURS)]
+        # A playbook of the collection's, run by its name, has no file of the caller's to be relative to.
+        theirs = theirs or [os.getcwd()]
+        for folder in theirs:
+            path = os.path.join(folder, os.path.expanduser(name))
+            if os.path.isfile(path):
+                return os.path.abspath(path)
+        raise OptionError(option, f"there is no {name}" + ("" if os.path.isabs(name) else f" in {', '.join(theirs)}"))
