@@ -8,6 +8,9 @@ from support.controller import Controller
 from support.serving import serve
 
 ROUNDS = 25
+LIMITS = {"admit": 1.3, "lease": 1.4}
+# With another priority each time, so that it is read, judged and booked, and not just renewed.
+SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 
 
 def admit(source):
@@ -19,6 +22,7 @@ CONTENDERS = {
     "ping": [{"ansible.builtin.ping": None}],
     "admit through nvidia-smi": admit("nvidia-smi"),
     "admit through NVML": admit("nvml"),
+    "lease through NVML": [{"gpufleet.admission.lease": {**SHARING, "name": "a", "priority": "{{ 999999 | random }}"}}],
     "hand-written gate": [
         {"ansible.builtin.command": "systemctl is-active vllm", "register": "unit"},
         {"ansible.builtin.command": "nvidia-smi --query-compute-apps=pid --format=csv,noheader", "register": "apps"},
@@ -44,4 +48,4 @@ def measure(folder):
     yield "ping, in seconds", median(pings), None
     for name, taken in times.items():
         ratio = median(seconds / ping for seconds, ping in zip(taken, pings))
-        yield f"{name} / ping", ratio, 1.3 if name.startswith("admit") else None
+        yield f"{name} / ping", ratio, LIMITS.get(name.split()[0])

@@ -7,6 +7,7 @@ from lab.image import LAB
 from support.bracket import Bracket
 from support.controller import Controller
 from support.serving import serve
+from support.shell import Shell
 
 
 @pytest.fixture
@@ -52,3 +53,12 @@ def pair(controller, boot):
         serve(host, "vllm")
     controller.variables["gpufleet_pair"] = ["head", "worker"]
     return Bracket(controller, hosts)
+
+
+@pytest.fixture
+def shell(controller, spark):
+    """The gpufleet command, on a host that allows any number of leases."""
+    shell = Shell(controller, spark)
+    shell.install(gpufleet_max_concurrent=0)
+    yield shell
+    shell.close()

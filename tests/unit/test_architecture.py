@@ -34,7 +34,7 @@ def test_imports_go_one_way_and_need_only_the_standard_library(path):
         assert not {"os", "subprocess", "time"} & {name for level, name in imports_of(path) if level == 0}
 
 
-@pytest.mark.parametrize("module", ["admit", "host_occupancy"])
+@pytest.mark.parametrize("module", ["admit", "host_occupancy", "lease_info"])
 def test_a_module_that_only_reads_ships_nothing_that_acts(module):
     layers = {name.split(".")[1] for level, name in imports_of(ROOT / f"plugins/modules/{module}.py") if level}
     assert layers == {"_ansible", "_model", "_read", "_judge"}

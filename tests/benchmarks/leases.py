@@ -1,0 +1,62 @@
+"""The ledger over its lifetime, the command's start-up, and the watcher's share of a core."""
+
+import json
+
+from lab.host import rack, renew
+from support.controller import Controller
+from support.shell import Shell
+
+# On the host, with the installed command's own code.
+LIFETIME = """
+import sys, time, json, statistics
+sys.path.insert(0, "/usr/local/bin/gpufleet")
+from gpufleet._act.leasing import Leasing
+from gpufleet._act.machine import Machine
+from gpufleet._model.booking import parse_booking
+from gpufleet._model.settings import parse_settings
+
+def grant_and_release(number):
+    start = time.perf_counter()
+    request = parse_booking({"name": str(number), "holder": "bench"})
+    leasing = Leasing(Machine(), parse_settings({"gpu_check": "none"}), request)
+    assert leasing.acquire(0).lease and leasing.give_back(False)[0]
+    return time.perf_counter() - start
+
+times = [grant_and_release(number) for number in range(10000)]
+print(statistics.median(times[-200:]) / statistics.median(times[:200]))
+"""
+
+START_UP = """
+import subprocess, time, statistics
+
+def seconds(*argv):
+    start = time.perf_counter()
+    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+print(statistics.median(
+    seconds("gpufleet", "admit", "--gpu-check=none", "--optional-units=vllm") / seconds("python3", "-c", "pass")
+    for _round in range(100)
+))
+"""
+
+# The unit's CPU time less the job's: the watcher, its sampler and its logger.
+WATCHING = """
+cd /sys/fs/cgroup/system.slice/gpufleet-job-*
+used() { echo $(( $(sed -n 's/^usage_usec //p' cpu.stat) - $(sed -n 's/^usage_usec //p' job/cpu.stat) )); }
+before=$(used); sleep 30; echo $(( $(used) - before ))
+"""
+
+
+def measure(folder):
+    host = rack(0)[0]
+    renew([host])
+    controller = Controller(folder)
+    controller.add("spark", host)
+    shell = Shell(controller, host)
+    shell.install()
+    yield "the 10,000th grant and release / the first", float(host.run("python3 -", LIFETIME)), 1.2
+    yield "gpufleet admit without the GPU tool / a bare Python start", float(host.run("python3 -", START_UP)), 5
+    shell.job("")
+    yield "the watcher over a job's first 30 s, in percent of a core", json.loads(host.run(WATCHING)) / 30e4, 2
+    shell.close()

@@ -1,0 +1,226 @@
+import json
+from collections import Counter
+
+from lab import gpu
+from lab.host import wait_for
+from support.serving import serve, stray
+from support.shell import ended
+
+GIB = 1 << 30
+LEDGER = "/var/lib/gpufleet/leases.json"
+
+
+def test_of_ten_controllers_three_win_30_gib_and_one_wins_the_host(controller, spark):
+    controller.variables["gpufleet_max_concurrent"] = 0
+    controller.adhoc("spark", "lease_info").ends(0)
+    play = """
+        - hosts: spark
+          tasks:
+            - {name: shared, gpufleet.admission.lease: {name: N, holder: N, need_memory: 30GiB, exclusive: false,
+                                                        on_refusal: report}}
+            - ansible.builtin.raw: touch /tmp/at.N; until [ -e /tmp/go ]; do sleep 0.1; done
+            - {name: whole, gpufleet.admission.lease: {name: N, holder: N, on_refusal: report}}
+    """
+    runs = [controller.play(play.replace("N", f"c{number}")) for number in range(10)]
+    wait_for(lambda: spark.run("ls /tmp | grep -c ^at", check=False) == "10", "all ten", 300)
+    assert Counter(run.results("shared")["spark"]["verdict"] for run in runs) == {"unoccupied": 3, "memory_short": 7}
+    info = controller.adhoc("spark", "lease_info", "", "-e", "ansible_user=ops").ends(0).result
+    assert (info["held"]["memory"], info["counts"]) == (
+        90 * GIB,
+        {"full": 3, "partial": 0, "denied": 7, "preempted": 0},
+    )
+    assert info["budgets"] == {"memory": gpu.SPARK_IDLE[0] * 1024, "cpus": 20, "gpus": 1}
+    spark.run(f"rm {LEDGER} /run/gpufleet/leases.json; touch /tmp/go")
+    assert Counter(run.ends(0).results("whole")["spark"]["verdict"] for run in runs) == {"unoccupied": 1, "queued": 9}
+
+
+def test_playbooks_and_the_shell_share_one_ledger_and_one_verdict(controller, shell, spark):
+    assert shell.install().result["changed"] is False
+    assert controller.adhoc("spark", "lease", "name=a holder=ci", "--check").ends(0).result["changed"]
+    assert shell.run("admit", user="svc").returncode == 0
+    assert controller.adhoc("spark", "lease", "name=a holder=ci", "-e", "ansible_user=ops").ends(2).failure == (
+        "Changing a host needs root: use become."
+    )
+    controller.adhoc("spark", "lease", "name=a holder=ci label=image need_memory=48G ttl=2h").ends(0)
+    gate, on_host = controller.adhoc("spark", "admit").ends(2).result, shell.json("admit", 1)
+    assert {key: gate.get(key, []) for key in on_host} == on_host
+    assert on_host["msg"] == "Queued behind the lease a of ci, which is exclusive. Wait, or use another host."
+    assert "lease image (ci) exclusive, 48.0 GiB, 1h59m" in controller.playbook("status").ends(0).output
+    refused = shell.run("run -- touch /ran")
+    assert (refused.returncode, refused.stderr) == (75, f"gpufleet: queued: {on_host['msg']}\n")
+
+    waiting = shell.start("run --wait 5m --holder shell -- echo ran")
+    wait_for(lambda: shell.json("status")["waiters"], "the waiter")
+    second = controller.adhoc("spark", "lease", "name=b holder=late wait=5m")
+    wait_for(lambda: [each["holder"] for each in shell.json("status")["waiters"]] == ["shell", "late"], "both")
+    assert (
+        controller.adhoc("spark", "lease", "name=a holder=ci state=absent").ends(0).result["msg"]
+        == "Released the lease a."
+    )
+    assert ended(waiting).stdout == "ran\n"
+    assert (second.ends(0).result["grant"], list(shell.leases())) == ("full", ["b"])
+    assert "waiting: [spark]" in second.output
+
+
+def test_exit_codes(shell, spark):
+    shell.install(gpufleet_owned_by="team", gpufleet_subject="team", gpufleet_optional_units="vllm")
+    codes = {
+        "admit --need-memory 48GiB": 0,
+        "admit --max-load 0.01": 2,
+        "admit --need-memory 110GiB": 3,
+        "admit --need-memory 48": 4,
+        "admit --bogus": 4,
+        "frobnicate": 4,
+        "admit --units missing": 6,
+        "admit --subject other": 7,
+        "run -- sh -c 'exit 42'": 42,
+        "run -- no-such-program": 127,
+        "run --subject other -- true": 75,
+        "run": 4,
+        "restore": 0,
+    }
+    assert {line: shell.run(line).returncode for line in codes} == codes
+    assert shell.run("admit --need-memory 48").stderr.startswith("gpufleet: --need-memory: '48' is ambiguous")
+    assert shell.run("run -- true", user="svc").returncode == 4
+    serve(spark, "vllm")
+    assert shell.run("admit --optional-units ''").returncode == 5
+    shell.controller.adhoc("spark", "pair_vacated", "state=vacated stable_for=0 holder=gone").ends(0)
+    assert "This vacate is gone's" in shell.json("restore", 1)["msg"]
+    assert shell.run("restore --steal").stdout == "Restored vllm.service.\n"
+    spark.run("rm /etc/gpufleet/settings.json")
+    assert shell.run("admit").returncode == 6
+    shell.install(cli_state="absent")
+    assert spark.run("ls /usr/local/bin | grep -c gpufleet", check=False) == "0"
+
+
+def test_jobs_get_distinct_free_gpus_and_are_told_which(controller, shell, spark):
+    spark.write("/var/lib/gpulab/devices", gpu.discrete(8))
+    stray(spark, "5000@1")
+    hold = """sh -c 'echo $CUDA_VISIBLE_DEVICES; exec gpu-hold 9000@${CUDA_VISIBLE_DEVICES%,*}'"""
+    racing = [shell.start(f"run --resources gpus=2 -- {hold}") for _job in range(3)]
+    assert sorted(job.stdout.readline() for job in racing) == ["0,2\n", "3,4\n", "5,6\n"]
+    assert shell.json("run --resources gpus=2 -- true", 75)["verdict"] == "queued"
+    last = 'argv=\'["sh", "-c", "echo $CUDA_VISIBLE_DEVICES; timeout 1 gpu-hold 9216@7 >&2 || true"]\''
+    result = controller.adhoc("spark", "guarded_command", f"resources=gpus=1 need_gpu_memory=4G {last}").ends(0).result
+    assert (result["stdout"], result["granted"]["gpu_ids"]) == ("7", [7])
+    figures = [result[f"{which}_gpu_memory"] for which in ("declared", "peak", "suggested")]
+    assert figures == [4 * GIB, 9 * GIB, 11 * GIB]
+
+
+def test_preemption_stops_the_victim_tells_it_and_waits_for_its_memory(controller, shell, spark):
+    shared = "--no-exclusive --need-memory 50GiB"
+    older = shell.job(f"{shared} --name older --holder a", "gpu-hold 51000")
+    newer = shell.job(f"{shared} --name newer --holder b --on-abort 'touch /told'", "gpu-hold -l 3 51000")
+    terms = "name=urgent holder=c exclusive=false need_memory=50GiB preempt=true"
+    assert controller.adhoc("spark", "lease", terms).ends(2).result["preempted"] == []
+    result = controller.adhoc("spark", "lease", f"{terms} priority=1").ends(0).result
+    assert (result["preempted"], result["available"] > 60 * GIB) == (["newer"], True)
+    victim = ended(newer)
+    assert victim.returncode == 137
+    assert victim.stderr == "gpufleet: The job was preempted by the request urgent of c, at priority 1.\n"
+    assert (older.poll(), list(shell.leases()), spark.run("ls /told")) == (None, ["older", "urgent"], "/told")
+
+
+def test_a_full_disk_a_damaged_ledger_and_a_reboot_never_promise_twice(controller, shell, spark):
+    spark.run("for dir in lib log; do mount --mkdir -t tmpfs -o size=1m,mode=755 small /var/$dir/gpufleet; done")
+    chatty = "sh -c 'echo up; until [ -e /go ]; do sleep 0.1; done; seq 1000000'"
+    job = shell.job("--name a --no-exclusive --need-memory 60GiB", chatty)
+    spark.run("cat /dev/zero >/var/lib/gpufleet/fill || true")
+    assert shell.json("run --no-exclusive --need-memory 1GiB -- true", 75)["msg"] == (
+        f"Nothing was granted, since {LEDGER} could not be written: No space left on device."
+    )
+    spark.run("touch /go")
+    done = ended(job)
+    assert (done.returncode, "Some output is lost" in done.stderr, shell.leases()) == (0, True, {})
+    spark.run("umount /var/lib/gpufleet /var/log/gpufleet")
+
+    job = shell.job("--name b --need-memory 60GiB")
+    spark.run(f"echo junk >{LEDGER}")
+    assert shell.json("run -- true", 75)["cause"] == (
+        f"{LEDGER} is damaged; move it aside, and the other copy of the ledger takes over"
+    )
+    assert spark.run(f"cat {LEDGER}; rm {LEDGER}") == "junk"
+    assert list(shell.leases()) == ["b"]
+    spark.run("rm /run/gpufleet/leases.json")
+    assert "runs, but the ledger has lost its lease" in shell.json("admit --no-exclusive --need-memory 1G", 6)["cause"]
+    spark.run("sed -i 's/ [0-9]* / 2000000 /' /var/lib/gpulab/idle")
+    assert "available memory fell" in ended(job).stderr
+    spark.write("/var/lib/gpulab/idle", " ".join(map(str, gpu.SPARK_IDLE)))
+
+    wait_for(lambda: shell.run("admit").returncode == 0, "the memory")
+    shell.job("--name c")
+    spark.cut_power()
+    spark.power_on()
+    spark.wait_until_up()
+    status = shell.json("status")
+    assert (status["verdict"], status["leases"], status["gpu_processes"]) == ("unoccupied", [], [])
+
+
+def test_the_role_brackets_its_body_and_carries_the_lease(controller, spark):
+    controller.write(
+        "body.yml",
+        """
+        - {name: gate, gpufleet.admission.admit: {need_memory: 100GiB}}
+        - {name: job, gpufleet.admission.guarded_command: {cmd: printenv CUDA_VISIBLE_DEVICES, need_memory: 10GiB}}
+        - {name: inside, gpufleet.admission.lease_info: }
+        - {name: grant, ansible.builtin.debug: {msg: "{{ lease_result.granted.memory }}"}}
+        - {name: too much, gpufleet.admission.guarded_command: {cmd: "true", need_memory: 31GiB}}
+        """,
+    )
+    role = "ansible.builtin.include_role: {name: gpufleet.admission.lease}"
+    variables = "{lease_tasks: body.yml, lease_need_memory: 30GiB, lease_name: x}"
+    play = f"- hosts: spark\n  tasks: [{{{role}, vars: {variables}}}]"
+    run = controller.play(play).ends(2)
+    assert run.failure == "The job needs 31.0 GiB, and the lease x has 30.0 GiB left. Lease more."
+    assert (run.results("job")["spark"]["stdout"], int(run.results("grant")["spark"]["msg"])) == ("0", 30 * GIB)
+    assert [lease["name"] for lease in run.results("inside")["spark"]["leases"]] == ["x"]
+    assert json.loads(spark.run(f"cat {LEDGER}"))["state"]["leases"] == []
+
+    before = spark.run(f"cat {LEDGER}")
+    controller.play(play, "--check").ends(0)
+    assert controller.play(play.replace("30GiB", "30")).ends(2).failure.startswith("lease_need_memory: 30 is ambiguous")
+    assert spark.run(f"cat {LEDGER}") == before
+    controller.adhoc("spark", "lease", "name=x need_memory=30GiB").ends(0)
+    refused = controller.play(play, "-e", "lease_on_refusal=report").ends(0)
+    assert (refused.results("Take the lease")["spark"]["reason"], refused.results("gate")) == ("name_taken", {})
+
+
+def test_a_vacate_refuses_anothers_lease_and_ends_its_own(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.variables["gpufleet_max_concurrent"] = 0
+    beside = 'name=eval holder=ci exclusive=false need_memory=1G units=\'[{"name": "vllm", "memory": "98G"}]\''
+    controller.adhoc("spark", "lease", beside).ends(0)
+    run = alone.run().ends(2)
+    assert run.failure[0].startswith("spark: The lease eval of ci is held here, so nothing was stopped.")
+    alone.assert_nothing_stopped(run)
+    controller.adhoc("spark", "lease", "name=eval holder=ci state=absent").ends(0)
+    body = """
+        - gpufleet.admission.lease: {name: left-behind, exclusive: false, need_memory: 1GiB}
+        - gpufleet.admission.guarded_command:
+            {cmd: gpu-hold 40000, exclusive: false, need_memory: 40GiB, on_abort: [touch, /told]}
+          async: 300
+          poll: 0
+        - ansible.builtin.raw: until nvidia-smi --query-compute-apps=name --format=csv | grep hold; do sleep 0.1; done
+    """
+    alone.run(body).ends(0)
+    alone.assert_as_before()
+    ending = json.loads(spark.run("ls /told >&2; cat /var/log/gpufleet/*/result.json"))
+    assert (ending["cause"], ending["why"]) == ("restore", "The job was stopped because the vacate around it ended.")
+    assert controller.adhoc("spark", "lease_info").ends(0).result["leases"] == []
+
+
+def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.variables["gpufleet_owned_by"] = "team"
+    alone.remember()
+
+    def build(**variables):
+        given = {"target": "spark", "subject": "team", "argv": ["touch", "/image"], "creates": "/image", **variables}
+        return controller.playbook("build_image", "-e", json.dumps(given))
+
+    assert build().ends(2).failure.startswith("Occupied by unit vllm.service")
+    assert build(vacate=True, max_runtime="soon").ends(2).failure.startswith("max_runtime: 'soon' is not a duration")
+    assert spark.run("ls /var/lib/gpufleet") == "leases.json"
+    assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
+    assert build(vacate=True).ends(0).results("Stop every member") == {}
+    alone.assert_as_before()

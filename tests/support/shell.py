@@ -1,0 +1,62 @@
+"""The gpufleet command on a lab host."""
+
+import json
+import shlex
+import subprocess
+
+from lab.host import wait_for
+
+
+class Shell:
+    def __init__(self, controller, host):
+        self.controller, self.host = controller, host
+        self._started = []
+
+    def install(self, **variables):
+        self.controller.variables.update(variables)
+        return self.controller.play("- {hosts: all, roles: [gpufleet.admission.cli]}").ends(0)
+
+    def start(self, line, user="root"):
+        script = f"exec setpriv --reuid={user} --regid={user} --clear-groups gpufleet {line}"
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self._started.append(subprocess.Popen(self.host.command(script), text=True, **pipes))
+        return self._started[-1]
+
+    def run(self, line, user="root"):
+        return ended(self.start(line, user))
+
+    def json(self, line, code=0):
+        verb, _space, rest = line.partition(" ")
+        done = self.run(f"{verb} --json {rest}")
+        assert done.returncode == code, done
+        return json.loads(done.stdout)
+
+    def job(self, flags, command="gpu-hold 1000"):
+        """Start one, and return once it has said that it holds its memory."""
+        process = self.start(f"run {flags} -- {command}")
+        process.first_line = process.stdout.readline()
+        assert process.first_line, process.stderr.read()
+        return process
+
+    def leases(self):
+        return {lease["name"]: lease for lease in self.json("status")["leases"]}
+
+    def job_unit(self):
+        return wait_for(
+            lambda: self.host.run("ls /sys/fs/cgroup/system.slice | grep gpufleet-job-", check=False), "a job"
+        )
+
+    def signal(self, name, words):
+        """To the gpufleet command that has these words."""
+        self.host.run(f"pkill -{name} -f {shlex.quote('^[^ ]*python.*gpufleet run.*' + words)}")
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+
+
+def ended(process):
+    stdout, stderr = process.communicate(timeout=200)
+    assert "Traceback" not in stderr, stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
