@@ -24,6 +24,7 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     spec = {name: dict(option) for group in groups for name, option in group.items()}
     module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
     gc.freeze()  # The readers fork, and from then on every page that the collector touches has to be copied.
+    gc.enable()
     try:
         result = {"changed": False, **body(with_defaults(_unsealed(module.params, spec), *groups), module.check_mode)}
     except OptionError as error:

@@ -6,6 +6,7 @@ it again to run it. For a gate, that is more time than reading the host takes.
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import zipimport
@@ -22,6 +23,7 @@ class _SourceImporter(zipimport.zipimporter):
 
 def compile_once() -> None:
     if isinstance(getattr(__spec__, "loader", None), zipimport.zipimporter):
+        gc.disable()  # Imports make no garbage. `run_module` turns it on again.
         for layer in _LAYERS:
             folder = os.path.join(os.path.dirname(__file__), layer)
             sys.path_importer_cache[folder] = _SourceImporter(folder)

@@ -184,9 +184,9 @@ msg:
 from collections.abc import Mapping
 from typing import Any
 
+from ..module_utils._ansible import Result, run_module
 from ..module_utils._act.guard import Guard
 from ..module_utils._act.machine import Machine
-from ..module_utils._ansible import Result, run_module
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.watch import main as watch
 from ..module_utils._model.booking import BOOKING_OPTIONS

@@ -213,9 +213,9 @@ msg:
 from collections.abc import Mapping
 from typing import Any
 
+from ..module_utils._ansible import Result, run_module
 from ..module_utils._act.machine import Machine
 from ..module_utils._act.member import Member
-from ..module_utils._ansible import Result, run_module
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
 from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from .._judge.arbiter import Decision
 from .._judge.bookkeeping import end_job, release
 from .._judge.report import lease_result
 from .._model.errors import ReadError, Refused
-from .._model.ledger import Ledger
+from .._model.ledger import Lease, Ledger
 from .._model.reading import Reading
 from .._model.request import Booking, Request
 from .._model.settings import Settings
@@ -21,7 +21,6 @@ from .._read.host import read_host
 from .._read.ledger import read_ledger
 from .books import Books
 from .machine import Machine
-from .systemd import stop_jobs
 
 _PAUSE = 1.0
 
@@ -46,8 +45,8 @@ class Leasing:
         while True:
             waits = self._machine.uptime() < end
             decision = self._step(waits)
-            stop_jobs(self._machine, [job.id for lease in decision.victims for job in lease.jobs], block=False)
-            self._preempted += [lease.name for lease in decision.victims]
+            if decision.victims:
+                self._stop(decision.victims)
             if not decision.reclaiming and (polled or not waits or not decision.verdict.waiting_may_help):
                 return decision
             waiting(decision.verdict)
@@ -80,6 +79,12 @@ class Leasing:
                     end_job(ledger, now, booking.job or ""), now, booking.name, holder, booking.entry
                 )
             )
+
+    def _stop(self, victims: Sequence[Lease]) -> None:
+        from .systemd import stop_jobs  # Here, since a module compiles all that it imports on every run.
+
+        stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
+        self._preempted += [lease.name for lease in victims]
 
     def _step(self, waits: bool) -> Decision:
         """Read, judge and reserve, as one step."""

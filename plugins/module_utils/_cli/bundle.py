@@ -12,13 +12,22 @@ from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
 _IMPORT = re.compile(r"^ *from (\.\.?)([\w.]*) import \(?([\w, ]*)", re.MULTILINE)
+# Collecting garbage during the imports, and tidying up at the exit, would be a fifth of a gate's time.
+_MAIN = """\
+import gc, os, sys
+gc.disable()
+from gpufleet.{entry} import main
+gc.set_threshold(50_000)
+gc.enable()
+os._exit(main(sys.argv[1:]))
+"""
 _UNCHECKED = (1).to_bytes(4, "little") + bytes(8)  # A .pyc that is not compared with its source.
 
 
 def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
     """The file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
     entry = main.__module__.removeprefix(_PREFIX)
-    files = {"__main__": f"import sys\nfrom gpufleet.{entry} import main\nsys.exit(main(sys.argv[1:]))\n"}
+    files = {"__main__": _MAIN.format(entry=entry)}
     files["gpufleet/__init__"] = ""
     for name, source in sorted(_sources(entry, {}).items()):
         files[f"gpufleet/{name.partition('.')[0]}/__init__"] = ""
