@@ -23,6 +23,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.within
   - gpufleet.admission.options.need
+  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
   - gpufleet.admission.options.booking

@@ -21,7 +21,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.sharing
+  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.claim
   - gpufleet.admission.options.booking
   - gpufleet.admission.options.gate
