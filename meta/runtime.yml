@@ -9,3 +9,4 @@ action_groups:
     - lease
     - lease_info
     - pair_vacated
+    - place_survey

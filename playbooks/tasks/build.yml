@@ -20,5 +20,5 @@
   ansible.builtin.debug:
     msg: >-
       {{ __build_result.msg }}{% if __build_result.peak_memory | default(none) is not none %}
-      Its peak was {{ (__build_result.peak_memory / 2 ** 30) | round(1) }} GiB, and its log is in {{ __build_result.log }}.{% endif %}
+      Its peak was {{ (__build_result.peak_memory / 2**30) | round(1) }} GiB, and its log is in {{ __build_result.log }}.{% endif %}
   when: not __build_trial | default(false)

@@ -39,17 +39,15 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._judge import table
-from ..module_utils._model.errors import OptionError
 from ..module_utils._model.quantities import parse_size
+from ..plugin_utils._filter import naming_errors
 
 
 def status_table(results: object, need_memory: object = None) -> list[str]:
     if not isinstance(results, Mapping) or not all(isinstance(result, Mapping) for result in results.values()):
         raise AnsibleFilterError("status_table takes a mapping from each host's name to its host_occupancy result")
-    try:
+    with naming_errors():
         return table.status_table(results, None if need_memory is None else parse_size("need_memory", need_memory))
-    except OptionError as error:
-        raise AnsibleFilterError(str(error)) from None
 
 
 class FilterModule:

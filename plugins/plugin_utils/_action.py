@@ -67,7 +67,7 @@ class FleetAction(ActionBase):
         The waiting is done from here, so that a controller that is interrupted is granted nothing afterwards.
         """
         left = wait = parse_duration("wait", args.get("wait", 0))
-        args = {"holder": args.get("subject") or caller(), **args}
+        args = with_holder(args)
         if self._task.check_mode and self.carried() and args.get("on_refusal", "fail") == "fail":
             # The role around this task has stopped and reserved nothing, so a refusal says nothing about a real run.
             args, left = {**args, "on_refusal": "report"}, 0
@@ -88,9 +88,9 @@ class FleetAction(ActionBase):
             result = self.run_module({**args, "wait": left})
         return {**result, "waited": round(waited, 1)}
 
-    def show_progress(self, text: str) -> None:
+    def show_progress(self, text: str, who: str | None = None) -> None:
         if not self._task.no_log:
-            host = self._task.delegate_to or self._task_vars["inventory_hostname"]
+            host = who or self._task.delegate_to or self._task_vars["inventory_hostname"]
             # On stderr, since stdout belongs to the callback, which may be writing JSON.
             Display().display(f"waiting: [{host}] {text}", stderr=True)
 
@@ -113,6 +113,10 @@ class FleetAction(ActionBase):
             if not is_absent(name, value):
                 values[name] = value
         return values
+
+
+def with_holder(args: Mapping[str, Any]) -> Result:
+    return {"holder": args.get("subject") or caller(), **args}
 
 
 def sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:

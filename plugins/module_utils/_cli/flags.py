@@ -7,8 +7,7 @@ from typing import Any
 
 from .._model.errors import OptionError
 from .._model.options import Options, is_absent
-
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+from .._model.shapes import as_bool
 
 
 def flag(name: str) -> str:
@@ -52,7 +51,6 @@ def describe_flags(options: Options) -> str:
 
 
 def _typed(name: str, spec: Mapping[str, Any], value: str) -> object:
-    choices = _TRUTH if spec["type"] == "bool" else {choice: choice for choice in spec.get("choices", ())}
-    if choices and value.lower() not in choices:
-        raise OptionError(name, f"{value!r} is not one of {', '.join(choices)}")
-    return choices[value.lower()] if choices else value
+    if value not in spec.get("choices", [value]):
+        raise OptionError(name, f"{value!r} is not one of {', '.join(spec['choices'])}")
+    return as_bool(name, value) if spec["type"] == "bool" else value

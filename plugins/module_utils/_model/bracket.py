@@ -105,7 +105,7 @@ class Bracket(NamedTuple):
 
 def parse_bracket(given: Mapping[str, Any]) -> Bracket:
     options = with_defaults(given, MEMBER_OPTIONS, CUTOVER_OPTIONS, STEP_OPTIONS)
-    ready = _probe("ready", options["ready"])
+    ready = parse_probe("ready", options["ready"])
     successors = parse_units("cutover_units", options["cutover_units"])
     if options["cutover"] and not successors:
         raise OptionError("cutover_units", "must name this member's new serving units")
@@ -120,7 +120,7 @@ def parse_bracket(given: Mapping[str, Any]) -> Bracket:
         start_units=tuple(entry.unit for entry in parse_units("start_units", options["start_units"])),
         cleanup=_commands("cleanup", options["cleanup"]),
         successors=successors,
-        successor_ready=_probe("cutover_ready", options["cutover_ready"]) or (ready if successors else None),
+        successor_ready=parse_probe("cutover_ready", options["cutover_ready"]) or (ready if successors else None),
         rollback=_commands("cutover_rollback", options["cutover_rollback"]),
         patience=None if options["patience"] is None else parse_duration("patience", options["patience"]),
     )
@@ -139,7 +139,7 @@ def parse_pair(given: Mapping[str, Any], host: str | None) -> tuple[tuple[str, .
     return pair, start_order
 
 
-def _probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
+def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
     if not given:
         return None
     ready = with_defaults(given, _PROBE["options"])

@@ -89,6 +89,10 @@ def parse_count(option: str, value: object) -> int:
     return int(text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def gib(size: int) -> str:
     return "under 0.1 GiB" if 0 < size < GIB / 20 else f"{size / GIB:.1f} GiB"
 

@@ -36,6 +36,13 @@ def as_list(option: str, value: object) -> list[Any]:
     return items
 
 
+def as_bool(option: str, value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise OptionError(option, f"{value!r} is not true or false")
+    return text in ("true", "yes", "on", "1")
+
+
 def as_mapping(option: str, value: object, example: str) -> Mapping[str, Any]:
     """A mapping from a mapping, or from words such as `cpus=4,gpus=1`."""
     value = decoded(option, value)

@@ -73,7 +73,7 @@ def test_flags(line, given, words):
         ("--need 1G", "--need: is not a flag of this command"),
         ("--need-memory -- make", "need_memory: needs a value"),
         ("--gpu-check=maybe", "gpu_check: 'maybe' is not one of auto, required, none"),
-        ("--preempt=2", "preempt: '2' is not one of true, yes, false, no"),
+        ("--preempt=2", "preempt: '2' is not true or false"),
     ],
 )
 def test_bad_flags(line, error):

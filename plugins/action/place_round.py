@@ -1,0 +1,101 @@
+"""The steps of the place role that run once for all hosts, on the controller."""
+
+from __future__ import annotations
+
+import random
+import time
+
+from ansible.utils.display import Display
+
+from ..module_utils._judge.routing import place, route_of
+from ..module_utils._model.errors import OptionError
+from ..module_utils._model.layout import PLACED, QUEUED
+from ..module_utils._model.quantities import span
+from ..module_utils._model.routing import CLOUD, Route, parse_candidates, parse_work
+from ..module_utils._model.shapes import plain
+from ..plugin_utils import _placing
+from ..plugin_utils._action import FleetAction, Result
+from ..plugin_utils._cloud import ask_in_turn, parse_endpoints
+
+_LEASE_STEPS = ("__place_first", "__place_others", "__place_extended")
+
+
+class ActionModule(FleetAction):
+    INVENTORY = ()
+
+    def act(self, args: Result) -> Result:
+        steps = {"choose": self._choose, "settle": self._settle, "pause": self._pause}
+        if args.get("step") not in steps or "__place_plan" not in self._task_vars:
+            raise OptionError("step", "is for the role gpufleet.admission.place")
+        self._plan, last = self._task_vars["__place_plan"], self._task_vars.get("__place_outcome", {})
+        # An earlier entry of the role leaves its last round behind.
+        self._round = (last if last.get("entry") == self._plan["lease"]["entry"] else self._plan)["round"]
+        return {"changed": False, **steps[args["step"]]()}
+
+    def _choose(self) -> Result:
+        plans = {name: self._of(name, "__place_plan") for name in self._task_vars["ansible_play_batch"]}
+        surveys = {
+            name: self._round["broken"].get(name) or self._of(name, "__place_survey")
+            for name, plan in plans.items()
+            if plan["candidate"]
+        }
+        if surveys and all("invalid_option" in each for each in surveys.values()):
+            return {"failed": True, "msg": next(iter(surveys.values()))["msg"]}
+        work = parse_work(self._plan["request"])
+        if route_of(work) == Route(CLOUD):
+            listed = self.variables("gpufleet_", ["cloud_endpoints"], self._task_vars).get("cloud_endpoints")
+            work = work._replace(endpoints=ask_in_turn(parse_endpoints(listed)))
+        hosts = [
+            {"name": name, **plan["offer"], **(_placing.as_candidate(surveys[name]) if name in surveys else {})}
+            for name, plan in plans.items()
+        ]
+        placement = place(parse_candidates(hosts), work)
+        terms = {
+            share.name: {
+                **_placing.terms(work, plans[share.name]["lease"]["resources"], share.cpus, share.gpus),
+                "gpu_ids": list(surveys[share.name]["gpu_ids"]) or "all",
+            }
+            for share in placement.hosts
+        }
+        # Racing jobs ask the same host first, so that one of them gets all rather than each some.
+        first = min(terms, default=None)
+        return {"placement": plain(placement), "terms": terms, "first": first, "candidates": list(surveys)}
+
+    def _settle(self) -> Result:
+        choice, last = self._task_vars["__place_choice"], self._round
+        leases = {}
+        for name in choice["terms"]:
+            results = [self._of(name, step) for step in _LEASE_STEPS]
+            leases[name] = next((each for each in reversed(results) if not each.get("skipped")), results[0])
+        placement = _placing.settled(choice["placement"], leases)
+        broken = {name: {"msg": each.get("msg")} for name, each in leases.items() if _placing.is_broken(each)}
+        lost = bool(leases) and placement["state"] != PLACED
+        state = {**last, "lost": last["lost"] + lost, "broken": {**last["broken"], **broken}}
+        at_once = lost and state["lost"] < _placing.RACES_LOST
+        hopeless = choice["candidates"] and set(choice["candidates"]) <= set(state["broken"])
+        waits = placement["state"] == QUEUED and time.monotonic() < last["start"] + last["wait"]
+        again = not hopeless and (at_once or waits)
+        for warning in () if again else placement["warnings"]:
+            Display().warning(warning)
+        return {
+            "placement": placement,
+            "asked": [name for name, each in leases.items() if each.get("admitted") or each.get("unreachable")],
+            "again": again,
+            "at_once": at_once,
+            "round": state,
+            "entry": self._plan["lease"]["entry"],
+        }
+
+    def _pause(self) -> Result:
+        outcome, waited = self._task_vars["__place_outcome"], time.monotonic() - self._round["start"]
+        if outcome["at_once"]:
+            time.sleep(random.random())
+        else:
+            left = max(0.0, self._round["wait"] - waited)
+            self.show_progress(f"{span(left)} left: {outcome['placement']['reason']}", "placement")
+            time.sleep(min(left, _placing.pause_after(waited) + random.random()))
+        return {}
+
+    def _of(self, host: str, registered: str) -> Result:
+        result: Result = self._task_vars["hostvars"][host][registered]
+        return result

@@ -1,0 +1,70 @@
+---
+# A caller's ignore_errors is inherited. It may apply to the body, but never to our steps.
+- name: Check before anything is reserved
+  ignore_errors: false
+  block:
+    # Before the plan, which would overwrite the outer placement's.
+    - name: Refuse a placement inside a lease
+      ansible.builtin.fail:
+        msg: The place role cannot run in the body of a lease or a placement.
+      when: __lease_lease is defined
+
+    - name: Plan the placement
+      gpufleet.admission.place_plan:
+      register: __place_plan
+
+# An earlier task's handler would otherwise run inside the body.
+- name: Run pending handlers
+  ansible.builtin.meta: flush_handlers
+
+- name: Lease all of the job's hosts or none
+  ansible.builtin.import_tasks: round.yml
+
+- name: Publish the placement # noqa: var-naming[no-role-prefix]
+  ansible.builtin.set_fact:
+    placement: "{{ __place_outcome.placement }}"
+
+- name: Fail unless the job is placed
+  ansible.builtin.fail:
+    msg: "The job is {{ __place_outcome.placement.state }}. {{ __place_outcome.placement.reason }}"
+  when: __place_outcome.placement.state != 'placed' and not __place_plan.report
+
+- name: Hold the leases around the body
+  any_errors_fatal: false
+  when: __place_outcome.placement.state == 'placed'
+  block:
+    - name: Run the body
+      ansible.builtin.include_role:
+        name: gpufleet.admission.lease
+        tasks_from: body
+        rolespec_validate: false
+      vars:
+        __lease_body: "{{ __place_plan }}"
+        __lease_name: "{{ __place_plan.lease.name }}"
+        place_peers: "{{ __place_outcome.placement.hosts | map(attribute='name') | list }}"
+        place_share: "{{ __place_outcome.placement.hosts[place_peers.index(inventory_hostname)] }}"
+        place_rank: "{{ place_share.rank }}"
+      when: inventory_hostname in __place_choice.terms
+
+    # Once, and on the controller, since no host was leased for it.
+    - name: Run the body for the cloud
+      ansible.builtin.include_role:
+        name: gpufleet.admission.lease
+        tasks_from: body
+        rolespec_validate: false
+        apply:
+          delegate_to: localhost
+          become: false
+      vars:
+        __lease_body: "{{ __place_plan }}"
+        __lease_name: ""
+      when: __place_outcome.placement.lane == 'cloud' and inventory_hostname == ansible_play_batch[0]
+  always:
+    - name: Release the leases
+      gpufleet.admission.lease:
+        state: absent
+        name: "{{ __place_plan.lease.name | default(omit) }}"
+        entry: "{{ __place_plan.lease.entry | default(omit) }}"
+        holder: "{{ __place_plan.lease.holder | default(omit) }}"
+        subject: "{{ __place_plan.lease.subject | default(omit) }}"
+      when: inventory_hostname in __place_choice.terms

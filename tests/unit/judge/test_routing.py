@@ -1,0 +1,120 @@
+import pytest
+from ansible.errors import AnsibleFilterError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpufleet.admission.plugins.filter.route import route
+
+
+def host(name, offers, **changes):
+    gpus = int("gpu" in offers)
+    return {"name": name, "offers": offers, "verdict": "unoccupied", "cpus": 8, "gpus": gpus, "load": 0.5, **changes}
+
+
+def chosen(hosts, request):
+    result = route(hosts, request)
+    return result["state"], result["lane"], [each["name"] for each in result["hosts"]]
+
+
+IMAGE, VIDEO, PLAIN = (
+    host("image", "gpu-image,cpu"),
+    host("video", "gpu-video", load=0.1),
+    host("plain", "cpu", load=0.9),
+)
+FLEET = [IMAGE, VIDEO, PLAIN]
+REFUSALS = ("unreachable", "not_read", "occupied", "overloaded", "memory_short", "queued")
+
+
+@pytest.mark.parametrize(
+    ("names", "lane", "first"),
+    [
+        ("image img render gen train Render", "gpu", "image"),
+        ("video vid", "gpu", "video"),
+        ("cpu tile transcode hash index", "cpu", "plain"),
+    ],
+)
+def test_first_choice(names, lane, first):
+    for name in names.split():
+        assert chosen(FLEET, name) == ("placed", lane, [first])
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        *({"verdict": verdict} for verdict in REFUSALS),
+        {"verdict": "not_owner", "waiting_may_help": False},
+        {"verdict": None},
+        {"verdict": "owner"},
+        {"gpus": 0},
+        {"gpus_used": 1},
+    ],
+)
+def test_a_gpu_job_goes_to_another_gpu_or_waits_and_never_to_a_cpu_host(trouble):
+    first = {**IMAGE, **trouble}
+    assert chosen([first, VIDEO, PLAIN], "render") == ("placed", "gpu", ["video"])
+    assert chosen([first, PLAIN], "render") == ("queued", "gpu", [])
+    assert chosen([first, PLAIN], {"gpus": 1})[2] == []
+
+
+def test_reasons_name_what_is_in_the_way():
+    hosts = [{**IMAGE, "verdict": "occupied", "msg": "Occupied by unit vllm."}, {**VIDEO, "gpus": 0}, PLAIN]
+    assert route(hosts, "render")["reason"] == (
+        "There is no room now for 1 task of 1 CPU a node and 1 GPU a node on any nodes. "
+        "image is occupied: Occupied by unit vllm. video has no GPU."
+    )
+    assert route([PLAIN], "render")["reason"] == "No host makes any gpu-* offer in gpufleet_offers."
+    assert route([VIDEO], "tile")["reason"] == "No host makes the offer cpu in gpufleet_offers."
+
+
+def test_what_could_never_run_is_rejected_unless_a_host_went_unread():
+    busy = [{**IMAGE, "verdict": "occupied"}, VIDEO]
+    assert chosen(busy, "class=render nodes=3") == ("rejected", "gpu", [])
+    assert chosen([*busy, host("lost", "gpu-image", verdict="unreachable")], "class=render nodes=3")[0] == "queued"
+    too_small = {**IMAGE, "verdict": "memory_short", "waiting_may_help": False}
+    assert chosen([too_small], "render")[0] == "rejected"
+    assert chosen([], "class=render nodes=2 mpi=pmix")[0] == "rejected"
+    assert chosen(FLEET, "class=render nodelist=typo")[0] == "rejected"
+
+
+def test_the_cpu_lane_goes_by_load_then_energy_cost_and_gpu_hosts_last():
+    hosts = [
+        host("idle-gpu", "gpu-image,cpu", load=0, cpus=64),
+        host("busy", "cpu", load=0.8, energy_cost=1),
+        host("dear", "cpu", load=0.2, energy_cost=9),
+        host("frugal", "cpu", load=0.2, energy_cost="0.5"),
+    ]
+    assert chosen(hosts, "class=tile nodes=4")[2] == ["frugal", "dear", "busy", "idle-gpu"]
+    assert chosen(hosts, "class=tile ntasks=12")[2] == ["frugal", "dear"]
+    assert chosen(hosts, "class=tile exclude=frugal")[2] == ["dear"]
+    assert chosen(hosts, "class=tile ntasks=30")[2] == ["idle-gpu"]
+
+
+def test_the_cloud_lane_takes_the_first_endpoint_that_answered():
+    down, up = {"url": "http://a", "answered": False, "msg": "status 503"}, {"url": "http://b", "answered": True}
+    for name in ("llm", "embed", "text"):
+        result = route(FLEET, {"class": name, "endpoints": [down, up, {**up, "url": "http://c"}]})
+        assert (result["state"], result["lane"], result["endpoint"], result["hosts"]) == (
+            "placed",
+            "cloud",
+            "http://b",
+            [],
+        )
+    result = route(FLEET, {"class": "llm", "endpoints": [down]})
+    assert (result["state"], result["reason"]) == ("queued", "No cloud endpoint answers: http://a (status 503).")
+
+
+def test_an_unknown_class_is_rejected_until_the_table_has_it():
+    result = route(FLEET, "speech")
+    assert (result["state"], result["lane"]) == ("rejected", None)
+    assert result["reason"].startswith("There is no class speech. The classes are cpu, embed, gen,")
+    assert chosen(FLEET, {"class": "speech", "classes": {"speech": "gpu-image"}})[2] == ["image"]
+    zipping = {"class": "zip", "classes": {"zip": {"lane": "cpu", "offer": "disks"}}}
+    assert chosen([*FLEET, host("store", "disks")], zipping) == ("placed", "cpu", ["store"])
+    assert route(FLEET, "class=tile gpus=1")["reason"] == "The class tile takes the cpu lane, which has no GPUs."
+    with pytest.raises(AnsibleFilterError, match=r"^classes\.speech: 'audio' names no lane"):
+        route(FLEET, {"classes": {"speech": "audio"}})
+
+
+@given(st.permutations([host(name, "gpu-image,cpu") for name in "abcd"] + FLEET), st.sampled_from(["render", "tile"]))
+def test_the_same_hosts_in_any_order_give_the_same_answer(hosts, name):
+    assert chosen(hosts, {"class": name, "nodes": 2})[2] == {"render": ["a", "b"], "tile": ["plain", "a"]}[name]
