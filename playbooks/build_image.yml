@@ -1,6 +1,6 @@
 ---
 # ansible-playbook gpufleet.admission.build_image -e target=PATTERN -e subject=TEAM -e '{"argv": ["make", "image"]}'
-#   [-e need_memory=48GiB] [-e vacate=true], and chdir, env, user, creates, max_runtime, on_abort and wait
+#   [-e need_memory=48GiB] [-e vacate=true], and build_OPTION for other options of guarded_command
 - name: Build under a lease and a watcher
   hosts: "{{ target }}"
   gather_facts: false
@@ -9,31 +9,35 @@
   vars:
     __build_need: "{{ need_memory | default(gpufleet_need_memory | default('48GiB')) }}"
   tasks:
-    - name: Check before anything stops
+    - name: Check the command
       ansible.builtin.assert:
         that: argv is defined
         fail_msg: 'argv: is needed, as in -e ''{"argv": ["make", "image"]}'''
+        quiet: true
+
+    - name: Check the choice to vacate
+      ansible.builtin.assert:
+        that: vacate | default(false) | string | lower in ['true', 'yes', 'false', 'no']
+        fail_msg: "vacate: must be true or false"
         quiet: true
 
     - name: Build on the host as it is
       ansible.builtin.include_tasks: tasks/build.yml
       when: not vacate | default(false) | bool
 
-    - name: Build inside a vacate
+    - name: Try the build's options before anything stops
+      ansible.builtin.import_tasks: tasks/build.yml
+      vars:
+        __build_trial: true
+      check_mode: true
       when: vacate | default(false) | bool
-      block:
-        - name: Try the build's options, which changes nothing
-          ansible.builtin.import_tasks: tasks/build.yml
-          vars:
-            __build_trial: true
-          check_mode: true
 
-        - name: Vacate the pair around the build
-          ansible.builtin.include_role:
-            name: gpufleet.admission.vacate
-          vars:
-            vacate_tasks: "{{ playbook_dir }}/tasks/build.yml"
-            vacate_subject: "{{ subject | default('') }}"
-            vacate_need_memory: "{{ __build_need }}"
-          # Without a verdict, `creates` has matched and there is nothing to stop the pair for.
-          when: __build_result.verdict is defined
+    - name: Vacate the pair around the build
+      ansible.builtin.include_role:
+        name: gpufleet.admission.vacate
+      vars:
+        vacate_tasks: "{{ playbook_dir }}/tasks/build.yml"
+        vacate_subject: "{{ subject | default('') }}"
+        vacate_need_memory: "{{ __build_need }}"
+      # Without a verdict the trial was skipped, or `creates` has matched and there is nothing to stop the pair for.
+      when: __build_result.verdict is defined

@@ -10,6 +10,8 @@ from ..module_utils._model.shapes import as_mapping
 from ..plugin_utils._action import FleetAction, Result, sealed
 from ..plugin_utils._private import task_environment
 
+_TO_STOP = 15  # Seconds for a job to end and report before Ansible gives up on it.
+
 
 class ActionModule(FleetAction):
     MODULE = "guarded_command"
@@ -23,7 +25,7 @@ class ActionModule(FleetAction):
         env = {**task_environment(self), **as_mapping("env", args.get("env"), "{MAX_JOBS: 4}")}
         args = {"entry": os.urandom(6).hex(), **args, "env": env, "polled": True}
         if self._task.async_val:
-            args.setdefault("max_runtime", self._task.async_val)
+            args.setdefault("max_runtime", max(self._task.async_val - _TO_STOP, self._task.async_val / 2))
         if self._task.check_mode:
             # The role around this task has booked no lease, so the job is judged on its own.
             args.update(wait=0, **({"lease": None} if "lease" in self.carried() else {}))

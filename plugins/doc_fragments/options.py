@@ -99,15 +99,11 @@ options:
     type: raw
 """
 
-    GPUS = r"""
+    SHARING = r"""
 options:
   gpu_ids:
     description: Judge only these GPUs, by index or UUID. Serving units count wherever they run.
     type: raw
-"""
-
-    SHARING = r"""
-options:
   exclusive:
     description:
       - With V(false) the work shares the host and must state a need. GPU processes then do not occupy it.

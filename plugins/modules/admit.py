@@ -20,7 +20,6 @@ extends_documentation_fragment:
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.claim

@@ -17,7 +17,6 @@ extends_documentation_fragment:
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
 attributes:

@@ -23,7 +23,6 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.within
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
   - gpufleet.admission.options.booking
@@ -39,7 +38,7 @@ attributes:
   async:
     description: Can run with the keyword C(async).
     support: full
-    details: That time is then the default of O(max_runtime).
+    details: O(max_runtime) then defaults to 15 seconds less than that time, so that there is a result.
 options:
   argv:
     description: The command, as a list of words. Give this or O(cmd).
@@ -207,8 +206,7 @@ def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
     guard, wait = Guard(Machine(), options, lambda: bundle(watch)), parse_duration("wait", options["wait"])
     if guard.is_done_already(options["creates"]):
         return {"rc": 0, "stdout": "", "stderr": "", "msg": f"Nothing was run, since {options['creates']} exists."}
-    if not check_mode:  # In check mode an earlier task has not made it.
-        guard.check_folder()
+    guard.check_folder()
     decision = guard.leasing.preview() if check_mode else guard.leasing.acquire(wait, options["polled"])
     result = {"aborted": False, **guard.leasing.result(decision)}
     if decision.lease is None:

@@ -12,7 +12,8 @@ description:
   - The gate and a reservation in one step, under a lock on the host, so that nothing is promised twice.
   - A lease ends at its release, at its O(ttl) and at a reboot. It watches and stops nothing;
     for that, use M(gpufleet.admission.guarded_command).
-  - Asking again under the same name renews it. Other terms than before are judged anew, and replace the old.
+  - Asking again under the same name renews it, if the task states the same terms or none.
+    Other terms are judged anew, and replace the old.
   - It needs root.
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -21,7 +22,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.gpus
+  - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
   - gpufleet.admission.options.booking
   - gpufleet.admission.options.gate
@@ -45,11 +46,10 @@ options:
     description: The lease's name, which is unique on the host.
     type: str
     required: true
-  exclusive:
-    description:
-      - A lease is exclusive unless this is V(false). It then has the whole host, or the GPUs that it names or counts.
-      - A request with neither this nor a need, O(gpu_ids) or O(resources) renews a lease as it was granted.
+  bare:
+    description: Set by the action. The task states no terms, and so renews a lease as that was granted.
     type: bool
+    default: false
   ttl:
     description: How long it lasts unless it is renewed.
     type: raw
@@ -141,7 +141,7 @@ from ..module_utils._model.settings import parse_settings
 _OWN: Options = {
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
     "name": {"type": "str", "required": True},
-    "exclusive": {"type": "bool"},
+    "bare": {"type": "bool", "default": False},
 }
 
 

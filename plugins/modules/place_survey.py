@@ -18,7 +18,6 @@ extends_documentation_fragment:
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
-  - gpufleet.admission.options.gpus
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
   - gpufleet.admission.options.read_only

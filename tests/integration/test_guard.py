@@ -8,6 +8,16 @@ from support.shell import ended
 
 GIB = 1 << 30
 GROWER = "gpu-hold -g 13352 60000"  # 14 GB a second
+TRAINER = """
+import os, signal, time
+held = bytearray(b"x") * (256 << 20)
+for _worker in range(20):
+    if os.fork() == 0:
+        signal.pause()
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1), print("saved"), exit()))
+print("up", flush=True)
+signal.pause()
+"""
 
 
 def guarded(controller, *flags, keywords=None, **options):
@@ -104,3 +114,24 @@ def test_output_is_capped_and_the_whole_log_is_kept_for_a_bounded_time(controlle
     assert spark.run("grep log /etc/tmpfiles.d/gpufleet.conf") == "d /var/log/gpufleet 0700 root root 7d"
     spark.run("sleep 1.1; sed s/7d/1s/ /etc/tmpfiles.d/gpufleet.conf | systemd-tmpfiles --clean -")
     assert spark.run("cat /var/log/gpufleet/*/stdout") == running.first_line.strip()
+
+
+def test_a_login_inside_the_job_is_measured_and_killed_with_it(shell, spark):
+    login = "su - svc -c 'exec setsid -w gpu-hold {}'"
+    result = shell.json(f"run --no-exclusive --need-memory 1G --abort-below 100G -- {login.format('-g 8000 1')}", 137)
+    assert (result["abort_reason"], result["peak_gpu_memory"] > GIB, gpu_pids(spark)) == ("memory", True, set())
+    job = shell.job("", login.format(1000))
+    assert "session-" in spark.run(f"cat /proc/{min(gpu_pids(spark))}/cgroup")
+    wait_for(
+        lambda: str(min(gpu_pids(spark))) in spark.run("cat /run/gpufleet/jobs/*/escaped", check=False), "the note"
+    )
+    spark.run(f"systemctl kill --kill-whom=main --signal=KILL {shell.job_unit()}")
+    assert (ended(job).returncode, gpu_pids(spark)) == (137, set())
+
+
+def test_forks_that_share_pages_keep_their_promise_and_a_wrapped_job_gets_its_grace(shell, spark):
+    spark.write("/opt/train.py", TRAINER)
+    job = shell.job("--no-exclusive --need-memory 10GiB", "sh -c 'python3 /opt/train.py; echo end'")
+    assert 10 * GIB - (330 << 20) < shell.json("admit", 1)["promised"] < 10 * GIB - (250 << 20)
+    shell.signal("TERM", "train")
+    assert ended(job).stdout == "saved\n"

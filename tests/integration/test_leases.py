@@ -42,6 +42,10 @@ def test_playbooks_and_the_shell_share_one_ledger_and_one_verdict(controller, sh
         "Changing a host needs root: use become."
     )
     controller.adhoc("spark", "lease", "name=a holder=ci label=image need_memory=48G ttl=2h").ends(0)
+    renewal = (
+        controller.adhoc("spark", "lease", "name=a holder=ci ttl=2h", "-e", "gpufleet_need_memory=1G").ends(0).result
+    )
+    assert (renewal["renewed"], renewal["changed"], renewal["granted"]["memory"]) == (True, False, 48 * GIB)
     gate, on_host = controller.adhoc("spark", "admit").ends(2).result, shell.json("admit", 1)
     assert {key: gate.get(key, []) for key in on_host} == on_host
     assert on_host["msg"] == "Queued behind the lease a of ci, which is exclusive. Wait, or use another host."
@@ -171,7 +175,7 @@ def test_the_role_brackets_its_body_and_carries_the_lease(controller, spark):
     variables = "{lease_tasks: body.yml, lease_need_memory: 30GiB, lease_name: x}"
     play = f"- hosts: spark\n  tasks: [{{{role}, vars: {variables}}}]"
     run = controller.play(play).ends(2)
-    assert run.failure == "The job needs 31.0 GiB, and the lease x has 30.0 GiB left. Lease more."
+    assert run.failure == "The job's need of memory is 31.0 GiB, and the lease x has 30.0 GiB left. Lease more."
     assert (run.results("job")["spark"]["stdout"], int(run.results("grant")["spark"]["msg"])) == ("0", 30 * GIB)
     assert [lease["name"] for lease in run.results("inside")["spark"]["leases"]] == ["x"]
     assert json.loads(spark.run(f"cat {LEDGER}"))["state"]["leases"] == []
@@ -215,11 +219,20 @@ def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone,
     alone.remember()
 
     def build(**variables):
-        given = {"target": "spark", "subject": "team", "argv": ["touch", "/image"], "creates": "/image", **variables}
+        given = {
+            "target": "spark",
+            "subject": "team",
+            "argv": ["touch", "/image"],
+            "build_creates": "/image",
+            **variables,
+        }
         return controller.playbook("build_image", "-e", json.dumps(given))
 
     assert build().ends(2).failure.startswith("Occupied by unit vllm.service")
-    assert build(vacate=True, max_runtime="soon").ends(2).failure.startswith("max_runtime: 'soon' is not a duration")
+    assert (
+        build(vacate=True, build_max_runtime="soon").ends(2).failure.startswith("max_runtime: 'soon' is not a duration")
+    )
+    assert build(vacate=True, build_chdir="/nope").ends(2).failure.startswith("chdir: '/nope' is not")
     assert spark.run("ls /var/lib/gpufleet") == "leases.json"
     assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
     assert build(vacate=True).ends(0).results("Stop every member") == {}

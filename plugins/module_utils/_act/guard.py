@@ -13,13 +13,13 @@ from .._judge.advice import advise
 from .._model.booking import parse_booking
 from .._model.errors import OptionError, ReadError, Refused
 from .._model.job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_command
-from .._model.ledger import JOB_SLICE, Lease, job_unit
+from .._model.ledger import JOB_SLICE, Lease, job_unit, job_unit_cgroup
 from .._model.quantities import KIB
 from .._model.settings import parse_settings
 from .._model.units import UnitName
+from .._read.cgroups import read_cgroup
 from .._read.proc import read_memory
 from .._read.system import quoted
-from .._read.units import read_cgroup
 from .books import LOCK_WITHIN
 from .job_files import STREAMS, JobFiles, Orders
 from .leasing import Leasing
@@ -50,25 +50,24 @@ class Guard:
         self._machine, self._code = machine, code
         self.id = os.urandom(6).hex()
         self.files = JobFiles(machine, self.id)
-        self._command, self._request = parse_command(options), parse_booking(options, self.id)
-        self._settings = settings = parse_settings(options)
-        if self._command.user and machine.account(self._command.user) is None:
-            raise OptionError("user", f"there is no user {self._command.user}")
+        self._settings, command = parse_settings(options), parse_command(options)
+        account = machine.account(command.user or "0")
+        if account is None:
+            raise OptionError("user", f"there is no user {command.user}")
+        self._command = command._replace(chdir=command.chdir or (account.home if os.path.isdir(account.home) else "/"))
         headroom = 0
         with contextlib.suppress(ReadError):  # The reading meets it again, and refuses.
-            headroom = settings.headroom_of(read_memory(machine).total)
-        self._floor = headroom if self._command.abort_below is None else self._command.abort_below
-        # A job must not be admitted to memory that it would be killed for using.
-        raised = settings._replace(headroom=self._floor) if self._floor > headroom else settings
-        self.leasing = Leasing(machine, raised, self._request)
+            headroom = self._settings.headroom_of(read_memory(machine).total)
+        self._floor = headroom if command.abort_below is None else command.abort_below
+        self.leasing = Leasing(machine, self._settings, parse_booking(options, self.id, self._floor))
 
     def is_done_already(self, pattern: str | None) -> bool:
         """Whether something matches `creates`."""
         return bool(pattern and glob.glob(os.path.join(glob.escape(self._command.chdir or "/"), pattern)))
 
     def check_folder(self) -> None:
-        folder = self._command.chdir
-        if folder is not None and not (os.path.isabs(folder) and os.path.isdir(folder)):
+        folder = self._command.chdir or "/"
+        if not (os.path.isabs(folder) and os.path.isdir(folder)):
             raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
 
     def start(self, lease: Lease) -> None:
@@ -105,13 +104,12 @@ class Guard:
 
     def report(self, lease: Lease, ending: Ending) -> dict[str, Any]:
         own = next(job for job in lease.jobs if job.id == self.id)
-        # A job with no need of its own, in another's lease, has made no bet.
-        on_gpu = self._request.need_gpu_memory if self._request.lease else lease.need_gpu_memory
+        on_host, on_gpu = own.amounts.get("memory", 0), own.need_gpu_memory
         # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one.
         no_container = not self._command.on_abort
         host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
         memory = advise(
-            host_option or "need_memory", own.memory, ending.peak.memory, ending, no_container or lease.whole_host
+            host_option or "need_memory", on_host, ending.peak.memory, ending, no_container or lease.whole_host
         )
         gpu = None if host_option else advise("need_gpu_memory", on_gpu, ending.peak.gpu_memory, ending, no_container)
         return {
@@ -124,7 +122,7 @@ class Guard:
             "on_abort_rc": ending.on_abort_rc,
             "runtime": ending.runtime,
             "lowest_available": ending.lowest_available,
-            "declared_memory": own.memory,
+            "declared_memory": on_host,
             "peak_memory": ending.peak.memory,
             "suggested_memory": memory and memory.suggested,
             "declared_gpu_memory": on_gpu,
@@ -153,6 +151,6 @@ class Guard:
     def _is_running(self) -> bool:
         """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
         unit = UnitName(job_unit(self.id))
-        if read_cgroup(self._machine, f"{JOB_SLICE}/{unit.name}"):
+        if read_cgroup(self._machine, job_unit_cgroup(self.id)):
             return True
         return Systemd(self._machine).states([unit])[unit] not in ("inactive", "failed")

@@ -60,6 +60,13 @@ class JobFiles:
             with contextlib.suppress(OSError):
                 fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
 
+    def note_escaped(self, processes: Mapping[int, str]) -> None:
+        self._machine.write(f"{self._folder}/escaped", json.dumps(list(processes.items())).encode(), PRIVATE)
+
+    def escaped(self) -> dict[int, str]:
+        """The job's processes that have left its cgroup, with their start times."""
+        return dict(json.loads(self._machine.read_optional(f"{self._folder}/escaped") or "[]"))
+
     def record(self, ending: Ending) -> None:
         self._machine.write(self._ending, json.dumps(plain(ending)).encode(), PRIVATE)
 

@@ -11,10 +11,13 @@ from typing import NoReturn
 
 from .._model.errors import ReadError
 from .._model.job import Command
-from .._model.ledger import job_cgroup
+from .._model.ledger import job_cgroup, job_unit_cgroup
 from .._read import children
+from .._read.cgroups import cgroup_root, memory_of, read_cgroup
+from .._read.lineage import start_time, with_descendants
+from .._read.processes import host_memory
 from .._read.system import Account
-from .._read.units import cgroup_root, read_cgroup
+from .job_files import JobFiles
 from .machine import PRIVATE, Machine
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
@@ -34,12 +37,6 @@ def helper(work: Callable[[], int | None]) -> int:
     return pid
 
 
-def exit_code(pid: int) -> int | None:
-    """None while it runs, and negative for a signal."""
-    found, status = os.waitpid(pid, os.WNOHANG)
-    return os.waitstatus_to_exitcode(status) if found else None
-
-
 def _environment(command: Command, account: Account) -> dict[str, str]:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
@@ -50,13 +47,18 @@ def _environment(command: Command, account: Account) -> dict[str, str]:
 
 class JobProcesses:
     def __init__(self, machine: Machine, job_id: str) -> None:
-        self._machine, self._cgroup = machine, job_cgroup(job_id)
+        self._machine, self._files = machine, JobFiles(machine, job_id)
+        self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
+        self._watcher = os.getpid()
+        self._started = (0, 0)
+        self._codes: dict[int, int] = {}
         self._folder = f"{cgroup_root(machine)}{self._cgroup}"
 
     def start(self, command: Command, logs: Sequence[str]) -> tuple[int, int]:
         """The PIDs of the command and of its logger, which exits 1 if it had to drop any output."""
         account = self._account(command)
         os.makedirs(self._folder, exist_ok=True)
+        self._machine.adopt_orphans()
         sources, sinks = zip(os.pipe(), os.pipe())
         pid = helper(lambda: self._become(command, account, sinks))
         for fd in sinks:
@@ -64,7 +66,8 @@ class JobProcesses:
         logger = helper(lambda: _log(dict(zip(sources, logs))))
         for fd in sources:
             os.close(fd)
-        return pid, logger
+        self._started = (pid, logger)
+        return self._started
 
     def run_beside(self, command: Command, argv: Sequence[str], timeout: float) -> int:
         """As the job's user and with its variables, which may say where its container is, but outside its cgroup."""
@@ -76,13 +79,32 @@ class JobProcesses:
         }
         return children.Command(argv, timeout, env=_environment(command, account), **identity).finish().code
 
+    def exit_code(self, child: int) -> int | None:
+        """None while it runs, and negative for a signal. Adopted orphans are reaped along the way."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._started:
+                    self._codes.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
+        return self._codes.get(child)
+
     def pids(self) -> list[int]:
-        return read_cgroup(self._machine, self._cgroup)
+        return [*read_cgroup(self._machine, self._cgroup), *self.escaped()]
+
+    def escaped(self) -> dict[int, str]:
+        """A login, as by `su -`, moves a process to a cgroup of its own. Those are known by their descent."""
+        noted = [pid for pid, start in self._files.escaped().items() if start_time(self._machine, pid) == start]
+        family = with_descendants(self._machine, [self._watcher, *noted])
+        outside = family - set(read_cgroup(self._machine, self._unit_cgroup))
+        return {pid: start for pid in sorted(outside) if (start := start_time(self._machine, pid))}
+
+    def memory(self) -> int:
+        inside = memory_of(self._machine, self._unit_cgroup, read_cgroup(self._machine, self._cgroup))
+        return inside + max((host_memory(self._machine, pid) or 0 for pid in self.escaped()), default=0)
 
     def kill(self) -> None:
         with contextlib.suppress(OSError), open(f"{self._folder}/cgroup.kill", "r+b", buffering=0) as control:
             control.write(b"1")
-        self.send(signal.SIGKILL)  # Kernels before 5.14 have no cgroup.kill.
+        self.send(signal.SIGKILL)  # For those that have left it, and for kernels before 5.14.
 
     def send(self, number: int) -> None:
         for pid in self.pids():
@@ -112,9 +134,12 @@ class JobProcesses:
                 os.initgroups(account.name, account.gid)
                 os.setgid(account.gid)
                 os.setuid(account.uid)
-            os.chdir(command.chdir or (account.home if os.access(account.home, os.X_OK) else "/"))
         except OSError as error:
             _give_up(f"the job could not be set up: {error}", _NOT_RUNNABLE)
+        try:
+            os.chdir(command.chdir or "/")
+        except OSError as error:
+            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); set chdir", _NOT_RUNNABLE)
         try:
             os.execvpe(command.argv[0], list(command.argv), _environment(command, account))
         except OSError as error:

@@ -105,10 +105,20 @@ class Leasing:
 
     def _decide(self, waits: bool) -> Decision:
         settings, request, booking = self._settings, self._request, self._booking
+        if booking.job and request.lease:
+            return self._sublet(read_host(self._machine, settings))
         with contextlib.suppress(ReadError):  # The full reading meets it again, and reports it with the rest.
             books = Reading("", ledger=read_ledger(self._machine), uptime=self._machine.uptime())
-            if booking.job and request.lease:
-                return arbiter.attach(books, settings, request, booking.job)
             if renewal := arbiter.renew(books, settings, request, booking):
                 return renewal
         return arbiter.decide(read_host(self._machine, settings), settings, request, booking, waits)
+
+    def _sublet(self, reading: Reading) -> Decision:
+        from .._judge.subletting import sublet  # Here for the same reason.
+
+        verdict, lease = sublet(reading, self._settings, self._request, arbiter.new_job(reading, self._booking))
+        if lease is None:
+            return Decision(verdict, reading.ledger)
+        return Decision(
+            verdict, reading.ledger.holding(lease, reading.uptime), lease._replace(gpus=lease.jobs[-1].gpus)
+        )

@@ -16,7 +16,7 @@ from .._read.system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
 NEEDS_ROOT = "Changing a host needs root: use become."
-_MCL_CURRENT = 1
+_MCL_CURRENT, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Machine(System):
@@ -91,8 +91,11 @@ class Machine(System):
 
     def stay_in_memory(self) -> None:
         """Or this process would be paged out just when memory runs short."""
-        with contextlib.suppress(ImportError, OSError, AttributeError):
-            importlib.import_module("ctypes").CDLL(None).mlockall(_MCL_CURRENT)
+        _libc("mlockall", _MCL_CURRENT)
+
+    def adopt_orphans(self) -> None:
+        """So that all of this process's descendants can be found from it."""
+        _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def notify(self, news: str) -> None:
         """Tell systemd, if it runs this process."""
@@ -100,6 +103,11 @@ class Machine(System):
         if address:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.sendto(news.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _libc(function: str, *arguments: int) -> None:
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        getattr(importlib.import_module("ctypes").CDLL(None), function)(*arguments)
 
 
 def _make_folder(folder: str) -> None:

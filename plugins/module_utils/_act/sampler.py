@@ -10,12 +10,11 @@ import struct
 from .._judge.occupants import memory_on
 from .._model.errors import ReadError
 from .._model.job import Peak
-from .._model.ledger import job_cgroup
 from .._model.reading import total
 from .._model.settings import Settings
 from .._read.gpus import GpuReading, read_gpus
-from .._read.processes import host_memory
-from .._read.units import read_cgroup
+from .job_files import JobFiles
+from .job_process import JobProcesses
 from .machine import Machine
 
 _SHORTEST_PAUSE = 0.2
@@ -28,8 +27,8 @@ _UNKNOWN = -1
 class Sampler:
     """Make it before the fork: the two sides share its figures."""
 
-    def __init__(self, machine: Machine, settings: Settings, job_id: str) -> None:
-        self._machine, self._settings, self._cgroup = machine, settings, job_cgroup(job_id)
+    def __init__(self, machine: Machine, settings: Settings, processes: JobProcesses, files: JobFiles) -> None:
+        self._machine, self._settings, self._processes, self._files = machine, settings, processes, files
         self._shared = mmap.mmap(-1, _FIGURES.size)
         _FIGURES.pack_into(self._shared, 0, _UNKNOWN, _UNKNOWN)
 
@@ -39,7 +38,10 @@ class Sampler:
     def run(self) -> None:
         start = self._machine.uptime()
         while True:
-            with contextlib.suppress(ReadError):
+            with contextlib.suppress(OSError, ReadError):
+                # On record, so that they can be killed even if the watcher dies.
+                if (escaped := self._processes.escaped()) != self._files.escaped():
+                    self._files.note_escaped(escaped)
                 figures = zip(_FIGURES.unpack_from(self._shared), self._sample())
                 _FIGURES.pack_into(self._shared, 0, *(old if new is None else max(old, new) for old, new in figures))
             usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
@@ -48,12 +50,12 @@ class Sampler:
 
     def _sample(self) -> Peak:
         found = GpuReading() if self._settings.gpu_check == "none" else read_gpus(self._machine, self._settings)
-        pids = read_cgroup(self._machine, self._cgroup)
+        pids = set(self._processes.pids())
         if not pids:
             return Peak()
-        own = [process for process in found.processes if process.within(self._cgroup)]
+        own = [process for process in found.processes if process.pid in pids]
         on_each = {gpu: total(memory_on(process, [gpu]) for process in own) for gpu in found.gpus}
-        resident = sum(host_memory(self._machine, pid) or 0 for pid in pids)
+        resident = self._processes.memory()
         known = [size for size in on_each.values() if size is not None]
         return Peak(
             total([resident, *(size for gpu, size in on_each.items() if gpu.unified)]),

@@ -20,7 +20,7 @@ from .._read.ledger import read_ledger
 from .._read.proc import parse_memory
 from .books import Books
 from .job_files import STREAMS, JobFiles
-from .job_process import JobProcesses, exit_code, helper
+from .job_process import JobProcesses, helper
 from .machine import Machine
 from .sampler import Sampler
 
@@ -58,6 +58,7 @@ class Watcher:
 
     def finish(self) -> None:
         ending = self._files.ending() or Ending(KILLED, UNWATCHED, "The job was killed because its watcher died.")
+        self._within(_TO_DRAIN, self._killed)
         if ending.on_abort_rc is None:
             ending = self._after_abort(ending)
         # A process that even SIGKILL has not ended still holds its memory, and so its lease.
@@ -72,7 +73,7 @@ class Watcher:
         before, start = self._available(), self._machine.uptime()
         self._machine.take_precedence()
         pid, logger = self._processes.start(self._orders.command, [f"{self._files.logs}/{each}" for each in STREAMS])
-        sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._id)
+        sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._processes, self._files)
         sampling = helper(sampler.run)
         self._machine.stay_in_memory()
         self._machine.notify("READY=1")
@@ -98,11 +99,15 @@ class Watcher:
         """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""
         limit, floor = self._orders.command.max_runtime, self._orders.floor
         cause, kill_at = None, float("inf")
-        while (code := exit_code(pid)) is None and (now := self._machine.uptime()) < kill_at:
+        while True:
+            code, now = self._processes.exit_code(pid), self._machine.uptime()
+            # The grace is the whole job's: a wrapper script dies at once, while its trainer saves a checkpoint.
+            if now >= kill_at or (code is not None and not (cause and self._processes.pids())):
+                break
             available = self._available()
             if available < floor:
                 why = f"available memory fell to {gib(available)}, under abort_below of {gib(floor)}"
-                return None, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
+                return code, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
             if cause is None and (self._told_to_stop or (limit and now - start >= limit)):
                 cause = TIMEOUT, f"The job was stopped at its max_runtime of {span(limit or 0)}."
                 kill_at = now + _GRACE
@@ -129,6 +134,10 @@ class Watcher:
             self._pause()
         return True
 
+    def _killed(self) -> bool:
+        self._processes.kill()
+        return not self._processes.pids()
+
     def _note_stop(self, *_signal: object) -> None:
         self._told_to_stop = True
 
@@ -153,19 +162,10 @@ class Watcher:
         return _warned(ending, problem) if code else ending
 
     def _drained(self, ending: Ending, logger: int) -> Ending:
-        def all_dead() -> bool:
-            self._processes.kill()
-            return not self._processes.pids()
-
-        codes: list[int | None] = []
-
-        def logged() -> bool:
-            codes.append(exit_code(logger))
-            return codes[-1] is not None
-
-        if not self._within(_TO_DIE, all_dead):
+        if not self._within(_TO_DIE, self._killed):
             ending = _warned(ending, "A process of the job has not died. It keeps the lease until it does.")
-        if self._within(_TO_DRAIN, logged) and codes[-1]:
+        self._within(_TO_DRAIN, lambda: self._processes.exit_code(logger) is not None)
+        if self._processes.exit_code(logger):
             ending = _warned(ending, f"Some output is lost, since {self._files.logs} could not be written.")
         return ending
 

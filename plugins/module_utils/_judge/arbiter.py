@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._model.errors import Refused
 from .._model.ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
-from .._model.quantities import gib, span
+from .._model.quantities import span
 from .._model.reading import Reading
 from .._model.request import Booking, Request
 from .._model.resources import shown
@@ -77,36 +77,16 @@ def decide(reading: Reading, settings: Settings, request: Request, booking: Book
     return Decision(verdict, ledger._replace(waiters=waiters), victims=victims, reclaiming=reclaiming)
 
 
-def attach(reading: Reading, settings: Settings, request: Request, job_id: str) -> Decision:
-    """Enter a job under a lease that is already held. It books nothing more."""
-    ownership, now = judge_ownership(settings, request), reading.uptime
-    if not ownership.admitted:
-        return Decision(ownership, reading.ledger)
-    lease = reading.ledger.find(request.lease)
-    if lease is None or lease.expires <= now:
-        raise Refused(f"The lease {request.lease} has ended, so nothing more can run under it.")
-    granted = lease.amounts.get("memory", 0)
-    need, left = (
-        request.need_memory + request.need_gpu_memory * lease.unified,
-        granted - sum(job.memory for job in lease.jobs),
-    )
-    over = [kind for kind, amount in request.resources.items() if amount > lease.amounts.get(kind, 0)]
-    if need > left:
-        raise Refused(f"The job needs {gib(need)}, and the lease {lease.name} has {gib(left)} left. Lease more.")
-    if not lease.unified and request.need_gpu_memory > lease.need_gpu_memory:
-        over.append("gpu_memory")
-    if over:
-        raise Refused(f"The job asks for more {over[0]} than the lease {lease.name} has. Lease more.")
-    lease = lease._replace(jobs=(*lease.jobs, Job(job_id, now + START_WITHIN, need)))
-    verdict = ownership._replace(verdict=UNOCCUPIED, msg=f"It runs under the lease {lease.name}.")
-    return Decision(verdict, reading.ledger.holding(lease, now), lease)
+def new_job(reading: Reading, booking: Booking) -> Job:
+    return Job(booking.job or "", reading.uptime + START_WITHIN, booking.floor)
 
 
 def _grant(
     reading: Reading, settings: Settings, request: Request, booking: Booking, verdict: Verdict, asked: Request
 ) -> Decision:
     claim, now = make_claim(reading, settings, request), reading.uptime
-    own, memory = claim.own, claim.amounts.get("memory", 0)
+    own, gpus = claim.own, None if reading.gpus is None else tuple(gpu.index for gpu in claim.gpus)
+    job = new_job(reading, booking)._replace(amounts=claim.amounts, gpus=gpus, need_gpu_memory=request.need_gpu_memory)
     if own and own.jobs:
         raise Refused(f"The lease {own.name} cannot be changed while a job runs under it.")
     lease = Lease(
@@ -119,7 +99,7 @@ def _grant(
         token=request.token if reading.vacate else None,
         exclusive=request.exclusive,
         whole_host=claim.whole_host,
-        gpus=None if reading.gpus is None else tuple(gpu.index for gpu in claim.gpus),
+        gpus=gpus,
         unified=sum(gpu.unified for gpu in claim.gpus),
         need_memory=request.need_memory,
         need_gpu_memory=request.need_gpu_memory,
@@ -129,7 +109,7 @@ def _grant(
         granted_at=reading.read_at,
         since=own.since if own else now,
         expires=now + booking.ttl if booking.ttl else 0,
-        jobs=(Job(booking.job, now + START_WITHIN, memory),) if booking.job else (),
+        jobs=(job,) if booking.job else (),
     )
     ledger = _without(reading.ledger, own_waiter(reading, request)).holding(lease, now).counting(lease.grant)
     return Decision(verdict._replace(msg=_granted(lease, booking, verdict)), ledger, lease)
@@ -157,6 +137,8 @@ def _without(ledger: Ledger, waiter: Waiter | None) -> Ledger:
 
 
 def _blocks(verdict: Verdict) -> str:
-    if verdict.verdict == NOT_READ or (verdict.occupant and verdict.occupant.kind != "process"):
+    """Holding others back helps only where leases are in its way. An occupant may never go."""
+    behind_leases = verdict.reason not in (None, "waiter")
+    if verdict.verdict == NOT_READ or (verdict.occupant and not (verdict.occupant.kind == "process" and behind_leases)):
         return NOBODY
-    return ITS_HOLDER if verdict.reason == MAX_SHARE else NOBODY if verdict.reason == "name_taken" else EVERYONE
+    return {MAX_SHARE: ITS_HOLDER, "name_taken": NOBODY}.get(verdict.reason or "", EVERYONE)

@@ -44,7 +44,11 @@ def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
         need = request.need_memory + request.need_gpu_memory * sum(gpu.unified for gpu in gpus)
         promised = sum(_unused(unit, reading) for unit in reading.units if unit.running)
         promised += sum(_unused_of(lease, reading, None) for lease in reading.ledger.leases)
-        headroom = settings.headroom_of(reading.memory.total)
+        # Nothing is admitted to memory whose use would get a job killed.
+        floors = [job.floor for lease in reading.ledger.leases for job in lease.jobs]
+        headroom = max(
+            settings.headroom_of(reading.memory.total), request.booking.floor if request.booking else 0, *floors
+        )
         result.append(Pool(None, reading.memory.total, reading.memory.available, need, promised, headroom))
     for gpu in gpus:
         if gpu.memory_total is not None and gpu.memory_free is not None:

@@ -107,8 +107,9 @@ def _spent(limit: Limit) -> Queued:
         else ("one holder's share", "gpufleet_max_share")
     )
     if limit.asked > limit.size:
+        remedy = "use another host" if (limit.kind, limit.reason) == ("gpus", NO_BUDGET) else f"raise {setting}"
         text = f"The request for {limit.kind} is {asked}, and {whose} is {size}, so waiting cannot help."
-        return Queued(limit.reason, f"{text} Ask for less, or raise {setting}.", lasting=True)
+        return Queued(limit.reason, f"{text} Ask for less, or {remedy}.", lasting=True)
     text = (
         f"The request for {limit.kind} is {asked}, and {taken} of {whose} of {size} is held by {_named(limit.leases)}."
     )

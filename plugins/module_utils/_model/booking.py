@@ -23,10 +23,10 @@ TTL_OPTIONS: Options = {
     "ttl": {"type": "raw", "default": "4h"},
 }
 
-_TERMS = ("need_memory", "need_gpu_memory", "gpu_ids", "exclusive", "resources")
+TERMS = ("need_memory", "need_gpu_memory", "gpu_ids", "exclusive", "resources", "priority", "treaty")
 
 
-def parse_booking(given: Mapping[str, Any], job: str | None = None) -> Request:
+def parse_booking(given: Mapping[str, Any], job: str | None = None, floor: int = 0) -> Request:
     """A job's lease has no time of its own, and lasts as long as the job."""
     options = with_defaults(given, BOOKING_OPTIONS, TTL_OPTIONS)
     entry = parse_token("entry", options["entry"]) or job
@@ -43,7 +43,8 @@ def parse_booking(given: Mapping[str, Any], job: str | None = None) -> Request:
         ttl=0 if job else parse_timeout("ttl", options["ttl"]),
         preempt=options["preempt"],
         partial=options["partial"],
-        bare=all(given.get(term) is None for term in _TERMS),
+        bare=bool(given.get("bare")),
         job=job,
+        floor=floor,
     )
     return request._replace(booking=booking)

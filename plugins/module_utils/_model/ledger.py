@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from .resources import Amounts
+from .resources import NOTHING, Amounts
 
 JOB_SLICE = "/system.slice"
 JOB_PREFIX = "gpufleet-job-"
@@ -18,15 +18,22 @@ def job_unit(job_id: str) -> str:
     return f"{JOB_PREFIX}{job_id}.service"
 
 
+def job_unit_cgroup(job_id: str) -> str:
+    return f"{JOB_SLICE}/{job_unit(job_id)}"
+
+
 def job_cgroup(job_id: str) -> str:
     """The command's own, below the one that it shares with its watcher."""
-    return f"{JOB_SLICE}/{job_unit(job_id)}/job"
+    return f"{job_unit_cgroup(job_id)}/job"
 
 
 class Job(NamedTuple):
     id: str
     start_by: float  # Until then it counts as running, though its unit may have yet to start.
-    memory: int = 0  # Its part of the lease.
+    floor: int = 0  # It is killed when MemAvailable falls under this.
+    amounts: Amounts = NOTHING  # These three are its part of the lease.
+    gpus: tuple[int, ...] | None = None
+    need_gpu_memory: int = 0
     ending: str | None = None  # Who has told it to stop: `preempted` or `restore`.
     why: str | None = None
 

@@ -26,6 +26,7 @@ class Booking(NamedTuple):
     partial: bool = False
     bare: bool = False  # It states no terms, and so renews a lease as that was granted.
     job: str | None = None  # The id of the job that it is for.
+    floor: int = 0  # That job's abort_below.
 
 
 class Request(NamedTuple):

@@ -5,14 +5,29 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._model.errors import ReadError
-from .._model.ledger import JOB_PREFIX, JOB_SLICE, Counts, Job, Lease, Ledger, Waiter, job_cgroup, job_unit
+from .._model.ledger import (
+    JOB_PREFIX,
+    JOB_SLICE,
+    Counts,
+    Job,
+    Lease,
+    Ledger,
+    Waiter,
+    job_cgroup,
+    job_unit,
+    job_unit_cgroup,
+)
 from .._model.resources import NOTHING, Amounts
+from .cgroups import cgroup_root, memory_of, read_cgroup
 from .envelope import StateFile, each, one
-from .processes import host_memory
 from .system import System
-from .units import cgroup_root, read_cgroup
 
-_lease = one(Lease, gpus=lambda gpus: None if gpus is None else tuple(gpus), jobs=each(one(Job)))
+
+def _gpus(indexes: list[int] | None) -> tuple[int, ...] | None:
+    return None if indexes is None else tuple(indexes)
+
+
+_lease = one(Lease, gpus=_gpus, jobs=each(one(Job, gpus=_gpus)))
 _ledger = one(Ledger, leases=each(_lease), waiters=each(one(Waiter)), counts=one(Counts))
 
 # Both copies are always written, so that moving a damaged one aside loses nothing.
@@ -27,7 +42,7 @@ class Tenancy(NamedTuple):
 def read_ledger(system: System) -> Ledger:
     ledger = LEASES.read(system)
     jobs = [job.id for lease in ledger.leases for job in lease.jobs]
-    running = [each for each in jobs if read_cgroup(system, f"{JOB_SLICE}/{job_unit(each)}")]
+    running = [each for each in jobs if read_cgroup(system, job_unit_cgroup(each))]
     return ledger.current(system.boot_id(), system.uptime(), running)
 
 
@@ -38,9 +53,7 @@ def read_tenancy(system: System) -> Tenancy:
         # Its cgroup again, since it may just have ended.
         if not ledger.job(job_id) and read_cgroup(system, job_cgroup(job_id)):
             raise ReadError(f"{job_unit(job_id)} runs, but the ledger has lost its lease; wait for it, or stop it")
-    return Tenancy(
-        ledger, {each: sum(host_memory(system, pid) or 0 for pid in pids) for each, pids in commands.items()}
-    )
+    return Tenancy(ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()})
 
 
 def job_ids(system: System) -> list[str]:

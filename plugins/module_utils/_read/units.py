@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,11 +9,10 @@ from typing import NamedTuple
 from .._model.errors import ReadError
 from .._model.reading import Failure, Unit
 from .._model.units import DOWN_STATES, ServingUnit, UnitName
-from .processes import host_memory
+from .cgroups import memory_of, read_cgroup
 from .system import Account, System
 from .systemctl import Properties, Systemctl
 
-_CGROUP_ROOTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
 _USER_UNIT_FOLDERS = (
     "{home}/.config/systemd/user",
     "{home}/.local/share/systemd/user",
@@ -85,29 +83,5 @@ def _unit(system: System, user: str | None, answer: Properties) -> Unit:
         pid=(int(main_pid) if main_pid.isdecimal() else 0) or min(pids, default=0) or None,
         cgroup=cgroup,
         processes=len(pids),
-        host_memory=sum(host_memory(system, pid) or 0 for pid in pids),
+        host_memory=memory_of(system, cgroup, pids) if cgroup else 0,
     )
-
-
-def read_cgroup(system: System, cgroup: str) -> list[int]:
-    """The processes in a cgroup and below it."""
-    root = cgroup_root(system)
-    if root is None:
-        raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", lasting=True)
-    return _pids_below(system, root + cgroup)
-
-
-def cgroup_root(system: System) -> str | None:
-    return next((root for root in _CGROUP_ROOTS if system.exists(f"{root}/cgroup.procs")), None)
-
-
-def _pids_below(system: System, folder: str) -> list[int]:
-    try:
-        names = system.list_dir(folder)
-        pids = [int(word) for word in system.read(f"{folder}/cgroup.procs").split()]
-    except OSError as error:
-        # A cgroup can only be removed when empty, and a threaded one's processes are listed by its parent.
-        if error.errno in (errno.ENOENT, errno.ENODEV, errno.ENOTDIR, errno.EOPNOTSUPP):
-            return []
-        raise ReadError(f"{folder} could not be read: {error.strerror}") from None
-    return pids + [pid for name in names for pid in _pids_below(system, f"{folder}/{name}")]

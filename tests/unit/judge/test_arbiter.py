@@ -1,13 +1,18 @@
+import itertools
+
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._judge import arbiter, bookkeeping
+from ansible_collections.gpufleet.admission.plugins.module_utils._judge.subletting import sublet
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import OptionError, Refused
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.ledger import Job
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, MIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
 from support.readings import h100, process, record, unit
 from support.tenancy import Tenancy
 
+JOB_IDS = map(str, itertools.count(100))
 EIGHT = [h100(index) for index in range(8)]
 
 
@@ -174,7 +179,7 @@ def test_asking_again_renews_and_other_terms_are_judged_anew():
     host = Tenancy()
     host.ask("a", need_memory="60GiB", ttl=100)
     host.now += 90
-    assert host.ask("a", exclusive=None, ttl=100).verdict.msg == "Renewed the lease a for 1m40s."
+    assert host.ask("a", bare=True, exclusive=True, ttl=100).verdict.msg == "Renewed the lease a for 1m40s."
     assert host.ask("a", need_memory="80GiB", ttl=100).lease.amounts == {"memory": 80 * GIB}
     assert host.ask("a", need_memory="200GiB").lease is None
     assert refusal(host.ask("a", holder="b", need_memory="1GiB")) == ("queued", "name_taken", True)
@@ -323,22 +328,59 @@ def test_a_preemptor_goes_first_and_is_granted_only_once_the_memory_is_back():
     assert host.ask("urgent", **urgent).lease
 
 
+def sublease(host, reading=None, **options):
+    request = parse_request({"lease": "a", **options})
+    verdict, lease = sublet(reading or host.reading(), host.settings, request, Job(next(JOB_IDS), 1e9))
+    if lease:
+        host.save(host.ledger.holding(lease, host.now))
+        return lease.jobs[-1].gpus
+    return verdict.waiting_may_help, verdict.msg
+
+
 def test_jobs_inside_a_lease_share_what_it_has():
-    host = Tenancy()
-    host.ask("a", need_memory="30GiB")
-
-    def attach(job, **options):
-        request = parse_request({"lease": "a", **options})
-        host.save(arbiter.attach(host.reading(), host.settings, request, job).ledger)
-
-    attach("1", need_memory="20GiB")
-    with pytest.raises(Refused, match=r"^The job needs 11\.0 GiB, and the lease a has 10\.0 GiB left\. Lease more\.$"):
-        attach("2", need_memory="11GiB")
-    with pytest.raises(Refused, match=r"^The job asks for more cpus than the lease a has"):
-        attach("2", resources={"cpus": 1})
-    attach("2", need_memory="10GiB")
+    host = Tenancy(EIGHT)
+    host.ask("a", need_memory="30GiB", need_gpu_memory="60GiB", gpu_ids=[2, 3], resources={"cpus": 4})
+    one_gpu = {"need_memory": "10GiB", "need_gpu_memory": "50GiB", "resources": {"gpus": 1, "cpus": 2}}
+    assert [sublease(host, **one_gpu) for _job in range(2)] == [(2,), (3,)]
+    wait = "Wait for its other jobs, or lease more."
+    for options, answer in (
+        (
+            {"need_memory": "11G"},
+            (True, f"The job's need of memory is 11.0 GiB, and the lease a has 10.0 GiB left. {wait}"),
+        ),
+        ({"resources": "gpus=1"}, (True, f"The job's need of gpus is 1, and the lease a has 0 left. {wait}")),
+        ({"resources": "cpus=5"}, (False, "The job's need of cpus is 5, and the lease a has 4 left. Lease more.")),
+        ({"gpu_ids": 5}, (False, "The job asks for GPU 5, which the lease a does not have. Lease more.")),
+    ):
+        assert sublease(host, **options) == answer
+    assert sublease(host, need_gpu_memory="11GiB")[1].startswith("The job's need of gpu_memory is 11.0 GiB, and")
+    assert sublease(host, need_gpu_memory="10GiB", gpu_ids="GPU-A3") == (3,)
     with pytest.raises(Refused, match=r"^The lease a cannot be changed while a job runs under it\.$"):
         host.ask("a", need_memory="1GiB")
     host.end("a")
-    with pytest.raises(Refused, match=r"^The lease a has ended"):
-        attach("3")
+    with pytest.raises(Refused, match=r"^There is no lease a to run under\. It may have ended\.$"):
+        sublease(host)
+
+
+def test_a_job_inside_a_lease_is_refused_beside_a_model_that_has_come_up_since():
+    host = Tenancy()
+    host.ask("a", exclusive=True, need_memory="48GiB")
+    assert sublease(host, host.reading()._replace(units=(unit(),)))[1].startswith("Occupied by unit vllm.service")
+    host.strays = (process(97 * GIB),)
+    assert sublease(host, need_memory="48GiB")[1].startswith("Memory is short by 39.0 GiB")
+    assert sublease(host, need_memory="9GiB") == (0,)
+
+
+def test_nothing_is_granted_that_would_get_a_running_job_killed():
+    host = Tenancy()
+    request = host.request("a", job=True, need_memory="10GiB")
+    host.submit(request._replace(booking=request.booking._replace(floor=40 * GIB)))
+    assert host.ask("b", need_memory="63GiB").verdict.headroom == 40 * GIB
+    assert host.names == ["a"]
+    assert host.ask("b", need_memory="62GiB").lease
+
+
+def test_a_waiter_for_a_stray_keeps_nobody_back():
+    host = Tenancy(EIGHT, strays=[process(GIB, gpu=3)])
+    host.ask("a", waits=True, exclusive=True, gpu_ids=3)
+    assert (len(host.ledger.waiters), host.ask("b", resources={"gpus": 1}).lease.gpus) == (1, (0,))

@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import ReadError
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.cgroups import memory_of
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.nvidia_smi import parse_gpus, parse_processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.proc import parse_cpus, parse_load, parse_memory
@@ -17,6 +19,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._read.processes
     program_name,
     unit_of,
 )
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.systemctl import parse_show
 
 PROCESS_HEADER = "gpu_uuid, pid, used_gpu_memory [MiB], process_name\n"
@@ -160,3 +163,23 @@ def test_nothing_after_the_program_reaches_its_name(gap, arguments):
 )
 def test_kernels_name_shows_where_a_path_with_spaces_ends(title, kernel_name, name):
     assert program_name(title, kernel_name) == name
+
+
+@pytest.mark.parametrize(
+    ("files", "size"),
+    [
+        ({"/sys/fs/cgroup/u/memory.stat": "anon_thp 7\nanon 5000\nfile 9\n"}, 5000),
+        ({f"/proc/{pid}/smaps_rollup": "Pss: 900 kB\nPss_Anon:  600 kB\n" for pid in (1, 2)}, 1200 * 1024),
+        ({}, 10 * os.sysconf("SC_PAGE_SIZE")),
+    ],
+    ids=["from the cgroup", "by shares", "the largest process"],
+)
+def test_pages_that_forks_share_count_once(files, size):
+    class Files(System):
+        def exists(self, path):
+            return path == "/sys/fs/cgroup/cgroup.procs"
+
+        def read_optional(self, path):
+            return "99 12 2" if path.endswith("statm") else files.get(path, "")
+
+    assert memory_of(Files(), "/u", [1, 2]) == size

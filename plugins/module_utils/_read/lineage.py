@@ -1,0 +1,25 @@
+"""A process's descendants."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+from .system import System
+
+
+def with_descendants(system: System, roots: Iterable[int]) -> set[int]:
+    found, waiting = set(), list(roots)
+    while waiting:
+        found.add(pid := waiting.pop())
+        with contextlib.suppress(OSError):
+            for thread in system.list_dir(f"/proc/{pid}/task"):
+                children = map(int, system.read_optional(f"/proc/{pid}/task/{thread}/children").split())
+                waiting += [child for child in children if child not in found]
+    return found
+
+
+def start_time(system: System, pid: int) -> str | None:
+    """It tells a process from a later one with the same PID. None for one that has died."""
+    fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
