@@ -1,10 +1,12 @@
 # run   gate this machine, or the hosts of INVENTORY; SUBJECT and NEED make the request
-# test  everything that this machine can run: lint, sanity, unit and lab
+# test  everything that this machine can run: lint, sanity, package, unit and lab
 # demo  the incident and its remedy, on a lab pair
-# bench what a gate and a vacate cost
+# bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 
 PYTHON ?= python3
 VENV := .venv
+OTHER_CORES := oldest newest
+SECONDS ?= 60
 LINK := .build/collections/ansible_collections/gpufleet/admission
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
@@ -14,7 +16,7 @@ export PYTHONPATH := $(CURDIR)/.build/collections:$(CURDIR)/tests
 export HYPOTHESIS_STORAGE_DIRECTORY := $(CURDIR)/.build/cache/hypothesis
 export INVENTORY SUBJECT NEED
 
-.PHONY: run test lint sanity unit lab lab-tests lab-up lab-down demo bench dev lab-needs
+.PHONY: run test lint sanity package unit lab lab-tests lab-up lab-down demo bench mutate fuzz dev lab-needs
 .NOTPARALLEL:
 
 run: $(VENV)/run.installed | $(LINK)
@@ -26,7 +28,7 @@ run: $(VENV)/run.installed | $(LINK)
 test: dev
 	@needs=$$(tools/lab-needs) || true; set -e; \
 	if [ -n "$$needs" ] && [ -n "$$CI" ]; then echo "The lab needs $$needs, and CI may leave nothing out."; exit 1; fi; \
-	$(MAKE) --no-print-directory lint sanity unit; \
+	$(MAKE) --no-print-directory lint sanity package unit; \
 	if [ -z "$$needs" ]; then $(MAKE) --no-print-directory lab; \
 	else echo "LEFT OUT: molecule and tests/integration, because the lab needs $$needs."; fi
 
@@ -39,8 +41,12 @@ lint: dev
 sanity: dev
 	tools/sanity
 
+package: dev
+	tools/package
+
 unit: dev
 	pytest -q -n 2 tests/unit
+	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 tests/unit; done
 
 lab: dev lab-needs
 	@tools/with-lab $(MAKE) --no-print-directory lab-tests
@@ -49,6 +55,7 @@ lab-tests:
 	molecule converge
 	molecule verify
 	pytest -q -n 3 --dist worksteal tests/integration
+	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q tests/integration -k test_on_this_core; done
 
 lab-up: dev lab-needs
 	molecule destroy
@@ -62,14 +69,20 @@ demo: dev lab-needs
 		ansible-playbook -i .build/lab/inventory.json -i tools/demo/inventory.yml tools/demo/demo.yml
 
 bench: dev lab-needs
-	@tools/with-lab python -m benchmarks
+	@tools/with-lab python -m benchmarks $(ONLY)
+
+mutate: dev
+	python -m mutation $(ONLY)
+
+fuzz: dev $(VENV)/fuzz.installed
+	python -m fuzz $(SECONDS) $(ONLY)
 
 lab-needs:
 	@needs=$$(tools/lab-needs) || { echo "The lab needs $$needs."; exit 1; }
 
 dev: $(VENV)/dev.installed | $(LINK)
 
-$(VENV)/%.installed: requirements/%.txt requirements/run.txt
+$(VENV)/%.installed: requirements/%.txt requirements/run.txt requirements/pytest.txt
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
 	@touch $@

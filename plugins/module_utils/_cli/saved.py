@@ -23,8 +23,16 @@ def read_saved(system: System) -> dict[str, Any]:
     """Without them the command would not know the serving units, and so could find a serving host vacant."""
     try:
         file = json.loads(system.read(SETTINGS))
-        if file["version"] == 1:
+        if file["version"] == 1 and all(
+            _is_valid(SAVED_OPTIONS[name], value) for name, value in file["options"].items()
+        ):
             return dict(file["options"])
-    except (OSError, KeyError, TypeError, ValueError, RecursionError):
+    except (AttributeError, OSError, KeyError, TypeError, ValueError, RecursionError):
         pass
     raise ReadError(f"{SETTINGS} is missing or damaged; run the role gpufleet.admission.cli again", lasting=True)
+
+
+def _is_valid(spec: Mapping[str, Any], value: object) -> bool:
+    """What Ansible has checked before it was saved. The file has no checksum, and so may have been edited since."""
+    kind = {"bool": bool, "str": str}.get(spec["type"], object)
+    return isinstance(value, kind) and value in spec.get("choices", [value])

@@ -1,0 +1,116 @@
+"""Each parser as a function of text, with what must hold beyond raising nothing but its own error."""
+
+import json
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.flags import parse_flags
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.run import RUN_FLAGS
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.saved import read_saved
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.booking import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.job import parse_command
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import (
+    parse_duration,
+    parse_size,
+    span,
+)
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._read import proc, processes
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.nvidia_smi import parse_gpus, parse_processes
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.systemctl import parse_show
+from lab.image import ROOT
+
+
+def nvidia_smi(text):
+    rows = (parse_gpus if text.startswith("index") else parse_processes)(Completed(0, text, ""))
+    assert len(rows) + 1 == sum(bool(line.strip()) for line in text.split("\n"))
+
+
+def systemctl(text):
+    assert [bool(unit["ActiveState"]) for unit in parse_show(text, ["a", "b"])] == [True, True]
+
+
+def proc_files(text):
+    cgroup = processes.parse_cgroup(text) or ""
+    assert (processes.unit_of(cgroup) or "") in cgroup and (processes.container_of(cgroup) or "") in cgroup
+    name, _break, title = text.partition("\n")
+    assert (processes.program_name(title, name[:15]) or "").isprintable()
+    if text.startswith("Mem"):
+        memory = proc.parse_memory(text, text)
+        assert 0 <= memory.available <= memory.total
+    else:
+        assert proc.parse_load(text) >= 0 if " " in text else proc.parse_cpus(text) > 0
+
+
+def quantities(text):
+    if text.startswith("t"):
+        seconds = parse_duration("option", text[1:])
+        assert abs(parse_duration("option", span(seconds)) - seconds) <= max(0.5, seconds / 1e12)
+    else:
+        assert parse_size("option", text) >= 0
+
+
+def state_files(text):
+    file = LEASES if "leases" in text else VACATES
+    content = file.decode(text, "file")
+    assert file.decode(encode(content).decode(), "file") == content
+
+
+def _options(options):
+    parse_settings(options)
+    parse_booking({"name": "a", "holder": "me", **options})
+    parse_command({**options, "argv": ["true"], "env": None, "on_abort": None})
+
+
+def saved_settings(text):
+    """An option on each line, so that most inputs get past the JSON parser."""
+    lines = (line.partition("=") for line in text.split("\n"))
+    members = ", ".join(f"{json.dumps(name)}: {value}" for name, _equals, value in lines)
+
+    class Host(System):
+        def read(self, path):
+            return text if text.startswith("{") else f'{{"version": 1, "options": {{{members}}}}}'
+
+    options = read_saved(Host())
+    _options(options)
+    settings = parse_settings(options)
+    assert settings.trust_pid_namespace in (True, False) and settings.gpu_check in ("auto", "required", "none")
+
+
+def flags(text):
+    _options(parse_flags(text.split("\n"), RUN_FLAGS)[0])
+
+
+def _sample(name):
+    return (ROOT / "tests/data/v1" / name).read_text()
+
+
+SEEDS = {
+    nvidia_smi: [
+        "index, uuid, memory.total [MiB], memory.free [MiB], name\n"
+        "0, GPU-a, [N/A], [N/A], GB10\n1, GPU-b, 9 MiB, 8 MiB, H\n",
+        "gpu_uuid, pid, used_gpu_memory [MiB], process_name\nGPU-a, 7, 818 MiB, /a, b\nGPU-a, 8, [N/A], [Not Found]\n",
+    ],
+    systemctl: ["\n".join(f"Id={name}\nLoadState=loaded\nActiveState=active\nSubState=running\n" for name in "ab")],
+    proc_files: [
+        "MemTotal: 9 kB\nMemFree: 1 kB\nMemAvailable: 2 kB\nEnableSystemMemoryPools: 1\n",
+        "0.42 0.30 0.25 1/400 4000\n",
+        "0-3,8\n",
+        f"0::/user.slice/user@1.service/docker-{'a' * 64}.scope\n",
+        "my tool\n/opt/a b/my tool --key=x",
+    ],
+    quantities: ["48GiB", "1.5 g", "1048576", "t1h 30 min", "t0.5"],
+    state_files: [_sample("vacate.json"), _sample("leases.json")],
+    saved_settings: [
+        _sample("settings.json"),
+        'gpu_check="none"\ntrust_pid_namespace=true\nexclusive=false\nneed_memory=0\nresources={"cpus": 1}',
+        'tolerate=[{"name": "a", "max_memory": 0}]\ntreaties={"a": {"max_share": 1}}\nunits=[{"name": "a"}]',
+    ],
+    flags: [
+        "--resources\ncpus=1,disk=1G\n--max-share=70%\n--units=[{'name': 'a', 'user': 'b'}]\n--priority\n-1",
+        '--treaties={"a": {"floor": {"cpus": 1}, "max_share": {"cpus": 0.5}}}\n--gpu-ids=0,GPU-a\n--no-exclusive',
+    ],
+}

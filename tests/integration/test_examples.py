@@ -1,0 +1,128 @@
+"""The examples of the manual and of ansible-doc, as they are written. The programs that they name only log a line."""
+
+import importlib
+import json
+import re
+import shlex
+
+import pytest
+import yaml
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.bracket import parse_bracket
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.routing import parse_work
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.plugin_utils._cloud import parse_endpoints
+from lab.image import ROOT
+from support.serving import http_server, serve
+
+PROGRAMS = ("/opt/build.sh", "/opt/evaluate.sh", "/opt/train.sh", "/usr/local/bin/docker", "/usr/local/bin/make")
+
+
+def blocks(page, *languages):
+    return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
+    return [shlex.split(line) for line in lines if line.startswith(("ansible ", "ansible-playbook "))]
+
+
+def read_page(controller, page):
+    """Write the blocks that name their file, and return a playbook of the others and of the files that are plays."""
+    plays = []
+    for block in blocks(page, "yaml"):
+        named, content = re.match(r"# (\S+)\n", block), yaml.safe_load(block)
+        if isinstance(content, list) and "hosts" in content[0]:
+            plays += content
+        elif named and not named[1].startswith("group_vars/"):
+            controller.write(named[1], block)
+        elif isinstance(content, list):
+            plays.append({"hosts": "spark-1", "tasks": content})
+    return json.dumps(plays)
+
+
+def prepare(controller, hosts):
+    for name, host in zip(controller.hosts, hosts):
+        controller.write(f"host_vars/{name}.json", json.dumps(host.connection()))
+        for program in PROGRAMS:
+            host.write(program, '#!/bin/sh\necho "${0##*/}" "$@" >>/tmp/ran\n')
+        host.run(f"chmod +x {' '.join(PROGRAMS)}; install -m 666 /dev/null /tmp/ran")
+    controller.write("build.yml", "- ansible.builtin.command: /opt/build.sh")
+    controller.write("group_vars/all.json", json.dumps({"gpufleet_stable_for": 0.2}))
+
+
+def test_the_readme(controller, boot):
+    (host,) = boot("spark-1")
+    prepare(controller, [host])
+    serve(host, "vllm-worker")
+    play, (refusal, table) = read_page(controller, "README.md"), blocks("README.md", "console")
+    assert controller.start(*shlex.split(refusal.splitlines()[0])[1:]).ends(2).failure in refusal
+    shown = controller.start(*shlex.split(table.splitlines()[0])[1:]).ends(0).result["msg"]
+    assert [line.split() for line in shown[:2]] == [line.split() for line in table.splitlines()[1:3]]
+    controller.play(play, "-i", "hosts.yml").ends(0)
+    assert host.run("cat /tmp/ran") == "build.sh"
+
+
+def test_vacating_and_recovery(controller, boot):
+    head, worker, third = hosts = boot("spark-1", "spark-2", "spark-3")
+    prepare(controller, hosts)
+    serve(head, "vllm-head")
+    serve(head, "http", http_server(head))
+    serve(worker, "vllm-worker")
+    serve(third, "vllm")
+    controller.hosts["spark-3"]["gpufleet_units"] = "vllm"
+    controller.variables["gpufleet_owned_by"] = "group-a"
+    controller.play(read_page(controller, "docs/vacating.md"), "-i", "hosts.yml").ends(0)
+    assert worker.run("cat /tmp/ran") == "build.sh"
+    vacate, restore = commands("docs/vacating.md")
+    token = controller.start(*vacate).ends(0).result["token"]
+    restored = controller.start(*(word.replace("TOKEN", token) for word in restore)).ends(0)
+    assert restored.result["restored"] == ["vllm.service"]
+    for command in (*commands("docs/recovery.md"), *commands("docs/status.md")):
+        controller.start(*command).ends(0)
+
+
+def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
+    (host,) = boot("spark-1")
+    prepare(controller, [host])
+    (controller.folder / "host_vars/spark-1.json").unlink()
+    controller.variables["gpufleet_owned_by"] = "group-a"
+    pages = [f"docs/{name}.md" for name in ("gating", "leases", "guarding", "shell", "placement")]
+    controller.play(json.dumps([play for page in pages for play in json.loads(read_page(controller, page))])).ends(0)
+    for command in (command for page in pages for command in commands(page)):
+        controller.start(*command).ends(0)
+    assert "there is room" in host.run(*blocks("docs/shell.md", "bash"))
+    assert host.run("cat /tmp/ran").splitlines() == [
+        *("build.sh", "evaluate.sh", "docker run --rm --name build builder:latest"),
+        *("train.sh --rank=0 --master=spark-1 --cpus=1", "build.sh", "evaluate.sh", "build.sh"),
+    ]
+
+
+@pytest.mark.parametrize("page", ["options", "gating", "vacating", "leases", "placement"])
+def test_the_variables_that_a_page_shows_are_understood(page):
+    shown = [each for each in map(yaml.safe_load, blocks(f"docs/{page}.md", "yaml")) if isinstance(each, dict)]
+    options = {name[9:]: value for each in shown for name, value in each.items() if name.startswith("gpufleet_")}
+
+    def parsed(given):
+        endpoints = parse_endpoints(given.get("cloud_endpoints"))
+        return parse_settings(given), parse_bracket(given), parse_work({"classes": given.get("classes")}), endpoints
+
+    assert options
+    for name in set(options) - {"offers"}:
+        assert parsed({name: options[name]}) != parsed({}), name
+
+
+def test_the_examples_of_ansible_doc(controller, spark):
+    prepare(controller, [spark])
+    controller.variables["gpufleet_owned_by"] = "group-a"
+    modules = "admit host_occupancy lease lease_info guarded_command pair_vacated cli_installed place_survey"
+    plugins = [*(f"modules.{name}" for name in modules.split()), "filter.layout", "filter.route"]
+    package = "ansible_collections.gpufleet.admission.plugins"
+    tasks = [task for name in plugins for task in yaml.safe_load(importlib.import_module(f"{package}.{name}").EXAMPLES)]
+    controller.write("host_vars/spark.json", json.dumps({"gpufleet_subject": "group-a"}))
+    run = controller.play(json.dumps([{"hosts": "spark", "tasks": tasks}])).ends(0)
+    assert run.result["msg"]["hosts"][0]["name"] == "spark-2"
+    assert spark.run("cat /tmp/ran").splitlines() == [
+        "make -C /srv/image",
+        "docker run --rm --name eval --gpus device=0 eval:latest",
+    ]

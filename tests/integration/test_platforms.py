@@ -1,0 +1,81 @@
+"""Installs, versions and connections."""
+
+import importlib.util
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from ansible.release import __version__
+
+from lab.image import ROOT
+from support.tour import take_tour
+
+
+def test_on_this_core(alone, controller):
+    """`make lab` runs it again on the oldest and the newest ansible-core."""
+    run = take_tour(alone, "- {name: core, ansible.builtin.debug: {msg: '{{ ansible_version.full }}'}}")
+    assert run.results("core")["spark"]["msg"] == __version__
+
+
+def test_python_39_without_pipelining_as_a_user_with_become(alone, controller, spark):
+    found = subprocess.run([ROOT / "tools/find-python", "3.9"], capture_output=True, text=True, check=False)
+    if found.returncode:
+        pytest.skip(found.stderr)
+    prefix = Path(found.stdout.strip()).parents[1]
+    parts = ["bin/python3.9", "lib/python3.9", *(f"lib/{path.name}" for path in prefix.glob("lib/*.so*"))]
+    pack = ["tar", "-C", prefix, "--exclude=test", "--exclude=site-packages", "--exclude=config-*", "-c", *parts]
+    with subprocess.Popen(pack, stdout=subprocess.PIPE) as packing:
+        unpack = "mkdir /opt/39; tar -xC /opt/39; echo /opt/39/lib >/etc/ld.so.conf.d/zz.conf; ldconfig"
+        subprocess.run(spark.command(unpack), stdin=packing.stdout, check=True)
+    python = "/opt/39/bin/python3.9"
+    assert spark.run(f"{python} -V").startswith("Python 3.9.")
+    controller.hosts["spark"].update(ansible_user="ops", ansible_pipelining=False, ansible_python_interpreter=python)
+    more = """
+- {ansible.builtin.include_role: {name: gpufleet.admission.cli}}
+- {ansible.builtin.include_role: {name: gpufleet.admission.place}, vars: {place_gpus: 1}}
+- {name: ledger, gpufleet.admission.lease_info: }
+"""
+    assert take_tour(alone, more).results("ledger")["spark"]["counts"]["full"] == 2
+    assert spark.run("head -n 1 /usr/local/bin/gpufleet") == f"#!{python} -I"
+    assert spark.run("gpufleet status; gpufleet run -- true || echo $?").endswith("\n75")
+
+
+def test_mitogen(alone, controller):
+    plugins = Path(importlib.util.find_spec("ansible_mitogen").origin).parent / "plugins/strategy"
+    controller.env.update(ANSIBLE_STRATEGY_PLUGINS=str(plugins), ANSIBLE_STRATEGY="mitogen_linear")
+    more = "- {ansible.builtin.include_role: {name: gpufleet.admission.cli}}"
+    take_tour(alone, more)
+
+
+@pytest.mark.parametrize("source", ["tarball", "git"])
+def test_an_install_works_from_outside_the_checkout(alone, controller, tmp_path, source):
+    tree, installed = tmp_path / "tree", tmp_path / "installed"
+    controller.env.update(ANSIBLE_COLLECTIONS_PATH=str(installed), PYTHONPATH="")
+    subprocess.run([ROOT / "tools/copy-tree", tree], cwd=ROOT, check=True)
+    if source == "git":
+        commit = "git init -q && git add . && git -c user.name=test -c user.email=test@invalid commit -qm test"
+        subprocess.run(commit, shell=True, cwd=tree, check=True)
+        what = f"git+file://{tree}"
+    else:
+        controller.start("ansible-galaxy", "collection", "build", tree).ends(0)
+        (what,) = tmp_path.glob("gpufleet-admission-*.tar.gz")
+        with tarfile.open(what) as tarball:
+            assert what.stat().st_size < 250 << 10
+            assert {name.partition("/")[0] for name in tarball.getnames()} == {
+                *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "COPYING"),
+                *("docs", "meta", "playbooks", "plugins", "roles"),
+            }
+    controller.start("ansible-galaxy", "collection", "install", what).ends(0)
+    tree.rename(tmp_path / "gone")
+    run = take_tour(alone, "- {name: where, ansible.builtin.debug: {msg: '{{ role_path }}'}}")
+    assert run.results("where")["spark"]["msg"] == f"{installed}/ansible_collections/gpufleet/admission/roles/vacate"
+
+
+def test_the_action_group_takes_module_defaults(controller, spark):
+    play = """
+        - hosts: spark
+          module_defaults: {group/gpufleet.admission.all: {max_load: 0.001}}
+          tasks: [gpufleet.admission.lease_info: , gpufleet.admission.admit: ]
+    """
+    assert controller.play(play).ends(2).result["verdict"] == "overloaded"

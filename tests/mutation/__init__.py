@@ -1,0 +1,1 @@
+"""Mutation testing of the parsers and the policy: `make mutate`."""

@@ -1,0 +1,102 @@
+"""python -m mutation [FILE...]: run the unit tests on each mutant, in a fork that imports it instead of the file."""
+
+import ast
+import importlib.machinery
+import os
+import resource
+import signal
+import sys
+import tempfile
+
+import ansible.errors  # noqa: F401  (Loaded once, before the forks.)
+import hypothesis.stateful
+import pytest
+
+from lab.image import ROOT
+
+from .mutants import mutants
+
+GOAL, SECONDS = 90, 60
+OPTIONS, LEASE_OPTIONS = "model/test_options.py", "model/test_lease_options.py"
+ARBITER = "judge/test_arbiter.py judge/test_admission.py judge/test_capacity.py judge/test_arbiter_properties.py"
+LAYOUT = "judge/test_routing.py judge/test_layout.py"
+PARSERS = "read/test_findings.py read/test_parsers.py read/test_gpu_cases.py"
+
+# The tests that must catch a file's mutants, the quick ones first.
+SCOPE = {
+    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} {ARBITER}",
+    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} {ARBITER}",
+    "_model/layout _model/routing _judge/layout _judge/selection _judge/routing": LAYOUT,
+    "_read/nvidia_smi _read/systemctl _read/proc _read/processes": PARSERS,
+    "_read/envelope": "read/test_state.py read/test_formats.py read/test_findings.py",
+    "_judge/admission _judge/occupants _judge/memory": f"{ARBITER} judge/test_footprint.py read/test_gpu_cases.py",
+    "_model/ledger _judge/claim _judge/budgets _judge/queue _judge/arbiter _judge/bookkeeping": ARBITER,
+    "_judge/partial _judge/preemption _judge/subletting _judge/capacity": ARBITER,
+    "_judge/advice": "judge/test_advice.py",
+    "_judge/footprint": "judge/test_footprint.py",
+    "_judge/stop_plan": "judge/test_stop_plan.py",
+}
+
+
+class Unshrunk:
+    """A failure is all that is wanted, and not its smallest example."""
+
+    def pytest_collection(self):
+        hypothesis.settings.register_profile("mutants", hypothesis.settings(), phases=["explicit", "generate"])
+        hypothesis.settings.load_profile("mutants")
+
+
+def start(path, tree, tests):
+    sys.stdout.flush()
+    if pid := os.fork():
+        return pid
+    code, get_code = (
+        compile(ast.fix_missing_locations(tree), path, "exec"),
+        importlib.machinery.SourceFileLoader.get_code,
+    )
+    importlib.machinery.SourceFileLoader.get_code = lambda loader, name: (
+        code if loader.path.endswith(path) else get_code(loader, name)
+    )
+    signal.alarm(SECONDS)
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+    for fd in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-x", "-q", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", f"--basetemp={folder}"]
+        status = pytest.main([*flags, *(f"{ROOT}/tests/unit/{test}" for test in tests.split())], [Unshrunk()])
+    os._exit(status)
+
+
+def survivors_of(name, tests):
+    path = f"plugins/module_utils/{name}.py"
+    source, running, survivors, count = (ROOT / path).read_text(), {}, [], 0
+    if os.waitpid(start(path, ast.parse(source), tests), 0)[1]:
+        sys.exit(f"The tests of {name} fail as it is.")
+
+    def reap():
+        pid, status = os.wait()
+        survivors.extend([running.pop(pid)][: status == 0])
+
+    for line, change, tree in mutants(source):
+        running[start(path, tree, tests)], count = (line, change), count + 1
+        if len(running) >= os.cpu_count():
+            reap()
+    while running:
+        reap()
+    return count, sorted(survivors)
+
+
+total = missed = 0
+for names, tests in SCOPE.items():
+    for name in (name for name in names.split() if name in (sys.argv[1:] or [name])):
+        count, survivors = survivors_of(name, tests)
+        total, missed = total + count, missed + len(survivors)
+        print(
+            f"{name}: {count - len(survivors)} of {count} killed",
+            *(f"  {n}: {change}" for n, change in survivors),
+            sep="\n",
+        )
+score = 100 * (total - missed) / max(1, total)
+print(f"{total - missed} of {total} mutants killed: {score:.1f}%")
+sys.exit(score < GOAL)
