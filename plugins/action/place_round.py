@@ -24,7 +24,7 @@ class ActionModule(FleetAction):
     INVENTORY = ()
 
     def act(self, args: Result) -> Result:
-        steps = {"choose": self._choose, "settle": self._settle, "pause": self._pause}
+        steps = {"choose": self._choose, "settle": self._settle, "pause": self._pause, "conclude": self._conclude}
         if args.get("step") not in steps or "__place_plan" not in self._task_vars:
             raise OptionError("step", "is for the role gpufleet.admission.place")
         self._plan, last = self._task_vars["__place_plan"], self._task_vars.get("__place_outcome", {})
@@ -33,14 +33,15 @@ class ActionModule(FleetAction):
         return {"changed": False, **steps[args["step"]]()}
 
     def _choose(self) -> Result:
-        plans = {name: self._of(name, "__place_plan") for name in self._task_vars["ansible_play_batch"]}
+        plans = self._plans()
         surveys = {
             name: self._round["broken"].get(name) or self._of(name, "__place_survey")
             for name, plan in plans.items()
             if plan["candidate"]
         }
         if surveys and all("invalid_option" in each for each in surveys.values()):
-            return {"failed": True, "msg": next(iter(surveys.values()))["msg"]}
+            msg = next(iter(surveys.values()))["msg"]
+            return {"failed": True, "msg": msg if "(from the variable" in msg else f"place_{msg}"}
         work = parse_work(self._plan["request"])
         if route_of(work) == Route(CLOUD):
             listed = self.variables("gpufleet_", ["cloud_endpoints"], self._task_vars).get("cloud_endpoints")
@@ -59,7 +60,13 @@ class ActionModule(FleetAction):
         }
         # Racing jobs ask the same host first, so that one of them gets all rather than each some.
         first = min(terms, default=None)
-        return {"placement": plain(placement), "terms": terms, "first": first, "candidates": list(surveys)}
+        return {
+            "placement": plain(placement),
+            "terms": terms,
+            "first": first,
+            "leader": next(iter(plans)),
+            "hopeful": [name for name, survey in surveys.items() if _placing.may_admit(survey)],
+        }
 
     def _settle(self) -> Result:
         choice, last = self._task_vars["__place_choice"], self._round
@@ -72,7 +79,7 @@ class ActionModule(FleetAction):
         lost = bool(leases) and placement["state"] != PLACED
         state = {**last, "lost": last["lost"] + lost, "broken": {**last["broken"], **broken}}
         at_once = lost and state["lost"] < _placing.RACES_LOST
-        hopeless = choice["candidates"] and set(choice["candidates"]) <= set(state["broken"])
+        hopeless = placement["lane"] != CLOUD and set(choice["hopeful"]) <= set(state["broken"])
         waits = placement["state"] == QUEUED and time.monotonic() < last["start"] + last["wait"]
         again = not hopeless and (at_once or waits)
         for warning in () if again else placement["warnings"]:
@@ -96,6 +103,28 @@ class ActionModule(FleetAction):
             time.sleep(min(left, _placing.pause_after(waited) + random.random()))
         return {}
 
+    def _conclude(self) -> Result:
+        """A job is one thing, so its failure on one host is the failure of the play."""
+        choice, entry = self._task_vars["__place_choice"], self._plan["lease"]["entry"]
+        ran = choice["terms"] or [choice["leader"]]
+        failed = [name for name in ran if self._task_vars["hostvars"][name].get("__place_finished") != entry]
+        return {"failed": True, "msg": f"The job did not finish on {', '.join(failed)}."} if failed else {}
+
+    def _plans(self) -> dict[str, Result]:
+        """Those of the hosts that take part. One that a `when` has left out has none, or an earlier entry's."""
+        plans = {name: self._of(name, "__place_plan") for name in self._task_vars["ansible_play_batch"]}
+        entry, request = self._plan["lease"]["entry"], self._plan["request"]
+        plans = {name: plan for name, plan in plans.items() if plan.get("lease", {}).get("entry") == entry}
+        for name, plan in plans.items():
+            for key in sorted(
+                key for key in {*request, *plan["request"]} if plan["request"].get(key) != request.get(key)
+            ):
+                variable = {"classes": "gpufleet_classes", "lane": "place_need_gpu_memory"}.get(key, f"place_{key}")
+                raise OptionError(
+                    variable, f"differs between {next(iter(plans))} and {name}, but describes the whole job"
+                )
+        return plans
+
     def _of(self, host: str, registered: str) -> Result:
-        result: Result = self._task_vars["hostvars"][host][registered]
+        result: Result = self._task_vars["hostvars"][host].get(registered, {})
         return result

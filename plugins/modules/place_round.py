@@ -22,6 +22,7 @@ options:
       choose: Route the job and lay it out, from what the hosts have answered.
       settle: See whether all of them have granted, and whether to try again.
       pause: Wait for the next round.
+      conclude: Fail unless the body has finished on all of the hosts.
 """
 
 EXAMPLES = r"""
@@ -35,5 +36,5 @@ RETURN = r"""
 placement:
   description: The placement so far. The other keys are for the role's later steps.
   type: dict
-  returned: unless O(step=pause)
+  returned: with O(step=choose) and O(step=settle)
 """

@@ -8,6 +8,7 @@ from typing import Any
 from ..module_utils._judge.routing import route_of, shares_a_gpu
 from ..module_utils._model.layout import QUEUED
 from ..module_utils._model.routing import CPU, GPU, Route, Work
+from ..module_utils._model.verdict import UNOCCUPIED
 
 Result = Mapping[str, Any]
 
@@ -31,6 +32,12 @@ def as_candidate(survey: Result) -> Result:
         candidate: Result = survey["candidate"]
         return candidate
     return {"verdict": "unreachable" if survey.get("unreachable") else "in error", "msg": _line(survey)}
+
+
+def may_admit(survey: Result) -> bool:
+    """Now, or after some waiting."""
+    candidate = as_candidate(survey)
+    return bool(candidate["verdict"] == UNOCCUPIED or candidate.get("waiting_may_help", True))
 
 
 def settled(placement: Result, leases: Mapping[str, Result]) -> dict[str, Any]:

@@ -111,6 +111,6 @@ SEEDS = {
     ],
     flags: [
         "--resources\ncpus=1,disk=1G\n--max-share=70%\n--units=[{'name': 'a', 'user': 'b'}]\n--priority\n-1",
-        '--treaties={"a": {"floor": {"cpus": 1}, "max_share": {"cpus": 0.5}}}\n--gpu-ids=0,GPU-a\n--no-exclusive',
+        '--treaties={"a": {"floor": {"cpus": 1}, "max_share": {"cpus": 0.5}}}\n--gpu-ids=0,GPU-a\n--preempt',
     ],
 }

@@ -107,7 +107,9 @@ def test_a_host_that_drops_out_or_cannot_book_leaves_no_lease_on_the_others(cont
 
     four[0].run("mount -t tmpfs -o ro,mode=755 none /var/lib/gpufleet")
     run = job(controller, nodes=2, body="- {name: body, ansible.builtin.fail: , when: place_rank | int == 0}").ends(2)
-    assert (list(run.failures), names(placements(run)[0])) == (["n2"], ["n2", "n4"])
+    assert (list(run.results("body")), placements(run)) == (["n2"], [])
+    assert run.failures["n1"] == "The job did not finish on n2."
+    assert sorted(run.results("Release the leases")) == ["n2", "n4"]
     assert [ledger(host) for host in four] == [[]] * 4
 
 
@@ -157,6 +159,27 @@ def test_routing_on_real_hosts(controller, boot):
     assert (placements(run)[0]["state"], run.results("body")) == ("queued", {})
     for words in ("image is occupied: Occupied by unit vllm.service", "liar has no GPU.", "a-lost is unreachable"):
         assert words in placements(run)[0]["reason"]
+
+
+def test_conditions_inventory_defaults_and_variables_that_differ(controller, boot):
+    boot("n1", "n2")[1].write("/var/lib/gpulab/devices", gpu.discrete(4))
+    controller.env["ANSIBLE_DUPLICATE_YAML_DICT_KEY"] = "error"
+    controller.hosts["n2"].update(gpufleet_gpu_ids="2,3", gpufleet_need_gpu_memory="1GiB")
+    play = """
+        - hosts: all
+          tasks:
+            - {ansible.builtin.include_role: {name: gpufleet.admission.place}, vars: {place_nodes: 2}}
+            - {ansible.builtin.include_role: {name: gpufleet.admission.place}, vars: {place_gpus: 1},
+               when: inventory_hostname != 'n1'}
+            - {name: result, ansible.builtin.debug: {msg: "{{ placement }}"}, when: inventory_hostname != 'n1'}
+            - {ansible.builtin.import_role: {name: gpufleet.admission.place}, when: inventory_hostname != 'n1'}
+    """
+    run = controller.play(play).ends(2)
+    assert [(host["name"], host["gpu_ids"]) for host in placements(run)[0]["hosts"]] == [("n2", [2])]
+    assert run.failure.startswith("A `when` has left out the play's first host")
+    assert "is not_owner" in job(controller, subject="nobody", wait="1h").ends(2).failure
+    controller.hosts["n2"]["place_class"] = "train"
+    assert job(controller).ends(2).failure == "place_class: differs between n1 and n2, but describes the whole job"
 
 
 def test_the_cloud_lane_against_a_real_server(controller):

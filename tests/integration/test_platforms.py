@@ -44,6 +44,7 @@ def test_python_39_without_pipelining_as_a_user_with_become(alone, controller, s
 def test_mitogen(alone, controller):
     plugins = Path(importlib.util.find_spec("ansible_mitogen").origin).parent / "plugins/strategy"
     controller.env.update(ANSIBLE_STRATEGY_PLUGINS=str(plugins), ANSIBLE_STRATEGY="mitogen_linear")
+    controller.env["ANSIBLE_HOST_KEY_CHECKING"] = "false"  # Mitogen overrides the lab's own SSH option for this.
     more = "- {ansible.builtin.include_role: {name: gpufleet.admission.cli}}"
     take_tour(alone, more)
 

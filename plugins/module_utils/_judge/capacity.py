@@ -23,7 +23,9 @@ def capacity(reading: Reading, settings: Settings, request: Request, shares_a_gp
     verdict, chosen = max(verdicts, key=lambda each: (each[0].admitted, each[0].waiting_may_help))
 
     budgets, bounds = budgets_of(reading, settings), limits(make_claim(reading, settings, chosen), settings)
-    most = {"cpus": budgets.get("cpus", 0), "gpus": min(len(gpus), budgets.get("gpus", 0))}
+    # If all are too small, the verdict says so.
+    large = [gpu for gpu in gpus if gpu.memory_total is None or gpu.memory_total >= request.need_gpu_memory] or gpus
+    most = {"cpus": budgets.get("cpus", 0), "gpus": min(len(large), budgets.get("gpus", 0))}
     unhindered = sum(not any(hindrances) for hindrances, _gpu in ranked(reading, settings, request, None))
     figures = {}
     for kind, free in (("cpus", most["cpus"]), ("gpus", min(most["gpus"], unhindered))):

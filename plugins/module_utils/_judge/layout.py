@@ -179,8 +179,7 @@ def _described(shape: Shape, bounds: Bounds) -> str:
         *([f"{gib(shape.mem)} a node"] if shape.mem else []),
     ]
     node = "whole node" if shape.exclusive else "node"
-    if bounds.fewest == bounds.most:
-        where = counted(bounds.most, node)
-    else:
-        where = f"at most {counted(bounds.most, node)}" if bounds.most < (shape.ntasks or _NO_LIMIT) else f"any {node}s"
-    return f"{' and '.join(needs)} on {where}" + (f", with {', '.join(shape.nodelist)}" if shape.nodelist else "")
+    where = f" on {node}s" if shape.exclusive else ""
+    if bounds.fewest == bounds.most or bounds.most < (shape.ntasks or shape.gpus or _NO_LIMIT):
+        where = f" on {'at most ' if bounds.fewest < bounds.most else ''}{counted(bounds.most, node)}"
+    return " and ".join(needs) + where + (f", with {', '.join(shape.nodelist)}" if shape.nodelist else "")

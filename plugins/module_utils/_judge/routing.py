@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._model.layout import PLACED, QUEUED, REJECTED, Host, Shape
+from .._model.quantities import counted
 from .._model.routing import CLOUD, CPU, GPU, Candidate, Placement, Route, Work
 from .._model.verdict import MEMORY_SHORT, NOT_OWNER, OCCUPIED, OVERLOADED, UNOCCUPIED
 from .._model.verdict import QUEUED as BEHIND_LEASES
@@ -65,7 +66,9 @@ def place(candidates: Sequence[Candidate], work: Work) -> Placement:
     pool = [each for each in able if each.verdict == UNOCCUPIED or each.waiting_may_help]
     shape = shape._replace(exclude=tuple(name for name in shape.exclude if name not in names))
     for choice in ([each for each in pool if not _is_second_choice(each, route)], pool):
-        layout = lay_out([_as_host(each) for each in choice], shape)
+        # The nodelist may name hosts that are of no use. They are there, with nothing to give.
+        useless = sorted(names.intersection(shape.nodelist) - {each.host.name for each in choice})
+        layout = lay_out([*map(_as_host, choice), *(Host(name, 0, 0, 0, 0, 0, 0) for name in useless)], shape)
         if layout.state == PLACED:
             return Placement(PLACED, route.lane, layout.hosts, layout.warnings)
     # A host that did not answer may be the one that fits, so only a fleet that was read can reject.
@@ -76,7 +79,9 @@ def place(candidates: Sequence[Candidate], work: Work) -> Placement:
         return Placement(QUEUED, route.lane, (), layout.warnings, reason)
     state = layout.state if certain or not names >= set(shape.nodelist) else QUEUED
     general = layout.reason if state == layout.state and (pool or shape.nodelist) else "Too few hosts are usable."
-    return Placement(state, route.lane, (), layout.warnings, " ".join([general or "", *_obstacles(offering, route)]))
+    aloof = sorted(names.intersection(shape.nodelist) - {each.host.name for each in offering})
+    lines = [general or "", *(f"{name} does not make the offer." for name in aloof), *_obstacles(offering, route)]
+    return Placement(state, route.lane, (), layout.warnings, " ".join(lines))
 
 
 def _is_second_choice(candidate: Candidate, route: Route) -> bool:
@@ -97,6 +102,11 @@ def _obstacles(offering: Sequence[Candidate], route: Route) -> list[str]:
             lines.append(f"{each.host.name} has no GPU.")
         elif each.verdict != UNOCCUPIED:
             lines.append(f"{each.host.name} is {each.verdict}" + (f": {each.msg.rstrip('.')}." if each.msg else "."))
+    for host in (each.host for each in offering if each.verdict == UNOCCUPIED):
+        if route.lane == GPU and host.gpus_used:
+            lines.append(f"{host.name} has {host.gpus_used} of {counted(host.gpus, 'GPU')} in use.")
+        elif host.cpus_used:
+            lines.append(f"{host.name} has {host.cpus_used} of {counted(host.cpus, 'CPU')} in use.")
     return lines[:_HOSTS_NAMED] + ([f"And {len(lines) - _HOSTS_NAMED} more."] if lines[_HOSTS_NAMED:] else [])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .errors import OptionError
-from .quantities import parse_count, parse_size
+from .quantities import MIB, parse_count, parse_size
 from .shapes import as_bool, as_list, check_keys, stripped
 
 PLACED, QUEUED, REJECTED = "placed", "queued", "rejected"
@@ -72,6 +72,8 @@ def parse_shape(request: Mapping[str, Any]) -> Shape:
         raise OptionError("mpi", f"{given['mpi']!r} is not one of none, pmi2, pmix")
     if distribution not in ("even", "pack"):
         raise OptionError("distribution", f"{given['distribution']!r} is not one of even, pack")
+    if str(given.get("mem")).isdecimal() and 0 < int(str(given["mem"])[:9]) < MIB:
+        raise OptionError("mem", f"{given['mem']} is ambiguous: add a unit; Slurm would read it as {given['mem']}M")
     return Shape(
         nodes=counts.get("nodes"),
         ntasks=counts.get("ntasks"),

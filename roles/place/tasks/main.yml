@@ -58,7 +58,11 @@
       vars:
         __lease_body: "{{ __place_plan }}"
         __lease_name: ""
-      when: __place_outcome.placement.lane == 'cloud' and inventory_hostname == ansible_play_batch[0]
+      when: __place_outcome.placement.lane == 'cloud' and inventory_hostname == __place_choice.leader
+
+    - name: Note that the body has finished
+      ansible.builtin.set_fact:
+        __place_finished: "{{ __place_plan.lease.entry }}"
   always:
     - name: Release the leases
       gpufleet.admission.lease:
@@ -68,3 +72,9 @@
         holder: "{{ __place_plan.lease.holder | default(omit) }}"
         subject: "{{ __place_plan.lease.subject | default(omit) }}"
       when: inventory_hostname in __place_choice.terms
+
+- name: Fail everywhere unless it finished everywhere # noqa: run-once[task]
+  gpufleet.admission.place_round:
+    step: conclude
+  when: __place_outcome.placement.state == 'placed'
+  run_once: true

@@ -25,25 +25,32 @@
   run_once: true
   ignore_errors: false
 
+- name: Refuse to go on without a choice
+  ansible.builtin.fail:
+    msg: A `when` has left out the play's first host, which chooses for all. Put it on include_role, or use place_exclude.
+  when: __place_choice is skipped
+  ignore_errors: false
+
 # Until all have granted, a lease is short, so that a host that drops out is not held for long.
 - name: Lease the first host
-  gpufleet.admission.lease: &lease
-    <<: *asking
-    name: "{{ __place_plan.lease.name | default(omit) }}"
-    label: "{{ __place_plan.lease.label | default(omit) }}"
-    entry: "{{ __place_plan.lease.entry | default(omit) }}"
-    gpu_ids: "{{ __place_choice.terms[inventory_hostname].gpu_ids }}"
-    exclusive: "{{ __place_choice.terms[inventory_hostname].exclusive }}"
-    resources: "{{ __place_choice.terms[inventory_hostname].resources }}"
+  gpufleet.admission.lease: &short
+    <<: &lease
+      <<: *asking
+      name: "{{ __place_plan.lease.name | default(omit) }}"
+      label: "{{ __place_plan.lease.label | default(omit) }}"
+      entry: "{{ __place_plan.lease.entry | default(omit) }}"
+      gpu_ids: "{{ __place_choice.terms[inventory_hostname].gpu_ids }}"
+      exclusive: "{{ __place_choice.terms[inventory_hostname].exclusive }}"
+      resources: "{{ __place_choice.terms[inventory_hostname].resources }}"
+      on_refusal: report
     ttl: "{{ '5m' if __place_choice.terms | length > 1 else __place_plan.lease.ttl | default(omit) }}"
-    on_refusal: report
   when: inventory_hostname == __place_choice.first
   register: __place_first
   failed_when: false
   ignore_unreachable: true
 
 - name: Lease the others
-  gpufleet.admission.lease: *lease
+  gpufleet.admission.lease: *short
   when:
     - inventory_hostname in __place_choice.terms and inventory_hostname != __place_choice.first
     - hostvars[__place_choice.first].__place_first.admitted | default(false)

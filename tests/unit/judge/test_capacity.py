@@ -49,3 +49,9 @@ def test_an_unread_host_has_nothing_to_give():
     found = survey(host, reading=host.reading()._replace(memory=None, load=None, cpus=None, gpus=None))
     assert figures(found) == [0, 0, 0, 0]
     assert [found["candidate"][key] for key in ("verdict", "memory", "memory_used", "load")] == ["not_read", 0, 0, None]
+
+
+def test_a_gpu_that_is_too_small_is_no_part_of_the_host():
+    host = Tenancy([h100(0)._replace(memory_total=16 * GIB), h100(1)])
+    counts = [figures(survey(host, need_gpu_memory=size * GIB))[2] for size in (16, 17, 81)]
+    assert counts == [2, 1, 2]

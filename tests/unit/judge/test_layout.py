@@ -99,7 +99,7 @@ def test_cpus_are_a_vector_and_even_prefers_hosts_that_can_be_level():
         ("nodes=4 max_nodes=2", "rejected", "It takes 4 nodes for the job, but the pool's max_nodes allows only 2."),
         ("nodes=2 ntasks=5 ntasks_per_node=2", "rejected", "It takes 3 nodes for ntasks with ntasks_per_node, but the"),
         ("gpus=5 gpus_per_node=2", "rejected", "It takes 3 nodes for gpus with gpus_per_node, but the count of gpus"),
-        ("ntasks=17", "rejected", "Even idle, a pool of 4 hosts cannot run 17 tasks of 1 CPU on any nodes."),
+        ("ntasks=17", "rejected", "Even idle, a pool of 4 hosts cannot run 17 tasks of 1 CPU."),
         ("nodelist=n9", "rejected", "nodelist names n9, which is not in the pool."),
         ("nodelist=n1 exclude=n1", "rejected", "n1 is in both nodelist and exclude."),
         ("nodes=4 exclusive=true", "queued", "There is no room now for 1 task of 1 CPU a node on 4 whole nodes."),

@@ -59,7 +59,7 @@ def test_a_gpu_job_goes_to_another_gpu_or_waits_and_never_to_a_cpu_host(trouble)
 def test_reasons_name_what_is_in_the_way():
     hosts = [{**IMAGE, "verdict": "occupied", "msg": "Occupied by unit vllm."}, {**VIDEO, "gpus": 0}, PLAIN]
     assert route(hosts, "render")["reason"] == (
-        "There is no room now for 1 task of 1 CPU a node and 1 GPU a node on any nodes. "
+        "There is no room now for 1 task of 1 CPU a node and 1 GPU a node. "
         "image is occupied: Occupied by unit vllm. video has no GPU."
     )
     assert route([PLAIN], "render")["reason"] == "No host makes any gpu-* offer in gpufleet_offers."
@@ -118,3 +118,19 @@ def test_an_unknown_class_is_rejected_until_the_table_has_it():
 @given(st.permutations([host(name, "gpu-image,cpu") for name in "abcd"] + FLEET), st.sampled_from(["render", "tile"]))
 def test_the_same_hosts_in_any_order_give_the_same_answer(hosts, name):
     assert chosen(hosts, {"class": name, "nodes": 2})[2] == {"render": ["a", "b"], "tile": ["plain", "a"]}[name]
+
+
+def test_a_nodelist_to_choose_from_may_name_hosts_that_are_of_no_use():
+    hosts = [{**IMAGE, "verdict": "unreachable"}, VIDEO, PLAIN]
+    assert chosen(hosts, {"class": "render", "nodes": 1, "nodelist": "image,plain,video"})[2] == ["video"]
+    assert chosen(hosts, {"class": "render", "nodelist": "image,video"})[0] == "queued"
+    result = route(FLEET, {"class": "render", "nodelist": "plain,video"})
+    assert (result["state"], result["reason"].partition(". ")[2]) == ("rejected", "plain does not make the offer.")
+
+
+def test_a_reason_says_how_much_is_in_use():
+    hosts = [{**IMAGE, "gpus": 4, "gpus_used": 1}, {**VIDEO, "cpus_used": 8}]
+    assert route(hosts, "class=render gpus=4")["reason"] == (
+        "There is no room now for 1 task of 1 CPU a node and 4 GPUs. "
+        "image has 1 of 4 GPUs in use. video has 8 of 8 CPUs in use."
+    )
