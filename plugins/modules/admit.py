@@ -173,7 +173,8 @@ position:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._judge.admission import judge, judge_ownership
 from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
 from ..module_utils._model.request import parse_request

@@ -54,7 +54,8 @@ path:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._act.machine import Machine
 from ..module_utils._cli.install import install
 from ..module_utils._cli.saved import SAVED_OPTIONS

@@ -115,7 +115,8 @@ ansible_facts:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._judge.admission import judge_occupancy
 from ..module_utils._judge.report import occupancy_fact
 from ..module_utils._model.options import (

@@ -60,7 +60,8 @@ counts:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._judge.report import ledger_summary
 from ..module_utils._model.errors import ReadError
 from ..module_utils._model.options import HOST_OPTIONS, POLICY_OPTIONS

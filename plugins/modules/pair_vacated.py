@@ -213,7 +213,8 @@ msg:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._act.machine import Machine
 from ..module_utils._act.member import Member
 from ..module_utils._cli.bundle import bundle

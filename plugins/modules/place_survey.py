@@ -53,7 +53,8 @@ gpu_ids:
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._ansible import Result, run_module
+from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
+
 from ..module_utils._judge.capacity import capacity
 from ..module_utils._model.booking import parse_booking
 from ..module_utils._model.errors import OptionError

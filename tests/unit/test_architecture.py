@@ -37,9 +37,11 @@ def test_imports_go_one_way_and_need_only_the_standard_library(path):
 @pytest.mark.parametrize("module", ["admit", "host_occupancy", "lease_info"])
 def test_a_module_that_only_reads_ships_nothing_that_acts(module):
     layers = {name.split(".")[1] for level, name in imports_of(ROOT / f"plugins/modules/{module}.py") if level}
-    assert layers == {"_ansible", "_model", "_read", "_judge"}
+    assert layers == {"_model", "_read", "_judge"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("plugins/modules/*.py")), ids=lambda path: path.name)
-def test_a_module_imports_the_adapter_before_the_layers_that_it_speeds_up(path):
-    assert [name for level, name in imports_of(path) if level][:1] in ([], ["module_utils._ansible"])
+def test_a_module_imports_the_adapter_first_and_by_its_full_name(path):
+    """It speeds up the imports after it, and Mitogen recognises a module by such an import."""
+    ours = [name for _level, name in imports_of(path) if "module_utils" in name]
+    assert ours[:1] in ([], ["ansible_collections.gpufleet.admission.plugins.module_utils._ansible"])

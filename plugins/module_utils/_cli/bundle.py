@@ -45,7 +45,7 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
 def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
     """The layers import each other relatively, and in no other way than `from ... import`."""
     if name not in found:
-        spec: Any = importlib.util.find_spec(_PREFIX + name)
+        spec: Any = importlib.import_module(_PREFIX + name).__spec__  # Mitogen has no source of what is not loaded.
         found[name] = spec.loader.get_source(spec.name)
         for dots, module, names in _IMPORT.findall(found[name]):
             target = module if dots == ".." else f"{name.partition('.')[0]}.{module}".rstrip(".")
