@@ -1,12 +1,17 @@
-"""python -m mutation [FILE...]: run the unit tests on each mutant, in a fork that imports it instead of the file."""
+"""python -m mutation [again] [FILE...]: run the unit tests on each mutant, in a fork that imports it instead.
+
+With `again`, a file that has not changed since its last run has only that run's survivors tried.
+"""
 
 import ast
 import importlib.machinery
+import json
 import os
 import resource
 import signal
 import sys
 import tempfile
+import zlib
 
 import ansible.errors  # noqa: F401  (Loaded once, before the forks.)
 import hypothesis.stateful
@@ -18,14 +23,15 @@ from .mutants import mutants
 
 GOAL, SECONDS = 90, 60
 OPTIONS, LEASE_OPTIONS = "model/test_options.py", "model/test_lease_options.py"
-ARBITER = "judge/test_arbiter.py judge/test_admission.py judge/test_capacity.py judge/test_arbiter_properties.py"
+POLICY = "judge/test_arbiter.py judge/test_admission.py judge/test_capacity.py"
+ARBITER = f"{POLICY} judge/test_arbiter_properties.py"
 LAYOUT = "judge/test_routing.py judge/test_layout.py"
 PARSERS = "read/test_findings.py read/test_parsers.py read/test_gpu_cases.py"
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {
-    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} {ARBITER}",
-    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} {ARBITER}",
+    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} model/test_edges.py {POLICY}",
+    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} model/test_edges.py {POLICY}",
     "_model/layout _model/routing _judge/layout _judge/selection _judge/routing": LAYOUT,
     "_read/nvidia_smi _read/systemctl _read/proc _read/processes": PARSERS,
     "_read/envelope": "read/test_state.py read/test_formats.py read/test_findings.py",
@@ -74,22 +80,29 @@ def survivors_of(name, tests):
     if os.waitpid(start(path, ast.parse(source), tests), 0)[1]:
         sys.exit(f"The tests of {name} fail as it is.")
 
+    memo = ROOT / ".build/mutation" / f"{name.replace('/', '')}-{zlib.crc32(source.encode())}.json"
+    earlier = json.loads(memo.read_text()) if "again" in sys.argv and memo.exists() else None
+
     def reap():
         pid, status = os.wait()
         survivors.extend([running.pop(pid)][: status == 0])
 
     for line, change, tree in mutants(source):
-        running[start(path, tree, tests)], count = (line, change), count + 1
+        count += 1
+        if earlier is None or [line, change] in earlier:
+            running[start(path, tree, tests)] = line, change
         if len(running) >= os.cpu_count():
             reap()
     while running:
         reap()
+    memo.parent.mkdir(exist_ok=True)
+    memo.write_text(json.dumps(survivors))
     return count, sorted(survivors)
 
 
 total = missed = 0
 for names, tests in SCOPE.items():
-    for name in (name for name in names.split() if name in (sys.argv[1:] or [name])):
+    for name in (name for name in names.split() if name in (set(sys.argv[1:]) - {"again"} or [name])):
         count, survivors = survivors_of(name, tests)
         total, missed = total + count, missed + len(survivors)
         print(

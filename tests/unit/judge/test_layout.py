@@ -121,7 +121,10 @@ def test_reasons(request_, state, reason):
     [
         (pool(), {"node": 2}, "request: unknown key 'node'"),
         (pool(), {"nodes": -1}, "nodes: -1 is negative"),
-        (pool(), {"mem": 1000}, "mem: 1000 is ambiguous"),
+        (pool(), {"mem": 1000}, "mem: 1000 is ambiguous: add a unit; Slurm would read it as 1000M"),
+        (pool(), {"mem": 1}, "mem: 1 is ambiguous: add a unit"),
+        ([{"name": "a", "cpus": True}], {}, "hosts.a.cpus: True is not a whole number"),
+        ([{"name": "a", "cpus": -1}], {}, "hosts.a.cpus: -1 is negative"),
         (pool(), {"mpi": "open"}, "mpi: 'open' is not one of none, pmi2, pmix"),
         (pool(), {"distribution": "block"}, "distribution: 'block' is not one of even, pack"),
         (pool(), {"exclusive": "maybe"}, "exclusive: 'maybe' is not true or false"),

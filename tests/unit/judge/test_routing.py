@@ -134,3 +134,17 @@ def test_a_reason_says_how_much_is_in_use():
         "There is no room now for 1 task of 1 CPU a node and 4 GPUs. "
         "image has 1 of 4 GPUs in use. video has 8 of 8 CPUs in use."
     )
+
+
+@pytest.mark.parametrize(
+    ("hosts", "request_", "error"),
+    [
+        (FLEET, {"lane": "cpu"}, "lane: can only be gpu"),
+        (FLEET, {"endpoints": ["http://a"]}, "endpoints: 'http://a' does not say whether it answered"),
+        ([{**PLAIN, "offers": ["cpu", 4]}], {}, "hosts.plain.offers: must be a list of names"),
+        ([{**PLAIN, "load": -0.5}], {}, "hosts.plain.load: -0.5 is negative"),
+    ],
+)
+def test_bad_input_names_the_option(hosts, request_, error):
+    with pytest.raises(AnsibleFilterError, match=f"^{error}"):
+        route(hosts, request_)
