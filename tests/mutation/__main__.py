@@ -23,6 +23,7 @@ from .mutants import mutants
 
 GOAL, SECONDS = 90, 60
 OPTIONS, LEASE_OPTIONS = "model/test_options.py", "model/test_lease_options.py"
+EDGES = "model/test_edges.py"
 POLICY = "judge/test_arbiter.py judge/test_admission.py judge/test_capacity.py"
 ARBITER = f"{POLICY} judge/test_arbiter_properties.py"
 LAYOUT = "judge/test_routing.py judge/test_layout.py"
@@ -30,8 +31,8 @@ PARSERS = "read/test_findings.py read/test_parsers.py read/test_gpu_cases.py"
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {
-    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} model/test_edges.py {POLICY}",
-    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} model/test_edges.py {POLICY}",
+    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} {EDGES} {POLICY}",
+    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} {EDGES} {POLICY}",
     "_model/layout _model/routing _judge/layout _judge/selection _judge/routing": LAYOUT,
     "_read/nvidia_smi _read/systemctl _read/proc _read/processes": PARSERS,
     "_read/envelope": "read/test_state.py read/test_formats.py read/test_findings.py",

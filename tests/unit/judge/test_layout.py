@@ -57,6 +57,8 @@ def test_it_answers_as_slurm_did(case):
         ("nodes=4 gpus=8 distribution=pack", "1234", [1, 1, 1, 1], [4, 2, 1, 1]),
         ("nodes=4 ntasks=1 mpi=pmix", "1", [1], [0]),
         ("nodes=3 ntasks=7", "123", [3, 2, 2], [0, 0, 0]),
+        ("nodes=2 gpus_per_node=3", "12", [1, 1], [3, 3]),
+        ("nodes=2 ntasks=2 ntasks_per_node=2 distribution=pack", "12", [1, 1], [0, 0]),
         ("gpus=6 gpus_per_node=2", "123", [1, 1, 1], [2, 2, 2]),
         ("ntasks=5 ntasks_per_node=2", "123", [2, 2, 1], [0, 0, 0]),
         ("nodes=3 ntasks=1 ntasks_per_node=1", "123", [1, 0, 0], [0, 0, 0]),
@@ -86,6 +88,24 @@ def test_the_whole_result():
     }
 
 
+def test_a_host_without_a_task_still_needs_a_free_cpu():
+    assert layout(pool(0, 4, 4, 3), "nodes=2 ntasks=1 ntasks_per_node=1")["hosts"][1]["name"] == "n4"
+
+
+def test_even_fills_the_small_hosts_and_levels_the_rest():
+    hosts = [{"name": name, "cpus": cpus} for name, cpus in zip("abcde", (1, 3, 9, 9, 9))]
+    assert column(layout(hosts, "nodes=5 ntasks=14"), "tasks") == [1, 3, 4, 3, 3]
+    assert column(layout(hosts, "nodes=5 ntasks=21"), "tasks") == [1, 3, 6, 6, 5]
+    assert column(layout(pool(2, 0, 1, 4), "nodes=2 ntasks=6"), "name") == ["n2", "n3"]
+    assert column(layout(pool(gpus_used=(3, 0, 0, 0)), "nodes=2 gpus=4"), "name") == ["n2", "n3"]
+
+
+def test_earlier_hosts_are_kept_by_giving_up_the_smallest_of_the_later():
+    rooms = [Room(0, 2, 1), Room(1, 9, 1), Room(2, 3, 1), Room(3, 3, 2)]
+    assert Selector(rooms, 11, 0).earliest(rooms[1:3]) == rooms[:2]
+    assert Selector(rooms, 5, 3).earliest(rooms[2:]) == [rooms[0], rooms[3]]
+
+
 def test_cpus_are_a_vector_and_even_prefers_hosts_that_can_be_level():
     assert column(layout(pool(1, 0, 4, 4), "nodes=2 ntasks=7"), "cpus") == [3, 4]
     assert column(layout(pool(2, 0, 0, 0), "nodes=2 ntasks=6"), "name") == ["n2", "n3"]
@@ -100,6 +120,17 @@ def test_cpus_are_a_vector_and_even_prefers_hosts_that_can_be_level():
         ("nodes=2 ntasks=5 ntasks_per_node=2", "rejected", "It takes 3 nodes for ntasks with ntasks_per_node, but the"),
         ("gpus=5 gpus_per_node=2", "rejected", "It takes 3 nodes for gpus with gpus_per_node, but the count of gpus"),
         ("ntasks=17", "rejected", "Even idle, a pool of 4 hosts cannot run 17 tasks of 1 CPU."),
+        (
+            "ntasks=9 max_nodes=2",
+            "rejected",
+            "Even idle, a pool of 4 hosts cannot run 9 tasks of 1 CPU on at most 2 nodes.",
+        ),
+        (
+            "nodes=2 ntasks=9 nodelist=n1",
+            "rejected",
+            "Even idle, a pool of 4 hosts cannot run 9 tasks of 1 CPU on 2 nodes",
+        ),
+        ("nodes=1 ntasks=5 nodelist=n1", "rejected", "Even idle, a pool of 1 host cannot run"),
         ("nodelist=n9", "rejected", "nodelist names n9, which is not in the pool."),
         ("nodelist=n1 exclude=n1", "rejected", "n1 is in both nodelist and exclude."),
         ("nodes=4 exclusive=true", "queued", "There is no room now for 1 task of 1 CPU a node on 4 whole nodes."),

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.filter.route import route
+from ansible_collections.gpufleet.admission.plugins.module_utils._judge.routing import makes_offer
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.routing import Route
 
 
 def host(name, offers, **changes):
@@ -148,3 +150,34 @@ def test_a_reason_says_how_much_is_in_use():
 def test_bad_input_names_the_option(hosts, request_, error):
     with pytest.raises(AnsibleFilterError, match=f"^{error}"):
         route(hosts, request_)
+
+
+def test_only_a_gpu_job_that_shares_and_counts_no_gpu_goes_to_a_gpu_in_use():
+    busy = [{**IMAGE, "gpus_used": 1}]
+    assert route(busy, "class=render exclusive=false")["hosts"][0]["gpus"] == 0
+    for request in ("", "exclusive=true", "exclusive=false gpus=1", "exclusive=false gpus_per_node=1"):
+        assert chosen(busy, f"class=render {request}")[0] == "queued"
+
+
+def test_one_gpu_offer_among_others_counts_and_so_does_a_gpu_without_one():
+    assert chosen([IMAGE], "video")[2] == ["image"]
+    for gpu_host in (host("a", "cpu", gpus=1), host("a", "gpu-image,cpu", gpus=0)):
+        assert chosen([gpu_host, PLAIN], "tile")[2] == ["plain"]
+    assert not makes_offer(["cpu"], Route("cloud"))
+
+
+def test_nodelist_and_exclude_are_checked_against_all_of_the_hosts():
+    assert route(FLEET, {"class": "tile", "exclude": "video,typo"})["warnings"] == [
+        "exclude names typo, which is not in the pool"
+    ]
+    assert chosen([PLAIN], "class=render nodelist=plain")[0] == "queued"
+    assert chosen([{**IMAGE, "verdict": "unreachable"}], "class=render nodelist=image")[0] == "queued"
+    assert chosen([VIDEO, PLAIN], "class=tile nodelist=video")[0] == "rejected"
+
+
+def test_a_reason_names_three_hosts_and_counts_the_rest():
+    hosts = [host(name, "cpu", verdict="unreachable") for name in "abcde"]
+    assert route(hosts, "tile")["reason"] == (
+        "Too few hosts are usable. a is unreachable. b is unreachable. c is unreachable. And 2 more."
+    )
+    assert route([*hosts, PLAIN], "class=tile nodes=2")["reason"].startswith("Too few hosts are usable.")

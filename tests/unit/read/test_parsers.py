@@ -183,3 +183,15 @@ def test_pages_that_forks_share_count_once(files, size):
             return "99 12 2" if path.endswith("statm") else files.get(path, "")
 
     assert memory_of(Files(), "/u", [1, 2]) == size
+
+
+@pytest.mark.parametrize("code", range(1, 20))
+def test_waiting_does_not_mend_bad_arguments_permissions_libraries_or_a_lost_gpu(code):
+    with pytest.raises(ReadError) as caught:
+        parse_gpus(Completed(code, "", ""))
+    assert caught.value.lasting == (code in (2, 4, 12, 13, 15, 18))
+
+
+def test_a_line_in_the_place_of_the_header_is_not_an_empty_list():
+    with pytest.raises(ReadError, match=r"^nvidia-smi said: No devices were found$"):
+        parse_processes(Completed(0, "No devices were found\n", ""))
