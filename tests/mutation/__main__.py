@@ -13,7 +13,6 @@ import sys
 import tempfile
 import zlib
 
-import ansible.errors  # noqa: F401  (Loaded once, before the forks.)
 import hypothesis.stateful
 import pytest
 
@@ -101,6 +100,7 @@ def survivors_of(name, tests):
     return count, sorted(survivors)
 
 
+importlib.import_module("ansible.errors")  # Once, before the forks.
 total = missed = 0
 for names, tests in SCOPE.items():
     for name in (name for name in names.split() if name in (set(sys.argv[1:]) - {"again"} or [name])):
