@@ -7,6 +7,7 @@ PYTHON ?= python3
 VENV := .venv
 OTHER_CORES := oldest newest
 SECONDS ?= 60
+SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync=target
 LINK := .build/collections/ansible_collections/gpufleet/admission
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
@@ -15,9 +16,11 @@ export ANSIBLE_HOME := $(CURDIR)/.build/ansible
 export PYTHONPATH := $(CURDIR)/.build/collections:$(CURDIR)/tests
 export HYPOTHESIS_STORAGE_DIRECTORY := $(CURDIR)/.build/cache/hypothesis
 export INVENTORY SUBJECT NEED
+# pip would compile thousands of files that nothing imports. Python compiles the rest when it first needs them.
+export PIP_COMPILE := false
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint sanity package unit lab lab-tests lab-up lab-down demo bench mutate fuzz dev lab-needs
-.NOTPARALLEL:
+.PHONY: run test lint sanity package unit lab lab-image lab-tests lab-up lab-down demo bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -28,9 +31,9 @@ run: $(VENV)/run.installed | $(LINK)
 test: dev
 	@needs=$$(tools/lab-needs) || true; set -e; \
 	if [ -n "$$needs" ] && [ -n "$$CI" ]; then echo "The lab needs $$needs, and CI may leave nothing out."; exit 1; fi; \
-	$(MAKE) --no-print-directory lint sanity package unit; \
-	if [ -z "$$needs" ]; then $(MAKE) --no-print-directory lab; \
-	else echo "LEFT OUT: molecule and tests/integration, because the lab needs $$needs."; fi
+	if [ -z "$$needs" ]; then $(SIDE_BY_SIDE) sanity lint package lab-image unit; $(MAKE) --no-print-directory lab; \
+	else $(SIDE_BY_SIDE) sanity lint package unit; \
+	echo "LEFT OUT: molecule and tests/integration, because the lab needs $$needs."; fi
 
 lint: dev
 	ruff check .
@@ -50,6 +53,9 @@ unit: dev
 
 lab: dev lab-needs
 	@tools/with-lab $(MAKE) --no-print-directory lab-tests
+
+lab-image: dev lab-needs
+	python -m lab image
 
 lab-tests:
 	molecule converge

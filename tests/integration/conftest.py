@@ -11,8 +11,9 @@ from support.shell import Shell
 
 
 @pytest.fixture
-def controller(tmp_path):
+def controller(tmp_path, tmp_path_factory):
     controller = Controller(tmp_path)
+    controller.env["SHARED_PAYLOADS"] = str(tmp_path_factory.getbasetemp() / "payloads")
     yield controller
     controller.close()
 
@@ -22,12 +23,16 @@ def boot(controller):
     """Boots a clean lab host for each name, and enters it in the inventory under that name."""
     if os.geteuid() != 0 or not (LAB / "inventory.json").exists():
         pytest.skip("needs root and a running lab: make lab-up")
-    free = iter(rack(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])))
+    ours = rack(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
+    for host in ours:
+        host.cut_power()  # The last test's would keep the processors busy.
+    free = iter(ours)
 
     def boot(*names):
         hosts = [next(free) for _name in names]
         renew(hosts)
         for name, host in zip(names, hosts):
+            host.cache_bytecode()
             controller.add(name, host)
         return hosts
 

@@ -1,4 +1,4 @@
-"""python -m lab create | destroy | run HOST SCRIPT | cut-power HOST | boot HOST"""
+"""python -m lab image | create | destroy | run HOST SCRIPT | cut-power HOST | boot HOST"""
 
 import json
 import os
@@ -15,7 +15,7 @@ INVENTORY = image.LAB / "inventory.json"
 def create():
     destroy()
     image.build()
-    renew(HOSTS)
+    renew(rack(0))
     INVENTORY.write_text(json.dumps({"lab": {"hosts": {host.name: host.connection() for host in rack(0)}}}, indent=2))
 
 
@@ -28,8 +28,9 @@ def destroy():
 def main(arguments):
     if os.geteuid() != 0:
         return "The lab needs root."
-    if arguments in (["create"], ["destroy"]):
-        return create() if arguments == ["create"] else destroy()
+    whole = {"image": image.bootstrap, "create": create, "destroy": destroy}
+    if len(arguments) == 1 and arguments[0] in whole:
+        return whole[arguments[0]]()
     if len(arguments) < 2 or arguments[1] not in [host.name for host in HOSTS]:
         return __doc__
     verb, host, script = arguments[0], Host(arguments[1]), arguments[2:]

@@ -11,5 +11,6 @@ mkdir -p upper work root
 mount -t overlay overlay -o lowerdir=../../layer:../../base,upperdir=upper,workdir=work root
 mount -t tmpfs tmpfs /run
 SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --boot --directory=root --machine="$name" --private-network \
+    --bind="$PWD/../../bytecode:/var/cache/bytecode" \
     --register=no --keep-unit --console=passive --link-journal=no --resolv-conf=off --timezone=off || true
 rm -f pid

@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from .image import KEY, LAB
+from .image import KEY, LAB, SITE_PACKAGES
 
 # Each pytest worker has a rack to itself.
 RACKS, RACK_SIZE = 3, 4
@@ -112,6 +112,9 @@ class Host:
 
     def write(self, path, text):
         self.run(f"mkdir -p {shlex.quote(os.path.dirname(path))}; cat >{shlex.quote(path)}", text)
+
+    def cache_bytecode(self):
+        self.write(f"/{SITE_PACKAGES}/bytecode_cache.pth", "import bytecode_cache\n")
 
     def connection(self):
         """Inventory variables that reach the host's own sshd, on its own loopback."""

@@ -10,7 +10,8 @@ from . import gpu
 
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".build" / "lab"
-BASE, LAYER, KEY = LAB / "base", LAB / "layer", LAB / "key"
+BASE, LAYER, KEY, BYTECODE = LAB / "base", LAB / "layer", LAB / "key", LAB / "bytecode"
+SITE_PACKAGES = "usr/lib/python3/dist-packages"
 
 PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,procps,socat"
 APT_SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubuntu.sources")
@@ -41,16 +42,19 @@ ExecStart=/usr/local/bin/gpu-meminfo
 
 
 def build():
-    LAB.mkdir(parents=True, exist_ok=True)
-    if not BASE.exists():
-        _bootstrap()
+    bootstrap()
     if not KEY.exists():
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY], check=True)
-    shutil.rmtree(LAYER, ignore_errors=True)
+    for folder in (LAYER, BYTECODE):
+        shutil.rmtree(folder, ignore_errors=True)
+    BYTECODE.mkdir()
     _build_layer()
 
 
-def _bootstrap():
+def bootstrap():
+    if BASE.exists():
+        return
+    LAB.mkdir(parents=True, exist_ok=True)
     partial = LAB / "base.partial"
     shutil.rmtree(partial, ignore_errors=True)
     sources = [path for name in APT_SOURCES if (path := Path("/etc/apt", name)).is_file() and path.stat().st_size]
@@ -79,8 +83,9 @@ def _build_layer():
     (LAYER / "usr/lib").mkdir()
     (LAYER / "usr/lib" / gpu.LIBRARY).symlink_to(f"../local/lib/{gpu.LIBRARY}")
     # The real pynvml, compiled as pip would leave it.
-    packages = LAYER / "usr/lib/python3/dist-packages"
+    packages = LAYER / SITE_PACKAGES
     packages.mkdir(parents=True)
     shutil.copy(importlib.util.find_spec("pynvml").origin, packages)
+    shutil.copy(Path(__file__).with_name("bytecode_cache.py"), packages)
     compile_it = 'mount --bind "$1" "$2/mnt" && chroot "$2" /usr/bin/python3 -m compileall -q /mnt'
     subprocess.run(["unshare", "--mount", "sh", "-c", compile_it, "sh", packages, BASE], check=True)

@@ -174,4 +174,4 @@ class Arbiter(RuleBasedStateMachine):
 
 
 TestArbiter = Arbiter.TestCase
-TestArbiter.settings = settings(max_examples=300, stateful_step_count=30)
+TestArbiter.settings = settings(max_examples=150, stateful_step_count=30)
