@@ -82,7 +82,8 @@ def test_full_disk_refuses_a_claim_but_never_a_restore(alone, controller, spark)
     assert ("vllm.service" in running(spark), outcomes(spark)) == (True, [("restored", "bracket")])
     spark.run("rm /var/lib/gpufleet/fill")
     alone.assert_as_before(in_time=True)
-    assert (spark.run("ls /run/gpufleet"), outcomes(spark)) == ("vacate.lock", [("restored", "bracket")])
+    assert spark.run("ls /run/gpufleet").split() == ["leases.lock", "vacate.lock"]
+    assert outcomes(spark) == [("restored", "bracket")]
 
 
 def test_leftover_blocks_the_restore_until_it_is_gone(alone, controller, spark):
