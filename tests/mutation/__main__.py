@@ -23,7 +23,9 @@ from .mutants import mutants
 GOAL, SECONDS = 90, 60
 OPTIONS, LEASE_OPTIONS = "model/test_options.py", "model/test_lease_options.py"
 EDGES = "model/test_edges.py"
-POLICY = "judge/test_arbiter.py judge/test_admission.py judge/test_capacity.py"
+GATE = "judge/test_admission.py judge/test_capacity.py"
+LEASES = " ".join(f"judge/test_{name}.py" for name in ("arbiter", "queue", "partial", "subletting", "preemption"))
+POLICY = f"{LEASES} {GATE}"
 ARBITER = f"{POLICY} judge/test_arbiter_properties.py"
 LAYOUT = "judge/test_routing.py judge/test_layout.py"
 PARSERS = "read/test_findings.py read/test_parsers.py read/test_gpu_cases.py"
@@ -33,7 +35,9 @@ SCOPE = {
     "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} {EDGES} {POLICY}",
     "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} {EDGES} {POLICY}",
     "_model/layout _model/routing _judge/layout _judge/selection _judge/routing": LAYOUT,
-    "_read/nvidia_smi _read/systemctl _read/proc _read/processes": PARSERS,
+    "_read/nvidia_smi _read/proc": PARSERS,
+    "_read/systemctl": f"read/test_systemctl.py {PARSERS}",
+    "_read/processes": f"read/test_processes.py {PARSERS}",
     "_read/envelope": "read/test_state.py read/test_formats.py read/test_findings.py",
     "_judge/admission _judge/occupants _judge/memory": f"{ARBITER} judge/test_footprint.py read/test_gpu_cases.py",
     "_model/ledger _judge/claim _judge/budgets _judge/queue _judge/arbiter _judge/bookkeeping": ARBITER,

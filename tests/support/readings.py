@@ -21,6 +21,9 @@ def h100(index, free=80 * GIB):
     return Gpu(index, f"GPU-A{index}", "H100", False, 80 * GIB, free)
 
 
+EIGHT = tuple(h100(index) for index in range(8))
+
+
 def spark(available=112 * GIB, **changes):
     """120 GiB, so the headroom is 6 GiB."""
     memory = Memory(120 * GIB, available, available)

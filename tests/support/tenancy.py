@@ -35,7 +35,7 @@ class Tenancy:
         self._stored = LEASES.decode(encode(ledger).decode(), "ledger")
         assert self._stored == ledger
 
-    def reading(self):
+    def reading(self, **changes):
         own = [
             process(size, int(id_), gpu=gpu, cgroup=job_cgroup(id_)) for id_, (gpu, size) in self.jobs.items() if size
         ]
@@ -47,17 +47,17 @@ class Tenancy:
             gpu_processes=processes,
             ledger=self.ledger,
             uptime=self.now,
-        )
+        )._replace(**changes)
 
     def request(self, name, job=False, **options):
         options = {"name": name, "holder": name, "exclusive": False, **options}
         return parse_booking({**options, "entry": "e"} if job else options, str(next(self._ids)) if job else None)
 
-    def ask(self, name, waits=False, job=False, **options):
-        return self.submit(self.request(name, job, **options), waits)
+    def ask(self, name, waits=False, job=False, reading=None, **options):
+        return self.submit(self.request(name, job, **options), waits, reading)
 
-    def submit(self, request, waits=False):
-        asking = (self.reading(), self.settings, request, request.booking)
+    def submit(self, request, waits=False, reading=None):
+        asking = (reading or self.reading(), self.settings, request, request.booking)
         decision = arbiter.renew(*asking) or arbiter.decide(*asking, waits)
         self.save(decision.ledger)
         if decision.lease and request.booking.job:
@@ -77,3 +77,9 @@ class Tenancy:
         for job in lease.jobs:
             self.jobs.pop(job.id, None)
             self.save(bookkeeping.end_job(self.ledger, self.now, job.id))
+
+
+def refusal(decision):
+    verdict = decision.verdict
+    assert decision.lease is None
+    return verdict.verdict, verdict.reason, verdict.waiting_may_help

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, MIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import Failure, Memory, Process
-from support.readings import h100, process, spark, unit, verdict_on
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import Failure, GpuUse, Memory, Process
+from support.readings import GB10, h100, process, record, spark, unit, verdict_on
 
 IN_UNIT = "/system.slice/vllm.service"
 
@@ -166,6 +166,7 @@ def test_sharing_ignores_processes_and_on_discrete_memory_units_too():
     assert verdict_on(busy._replace(units=()), **share).admitted
     assert verdict_on(busy._replace(units=(unit("watchdog.timer"),)), **share).admitted
     assert verdict_on(busy._replace(gpus=(h100(0),)), **share).admitted
+    assert not verdict_on(busy._replace(gpus=(GB10, h100(1))), **share).admitted
     assert verdict_on(busy, **share).msg.endswith(
         "It may still be loading: to share the host, declare its memory in gpufleet_units."
     )
@@ -190,3 +191,72 @@ def test_unused_part_of_a_declared_unit_is_promised(processes, state, promised):
     result = verdict_on(reading, need_memory=fits, exclusive=False)
     assert (result.verdict, result.promised) == ("unoccupied", promised * GIB)
     assert verdict_on(reading, need_memory=fits + 1, exclusive=False).verdict == "memory_short"
+
+
+def test_at_most_five_holders_are_named_and_a_withheld_figure_comes_first():
+    small = [Process(pid, "cc1plus", host_memory=100 * MIB - (pid == 1)) for pid in range(1, 9)]
+    reading = spark(GIB, gpu_processes=(process(None),), largest=tuple(small))
+    assert [each.pid for each in verdict_on(reading).largest_holders] == [4102, 2, 3, 4, 5]
+
+
+def test_one_lasting_cause_is_enough_to_end_a_wait():
+    passing, lasting = Failure("it hangs"), Failure("it is gone", lasting=True)
+    assert verdict_on(spark(failures=(passing, passing))).waiting_may_help
+    assert not verdict_on(spark(failures=(passing, lasting))).waiting_may_help
+    assert not verdict_on(spark(failures=(passing,)), owned_by="a").waiting_may_help
+
+
+def test_the_message_is_that_of_the_verdict_when_several_apply():
+    assert verdict_on(spark(GIB, units=(unit(),))).msg.startswith("Occupied by unit vllm.service")
+    assert verdict_on(spark(units=(unit(),)), need_memory="1T").msg.startswith("Occupied by unit vllm.service")
+
+
+def test_a_missing_load_matters_only_where_it_is_judged():
+    assert verdict_on(spark(load=None), max_load=0).verdict == "unoccupied"
+    assert verdict_on(spark(load=None), max_load=0.5).cause == "there is no reading of the load"
+
+
+@pytest.mark.parametrize(
+    ("units", "processes", "verdict"),
+    [
+        ((), (), "not_read"),
+        ((unit(),), (), "not_read"),
+        ((), (process(None),), "occupied"),
+        ((unit(),), (process(GIB, cgroup=IN_UNIT),), "occupied"),
+        ((unit(),), (process(GIB),), "occupied"),
+    ],
+)
+def test_from_a_blind_spot_only_a_gpu_process_in_sight_settles_the_verdict(units, processes, verdict):
+    assert verdict_on(spark(blind_spot="under WSL", units=units, gpu_processes=processes)).verdict == verdict
+
+
+def test_page_cache_is_warned_of_on_unified_memory_alone():
+    def warnings(need, *gpus):
+        reading = spark(memory=Memory(120 * GIB, 100 * GIB, 40 * GIB), gpus=gpus)
+        return [text.partition(";")[0] for text in verdict_on(reading, need_memory=need).warnings]
+
+    assert warnings(40 * GIB + 1, GB10, h100(1)) == ["Only 40.0 GiB of the 100.0 GiB available is free"]
+    assert warnings(40 * GIB, GB10) == warnings(50 * GIB, h100(0)) == []
+
+
+def test_a_unit_is_described_by_its_first_process_and_one_with_a_pid_comes_first():
+    boxed = process(GIB, cgroup=IN_UNIT)._replace(container="0123456789ab")
+    reading = spark(units=(unit("a.timer", pid=None), unit("b.service"), unit()), gpu_processes=(boxed,))
+    result = verdict_on(reading)
+    assert [(each.name, each.user, each.container) for each in (result.occupant, *result.others)] == [
+        ("vllm.service", "svc", "0123456789ab"),
+        ("b.service", None, None),
+        ("a.timer", None, None),
+    ]
+
+
+def test_a_process_on_several_gpus_occupies_each_with_its_part():
+    spread = process(3 * GIB)._replace(gpus=(GpuUse(0, GIB), GpuUse(1, 2 * GIB)))
+    reading = spark(gpus=(h100(0), h100(1), h100(2)), gpu_processes=(spread,))
+    assert verdict_on(reading, gpu_ids=1).occupant.gpu_memory == 2 * GIB
+    assert verdict_on(reading, gpu_ids=2).admitted
+
+
+def test_an_open_vacate_is_named_by_its_subject_or_else_its_token():
+    names = [verdict_on(spark(vacate=record(subject=subject))).occupant.name for subject in ("group-a", None)]
+    assert names == ["group-a", "t"]

@@ -1,25 +1,12 @@
-import itertools
-
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._judge import arbiter, bookkeeping
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.subletting import sublet
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import OptionError, Refused
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.ledger import Job
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, MIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
-from support.readings import h100, process, record, unit
-from support.tenancy import Tenancy
-
-JOB_IDS = map(str, itertools.count(100))
-EIGHT = [h100(index) for index in range(8)]
-
-
-def refusal(decision):
-    verdict = decision.verdict
-    assert decision.lease is None
-    return verdict.verdict, verdict.reason, verdict.waiting_may_help
+from support.readings import EIGHT, h100, process, record
+from support.tenancy import Tenancy, refusal
 
 
 def test_a_lease_is_promised_to_the_byte():
@@ -140,24 +127,6 @@ def test_an_unknown_treaty_is_bad_input():
         Tenancy(treaties={"big": {}}).ask("a", need_memory="1GiB", treaty="x")
 
 
-def test_all_or_nothing_unless_partial_is_asked_for():
-    host = Tenancy(budgets={"cpus": 8})
-    host.ask("a", need_memory="70GiB", resources={"cpus": 6})
-    terms = {"need_memory": "36GiB", "need_gpu_memory": "12GiB", "resources": {"cpus": 4}}
-    assert host.ask("b", **terms).lease is None
-    lease = host.ask("b", partial=True, **terms).lease
-    assert (lease.grant, lease.amounts, lease.need_gpu_memory) == ("partial", {"memory": 36 * GIB, "cpus": 2}, 9 * GIB)
-    assert host.ask("b", partial=True, **terms).renewed
-    assert host.ask("c", partial=True, resources={"cpus": 1}).lease is None
-    assert host.ledger.counts == (1, 1, 2, 0)
-
-
-def test_a_partial_grant_takes_the_free_gpus_and_what_is_left_on_them():
-    host = Tenancy([h100(0), h100(1), h100(2)], strays=[process(GIB, gpu=1)], max_share=1)
-    lease = host.ask("a", partial=True, resources={"gpus": 3}, need_gpu_memory="90GiB").lease
-    assert (lease.gpus, lease.need_gpu_memory, lease.grant) == ((0, 2), 80 * GIB, "partial")
-
-
 def test_gpus_are_picked_free_of_leases_and_untolerated_processes():
     strays = [process(GIB, gpu=0), process(MIB, pid=7, name="monitor", gpu=1)]
     host = Tenancy(EIGHT[:4], strays, tolerate=[{"name": "monitor", "max_memory": "2MiB"}])
@@ -218,157 +187,18 @@ def test_the_ledger_does_not_grow_with_past_leases():
     assert len(encode(host.ledger)) < 250
 
 
-def test_waiters_go_by_priority_then_age_and_age_raises_priority():
-    host = Tenancy()
-    host.ask("held", exclusive=True)
-    queue = {"old": 0}
-    for _step in range(3):
-        host.ask("old", waits=True, exclusive=True)
-        host.now += 30
-    queue.update(first=2, second=2, younger=1)
-    positions = {
-        name: host.ask(name, True, exclusive=True, priority=rank).verdict.position for name, rank in queue.items()
-    }
-    assert positions == {"old": 1, "first": 1, "second": 2, "younger": 4}
-    host.end("held")
-    assert host.ask("second", True, exclusive=True, priority=2).verdict.msg == (
-        "Queued behind the request first of first. Wait, or use another host."
-    )
-    assert host.ask("first", True, exclusive=True, priority=2).lease
-
-
-def test_a_small_request_does_not_overtake_until_the_waiter_stops_asking():
-    host = Tenancy()
-    host.ask("a", need_memory="60GiB")
-    host.ask("large", waits=True, need_memory="60GiB")
-    host.now += 44
-    assert refusal(host.ask("small", need_memory="1GiB")) == ("queued", "waiter", True)
-    host.now += 1
-    assert host.ask("small", need_memory="1GiB").lease
-
-
-def test_a_waiter_at_its_share_keeps_only_its_own_holder_back():
-    host = Tenancy()
-    host.ask("a", holder="x", need_memory="60GiB")
-    host.ask("b", holder="x", waits=True, need_memory="30GiB")
-    assert host.ask("c", holder="x", need_memory="1GiB").verdict.reason == "waiter"
-    assert host.ask("c", holder="y", need_memory="1GiB").lease
-
-
-def test_a_waiter_for_a_serving_unit_keeps_nobody_back():
-    host = Tenancy(EIGHT)
-    request = host.request("a", exclusive=True)
-    serving = host.reading()._replace(units=(unit(),))
-    host.save(arbiter.decide(serving, host.settings, request, request.booking, True).ledger)
-    assert (len(host.ledger.waiters), host.ask("b", need_memory="1GiB").lease.name) == (1, "b")
-
-
 def test_a_vacates_end_takes_its_own_leases_only():
     host = Tenancy()
     host.ask("before", need_memory="1GiB")
     for name, job in (("plain", False), ("job", True)):
         request = host.request(name, job, need_memory="1GiB", token="t")
-        vacated = host.reading()._replace(vacate=record(phase="vacated"), vacate_left=5)
+        vacated = host.reading(vacate=record(phase="vacated"), vacate_left=5)
         host.save(arbiter.decide(vacated, host.settings, request, request.booking, False).ledger)
     ledger = bookkeeping.end_bracket(host.ledger, host.now, "t")
     assert [(lease.name, [job.ending for job in lease.jobs]) for lease in ledger.leases] == [
         ("before", []),
         ("job", ["restore"]),
     ]
-
-
-def jobs(host, **sizes):
-    """Each is (priority, GiB), and they start in this order."""
-    for name, (priority, size) in sizes.items():
-        host.now += 1
-        treaty = "serving" if name.startswith("serving") else None
-        assert host.ask(name, job=True, need_memory=size * GIB, priority=priority, treaty=treaty).lease
-        host.use(name, size * GIB)
-    return host
-
-
-@pytest.mark.parametrize(
-    ("running", "need", "victims"),
-    [
-        ({"old": (0, 35), "new": (0, 35), "high": (1, 35)}, 30, ["new"]),
-        ({"low": (0, 35), "newer": (1, 35), "newest": (2, 35)}, 30, ["low"]),
-        ({"big": (0, 60), "s1": (0, 20), "s2": (0, 20)}, 40, ["big"]),
-        ({"s1": (0, 20), "s2": (0, 20), "big": (1, 60)}, 40, ["s2", "s1"]),
-        ({"tiny": (0, 5), "big": (1, 50), "equal": (5, 50)}, 40, ["big"]),
-        ({"low": (0, 20), "equal": (5, 80)}, 40, []),
-        ({"serving1": (0, 50), "serving2": (0, 50)}, 40, ["serving2"]),
-        ({"serving1": (0, 50), "serving2": (0, 50)}, 70, []),
-        ({f"j{n}": (0, 5) for n in range(20)}, 46, [f"j{n}" for n in range(19, 11, -1)]),
-    ],
-)
-def test_preemption_takes_the_lowest_the_fewest_and_the_newest_or_none(running, need, victims):
-    host = jobs(Tenancy(treaties={"serving": {"floor": {"memory": "50GiB"}}}), **running)
-    decision = host.ask("urgent", need_memory=need * GIB, priority=5, preempt=True)
-    assert ([lease.name for lease in decision.victims], decision.lease) == (victims, None)
-    assert host.ledger.counts.preempted == len(victims)
-
-
-def test_a_lease_without_a_job_is_never_preempted():
-    host = Tenancy()
-    host.ask("plain", exclusive=True)
-    assert host.ask("urgent", exclusive=True, priority=9, preempt=True).victims == ()
-
-
-def test_a_preemptor_goes_first_and_is_granted_only_once_the_memory_is_back():
-    host = jobs(Tenancy(), a=(0, 50), b=(0, 50))
-    urgent = {"need_memory": "50GiB", "priority": 5, "preempt": True}
-    assert host.ask("urgent", **urgent).reclaiming
-    assert host.ledger.find("b").jobs[0].why == "The job was preempted by the request urgent of urgent, at priority 5."
-    host.end("b")
-    host.strays = (process(50 * GIB),)
-    again = host.ask("urgent", **urgent)
-    assert (again.lease, again.victims, again.reclaiming) == (None, (), True)
-    host.strays = ()
-    assert host.ask("thief", need_memory="50GiB", priority=9).verdict.reason == "waiter"
-    assert host.ask("urgent", **urgent).lease
-
-
-def sublease(host, reading=None, **options):
-    request = parse_request({"lease": "a", **options})
-    verdict, lease = sublet(reading or host.reading(), host.settings, request, Job(next(JOB_IDS), 1e9))
-    if lease:
-        host.save(host.ledger.holding(lease, host.now))
-        return lease.jobs[-1].gpus
-    return verdict.waiting_may_help, verdict.msg
-
-
-def test_jobs_inside_a_lease_share_what_it_has():
-    host = Tenancy(EIGHT)
-    host.ask("a", need_memory="30GiB", need_gpu_memory="60GiB", gpu_ids=[2, 3], resources={"cpus": 4})
-    one_gpu = {"need_memory": "10GiB", "need_gpu_memory": "50GiB", "resources": {"gpus": 1, "cpus": 2}}
-    assert [sublease(host, **one_gpu) for _job in range(2)] == [(2,), (3,)]
-    wait = "Wait for its other jobs, or lease more."
-    for options, answer in (
-        (
-            {"need_memory": "11G"},
-            (True, f"The job's need of memory is 11.0 GiB, and the lease a has 10.0 GiB left. {wait}"),
-        ),
-        ({"resources": "gpus=1"}, (True, f"The job's need of gpus is 1, and the lease a has 0 left. {wait}")),
-        ({"resources": "cpus=5"}, (False, "The job's need of cpus is 5, and the lease a has 4 left. Lease more.")),
-        ({"gpu_ids": 5}, (False, "The job asks for GPU 5, which the lease a does not have. Lease more.")),
-    ):
-        assert sublease(host, **options) == answer
-    assert sublease(host, need_gpu_memory="11GiB")[1].startswith("The job's need of gpu_memory is 11.0 GiB, and")
-    assert sublease(host, need_gpu_memory="10GiB", gpu_ids="GPU-A3") == (3,)
-    with pytest.raises(Refused, match=r"^The lease a cannot be changed while a job runs under it\.$"):
-        host.ask("a", need_memory="1GiB")
-    host.end("a")
-    with pytest.raises(Refused, match=r"^There is no lease a to run under\. It may have ended\.$"):
-        sublease(host)
-
-
-def test_a_job_inside_a_lease_is_refused_beside_a_model_that_has_come_up_since():
-    host = Tenancy()
-    host.ask("a", exclusive=True, need_memory="48GiB")
-    assert sublease(host, host.reading()._replace(units=(unit(),)))[1].startswith("Occupied by unit vllm.service")
-    host.strays = (process(97 * GIB),)
-    assert sublease(host, need_memory="48GiB")[1].startswith("Memory is short by 39.0 GiB")
-    assert sublease(host, need_memory="9GiB") == (0,)
 
 
 def test_nothing_is_granted_that_would_get_a_running_job_killed():
@@ -380,7 +210,83 @@ def test_nothing_is_granted_that_would_get_a_running_job_killed():
     assert host.ask("b", need_memory="62GiB").lease
 
 
-def test_a_waiter_for_a_stray_keeps_nobody_back():
-    host = Tenancy(EIGHT, strays=[process(GIB, gpu=3)])
-    host.ask("a", waits=True, exclusive=True, gpu_ids=3)
-    assert (len(host.ledger.waiters), host.ask("b", resources={"gpus": 1}).lease.gpus) == (1, (0,))
+@pytest.mark.parametrize(
+    ("options", "granted"),
+    [
+        ({"exclusive": True}, "for 4h: the whole host"),
+        ({"resources": {"gpus": 2, "cpus": 4}, "job": True}, "for the job: cpus 4, GPU 0,1"),
+        ({"exclusive": True, "gpu_ids": 5, "need_gpu_memory": "9GiB"}, "for 4h: gpu_memory 9.0 GiB, GPU 5"),
+    ],
+)
+def test_a_grant_says_what_was_granted(options, granted):
+    assert Tenancy(EIGHT).ask("a", **options).verdict.msg.startswith(f"Granted the lease a {granted}. ")
+
+
+def test_a_renewal_keeps_the_label_and_is_for_the_hosts_owner_alone():
+    host = Tenancy(owned_by="group-a")
+    terms = {"need_memory": "1GiB", "subject": "group-a"}
+    assert not host.ask("a", label="image", **terms).renewed
+    assert host.ask("a", **terms).lease.label == "image"
+    assert refusal(host.ask("a", need_memory="1GiB", subject="group-b")) == ("not_owner", None, False)
+
+
+def test_a_job_that_never_starts_gives_its_lease_back_after_a_minute():
+    host = Tenancy()
+    host.ask("a", job=True, exclusive=True)
+    host.jobs.clear()
+    host.now += 59
+    assert host.names == ["a"]
+    host.now += 1
+    assert host.names == []
+
+
+def test_a_changed_lease_keeps_its_gpu_and_a_gpu_that_is_too_small_is_picked_last():
+    host = Tenancy([h100(0)._replace(memory_total=16 * GIB), h100(1), h100(2)])
+    assert host.ask("a", resources={"gpus": 1}, need_gpu_memory=16 * GIB + 1).lease.gpus == (1,)
+    assert host.ask("a", resources={"gpus": 1}, need_gpu_memory="1GiB").lease.gpus == (1,)
+    assert host.ask("b", resources={"gpus": 1}, need_gpu_memory="20GiB").lease.gpus == (2,)
+    assert refusal(host.ask("c", resources={"gpus": 1}, need_gpu_memory="20GiB")) == ("queued", "exclusive", True)
+    assert host.ask("c", resources={"gpus": 1}, need_gpu_memory="16GiB").lease.gpus == (0,)
+
+
+def test_a_gate_inside_a_lease_judges_only_the_leases_part_of_the_host():
+    host = Tenancy(EIGHT)
+    host.ask("one-gpu", exclusive=True, gpu_ids=1)
+    assert host.ask("no-gpu", resources={"cpus": 1}).lease.gpus == ()
+    host.ask("shared", gpu_ids=2, need_gpu_memory="1GiB")
+    host.strays = (process(GIB, gpu=2),)
+    assert [host.gate(lease=name).verdict for name in ("one-gpu", "shared")] == ["unoccupied"] * 2
+    host.strays = (process(GIB, gpu=1),)
+    assert host.gate(lease="one-gpu").verdict == "occupied"
+    host.strays = ()
+    assert host.gate(lease="no-gpu").verdict == "unoccupied"
+    assert host.gate().verdict == "queued"
+
+
+def test_where_the_gpus_are_not_read_a_lease_may_cover_any_of_them():
+    host = Tenancy(EIGHT, gpu_check="none")
+    unread = {"gpus": None, "gpu_processes": None}
+    assert host.ask("a", need_memory="1GiB", reading=host.reading(**unread)).lease.visible_devices is None
+    host.settings = Tenancy().settings
+    assert refusal(host.ask("b", resources={"gpus": 1})) == ("queued", "exclusive", True)
+
+
+def test_a_budget_that_went_unread_is_no_lasting_refusal():
+    host = Tenancy()
+    unread = host.reading(cpus=None, failures=(Failure("it hangs"),))
+    assert refusal(host.ask("a", resources={"cpus": 1}, reading=unread)) == ("not_read", None, True)
+    assert refusal(host.ask("a", resources={"disk": "1GiB"}, reading=unread)) == ("not_read", "no_budget", False)
+
+
+def test_the_share_of_gpu_memory_is_of_all_gpus_and_a_gate_has_none_to_keep():
+    host = Tenancy(EIGHT[:2])
+    assert refusal(host.ask("a", need_gpu_memory=56 * GIB + 1)) == ("queued", "max_share", False)
+    assert host.gate(exclusive=False, holder="a", need_gpu_memory="80GiB").admitted
+    assert host.ask("a", need_gpu_memory="56GiB").lease.amounts == {"gpu_memory": 112 * GIB}
+
+
+def test_more_gpus_than_the_host_has_is_a_matter_for_another_host():
+    assert Tenancy().ask("a", resources={"gpus": 2}).verdict.msg == (
+        "The request for gpus is 2, and this host's budget is 1, so waiting cannot help. "
+        "Ask for less, or use another host."
+    )

@@ -46,7 +46,7 @@ def test_a_job_that_shares_gets_the_gpu_with_the_most_room_that_admits_it():
 
 def test_an_unread_host_has_nothing_to_give():
     host = Tenancy()
-    found = survey(host, reading=host.reading()._replace(memory=None, load=None, cpus=None, gpus=None))
+    found = survey(host, reading=host.reading(memory=None, load=None, cpus=None, gpus=None))
     assert figures(found) == [0, 0, 0, 0]
     assert [found["candidate"][key] for key in ("verdict", "memory", "memory_used", "load")] == ["not_read", 0, 0, None]
 

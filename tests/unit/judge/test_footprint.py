@@ -93,3 +93,43 @@ def test_discrete_gpus_are_judged_each_on_its_own():
 )
 def test_open_record_admits_only_its_own_token_while_it_is_vacated(token, phase, left, verdict):
     assert verdict_on(spark(vacate=record(phase=phase), vacate_left=left), token=token).verdict == verdict
+
+
+def test_withheld_figures_on_a_discrete_gpu_share_what_is_unexplained():
+    own, other = process(None, 1, cgroup=OWN), process(None, 2)
+    before = recorded(100, own, other, process(10 * GIB), gpus=(h100(0, 20 * GIB),), declared_memory=9 * GIB)
+    assert before.units[0].footprint == (0, (("GPU-A0", 25 * GIB),))
+
+
+def test_a_containers_host_memory_is_part_of_what_must_fit():
+    before = recorded(13, process(79 * GIB, 2, cgroup=BOX)._replace(host_memory=5 * GIB))
+    assert blocked(before, 14, process(90 * GIB)).startswith("The units stay down: they need 84.0 GiB")
+
+
+def test_after_a_reboot_a_pid_proves_nothing():
+    server, stray = process(79 * GIB, 2, cgroup=BOX), process(19 * GIB, 3)
+    before = recorded(13, server, stray)
+    assert blocked(before, 93, stray) is None
+    assert blocked(before, 93, stray, boot="next").startswith("The units stay down: they need 98.0 GiB")
+
+
+@pytest.mark.parametrize(("held", "blocks"), [(18 * GIB, True), (18 * GIB - 1, False)])
+def test_holders_block_from_half_of_the_shortfall(held, blocks):
+    assert bool(blocked(recorded(32, process(80 * GIB, cgroup=OWN)), 50, process(held))) == blocks
+
+
+def test_units_that_held_nothing_start_on_a_full_host():
+    assert blocked(recorded(100), 1, process(110 * GIB)) is None
+    assert blocked(recorded(100, host_memory=1), 1, process(110 * GIB)).startswith("The units stay down")
+
+
+def test_a_discrete_gpu_needs_no_margin():
+    before = recorded(100, process(60 * GIB, cgroup=OWN), gpus=(h100(0, 20 * GIB),))
+    assert blocked(before, 100, process(20 * GIB), gpus=(h100(0, 60 * GIB),)) is None
+    assert blocked(before, 100, process(20 * GIB), gpus=(h100(0, 60 * GIB - 1),)).startswith("The units stay down")
+
+
+def test_a_second_stop_keeps_the_first_figures():
+    before, late = recorded(3, process(100 * GIB, cgroup=OWN)), unit("late.service", host_memory=GIB)
+    after = with_footprints(before, [Stopped(late.key)], [], spark(units=(late,)), parse_settings({}))
+    assert ([each.footprint.host for each in after.units], after.margin) == ([100 * GIB, GIB], 3 * GIB // 2)

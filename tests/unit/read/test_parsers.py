@@ -2,24 +2,15 @@
 
 import contextlib
 import errno
-import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import ReadError
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.cgroups import memory_of
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.nvidia_smi import parse_gpus, parse_processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.proc import parse_cpus, parse_load, parse_memory
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.processes import (
-    container_of,
-    parse_cgroup,
-    program_name,
-    unit_of,
-)
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.systemctl import parse_show
 
 PROCESS_HEADER = "gpu_uuid, pid, used_gpu_memory [MiB], process_name\n"
@@ -27,7 +18,6 @@ GPU_HEADER = "index, uuid, memory.total [MiB], memory.free [MiB], name\n"
 CELLS = st.sampled_from(["GPU-a0", "0", "4102", "818 MiB", "818", "-1 MiB", "[N/A]", "[Unknown Error]", "", "python"])
 LINES = st.lists(st.text() | st.lists(CELLS | st.text(), max_size=6).map(", ".join), max_size=4).map("\n".join)
 SHOWN = "Id=a.service\nLoadState=loaded\nActiveState={}\nSubState=x\n"
-ID = "0123456789ab" + "c" * 52
 
 
 @given(LINES, st.sampled_from([(parse_processes, PROCESS_HEADER), (parse_gpus, GPU_HEADER)]))
@@ -67,6 +57,22 @@ def test_available_memory_is_the_number_printed_or_not_read(text):
         assert text.split("\n")[0].strip() == f"{memory.available >> 10} kB"
 
 
+@pytest.mark.parametrize(
+    ("total", "available", "cause", "lasting"),
+    [
+        (0, 0, "gives figures that cannot be true", False),
+        (8, 9, "gives figures that cannot be true", False),
+        (8, "", "has no usable MemAvailable", True),
+    ],
+)
+def test_memory_figures_that_cannot_be_used(total, available, cause, lasting):
+    meminfo = "MemTotal: {} kB\nMemFree: 1 kB\nMemAvailable: {} kB\n"
+    assert parse_memory(meminfo.format(8, 8)).available == 8192
+    with pytest.raises(ReadError) as caught:
+        parse_memory(meminfo.format(total, available))
+    assert (caught.value.cause, caught.value.lasting) == (f"/proc/meminfo {cause}", lasting)
+
+
 @given(st.text())
 def test_noise_is_never_a_load_or_a_unit(text):
     for parse in (parse_load, parse_memory, lambda text: parse_show(text, ["a.service"])):
@@ -98,11 +104,6 @@ def test_unit_state(host, state, verdict):
     assert host.verdict(units="a").verdict == verdict
 
 
-def test_an_answer_for_fewer_units_than_were_asked_is_not_read():
-    with pytest.raises(ReadError, match=r"^systemctl answered for 1 of 2 units$"):
-        parse_show(SHOWN.format("inactive"), ["a.service", "b.service"])
-
-
 @pytest.mark.parametrize(
     "error", [OSError(errno.EIO, "I/O error"), FileNotFoundError(2, "gone"), MemoryError(), KeyError()]
 )
@@ -129,60 +130,6 @@ def test_load_need_not_be_readable_when_it_is_not_judged(host):
     host.set("loadavg", "")
     assert host.verdict().cause == "/proc/loadavg is not understood: ''"
     assert host.verdict(max_load=0).admitted
-
-
-@pytest.mark.parametrize(
-    ("text", "unit", "container"),
-    [
-        ("0::/system.slice/vllm.service\n", "vllm.service", None),
-        ("0::/system.slice/vllm.service/payload/inner.scope\n", "vllm.service", None),
-        ("0::/user.slice/user-1.slice/user@1.service/app.slice/vllm.service\n", "vllm.service", None),
-        (f"0::/system.slice/docker-{ID}.scope\n", f"docker-{ID}.scope", "0123456789ab"),
-        (f"0::/machine.slice/libpod-{ID}.scope/container\n", f"libpod-{ID}.scope", "0123456789ab"),
-        (f"4:memory:/x\n1:name=systemd:/docker/{ID}\n0::/\n", None, "0123456789ab"),
-    ],
-)
-def test_owner_of_a_process(text, unit, container):
-    cgroup = parse_cgroup(text)
-    assert (unit_of(cgroup), container_of(cgroup)) == (unit, container)
-
-
-@given(st.sampled_from(" \t\n\0"), st.text())
-def test_nothing_after_the_program_reaches_its_name(gap, arguments):
-    assert program_name(f"/usr/bin/python{gap}{arguments}") == "python"
-
-
-@pytest.mark.parametrize(
-    ("title", "kernel_name", "name"),
-    [
-        ("/opt/ml env/bin/python serve.py", "python", "python"),
-        ("/opt/my apps/gnome-remote-desktop-daemon -v", "gnome-remote-de", "gnome-remote-desktop-daemon"),
-        ("/usr/bin/python --key /abc/python", "python", "python"),
-        ("/usr/bin/python --key /x/abc", "abc", "python"),
-    ],
-)
-def test_kernels_name_shows_where_a_path_with_spaces_ends(title, kernel_name, name):
-    assert program_name(title, kernel_name) == name
-
-
-@pytest.mark.parametrize(
-    ("files", "size"),
-    [
-        ({"/sys/fs/cgroup/u/memory.stat": "anon_thp 7\nanon 5000\nfile 9\n"}, 5000),
-        ({f"/proc/{pid}/smaps_rollup": "Pss: 900 kB\nPss_Anon:  600 kB\n" for pid in (1, 2)}, 1200 * 1024),
-        ({}, 10 * os.sysconf("SC_PAGE_SIZE")),
-    ],
-    ids=["from the cgroup", "by shares", "the largest process"],
-)
-def test_pages_that_forks_share_count_once(files, size):
-    class Files(System):
-        def exists(self, path):
-            return path == "/sys/fs/cgroup/cgroup.procs"
-
-        def read_optional(self, path):
-            return "99 12 2" if path.endswith("statm") else files.get(path, "")
-
-    assert memory_of(Files(), "/u", [1, 2]) == size
 
 
 @pytest.mark.parametrize("code", range(1, 20))

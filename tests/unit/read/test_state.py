@@ -61,3 +61,18 @@ def test_the_newer_of_the_two_copies_counts(host, revision, verdict):
     host.set(VACATES.on_disk, TEXT)
     host.set(VACATES.in_memory, encode(State(revision)).decode())
     assert host.verdict().verdict == verdict
+
+
+def test_a_file_that_cannot_be_opened_is_not_taken_for_an_absent_one(host):
+    def read(path, others=host.read):
+        if path == VACATES.on_disk:
+            raise PermissionError(13, "Permission denied")
+        return others(path)
+
+    assert host.verdict().admitted
+    host.read = read
+    verdict = host.verdict()
+    assert (verdict.cause, verdict.waiting_may_help) == (
+        f"{VACATES.on_disk} could not be read: Permission denied",
+        False,
+    )
