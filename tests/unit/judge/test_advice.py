@@ -19,6 +19,8 @@ DONE = Ending(0, runtime=60)
         (GIB, DONE, False, None),
         (GIB, Ending(2, runtime=60), True, None),
         (GIB, Ending(0, runtime=0.5), True, None),
+        (GIB, Ending(0, runtime=1), True, 2),
+        (GIB, Ending(0), True, None),
         (None, DONE, True, None),
     ],
 )

@@ -5,7 +5,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors i
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, MIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
-from support.readings import EIGHT, h100, process, record
+from support.readings import EIGHT, GB10, h100, process, record
 from support.tenancy import Tenancy, refusal
 
 
@@ -66,6 +66,7 @@ def test_a_queued_verdict_names_the_holder():
     [
         (Tenancy(max_concurrent=None), 1),
         (Tenancy(EIGHT, max_concurrent=None), 4),
+        (Tenancy([GB10, h100(1)], max_concurrent=None), 1),
         (Tenancy(max_concurrent=2), 2),
         (Tenancy(max_concurrent=0), 4),
     ],
@@ -290,3 +291,9 @@ def test_more_gpus_than_the_host_has_is_a_matter_for_another_host():
         "The request for gpus is 2, and this host's budget is 1, so waiting cannot help. "
         "Ask for less, or use another host."
     )
+
+
+def test_a_gpu_that_could_hold_the_need_later_is_picked_before_one_that_never_can():
+    host = Tenancy([h100(0)._replace(memory_total=16 * GIB), h100(1)], max_share=1)
+    host.ask("a", gpu_ids=1, need_gpu_memory="1GiB")
+    assert refusal(host.ask("b", resources={"gpus": 1}, need_gpu_memory="80GiB")) == ("memory_short", "exclusive", True)

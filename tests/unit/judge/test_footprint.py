@@ -133,3 +133,18 @@ def test_a_second_stop_keeps_the_first_figures():
     before, late = recorded(3, process(100 * GIB, cgroup=OWN)), unit("late.service", host_memory=GIB)
     after = with_footprints(before, [Stopped(late.key)], [], spark(units=(late,)), parse_settings({}))
     assert ([each.footprint.host for each in after.units], after.margin) == ([100 * GIB, GIB], 3 * GIB // 2)
+
+
+def test_only_untolerated_processes_outside_every_unit_may_be_a_wrappers():
+    units = (unit(), unit("wrapper.service"))
+    processes = (process(60 * GIB, 1, cgroup=OWN), process(20 * GIB, 2, cgroup=BOX), process(GIB, 3, name="Xorg"))
+    settings = parse_settings({"tolerate": [{"name": "Xorg", "max_memory": "1GiB"}]})
+    keys = [each.key for each in units]
+    reading = spark(31 * GIB, units=units, gpu_processes=processes)
+    before = with_footprints(record(), list(map(Stopped, keys)), keys, reading, settings)
+    assert [loose.pid for loose in before.loose] == [2]
+    assert blocked(before, 14, process(90 * GIB)).startswith("The units stay down: they need 80.0 GiB")
+
+
+def test_a_failed_read_of_something_else_does_not_block():
+    assert blocked(recorded(32, process(80 * GIB, cgroup=OWN)), 50, failures=(Failure("no load"),)) is None

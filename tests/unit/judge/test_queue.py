@@ -74,11 +74,11 @@ def test_a_waiter_for_a_leases_own_process_keeps_its_place():
 def test_the_message_counts_those_ahead_and_the_holder_of_a_lease_passes_them():
     host = Tenancy()
     host.ask("a", need_memory="60GiB")
-    for name in "bcd":
+    for name in "bc":
         host.ask(name, waits=True, need_memory="60GiB")
     verdict = host.ask("e", need_memory="1GiB").verdict
-    assert verdict.msg == "Queued behind the request b of b and 2 more. Wait, or use another host."
-    assert verdict.position == 4
+    assert verdict.msg == "Queued behind the request b of b and 1 more. Wait, or use another host."
+    assert verdict.position == 3
     assert host.ask("a", need_memory="50GiB").lease.amounts == {"memory": 50 * GIB}
 
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.filter.route import route
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.routing import makes_offer
+from ansible_collections.gpufleet.admission.plugins.module_utils._judge.routing import makes_offer, shares_a_gpu
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.layout import parse_shape
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.routing import Route
 
 
@@ -181,3 +182,14 @@ def test_a_reason_names_three_hosts_and_counts_the_rest():
         "Too few hosts are usable. a is unreachable. b is unreachable. c is unreachable. And 2 more."
     )
     assert route([*hosts, PLAIN], "class=tile nodes=2")["reason"].startswith("Too few hosts are usable.")
+
+
+def test_a_shared_job_that_counts_its_gpus_gets_them():
+    for count in ("gpus", "gpus_per_node"):
+        assert not shares_a_gpu(Route("gpu"), parse_shape({"exclusive": False, count: 1}))
+    assert shares_a_gpu(Route("gpu"), parse_shape({"exclusive": False}))
+
+
+def test_a_missing_offer_is_named_even_if_the_nodelist_is_the_whole_fleet():
+    result = route([PLAIN], {"class": "render", "nodelist": ["plain"]})
+    assert (result["state"], result["reason"]) == ("queued", "No host makes any gpu-* offer in gpufleet_offers.")

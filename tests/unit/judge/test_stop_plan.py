@@ -108,3 +108,7 @@ def test_only_what_can_safely_be_stopped_again_is_kept_down():
         "ssh": node("inactive"),
     }
     assert to_keep_down(graph(nodes), [MODEL]) == [name("extra")]
+
+
+def test_with_nothing_running_there_is_nothing_to_stop():
+    assert plan({"model": node("inactive")}) == {}
