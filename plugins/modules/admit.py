@@ -171,11 +171,11 @@ position:
 """
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._judge.admission import judge, judge_ownership
 from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
 from ..module_utils._model.request import parse_request
 from ..module_utils._model.settings import parse_settings
@@ -184,12 +184,20 @@ from ..module_utils._read.host import read_host
 from ..module_utils._read.system import System
 
 
+def _policy() -> ModuleType:
+    """Compiling it takes about as long as reading the host, so it is loaded while the readers run."""
+    from ..module_utils._judge import admission
+
+    return admission
+
+
 def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
     settings, request = parse_settings(options), parse_request(options)
     if options["occupancy"]:
-        verdict = judge(read_host(System(), settings), settings, request)
+        reading = read_host(System(), settings, meanwhile=_policy)
+        verdict = _policy().judge(reading, settings, request)
     else:
-        verdict = judge_ownership(settings, request)
+        verdict = _policy().judge_ownership(settings, request)
     return {**plain(verdict), "failed": not verdict.admitted and options["on_refusal"] == "fail"}
 
 

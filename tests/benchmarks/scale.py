@@ -13,7 +13,7 @@ FEW, MANY = 500, 2000
 class InOneProcess(LocalHost):
     """Reads without forking, so that tracemalloc sees all of it."""
 
-    def side_by_side(self, jobs, timeout):
+    def side_by_side(self, jobs, timeout, meanwhile=None):
         return {name: job() for name, job in jobs.items()}
 
 

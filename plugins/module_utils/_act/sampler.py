@@ -19,7 +19,7 @@ from .machine import Machine
 
 _SHORTEST_PAUSE = 0.2
 # Seconds of CPU: some to begin with, so that a short job is seen closely, and then a share of the time.
-_ALLOWANCE, _SHARE = 0.25, 0.005
+_ALLOWANCE, _SHARE = 0.15, 0.004
 _FIGURES = struct.Struct("qq")
 _UNKNOWN = -1
 

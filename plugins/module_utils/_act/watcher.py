@@ -14,10 +14,10 @@ from collections.abc import Callable
 from .._judge.bookkeeping import end_job
 from .._model.errors import ReadError, Refused
 from .._model.job import KILLED, MEMORY, SIGNAL, STOPPED, TIMEOUT, UNWATCHED, Ending
-from .._model.quantities import gib, span
+from .._model.quantities import GIB, gib, span
 from .._model.settings import parse_settings
 from .._read.ledger import read_ledger
-from .._read.proc import parse_memory
+from .._read.proc import parse_figure
 from .books import Books
 from .job_files import STREAMS, JobFiles
 from .job_process import JobProcesses, helper
@@ -25,6 +25,7 @@ from .machine import Machine
 from .sampler import Sampler
 
 _TICK = 0.025
+_SLOW_TICK, _FAR = 0.045, 16 * GIB  # So far above the floor it need not look as often, and waking is most of its cost.
 _GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
 _TO_DIE, _TO_DRAIN = 30.0, 5.0
 _ON_ABORT_WITHIN = 60.0
@@ -112,19 +113,19 @@ class Watcher:
                 cause = TIMEOUT, f"The job was stopped at its max_runtime of {span(limit or 0)}."
                 kill_at = now + _GRACE
                 self._processes.send(signal.SIGTERM)
-            self._pause()
+            self._pause(_SLOW_TICK if available > floor + _FAR else _TICK)
         return code, self._why_stopped() if cause and self._told_to_stop else cause
 
     def _available(self) -> int:
-        available = parse_memory(self._machine.read_needed("/proc/meminfo")).available
+        available = parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")
         self._lowest = available if self._lowest is None else min(self._lowest, available)
         return available
 
-    def _pause(self) -> None:
+    def _pause(self, seconds: float = _TICK) -> None:
         if self._machine.uptime() >= self._next_ping:
             self._next_ping = self._machine.uptime() + 1
             self._machine.notify("WATCHDOG=1")
-        self._machine.sleep(_TICK)
+        self._machine.sleep(seconds)
 
     def _within(self, seconds: float, is_over: Callable[[], bool]) -> bool:
         end = self._machine.uptime() + seconds

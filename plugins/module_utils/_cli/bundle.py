@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import io
 import marshal
@@ -15,7 +16,8 @@ _IMPORT = re.compile(r"^ *from (\.\.?)([\w.]*) import \(?([\w, ]*)", re.MULTILIN
 # Collecting garbage during the imports, and tidying up at the exit, would be a fifth of a gate's time.
 _MAIN = """\
 import gc, os, sys
-gc.disable()
+from gpufleet._payload import compile_once
+compile_once()
 from gpufleet.{entry} import main
 gc.set_threshold(50_000)
 gc.enable()
@@ -28,7 +30,7 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
     """The file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
     entry = main.__module__.removeprefix(_PREFIX)
     files = {"__main__": _MAIN.format(entry=entry)}
-    files["gpufleet/__init__"] = ""
+    files.update({"gpufleet/__init__": "", "gpufleet/_payload": _source("_payload")})
     for name, source in sorted(_sources(entry, {}).items()):
         files[f"gpufleet/{name.partition('.')[0]}/__init__"] = ""
         files[f"gpufleet/{name.replace('.', '/')}"] = source
@@ -37,18 +39,36 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
         for path, source in files.items():
             zipped.writestr(zipfile.ZipInfo(f"{path}.py"), source)
             if compiled:
-                code = marshal.dumps(compile(source, f"{path}.py", "exec", dont_inherit=True), 2)
+                code = marshal.dumps(compile(_untyped(source), f"{path}.py", "exec", dont_inherit=True), 2)
                 zipped.writestr(zipfile.ZipInfo(f"{path}.pyc"), importlib.util.MAGIC_NUMBER + _UNCHECKED + code)
     return archive.getvalue()
+
+
+def _untyped(source: str) -> ast.Module:
+    """Without its annotations. NamedTuple would compile each of them anew at every start."""
+    tree = ast.parse(source)
+    tree.body = [node for node in tree.body if getattr(node, "module", None) != "__future__"]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Name("object", ast.Load())
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+    return ast.fix_missing_locations(tree)
 
 
 def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
     """The layers import each other relatively, and in no other way than `from ... import`."""
     if name not in found:
-        spec: Any = importlib.import_module(_PREFIX + name).__spec__  # Mitogen has no source of what is not loaded.
-        found[name] = spec.loader.get_source(spec.name)
+        found[name] = _source(name)
         for dots, module, names in _IMPORT.findall(found[name]):
             target = module if dots == ".." else f"{name.partition('.')[0]}.{module}".rstrip(".")
             for each in [target] if "." in target else [f"{target}.{file}" for file in names.replace(",", " ").split()]:
                 _sources(each, found)
     return found
+
+
+def _source(name: str) -> str:
+    spec: Any = importlib.import_module(_PREFIX + name).__spec__  # Mitogen has no source of what is not loaded.
+    return str(spec.loader.get_source(spec.name))

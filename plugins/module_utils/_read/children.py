@@ -23,6 +23,8 @@ from .._model.quantities import MIB, span
 MAX_OUTPUT = 8 * MIB
 _TICK = 0.05
 
+Task = Callable[[], Any]
+
 _unreaped: list[int] = []
 
 
@@ -111,9 +113,8 @@ class Command:
                 time.sleep(0.001)
 
 
-def side_by_side(jobs: Mapping[str, Callable[[], Any]], timeout: float) -> dict[str, Any]:
+def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
     """Run each job in a fork of its own. Its answer is what it returned, or a ReadError that names it."""
-    end = time.monotonic() + timeout
     answers: dict[str, Any] = {}
     forks: dict[str, tuple[int, int]] = {}
     for name, job in jobs.items():
@@ -121,6 +122,9 @@ def side_by_side(jobs: Mapping[str, Callable[[], Any]], timeout: float) -> dict[
             forks[name] = _fork(name, job)
         except OSError as error:
             answers[name] = ReadError(f"reading {name} could not start: {error.strerror}")
+    if meanwhile:
+        meanwhile()
+    end = time.monotonic() + timeout
     pipes = _Pipes(fd for _pid, fd in forks.values())
     while pipes.open and time.monotonic() < end:
         pipes.pump(end - time.monotonic())
@@ -138,7 +142,7 @@ def side_by_side(jobs: Mapping[str, Callable[[], Any]], timeout: float) -> dict[
     return answers
 
 
-def _fork(name: str, job: Callable[[], Any]) -> tuple[int, int]:
+def _fork(name: str, job: Task) -> tuple[int, int]:
     ours, theirs = os.pipe()
     try:
         pid = os.fork()
@@ -155,7 +159,7 @@ def _fork(name: str, job: Callable[[], Any]) -> tuple[int, int]:
     return pid, ours
 
 
-def _answer(name: str, job: Callable[[], Any], pipe: int) -> NoReturn:
+def _answer(name: str, job: Task, pipe: int) -> NoReturn:
     try:
         try:
             gc.disable()  # A collection would copy every page that the fork shares with its parent.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from .._model.errors import ReadError
 from .._model.reading import Failure, Memory, Reading
 from .._model.record import State
 from .._model.settings import Settings
+from .children import Task
 from .gpus import read_gpus
 from .ledger import Tenancy, read_tenancy
 from .proc import read_load, read_memory
@@ -21,12 +21,13 @@ from .units import read_units
 _GPUS, _PROC = "the GPUs", "/proc and the state files"
 
 
-def read_host(system: System, settings: Settings) -> Reading:
+def read_host(system: System, settings: Settings, meanwhile: Task | None = None) -> Reading:
     """Never raises for the host's sake: what could not be read is None, with its cause in `failures`."""
     read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
     unit_jobs = _unit_jobs(system, settings)
     gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
-    answers = system.side_by_side({**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}, settings.read_timeout)
+    jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}
+    answers = system.side_by_side(jobs, settings.read_timeout, meanwhile)
     failures: list[Failure] = []
 
     def take(answer: Any, needed: bool = True) -> Any:
@@ -80,8 +81,8 @@ def _lower_of_now_and(earlier: Memory, system: System) -> Memory | ReadError:
         return error
 
 
-def _unit_jobs(system: System, settings: Settings) -> dict[str, Callable[[], Any]]:
-    jobs: dict[str, Callable[[], Any]] = {}
+def _unit_jobs(system: System, settings: Settings) -> dict[str, Task]:
+    jobs: dict[str, Task] = {}
     for user in dict.fromkeys(entry.unit.user for entry in settings.units):
         entries = [entry for entry in settings.units if entry.unit.user == user]
         jobs["the units" if user is None else f"the units of {user}"] = partial(read_units, system, user, entries)

@@ -15,17 +15,20 @@ def read_memory(system: System) -> Memory:
 
 
 def parse_memory(meminfo: str, driver_params: str = "") -> Memory:
-    def figure(name: str) -> int:
-        found = re.findall(rf"^{name}: *([0-9]{{1,15}}) kB$", meminfo, re.MULTILINE)
-        if len(found) != 1:
-            raise ReadError(f"/proc/meminfo has no usable {name}", lasting=True)
-        return int(found[0]) * KIB
-
     pools = re.search(r"^EnableSystemMemoryPools: *0*[1-9]", driver_params, re.MULTILINE)
-    memory = Memory(figure("MemTotal"), figure("MemAvailable"), figure("MemFree"), bool(pools))
+    size, available, free = (parse_figure(meminfo, name) for name in ("MemTotal", "MemAvailable", "MemFree"))
+    memory = Memory(size, available, free, bool(pools))
     if not memory.total or memory.available > memory.total:
         raise ReadError("/proc/meminfo gives figures that cannot be true")
     return memory
+
+
+def parse_figure(meminfo: str, name: str) -> int:
+    # Not `^`: a pattern that begins with plain text is found many times faster, and a job's watcher polls this.
+    found = re.findall(rf"\n{name}: *([0-9]{{1,15}}) kB(?=\n)", f"\n{meminfo}\n")
+    if len(found) != 1:
+        raise ReadError(f"/proc/meminfo has no usable {name}", lasting=True)
+    return int(found[0]) * KIB
 
 
 def read_load(system: System) -> tuple[float, int]:

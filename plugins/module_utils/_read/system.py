@@ -6,11 +6,11 @@ import importlib
 import os
 import pwd
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._model.errors import ReadError
-from .children import Command, Completed, side_by_side
+from .children import Command, Completed, Task, side_by_side
 
 # sudo, cron and SSH without a login shell can all leave these off the PATH.
 _USUAL_PLACES = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", "/usr/lib/wsl/lib")
@@ -74,8 +74,8 @@ class System:
     def run(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Completed:
         return self.start(argv, timeout, account).finish()
 
-    def side_by_side(self, jobs: Mapping[str, Callable[[], Any]], timeout: float) -> dict[str, Any]:
-        return side_by_side(jobs, timeout)
+    def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
+        return side_by_side(jobs, timeout, meanwhile)
 
     def pynvml(self) -> Any:
         return importlib.import_module("pynvml")
