@@ -8,7 +8,7 @@ from support.serving import IDLE, WORKER, install, serve
 
 
 def copy_sweep(host):
-    files = {f"/opt/{path.relative_to(ROOT / 'plugins')}": path for path in ROOT.glob("plugins/module_utils/_*/*.py")}
+    files = {f"/opt/{path.relative_to(ROOT / 'plugins')}": path for path in ROOT.glob("plugins/module_utils/**/*.py")}
     files["/opt/sweep.py"] = ROOT / "tests/support/sweep.py"
     for target, source in files.items():
         host.write(target, source.read_text())
