@@ -24,6 +24,7 @@ LITTER = "/var/lib/gpufleet/restore-*"
 MODELS = ["v1.service", "v2.service"]
 OPTIONS = {"units": "vllm", "stable_for": 0, "trust_pid_namespace": True, "gpu_source": "nvidia-smi"}
 WORK = {"start_units": "builder", "cleanup": [["true"]]}
+KEEPER = bundle(keep, compiled=True)  # It starts once for every point.
 
 
 class Dying(Machine):
@@ -60,7 +61,7 @@ class Dying(Machine):
 
 
 def call(machine, token, state, **options):
-    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, lambda: bundle(keep)).call(False)
+    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, lambda: KEEPER).call(False)
     assert result["done"], result["msg"]
 
 
