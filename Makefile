@@ -1,4 +1,4 @@
-# run   gate this machine, or the hosts of INVENTORY; SUBJECT and NEED make the request
+# run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
 # demo  the incident and its remedy, on a lab pair
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold

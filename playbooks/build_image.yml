@@ -1,6 +1,9 @@
 ---
 # ansible-playbook gpufleet.admission.build_image -e target=PATTERN -e subject=TEAM -e '{"argv": ["make", "image"]}'
 #   [-e need_memory=48GiB] [-e vacate=true], and build_OPTION for other options of guarded_command
+- name: Check the target
+  ansible.builtin.import_playbook: plays/check_target.yml
+
 - name: Build under a lease and a watcher
   hosts: "{{ target }}"
   gather_facts: false

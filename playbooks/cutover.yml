@@ -1,5 +1,8 @@
 ---
 # ansible-playbook gpufleet.admission.cutover -e target=PATTERN, with the variables of the role of the same name
+- name: Check the target
+  ansible.builtin.import_playbook: plays/check_target.yml
+
 - name: Cut over one pair at a time
   hosts: "{{ target }}"
   gather_facts: false

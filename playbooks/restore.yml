@@ -1,5 +1,8 @@
 ---
 # ansible-playbook gpufleet.admission.restore -e target=PATTERN [-e steal=true] [-e force=true]
+- name: Check the target
+  ansible.builtin.import_playbook: plays/check_target.yml
+
 - name: Finish open vacates
   hosts: "{{ target }}"
   gather_facts: false

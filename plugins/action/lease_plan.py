@@ -16,6 +16,7 @@ class ActionModule(PlanAction):
 
     def act(self, args: Result) -> Result:
         self.check_not_delegated("host")
+        self.check_spelling("lease")
         entry = self.entry(self._task_vars["inventory_hostname"])
         with self.role_variables("lease", _NAMES) as given:
             options = {"name": f"lease-{entry[:8]}", **given, "entry": entry}

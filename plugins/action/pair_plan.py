@@ -47,6 +47,7 @@ class ActionModule(PlanAction):
         return {**plan, "token": token, "cutover": args["role"] == "cutover", **self._work(args["role"])}
 
     def _work(self, role: str) -> Result:
+        self.check_spelling(role)
         with self.role_variables(role, _ROLE_OPTIONS.split()) as options:
             parse_request(options)
             bracket = parse_bracket(options)

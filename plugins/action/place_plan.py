@@ -34,6 +34,7 @@ class ActionModule(PlanAction):
             offer = {"offers": list(offers), "energy_cost": None if cost is None else parse_ratio("energy_cost", cost)}
             parse_work({"classes": own.get("classes")})
             usual = parse_amounts("resources", own.get("resources"))
+        self.check_spelling("place")
         entry = self.entry()
         with self.role_variables("place", [*SHAPE_KEYS, *_LEASE.split(), "class", "wait", "on_refusal"]) as given:
             lease = {"name": f"place-{entry[:8]}", "max_concurrent": own.get("max_concurrent", 0), "gpu_ids": "all"}

@@ -100,6 +100,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+verdict:
+  description: The verdict, as M(gpufleet.admission.admit) gives it.
+  type: str
+  returned: when the host was judged
 admitted:
   description: Whether the job was let on. The other keys of M(gpufleet.admission.lease) are returned too.
   type: bool

@@ -78,6 +78,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+verdict:
+  description: The verdict, as M(gpufleet.admission.admit) gives it.
+  type: str
+  returned: when the host was judged
 admitted:
   description: Whether the lease is held. The other keys of M(gpufleet.admission.admit) are returned too.
   type: bool

@@ -13,9 +13,12 @@ description:
   - Before it stops anything it records every unit that will go down, and arms the host to restore them by itself
     at the deadline and at boot. It never disables, masks, reloads or kills.
   - It needs root.
+  - It books nothing. It takes O(max_concurrent), O(budgets), O(max_share) and O(treaties) only so that they can be set
+    for the whole action group.
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
+  - gpufleet.admission.options.policy
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
@@ -220,10 +223,11 @@ from ..module_utils._act.member import Member
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
 from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
+from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
 
 
 def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:
+    options = {name: value for name, value in options.items() if name not in POLICY_OPTIONS}
     result = Member(Machine(), options, lambda: bundle(keep)).call(check_mode)
     return {**result, "failed": not result["done"]}
 
@@ -232,6 +236,7 @@ def main() -> None:
     run_module(
         pair_vacated,
         HOST_OPTIONS,
+        POLICY_OPTIONS,
         SUBJECT_OPTIONS,
         TOKEN_OPTIONS,
         NEED_OPTIONS,

@@ -16,6 +16,7 @@ from ..module_utils._model.options import Options, is_absent
 from ..module_utils._model.quantities import parse_duration, span
 from ._caller import caller
 from ._private import target_variables, templated
+from ._spelling import warn_of_misspellings
 
 Result = dict[str, Any]
 
@@ -37,7 +38,9 @@ class FleetAction(ActionBase):
         given = {name: value for name, value in self._task.args.items() if not is_absent(name, value)}
         names = [name for group in self.INVENTORY for name in group if name not in given]
         try:
-            defaults = self.variables("gpufleet_", names, target_variables(self._task, self._task_vars))
+            variables = target_variables(self._task, self._task_vars)
+            warn_of_misspellings("gpufleet_", [name for group in self.INVENTORY for name in group], variables)
+            defaults = self.variables("gpufleet_", names, variables)
             result = self.act({**defaults, **self.carried(), **given})
         except OptionError as error:
             result = {"failed": True, "msg": str(error), "invalid_option": error.option}

@@ -12,6 +12,7 @@ from ansible.errors import AnsibleError
 from ..module_utils._model.errors import OptionError
 from ._action import FleetAction, Result
 from ._private import callers_folders, identity_of, parse_tasks, strategy_of
+from ._spelling import warn_of_misspellings
 
 _UNSYNCHRONISED = ("free", "host_pinned")
 _COLLECTION = os.path.realpath(os.path.join(os.path.dirname(__file__), "..", ".."))
@@ -31,6 +32,12 @@ class PlanAction(FleetAction):
     def entry(self, *parts: object) -> str:
         """The same on every host for this entry of the role, and new for the next."""
         return hashlib.sha256(repr((identity_of(self._task), *parts)).encode()).hexdigest()[:16]
+
+    def check_spelling(self, role: str) -> None:
+        """An argument spec rejects an unknown parameter under `roles:`, but never sees the `vars` of an include."""
+        specs = self._loader.load_from_file(os.path.join(_COLLECTION, "roles", role, "meta", "argument_specs.yml"))
+        known = [name.removeprefix(f"{role}_") for name in specs["argument_specs"]["main"]["options"]]
+        warn_of_misspellings(f"{role}_", known, self._task_vars)
 
     @contextlib.contextmanager
     def role_variables(self, role: str, names: Iterable[str]) -> Iterator[Result]:

@@ -35,7 +35,8 @@ def test_interrupted_controller_is_followed_by_the_restore_playbook(pair, contro
     pair.resume()
 
     controller.env["SUDO_USER"] = "another"
-    assert controller.playbook("restore").ends().code != 0
+    assert controller.playbook("restore").ends(2).failure == "target: is needed, as in -e target=spark-1"
+    assert controller.playbook("restore", "-e", "target=haed").ends(2).failure == "target: haed matches no host"
     refused = controller.playbook("restore", "-e", "target=head").ends(2).failure
     assert refused[0].startswith("worker: This vacate is root's and is open until 20")
     controller.playbook("restore", "-e", "target=head steal=true", "--check").ends(0)

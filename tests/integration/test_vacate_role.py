@@ -1,6 +1,7 @@
 """The bracket around a body, under the ways in which Ansible can run it."""
 
 import json
+import re
 
 from lab.host import wait_for
 from support.bracket import NOTHING, Bracket, outcomes, running, snapshot, started_at, state, stopped_at
@@ -288,3 +289,14 @@ def test_restore_playbook_after_a_vacate_in_the_same_run(alone, controller, spar
         - {ansible.builtin.import_playbook: gpufleet.admission.restore, vars: {target: all}}
     """).ends(0)
     alone.assert_as_before()
+
+
+def test_the_action_groups_defaults_reach_it_and_near_misses_are_warned_of(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.variables.update(gpufleet_headrom="8GiB", gpufleet_rack="a", vacate_notes="mine")
+    defaults = {"group/gpufleet.admission.all": {"max_concurrent": 2, "budgets": {"memory": "1GiB"}}}
+    run = alone.run(dealine="10h", need_memory="48GiB", play={"module_defaults": defaults}).ends(0)
+    assert set(re.findall(r"The variable (\w+) has no effect\. Did you mean\s+(\w+)\?", run.output)) == {
+        ("gpufleet_headrom", "gpufleet_headroom"),
+        ("vacate_dealine", "vacate_deadline"),
+    }

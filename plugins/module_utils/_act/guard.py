@@ -108,9 +108,8 @@ class Guard:
         # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one.
         no_container = not self._command.on_abort
         host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
-        memory = advise(
-            host_option or "need_memory", on_host, ending.peak.memory, ending, no_container or lease.whole_host
-        )
+        saw_all = no_container or lease.whole_host
+        memory = advise(host_option or "need_memory", on_host, ending.peak.memory, ending, saw_all, self._floor)
         gpu = None if host_option else advise("need_gpu_memory", on_gpu, ending.peak.gpu_memory, ending, no_container)
         return {
             "msg": ending.why or f"The job exited {ending.rc} after {ending.runtime:g}s.",

@@ -197,7 +197,7 @@ class Member:
         if theirs and record.seconds_left(self._machine.boot_id(), self._machine.uptime()):
             raise Refused(
                 f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
-                "To end it under whatever they are running, pass steal=true."
+                "To end it under whatever they are running, pass steal=true, or --steal to the gpufleet command."
             )
         self._report.token = record.token
         return record

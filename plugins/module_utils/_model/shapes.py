@@ -55,7 +55,7 @@ def as_mapping(option: str, value: object, example: str) -> Mapping[str, Any]:
 
 def as_argv(option: str, words: object) -> Argv:
     if not isinstance(words, Sequence) or isinstance(words, str) or not words:
-        raise OptionError(option, "a command is a list of words, since no shell splits it")
+        raise OptionError(option, 'a command is a list of words, since no shell splits it: ["make", "all"]')
     for word in words:
         # YAML has already turned `true` or `1.10` into something that does not print as it was typed.
         if isinstance(word, bool) or not isinstance(word, (str, int)) or "\0" in str(word):

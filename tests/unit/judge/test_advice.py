@@ -34,3 +34,27 @@ def test_the_warning_has_both_figures():
         "The declared need of 48.0 GiB was more than twice too high: the job peaked at 10.0 GiB. "
         "Declare 12GiB as need_memory."
     )
+
+
+@pytest.mark.parametrize(
+    ("lowest", "cause", "advice"),
+    [
+        (26, None, "Declare 120GiB as need_memory."),
+        (
+            13,
+            None,
+            "This host had room for only 107.0 GiB, so declare 107GiB as need_memory, make the job smaller, "
+            "or use a host with room for 120GiB.",
+        ),
+        (
+            5,
+            "memory",
+            "This host had room for only 99.0 GiB, so make the job smaller, "
+            "or use a host with room for at least 120GiB.",
+        ),
+    ],
+)
+def test_a_figure_that_the_host_would_refuse_is_not_offered_for_it(lowest, cause, advice):
+    ending = Ending(0, cause, lowest_available=lowest * GIB)
+    warning = advise("need_memory", 48 * GIB, 100 * GIB, ending, True, floor=6 * GIB).warning
+    assert warning == f"The declared need of 48.0 GiB was too low: the job peaked at 100.0 GiB. {advice}"

@@ -39,7 +39,7 @@ def test_resources_as_people_type_them(typed):
         ({"name": " "}, "name: is needed, to renew and release the lease by"),
         ({"label": "x" * 257}, "label: is longer than 256 characters"),
         ({"cmd": "true"}, "argv: give either this or cmd"),
-        ({"argv": "make all"}, "argv: a command is a list of words, since no shell splits it"),
+        ({"argv": "make all"}, 'argv: a command is a list of words, since no shell splits it: ["make", "all"]'),
         ({"argv": ["sleep", 1.10]}, "argv: the word 1.1 is not plain text; quote it"),
         ({"argv": None, "cmd": "echo 'a"}, "cmd: cannot be split into words: no closing quotation"),
         ({"env": {"A=B": "c"}}, "env: 'A=B' cannot be the name of a variable"),

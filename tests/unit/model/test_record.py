@@ -65,7 +65,10 @@ URL = "is not a URL such as http://localhost:8000/health; credentials go in head
         ({"ready": {"url": "http://me:secret@localhost"}}, f"ready.url: {URL}"),
         ({"ready": {"url": "http://localhost:port"}}, f"ready.url: {URL}"),
         ({"ready": {"argv": ["x"], "body": "y"}}, "ready: body and headers go with url, not with argv"),
-        ({"ready": {"argv": "curl localhost"}}, "ready.argv: a command is a list of words, since no shell splits it"),
+        (
+            {"ready": {"argv": "curl localhost"}},
+            'ready.argv: a command is a list of words, since no shell splits it: ["make", "all"]',
+        ),
         ({"ready": {"argv": [True]}}, "ready.argv: the word True is not plain text; quote it"),
         (
             {"cleanup": ["rm", "x"]},
