@@ -58,3 +58,12 @@ def test_a_figure_that_the_host_would_refuse_is_not_offered_for_it(lowest, cause
     ending = Ending(0, cause, lowest_available=lowest * GIB)
     warning = advise("need_memory", 48 * GIB, 100 * GIB, ending, True, floor=6 * GIB).warning
     assert warning == f"The declared need of 48.0 GiB was too low: the job peaked at 100.0 GiB. {advice}"
+
+
+def test_only_a_figure_that_covers_the_peak_is_offered_and_a_gpu_has_no_floor():
+    def warning(lowest, floor=6 * GIB):
+        return advise("need", 48 * GIB, 100 * GIB, Ending(0, lowest_available=lowest), True, floor).warning
+
+    assert "so declare 100GiB as need, make" in warning(6 * GIB)
+    assert "so make the job smaller" in warning(6 * GIB - 1)
+    assert warning(6 * GIB, floor=None).endswith(" Declare 120GiB as need.")
