@@ -14,8 +14,8 @@ def copy_sweep(host):
         host.write(target, source.read_text())
 
 
-@pytest.mark.parametrize("recovery", ["controller", "host"])
-def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery):
+@pytest.mark.parametrize(("recovery", "when"), [("controller", "before"), ("host", "after")])
+def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery, when):
     install(spark, "wanted")
     install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
     install(spark, "vllm", WORKER, "Wants=wanted.service")
@@ -27,9 +27,9 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     copy_sweep(spark)
     alone.remember()
     points = json.loads(spark.run(f"python3 /opt/sweep.py vacate {recovery}"))
-    assert points[0] == "before write /var/lib/gpufleet/restore-TOKEN.pyz"
+    assert points[0] == f"{when} write /var/lib/gpufleet/restore-TOKEN.pyz"
     assert points[-1].endswith(" stop -- gpufleet-restore-TOKEN.service")
-    assert [point.replace("before", "after", 1) for point in points[::2]] == points[1::2]
+    assert {point.split()[0] for point in points} == {when}
     assert spark.run("ls -A /var/lib/gpufleet") == "vacate.json"
     alone.assert_as_before()
 
@@ -43,4 +43,4 @@ def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery):
     points = json.loads(spark.run(f"python3 /opt/sweep.py cutover {recovery}"))
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert sides == ["back", "forward"]
-    assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [2, 2]
+    assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [1, 1]

@@ -35,7 +35,7 @@ def test_runbooks_files_and_commands_cut_the_pair_over(controller, boot):
     assert "--node-rank 1 --headless" in hosts[1].run("cat /etc/systemd/system/vllm-v2.service")
     assert "vllm-v2.service 97.4 GiB" in after.result["msg"][1]
     assert "last vacate cut over" in after.result["msg"][2]
-    assert restore.output.count("changed=0") == 2
+    assert re.findall(r"(spark-\d) +: ok=\d+ +changed=(\d+)", restore.output) == [("spark-1", "0"), ("spark-2", "0")]
     for host in hosts:
         assert {unit for unit in running(host) if "vllm" in unit} == {"vllm-v2.service"}
         assert host.run("systemctl is-enabled vllm-v1 vllm-v2") == "disabled\nenabled"

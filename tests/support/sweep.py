@@ -161,7 +161,8 @@ def cutover(point, token, recovery):
 
 def main(scenario, recovery):
     points = []
-    for point in itertools.count():
+    # Dying after one change leaves what dying before the next does, so each recovery meets every state.
+    for point in itertools.count({"controller": 0, "host": 1}[recovery], 2):
         token = f"t{point}"
         where = {"vacate": vacate, "cutover": cutover}[scenario](point, token, recovery)
         if where is None:
