@@ -36,10 +36,11 @@ class FleetAction(ActionBase):
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
         given = {name: value for name, value in self._task.args.items() if not is_absent(name, value)}
-        names = [name for group in self.INVENTORY for name in group if name not in given]
+        known = [name for group in self.INVENTORY for name in group]
+        names = [name for name in known if name not in given]
         try:
             variables = target_variables(self._task, self._task_vars)
-            warn_of_misspellings("gpufleet_", [name for group in self.INVENTORY for name in group], variables)
+            warn_of_misspellings("gpufleet_", known, variables)
             defaults = self.variables("gpufleet_", names, variables)
             result = self.act({**defaults, **self.carried(), **given})
         except OptionError as error:
