@@ -15,10 +15,9 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantiti
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._read import proc, processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.nvidia_smi import parse_gpus, parse_processes
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.systemctl import parse_show
 from lab.image import ROOT
@@ -56,7 +55,7 @@ def quantities(text):
 def state_files(text):
     file = LEASES if "leases" in text else VACATES
     content = file.decode(text, "file")
-    assert file.decode(encode(content).decode(), "file") == content
+    assert file.decode((LEASES.encode if file is LEASES else encode_state)(content).decode(), "file") == content
 
 
 def _options(options):

@@ -7,7 +7,6 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.ledger i
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
 from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
 from support.readings import GB10, process, spark
 
@@ -32,7 +31,7 @@ class Tenancy:
         return [lease.name for lease in self.ledger.leases]
 
     def save(self, ledger):
-        self._stored = LEASES.decode(encode(ledger).decode(), "ledger")
+        self._stored = LEASES.decode(LEASES.encode(ledger).decode(), "ledger")
         assert self._stored == ledger
 
     def reading(self, **changes):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from .._model.errors import ReadError, Refused
 from .._model.ledger import Ledger
 from .._model.quantities import span
-from .._read.envelope import RUN_FOLDER, encode
+from .._read.envelope import RUN_FOLDER
 from .._read.ledger import LEASES, read_ledger
 from .machine import PUBLIC, Machine
 
@@ -35,7 +35,7 @@ class Books:
 
     def promise(self, ledger: Ledger) -> None:
         """Save what others must be able to rely on, or change nothing."""
-        data = encode(ledger._replace(revision=ledger.revision + 1))
+        data = LEASES.encode(ledger._replace(revision=ledger.revision + 1))
         try:
             self._machine.write(LEASES.on_disk, data, PUBLIC)
         except OSError as error:
@@ -47,7 +47,7 @@ class Books:
 
     def note(self, ledger: Ledger) -> None:
         """Either copy will do, so that a full disk keeps nobody from giving a lease back."""
-        data, errors = encode(ledger._replace(revision=ledger.revision + 1)), []
+        data, errors = LEASES.encode(ledger._replace(revision=ledger.revision + 1)), []
         for path in (LEASES.on_disk, LEASES.in_memory):
             try:
                 self._machine.write(path, data, PUBLIC)

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._model.job import Command, Ending, Peak
-from .._model.shapes import plain
-from .._read.envelope import RUN_FOLDER, one
+from .._read.codec import each, fields
+from .._read.envelope import RUN_FOLDER
 from .machine import PRIVATE, PUBLIC, Machine
 
 LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
@@ -29,8 +29,10 @@ class Orders(NamedTuple):
     gpu_options: Mapping[str, Any]
 
 
-_orders = one(Orders, command=one(Command, argv=tuple, on_abort=tuple))
-_ending = one(Ending, peak=one(Peak), warnings=tuple)
+_command = fields(Command, "env chdir user max_runtime abort_below", argv=each(), on_abort=each())
+_orders = fields(Orders, "floor whole_host gpu_options", command=_command)
+_peak = fields(Peak, "memory gpu_memory")
+_ending = fields(Ending, "rc cause why runtime lowest_available on_abort_rc", peak=_peak, warnings=each())
 
 
 class JobFiles:
@@ -48,10 +50,10 @@ class JobFiles:
         for folder in (_JOBS, self._folder, LOGS, self.logs):
             os.makedirs(folder, 0o700, exist_ok=True)
         self._machine.write(self.code, code, PRIVATE)
-        self._machine.write(self._orders, json.dumps(plain(orders)).encode(), PRIVATE)
+        self._machine.write(self._orders, json.dumps(_orders.write(orders)).encode(), PRIVATE)
 
     def orders(self) -> Orders:
-        orders: Orders = _orders(json.loads(self._machine.read(self._orders)))
+        orders: Orders = _orders.read(json.loads(self._machine.read(self._orders)))
         return orders
 
     def keep_from_ageing(self) -> None:
@@ -68,17 +70,19 @@ class JobFiles:
         return dict(json.loads(self._machine.read_optional(f"{self._folder}/escaped") or "[]"))
 
     def record(self, ending: Ending) -> None:
-        self._machine.write(self._ending, json.dumps(plain(ending)).encode(), PRIVATE)
+        self._machine.write(self._ending, json.dumps(_ending.write(ending)).encode(), PRIVATE)
 
     def ending(self) -> Ending | None:
         text = self._machine.read_optional(self._ending)
-        ending: Ending | None = _ending(json.loads(text)) if text else None
+        ending: Ending | None = _ending.read(json.loads(text)) if text else None
         return ending
 
     def close(self, ending: Ending) -> None:
         """Leave nothing of the command, and the result beside the log for a caller that has gone."""
         with contextlib.suppress(OSError):
-            self._machine.write(f"{self.logs}/result.json", json.dumps(plain(ending), indent=1).encode(), PRIVATE)
+            self._machine.write(
+                f"{self.logs}/result.json", json.dumps(_ending.write(ending), indent=1).encode(), PRIVATE
+            )
         for path in (self._orders, self.code):
             self._machine.remove(path)
         self.record(ending)

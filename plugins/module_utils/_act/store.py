@@ -8,8 +8,8 @@ from typing import Any
 
 from .._model.errors import Refused
 from .._model.record import Record, State
-from .._read.envelope import RUN_FOLDER, encode
-from .._read.state import VACATES
+from .._read.envelope import RUN_FOLDER
+from .._read.state import VACATES, encode_state
 from .machine import PUBLIC, Machine
 
 _STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
@@ -60,7 +60,7 @@ class Store:
         except OSError as error:
             self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
             with contextlib.suppress(OSError):
-                self.machine.write(VACATES.in_memory, encode(self.state), PUBLIC)
+                self.machine.write(VACATES.in_memory, encode_state(self.state), PUBLIC)
 
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""
@@ -68,6 +68,6 @@ class Store:
             self.commit(self.state.record)
 
     def _to_disk(self, state: State) -> None:
-        self.machine.write(VACATES.on_disk, encode(state), PUBLIC)
+        self.machine.write(VACATES.on_disk, encode_state(state), PUBLIC)
         self.machine.remove(VACATES.in_memory)
         self.disk_trouble = None

@@ -10,6 +10,7 @@ successors, so the same restore rolls back before it and forward after it.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .units import ServingUnit, UnitName
@@ -38,10 +39,22 @@ BRACKET, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
 OUTCOMES_KEPT = 10
 TOKENS_KEPT = 1000
 
+HOST = "host"
+Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
+
 
 class Footprint(NamedTuple):
     host: int = 0  # With what is on unified GPUs.
     gpus: tuple[tuple[str, int], ...] = ()  # By UUID, on discrete ones.
+
+
+class Levels(NamedTuple):
+    """What was available around the stop. The rise is the size of what was stopped, whoever held it and however."""
+
+    before: Sizes
+    attributed: Sizes  # What the units' own processes were seen to hold.
+    unaccounted: int | None  # Of the host's memory, before the stop.
+    vacant: Sizes | None = None  # None unless the host came vacant.
 
 
 class Stopped(NamedTuple):
@@ -54,6 +67,9 @@ class Stopped(NamedTuple):
     feeds: str | None = None  # A socket's service.
     footprint: Footprint = Footprint()
     unexplained: bool = False  # A serving unit whose GPU processes, if it has any, live outside its cgroup.
+    listed: bool = False  # It is a serving unit.
+    pulled: bool = False  # systemd stops it whenever nothing needs it, so it comes back with what does.
+    fires: str | None = None  # The service of a timer that was due to fire again.
 
 
 class Loose(NamedTuple):
@@ -111,6 +127,10 @@ class Record(NamedTuple):
     ready_by: float | None = None
     problem: str | None = None
     culprits: tuple[UnitName, ...] = ()  # Whose logs explain the problem.
+    format: int = 2  # Of the file. A record keeps the one that it was opened in, and format 1 has none of these:
+    opened_uptime: float | None = None
+    levels: Levels | None = None
+    starting: bool = False  # The restore has found room for the whole set, and begun to start it.
 
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:

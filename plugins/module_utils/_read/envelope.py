@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from .._model.errors import ReadError
-from .._model.shapes import plain
+from .codec import Codec, Migration
 from .system import System
 
 FOLDER = "/var/lib/gpufleet"
 RUN_FOLDER = "/run/gpufleet"
-VERSION = 1
 
-Shape = Callable[[Any], Any]
 Content = TypeVar("Content")
 
 
 class StateFile(Generic[Content]):
-    """Of its two copies the one with the higher revision counts. Either one being damaged makes it unread."""
+    """Of its two copies the one with the higher revision counts. Either one being damaged makes it unread.
 
-    def __init__(self, name: str, shape: Shape, empty: Content, way_out: str) -> None:
+    The codec is that of the newest version. The first migration leads from version 1 to version 2, and so on.
+    """
+
+    def __init__(
+        self, name: str, codec: Codec, empty: Content, way_out: str, migrations: Sequence[Migration] = ()
+    ) -> None:
         self.on_disk, self.in_memory = f"{FOLDER}/{name}", f"{RUN_FOLDER}/{name}"
-        self._shape: Callable[[Any], Content] = shape
+        self._codec, self._migrations = codec, migrations
         self._empty, self._way_out = empty, way_out
 
     def read(self, system: System) -> Content:
@@ -36,14 +39,24 @@ class StateFile(Generic[Content]):
     def decode(self, text: str, path: str) -> Content:
         try:
             file = json.loads(text)
-            if file["version"] > VERSION:
+            version, data = file["version"], file.get("state")
+            if version > 1 + len(self._migrations):
                 way_out = "use the release of the collection that wrote it"
-                raise ReadError(f"{path} has the newer format {file['version']}; {way_out}", lasting=True)
-            if file["version"] == VERSION and file["state"] and file["crc32"] == _checksum(file["state"]):
-                return self._shape(file["state"])
+                raise ReadError(f"{path} has the newer format {version}; {way_out}", lasting=True)
+            if version >= 1 and data and file["crc32"] == _checksum(data):
+                for migration in self._migrations[version - 1 :]:
+                    data = migration.up(data)
+                content: Content = self._codec.read(data)
+                return content
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             pass
         raise ReadError(f"{path} is damaged; {self._way_out}", lasting=True)
+
+    def encode(self, content: Content, version: int = 1) -> bytes:
+        data = self._codec.write(content)
+        for migration in reversed(self._migrations[version - 1 :]):
+            data = migration.down(data)
+        return json.dumps({"version": version, "crc32": _checksum(data), "state": data}, indent=1).encode() + b"\n"
 
     def _read(self, system: System, path: str) -> Content:
         try:
@@ -54,21 +67,5 @@ class StateFile(Generic[Content]):
             raise ReadError(f"{path} could not be read: {error.strerror}", lasting=True) from None
 
 
-def encode(content: object) -> bytes:
-    data = plain(content)
-    return json.dumps({"version": VERSION, "crc32": _checksum(data), "state": data}, indent=1).encode() + b"\n"
-
-
 def _checksum(data: Any) -> int:
     return zlib.crc32(json.dumps(data, sort_keys=True, separators=(",", ":")).encode())
-
-
-def one(kind: Callable[..., Any], **nested: Shape) -> Shape:
-    """The inverse of `plain` for one type, given the shapes of those of its fields that are not plain."""
-    return lambda data: (
-        None if data is None else kind(**{**data, **{name: shape(data[name]) for name, shape in nested.items()}})
-    )
-
-
-def each(shape: Shape) -> Shape:
-    return lambda data: tuple(map(shape, data))

@@ -19,16 +19,25 @@ from .._model.ledger import (
 )
 from .._model.resources import NOTHING, Amounts
 from .cgroups import cgroup_root, memory_of, read_cgroup
-from .envelope import StateFile, each, one
+from .codec import each, fields
+from .envelope import StateFile
 from .system import System
 
-
-def _gpus(indexes: list[int] | None) -> tuple[int, ...] | None:
-    return None if indexes is None else tuple(indexes)
-
-
-_lease = one(Lease, gpus=_gpus, jobs=each(one(Job, gpus=_gpus)))
-_ledger = one(Ledger, leases=each(_lease), waiters=each(one(Waiter)), counts=one(Counts))
+_job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
+_lease = fields(
+    Lease,
+    "name holder entry label priority treaty token exclusive whole_host unified need_memory need_gpu_memory amounts "
+    "asked grant granted_at since expires",
+    gpus=each(),
+    jobs=each(_job),
+)
+_ledger = fields(
+    Ledger,
+    "revision boot",
+    leases=each(_lease),
+    waiters=each(fields(Waiter, "name holder entry priority token since expires blocks first_until")),
+    counts=fields(Counts, "full partial denied preempted"),
+)
 
 # Both copies are always written, so that moving a damaged one aside loses nothing.
 LEASES = StateFile("leases.json", _ledger, Ledger(), "move it aside, and the other copy of the ledger takes over")

@@ -13,8 +13,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.record i
     Stopped,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.units import UnitName
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES, encode_state
 from support.readings import record
 
 MODEL = UnitName("model.service", "svc")
@@ -25,7 +24,7 @@ STATE = State(
     (Outcome("old", "restored", "boot", None, "me", "then", "later", (MODEL,)),),
     ("old",),
 )
-TEXT = encode(STATE).decode()
+TEXT = encode_state(STATE).decode()
 
 
 def test_state_reads_back_whole():
@@ -59,7 +58,7 @@ def test_state_that_cannot_be_used_is_not_read(host, text, cause):
 @pytest.mark.parametrize(("revision", "verdict"), [(2, "occupied"), (4, "unoccupied")])
 def test_the_newer_of_the_two_copies_counts(host, revision, verdict):
     host.set(VACATES.on_disk, TEXT)
-    host.set(VACATES.in_memory, encode(State(revision)).decode())
+    host.set(VACATES.in_memory, encode_state(State(revision)).decode())
     assert host.verdict().verdict == verdict
 
 
