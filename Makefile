@@ -1,5 +1,6 @@
 # run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
+# vm    the main job on a real kernel, in a QEMU guest; VM_ACCEL=kvm makes it faster
 # demo  the incident and its remedy, on a lab pair
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 
@@ -20,7 +21,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint sanity package unit lab lab-image lab-tests lab-up lab-down demo bench mutate fuzz dev lab-needs
+.PHONY: run test lint sanity package unit lab lab-image lab-tests lab-up lab-down vm demo bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -69,6 +70,10 @@ lab-up: dev lab-needs
 
 lab-down: dev
 	molecule destroy
+
+vm: dev
+	@needs=$$(tools/lab-needs qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs) || { echo "It needs $$needs."; exit 1; }
+	pytest -v -x tests/vm
 
 demo: dev lab-needs
 	@ANSIBLE_DISPLAY_SKIPPED_HOSTS=false tools/with-lab \

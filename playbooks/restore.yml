@@ -8,6 +8,10 @@
   gather_facts: false
   become: true
   strategy: ansible.builtin.linear
+  # They outrank the inventory, which may have its own use for these words. -e outranks them.
+  vars:
+    force: false
+    steal: false
   tasks:
     - name: Find the pair in the inventory
       gpufleet.admission.pair_plan:
@@ -42,9 +46,9 @@
         __vacate_plan:
           members: "{{ __restore_pair.members }}"
           start_order: "{{ __restore_order }}"
-          holder: "{{ '' if steal | default(false) | bool else __restore_pair.holder }}"
+          holder: "{{ '' if steal | bool else __restore_pair.holder }}"
           options:
-            force: "{{ force | default(false) }}"
+            force: "{{ force }}"
 
     - name: Restore the pair
       ansible.builtin.import_role:

@@ -22,7 +22,7 @@ class ActionModule(FleetAction):
     _supports_async = True
 
     def act(self, args: Result) -> Result:
-        env = {**task_environment(self), **as_mapping("env", args.get("env"), "{MAX_JOBS: 4}")}
+        env = {**task_environment(self), **as_mapping("env", args.get("env"), "{MAX_JOBS: 4}", secret=True)}
         args = {"entry": os.urandom(6).hex(), **args, "env": env, "polled": True}
         if self._task.async_val:
             args.setdefault("max_runtime", max(self._task.async_val - _TO_STOP, self._task.async_val / 2))

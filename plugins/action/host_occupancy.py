@@ -1,9 +1,13 @@
-"""Give the host_occupancy module its inventory defaults."""
+"""Give the host_occupancy module its inventory defaults, and say what is wrong with the host's pair."""
 
 from __future__ import annotations
 
+from ansible.utils.display import Display
+
+from ..module_utils._model.errors import OptionError
 from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SHARING_OPTIONS
-from ..plugin_utils._action import FleetAction
+from ..plugin_utils._action import FleetAction, Result
+from ..plugin_utils._pair import find_pair
 
 
 class ActionModule(FleetAction):
@@ -12,3 +16,15 @@ class ActionModule(FleetAction):
     CARRIES = ("token", "lease")
 
     _supports_async = True
+
+    def act(self, args: Result) -> Result:
+        result = self.run_module(args)
+        if self._task.delegate_to:
+            return result
+        try:
+            find_pair(self.variables("gpufleet_", ["pair", "start_order"], self._task_vars), self._task_vars)
+        except OptionError as error:
+            # The reading is good all the same. It is a vacate that would fail.
+            Display().warning(f"gpufleet_{error}")
+            result["inventory_errors"] = [f"gpufleet_{error}"]
+        return result

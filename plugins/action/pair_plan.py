@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+import time
+
 from ansible.utils.display import Display
 
-from ..module_utils._model.bracket import parse_bracket, parse_pair
+from ..module_utils._model.bracket import parse_bracket
 from ..module_utils._model.errors import OptionError
-from ..module_utils._model.request import parse_request
+from ..module_utils._model.request import parse_name, parse_request
 from ..plugin_utils._action import Result
 from ..plugin_utils._caller import caller
+from ..plugin_utils._pair import find_pair
 from ..plugin_utils._plan import PlanAction
 
 _ROLE_OPTIONS = """
     subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force
-    start_units cleanup
+    start_units cleanup wait holder
 """
 
 
 class ActionModule(PlanAction):
-    INVENTORY = ({"pair": {}, "start_order": {}},)
+    INVENTORY = ({"pair": {}, "start_order": {}, "holder": {}},)
 
     def act(self, args: Result) -> Result:
         self.check_lockstep("one member restore the pair under the other's work")
         self.check_not_delegated("member")
-        pair, start_order = parse_pair(args, self._task_vars["inventory_hostname"])
-        known = {*self._task_vars["groups"]["all"], self._task_vars["inventory_hostname"]}
-        for member in pair:
-            if member not in known:
-                raise OptionError("pair", f"{member} is not in the inventory")
-        plan = {"changed": False, "members": list(pair), "start_order": list(start_order), "holder": caller()}
+        pair, start_order = find_pair(args, self._task_vars)
+        holder = parse_name("holder", args.get("holder")) or caller()
+        plan = {"changed": False, "members": list(pair), "start_order": list(start_order), "holder": holder}
         if "role" not in args:
             return plan
         lost = set(pair) & set(self._task_vars["ansible_play_hosts_all"]) - set(self._task_vars["ansible_play_hosts"])
@@ -44,12 +44,19 @@ class ActionModule(PlanAction):
         # With `serial` the same task runs again for the next batch, and must not reuse a closed token.
         present = [member for member in pair if member in self._task_vars["ansible_play_batch"]]
         token = self.entry(plan["members"], present)
-        return {**plan, "token": token, "cutover": args["role"] == "cutover", **self._work(args["role"])}
+        return {**plan, "token": token, "cutover": args["role"] == "cutover", **self._work(args["role"], holder)}
 
-    def _work(self, role: str) -> Result:
+    def _work(self, role: str, holder: str) -> Result:
         self.check_spelling(role)
         with self.role_variables(role, _ROLE_OPTIONS.split()) as options:
             parse_request(options)
             bracket = parse_bracket(options)
             body = self.body(role, required=role != "cutover", other_files=["verify_tasks"])
-        return {**body, "options": options, "has_work": bool(bracket.start_units or bracket.cleanup)}
+        return {
+            **body,
+            "holder": options.pop("holder", holder),
+            "options": {name: value for name, value in options.items() if name != "cleanup"},
+            "cleanup_variable": f"{role}_cleanup" if bracket.cleanup else None,  # Its value can hold secrets.
+            "has_work": bool(bracket.start_units or bracket.cleanup),
+            "since": time.monotonic(),
+        }

@@ -56,9 +56,10 @@ class ActionModule(PlanAction):
             lease["need_gpu_memory"] = 0
         elif "gpu_ids" not in given and not work.shape.exclusive:
             lease["gpu_ids"] = own.get("gpu_ids", "all")
+        endpoints = []
         if route.lane == CLOUD:
             with self.role_variables("gpufleet", ["cloud_endpoints"]) as cloud:
-                parse_endpoints(cloud.get("cloud_endpoints"))
+                endpoints = parse_endpoints(cloud.get("cloud_endpoints"))
         return {
             "changed": False,
             **body,
@@ -66,6 +67,7 @@ class ActionModule(PlanAction):
             "offer": offer,
             "candidate": not rejection(work) and makes_offer(offers, route),
             "lease": lease,
+            "secret": any("?" in url for url, _probe in endpoints),
             "least": {**terms(work, lease["resources"], 1, 1), "shares_a_gpu": shares_a_gpu(route, work.shape)},
             "report": given.get("on_refusal") == "report",
             "round": {"start": time.monotonic(), "wait": 0 if self._task.check_mode else wait, "lost": 0, "broken": {}},

@@ -12,7 +12,7 @@ options:
         One that does not exist makes the verdict V(not_read).
       - A list, or one string of names parted by commas or spaces. A name without a type is a C(.service).
       - An entry can be a mapping with C(name), C(user) for a unit of that user's manager,
-        and C(memory) for the unit's full size.
+        C(memory) for the unit's full size, and C(ready) for a probe that a restore awaits before the next unit.
     type: raw
     default: []
   optional_units:
@@ -45,6 +45,15 @@ options:
       auto: NVML where pynvml works, and nvidia-smi otherwise.
       nvml: NVML, through pynvml from the package nvidia-ml-py.
       nvidia-smi: The nvidia-smi command.
+  gpu_count:
+    description: How many GPUs the host has. If the driver lists fewer, the verdict is V(not_read).
+    type: raw
+  reclaim_pool:
+    description:
+      - Where the NVIDIA driver keeps freed memory in a pool, let a vacate, a restore and a lease empty that pool.
+      - They write V(2) to C(/proc/sys/vm/drop_caches). A gate never does.
+    type: bool
+    default: true
   trust_pid_namespace:
     description:
       - In a container or under WSL the driver hides other processes, so finding none is V(not_read).

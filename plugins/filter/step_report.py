@@ -18,6 +18,10 @@ options:
     description: Leave out the members on which the step was done.
     type: bool
     default: false
+  unreachable:
+    description: Include the members that could not be reached.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -37,10 +41,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def step_report(registered: Mapping[str, Any], failures: bool = False) -> list[str]:
+def step_report(registered: Mapping[str, Any], failures: bool = False, unreachable: bool = True) -> list[str]:
     lines = []
     for result in registered.get("results", ()):
-        if result.get("skipped") or (failures and result.get("done")):
+        if (
+            result.get("skipped")
+            or (failures and result.get("done"))
+            or (result.get("unreachable") and not unreachable)
+        ):
             continue
         msg = str(result.get("msg", "no answer")).strip()
         if result.get("unreachable"):

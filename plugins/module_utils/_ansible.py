@@ -33,6 +33,8 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
         result = {"changed": False, "failed": True, "msg": str(error)}
     except ReadError as error:
         result = {"changed": False, "failed": True, "msg": f"Could not read this host: {error}.", "cause": error.cause}
+    # An older release may have left bytes that are not UTF-8 in the host's state, and Ansible refuses those.
+    result = json.loads(json.dumps(result, ensure_ascii=False).encode(errors="replace"))
     for warning in result.pop("warnings", ()):
         module.warn(warning)
     if result.pop("failed", False):

@@ -35,6 +35,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+inventory_errors:
+  description: What is wrong with C(gpufleet_pair) or C(gpufleet_start_order).
+  type: list
+  elements: str
+  returned: if anything is
 ansible_facts:
   description: The facts that are added.
   type: dict
@@ -60,13 +65,15 @@ ansible_facts:
         units:
           description:
             - The serving units that could be read, each with C(name), C(user), C(exists), C(state), C(sub_state),
-              C(pid), C(cgroup), the count of its C(processes), their C(host_memory), and C(declared_memory).
+              C(pid), C(cgroup), the count of its C(processes), their C(host_memory), C(declared_memory)
+              and C(start_queued).
           type: list
           elements: dict
         gpus:
           description:
             - Each has C(index), C(uuid), C(name), C(unified), C(memory_total) and C(memory_free).
               The last two are null on unified memory.
+            - Each also has C(compute_mode), C(mig), C(recovery_action), and C(numa) if the host counts its memory.
           type: list
           elements: dict
         gpu_processes:
@@ -96,7 +103,7 @@ ansible_facts:
           description:
             - The open vacate record, or null.
             - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
-              C(seconds_left), C(restored_by), and in C(problem) what keeps it open.
+              C(seconds_left), C(restored_by), C(restore_unit_running), and in C(problem) what keeps it open.
           type: dict
         cutovers:
           description:

@@ -16,6 +16,9 @@ extends_documentation_fragment:
   - gpufleet.admission.options.pair
   - gpufleet.admission.options.read_only
 options:
+  holder:
+    description: Who holds the vacate, unless the role says.
+    type: str
   role:
     description: The role whose variables are checked. Without it there is no token and no body.
     type: str
@@ -40,7 +43,7 @@ start_order:
   elements: str
   returned: success
 holder:
-  description: The user who runs Ansible.
+  description: Who holds the vacate. By default the user who runs Ansible.
   type: str
   returned: success
 token:
@@ -66,6 +69,14 @@ cutover:
 options:
   description: The role's variables that are options of M(gpufleet.admission.pair_vacated).
   type: dict
+  returned: with O(role)
+cleanup_variable:
+  description: The name of the variable that has the cleanup, or null.
+  type: str
+  returned: with O(role)
+since:
+  description: When the role began, on the controller's monotonic clock.
+  type: float
   returned: with O(role)
 has_work:
   description: Whether there are units to start or commands to run for the body.

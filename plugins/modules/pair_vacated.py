@@ -42,11 +42,14 @@ options:
         - Without O(token) it makes one. With the open record's, it extends the deadline.
       restored: Start the recorded units, await O(ready), start the triggers and close the record.
       abandoned: Close the record and start nothing, for units that can never come back.
+      checked: Make every check of a claim, and claim nothing.
       claimed: Check, arm the restore and write the record.
       stopped: Stop the units of a claimed host, and wait until it is vacant.
       working: Record O(cleanup) and start O(start_units).
+      prepared: End the body's work and see that the recorded units fit, and start nothing.
       started: Start the recorded units, and leave the rest for V(restored).
       compared: Tell in RV(current) whether O(cutover_units) have already taken over.
+      cleared: End the body's work and see that O(cutover_units) fit.
       tried: Start O(cutover_units) on a vacated host.
       proven: Await O(cutover_ready).
       committed: Make O(cutover_units) the record's units, so that every restore from now on rolls forward.
@@ -56,7 +59,8 @@ options:
     default: false
   holder:
     description:
-      - Who holds the vacate. It is recorded at the claim, by default as the user who runs Ansible.
+      - Who holds the vacate. It is recorded at the claim, by default as C(gpufleet_holder) or else
+        the user who runs Ansible.
       - With O(any_token), another holder's record is refused until its deadline.
     type: str
   alone:
@@ -67,14 +71,19 @@ options:
     description: When the host restores itself. Members later in the start order follow up to 30 seconds apart.
     type: raw
     default: 4h
+  wait:
+    description:
+      - How long to wait, with nothing claimed, for a lease, another vacate, or a GPU process that no stop would end.
+      - Without it, it waits O(settle_timeout) for such a process, and not at all for the others.
+    type: raw
   settle_timeout:
-    description: How long a stop or a cleanup command may take, and then how long the host has to come vacant.
+    description:
+      - How long a stop or a cleanup command may take, the host has to come vacant, and a restore waits for room.
+      - By default two minutes. A stop then also gets the unit's own C(TimeoutStopSec=), if that is longer.
     type: raw
-    default: 2m
   start_timeout:
-    description: How long a unit may take to become active.
+    description: How long a unit may take to become active. By default 20 minutes, or its own timeout if that is longer.
     type: raw
-    default: 20m
   stable_for:
     description: How long a unit must stay active to count as back.
     type: raw
@@ -107,11 +116,11 @@ options:
     description: How long this call waits for the probe before it fails and leaves the rest to the host.
     type: raw
   drop_caches:
-    description: Drop the page cache after the stop and before the start.
+    description: Drop the page cache after the stop and before the start, each time before memory is judged.
     type: bool
     default: false
   force:
-    description: Start the units even while another process holds the memory that they need.
+    description: Start the units even where they do not fit.
     type: bool
     default: false
   start_units:
@@ -141,6 +150,15 @@ options:
   sealed:
     description: Set by the action. It carries the probes and the commands, so that they reach no log.
     type: str
+  login:
+    description: Set by the action. A record that release 0.1.0 opened knows its holder by this name.
+    type: str
+  waited:
+    description: Set by the action, which does the waiting. The seconds that it has waited so far.
+    type: float
+  peers_reach:
+    description: Set by the roles, to the RV(reach) of the member that stops before this one.
+    type: int
   member:
     description: This host's name in O(pair). By default its name in the inventory.
     type: str
@@ -199,12 +217,20 @@ committed:
   description: The id of the last cutover that the host has committed, or null.
   type: str
   returned: unless the input is bad
+deadline_at:
+  description: When the host restores itself, in UTC, or null if this record is not open.
+  type: str
+  returned: unless the input is bad
+reach:
+  description: For the roles. How far the stop may end processes outside its own units.
+  type: int
+  returned: with O(state=checked)
 current:
   description: Whether there is nothing to cut over.
   type: bool
   returned: with O(state=compared)
 pending:
-  description: Whether the probe is still being awaited.
+  description: Whether something is still being awaited.
   type: bool
   returned: unless the input is bad
 msg:

@@ -11,17 +11,19 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from ..module_utils._model.bracket import UNIT_LISTS
 from ..module_utils._model.errors import OptionError
 from ..module_utils._model.options import Options, is_absent
 from ..module_utils._model.quantities import parse_duration, span
+from ..module_utils._model.shapes import as_list
 from ._caller import caller
 from ._private import target_variables, templated
-from ._spelling import warn_of_misspellings
+from ._spelling import warn_of_unknown_variables
 
 Result = dict[str, Any]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 5.0
-_REMINDER = 30.0
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
+REMINDER = 30.0
 
 
 class FleetAction(ActionBase):
@@ -36,11 +38,10 @@ class FleetAction(ActionBase):
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
         given = {name: value for name, value in self._task.args.items() if not is_absent(name, value)}
-        known = [name for group in self.INVENTORY for name in group]
-        names = [name for name in known if name not in given]
+        names = [name for group in self.INVENTORY for name in group if name not in given]
         try:
             variables = target_variables(self._task, self._task_vars)
-            warn_of_misspellings("gpufleet_", known, variables)
+            warn_of_unknown_variables(variables)
             defaults = self.variables("gpufleet_", names, variables)
             result = self.act({**defaults, **self.carried(), **given})
         except OptionError as error:
@@ -59,7 +60,7 @@ class FleetAction(ActionBase):
     def run_module(self, args: Mapping[str, Any]) -> Result:
         result: Result = self._execute_module(
             module_name=f"gpufleet.admission.{self.MODULE}",
-            module_args=dict(args),
+            module_args={name: _without_probes(name, value) for name, value in args.items()},
             task_vars=self._task_vars,
             wrap_async=bool(self._task.async_val) and not self._connection.has_native_async,
         )
@@ -77,16 +78,16 @@ class FleetAction(ActionBase):
             args, left = {**args, "on_refusal": "report"}, 0
         if self._task.async_val:
             return self.run_module({**args, "polled": False})
-        start, pause = time.monotonic(), _FIRST_PAUSE
+        start, pause = time.monotonic(), FIRST_PAUSE
         shown, shown_at = None, start
         result, waited = self.run_module({**args, "wait": left}), 0.0
         while result.get("waiting_may_help") and left:
             left = max(0.0, start + wait - time.monotonic())
-            if result.get("reasons") != shown or time.monotonic() - shown_at >= _REMINDER:
+            if result.get("reasons") != shown or time.monotonic() - shown_at >= REMINDER:
                 shown, shown_at = result.get("reasons"), time.monotonic()
                 self.show_progress(f"{span(left)} left: {result['msg']}")
             time.sleep(min(pause, left))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, LONGEST_PAUSE)
             waited = time.monotonic() - start
             left = round(max(0.0, wait - waited), 3)
             result = self.run_module({**args, "wait": left})
@@ -117,6 +118,16 @@ class FleetAction(ActionBase):
             if not is_absent(name, value):
                 values[name] = value
         return values
+
+
+def _without_probes(name: str, value: object) -> object:
+    """A unit's own `ready` can hold secrets. It reaches a host only sealed, for a vacate."""
+    if name not in UNIT_LISTS or "ready" not in str(value):
+        return value
+    return [
+        {key: item for key, item in entry.items() if key != "ready"} if isinstance(entry, Mapping) else entry
+        for entry in as_list(name, value)
+    ]
 
 
 def with_holder(args: Mapping[str, Any]) -> Result:

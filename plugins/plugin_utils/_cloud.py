@@ -25,7 +25,9 @@ def parse_endpoints(value: object) -> list[tuple[str, Probe]]:
         check_keys(_OPTION, entry, ["url"], ["probe", "headers", "timeout", "validate_certs"])
         asking = {
             "timeout": entry.get("timeout", "5s"),
-            "headers": as_mapping(f"{_OPTION}.headers", entry.get("headers"), "{Authorization: Bearer KEY}"),
+            "headers": as_mapping(
+                f"{_OPTION}.headers", entry.get("headers"), "{Authorization: Bearer KEY}", secret=True
+            ),
             "validate_certs": as_bool(f"{_OPTION}.validate_certs", entry.get("validate_certs", True)),
         }
         probes = [parse_probe(_OPTION, {**asking, "url": url}) for url in (entry["url"], entry.get("probe")) if url]

@@ -7,11 +7,38 @@ from collections.abc import Collection, Iterable
 
 from ansible.utils.display import Display
 
-_ALIKE = 0.8
+from ..module_utils._model.booking import TTL_OPTIONS
+from ..module_utils._model.bracket import MEMBER_OPTIONS
+from ..module_utils._model.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+
+_ALIKE, _SOMEWHAT_ALIKE = 0.8, 0.6
+_PLACEMENT = ("classes", "offers", "energy_cost", "cloud_endpoints")
+_INVENTORY = {
+    *HOST_OPTIONS,
+    *POLICY_OPTIONS,
+    *ASKING_OPTIONS,
+    *GUARD_OPTIONS,
+    *TTL_OPTIONS,
+    *MEMBER_OPTIONS,
+    *_PLACEMENT,
+}
+
+
+def warn_of_unknown_variables(variables: Iterable[str]) -> None:
+    """The prefix `gpufleet` is the collection's alone."""
+    for name in (each for each in map(str, variables) if each[:8].lower() == "gpufleet"):
+        if name == "gpufleet":
+            Display().warning("The variable gpufleet has no effect. Give each option its own, as in gpufleet_units.")
+        elif not (name.startswith("gpufleet_") and name[9:] in _INVENTORY):
+            _warn(name, "gpufleet_", difflib.get_close_matches(name[9:].lower(), _INVENTORY, 1, _SOMEWHAT_ALIKE))
 
 
 def warn_of_misspellings(prefix: str, known: Collection[str], variables: Iterable[str]) -> None:
-    """Only of near misses, since a play may have variables of its own with this prefix."""
+    """Only of near misses, since a play may have variables of its own with a role's prefix."""
     for name in (each.removeprefix(prefix) for each in variables if str(each).startswith(prefix)):
-        for meant in () if name in known else difflib.get_close_matches(name, known, 1, _ALIKE):
-            Display().warning(f"The variable {prefix}{name} has no effect. Did you mean {prefix}{meant}?")
+        if name not in known and (meant := difflib.get_close_matches(name, known, 1, _ALIKE)):
+            _warn(prefix + name, prefix, meant)
+
+
+def _warn(name: str, prefix: str, meant: list[str]) -> None:
+    Display().warning(f"The variable {name} has no effect." + (f" Did you mean {prefix}{meant[0]}?" if meant else ""))

@@ -288,3 +288,27 @@ def test_member_that_failed_earlier_in_the_play_is_not_cut_over_by_its_peer(pair
     """).ends(2)
     assert run.failures["worker"] == "hosts: head failed earlier in this play, so its pair is not cut over"
     pair.assert_nothing_stopped(run)
+
+
+def test_a_member_that_loses_power_as_it_commits_takes_its_peer_forward(pair):
+    head = pair.hosts[0]
+    hang = "! grep -qs committing /var/lib/gpufleet/vacate.json || { rm $0; touch /committed; sleep 999; }"
+    head.write("/usr/local/bin/systemctl", f'#!/bin/sh\n{hang}\nexec /usr/bin/systemctl "$@"\n')
+    head.run("chmod +x /usr/local/bin/systemctl")
+    run = pair.run(NOTHING, "--limit", "worker")
+    wait_for(lambda: head.run("ls /committed", check=False), "the commit", 200)
+    head.cut_power()
+    run.ends(2)
+    head.power_on()
+    head.wait_until_up()
+    wait_for(lambda: outcomes(head), "the head to roll forward")
+    assert_serving(pair.hosts, "head-2", "worker-2")
+
+
+def test_what_a_new_unit_conflicts_with_returns_with_the_rollback(controller, boot):
+    alone = prepare(controller, boot, ("spark",))
+    (spark,) = alone.hosts
+    install(spark, "spark-2", "ExecStart=false", "Conflicts=exporter.service")
+    serve(spark, "exporter", IDLE)
+    assert "Unit exporter.service conflicts with the new units" in alone.run().ends(2).output
+    alone.assert_as_before()

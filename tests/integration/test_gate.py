@@ -60,12 +60,16 @@ def test_unit_states_on_real_systemd(controller, spark):
     serve(spark, "stopping", f"{IDLE}\nExecStop=sleep infinity\nTimeoutStopSec=1h")
     serve(spark, "leaky", "ExecStart=sh -c 'sleep infinity & exec sleep infinity'\nKillMode=process")
     spark.run("systemctl start looping failing; systemctl stop leaky; systemctl stop --no-block stopping")
-    names = ["looping", "stopping", "leaky", "sshd", "failing", "vlm"]
+    install(spark, "before", "Type=oneshot\nExecStart=sleep infinity")
+    install(spark, "queued", unit="Wants=before.service\nAfter=before.service")
+    spark.run("systemctl start --no-block queued")
+    names = ["looping", "stopping", "leaky", "queued", "sshd", "failing", "vlm"]
     results = gates(controller, *(f"units: {name}" for name in names), "optional_units: vlm")
     assert [result["msg"].split(";")[0] for result in results] == [
         "Occupied by unit looping.service (activating)",
         "Occupied by unit stopping.service (deactivating)",
         "Occupied by unit leaky.service (inactive, with processes left in its cgroup)",
+        "Occupied by unit queued.service (start queued)",
         "Occupied by unit ssh.service (active)",
         "Unoccupied: 113.1 GiB is available.",
         "Could not read this host: unit vlm.service does not exist",
@@ -244,3 +248,5 @@ def test_status_is_one_table_of_every_host(controller, boot):
     assert lines[-1] == "1 occupied, 1 unoccupied, 1 not_read, 1 unreachable, 1 error; 48.0 GiB fits on 1 of 5"
     shared = controller.playbook("status", "-e", "target=serving gpufleet_exclusive=false gpufleet_gpu_ids=7")
     assert shared.ends(0).result["msg"][-1].rstrip() == "1 occupied"
+    row = controller.playbook("status", "-e", "target=idle gpufleet_pair=idle,ghost").ends(0).result["msg"][1]
+    assert row.split(maxsplit=7)[2::5] == ["unoccupied", "gpufleet_pair: ghost is not in the inventory"]

@@ -3,7 +3,7 @@ import os
 import signal
 
 from lab.host import wait_for
-from support.serving import gpu_pids
+from support.serving import gpu_pids, stray
 from support.shell import ended
 
 GIB = 1 << 30
@@ -135,3 +135,54 @@ def test_forks_that_share_pages_keep_their_promise_and_a_wrapped_job_gets_its_gr
     assert 10 * GIB - (330 << 20) < shell.json("admit", 1)["promised"] < 10 * GIB - (250 << 20)
     shell.signal("TERM", "train")
     assert ended(job).stdout == "saved\n"
+
+
+def test_a_good_job_ends_well_whatever_happens_around_it(shell, spark):
+    firsts = [shell.start("run --no-exclusive --need-memory 1G -- echo ran") for _job in range(4)]
+    assert [(done.returncode, done.stdout) for done in map(ended, firsts)] == [(0, "ran\n")] * 4
+
+    told = "--on-abort 'touch /told'"
+    crash = "sh -c 'echo crash >/var/lib/gpulab/fault; sleep 2; rm /var/lib/gpulab/fault'"
+    result = shell.json(f"run {told} --gpu-source nvml --no-exclusive --need-memory 1G -- {crash}")
+    assert (result["peak_memory"], result["warnings"]) == (
+        None, ["The job's own peak is unknown, since the process that asked the GPU driver died."],
+    )  # fmt: skip
+
+    spark.run("mount -t tmpfs -o size=2m,mode=755 small /run/gpufleet")
+    assert shell.json(f"run {told} -- sh -c 'cat /dev/zero >/run/gpufleet/fill; exit 0'")["aborted"] is False
+    spark.run("umount /run/gpufleet")
+
+    reexec = 'systemd-run "--property=ExecStartPre=sh -c \'systemctl daemon-reexec; sleep 1\'" "$@"'
+    spark.write("/usr/local/bin/systemd-run", f"#!/bin/sh\n/usr/bin/{reexec} || {{ touch /lost; exit 1; }}")
+    spark.run("chmod +x /usr/local/bin/systemd-run")
+    assert shell.json(f"run {told} -- sh -c 'echo ran; exit 3'", 3)["stdout"] == "ran"
+    assert spark.run("ls /lost /told", check=False) == "/lost"
+
+
+def test_a_kill_names_whoever_took_the_memory_and_on_abort_runs_in_the_jobs_folder(controller, shell, spark):
+    job = shell.job("--name mine --need-memory 2GiB --chdir /tmp --on-abort 'touch told'")
+    assert controller.adhoc("spark", "lease", "name=mine state=absent").ends(0).result["msg"] == (
+        f"The lease mine ends with its running job. To cancel that, run systemctl stop {shell.job_unit()} on the host."
+    )
+    pid = stray(spark, "110000")
+    ending = json.loads(ended(job) and spark.run("ls /tmp/told >&2; cat /var/log/gpufleet/*/result.json"))
+    assert ending["why"].endswith(
+        f"That memory is not the job's own: it is held by gpu-hold (pid {pid}, user root, unit stray.scope) "
+        "with 107.4 GiB."
+    )
+    assert (ending["peak"]["memory"] or 0) < GIB + (100 << 20)
+
+
+def test_a_logout_that_would_take_shared_memory_is_warned_of_and_env_is_never_shown(controller, shell, spark):
+    assert shell.json("run --user svc -- true")["warnings"] == []
+    spark.run("systemd-run --unit=login -p Type=exec -p User=svc -p PAMName=login sleep infinity")
+    assert shell.json("run --user svc -- true")["warnings"] == [
+        "When svc logs out, systemd deletes their shared memory, the job's too. Run loginctl enable-linger svc."
+    ]
+    spark.run("loginctl enable-linger svc")
+    assert shell.json("run --user svc -- true")["warnings"] == []
+    good, bad = (
+        guarded(controller, "-v", cmd="printenv A", env=env).ends() for env in (["A=b c", "KEY=s3cret"], ["s3cret"])
+    )
+    assert (good.result["stdout"], bad.failure) == ("b c", "env: its value is not a mapping such as {MAX_JOBS: 4}")
+    assert "s3cret" not in good.output + bad.output

@@ -1,6 +1,8 @@
 import json
+import signal
 from collections import Counter
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
 from lab import gpu
 from lab.host import wait_for
 from support.serving import serve, stray
@@ -107,6 +109,12 @@ def test_jobs_get_distinct_free_gpus_and_are_told_which(controller, shell, spark
     last = 'argv=\'["sh", "-c", "echo $CUDA_VISIBLE_DEVICES; timeout 1 gpu-hold 9216@7 >&2 || true"]\''
     result = controller.adhoc("spark", "guarded_command", f"resources=gpus=1 need_gpu_memory=4G {last}").ends(0).result
     assert (result["stdout"], result["granted"]["gpu_ids"]) == ("7", [7])
+    for trait in ("reset", "prohibited", "mig"):
+        spark.write("/var/lib/gpulab/traits", f"7 {trait}")
+        assert shell.json("run --resources gpus=1 -- true", 75)["verdict"] == "queued"
+    assert (
+        controller.adhoc("spark", "admit", "gpu_count=9").ends(2).result["cause"].startswith("nvml lists 8 GPUs, but ")
+    )
     figures = [result[f"{which}_gpu_memory"] for which in ("declared", "peak", "suggested")]
     assert figures == [4 * GIB, 9 * GIB, 11 * GIB]
 
@@ -197,7 +205,6 @@ def test_a_vacate_refuses_anothers_lease_and_ends_its_own(alone, controller, spa
     run = alone.run().ends(2)
     assert run.failure[0].startswith("spark: The lease eval of ci is held here, so nothing was stopped.")
     alone.assert_nothing_stopped(run)
-    controller.adhoc("spark", "lease", "name=eval holder=ci state=absent").ends(0)
     body = """
         - gpufleet.admission.lease: {name: left-behind, exclusive: false, need_memory: 1GiB}
         - gpufleet.admission.guarded_command:
@@ -206,7 +213,10 @@ def test_a_vacate_refuses_anothers_lease_and_ends_its_own(alone, controller, spa
           poll: 0
         - ansible.builtin.raw: until nvidia-smi --query-compute-apps=name --format=csv | grep hold; do sleep 0.1; done
     """
-    alone.run(body).ends(0)
+    run = alone.run(body, wait="10m")
+    wait_for(lambda: "left: The lease eval of ci is held here" in run.output, "progress")
+    controller.adhoc("spark", "lease", "name=eval holder=ci state=absent").ends(0)
+    run.ends(0)
     alone.assert_as_before()
     ending = json.loads(spark.run("ls /told >&2; cat /var/log/gpufleet/*/result.json"))
     assert (ending["cause"], ending["why"]) == ("restore", "The job was stopped because the vacate around it ended.")
@@ -237,3 +247,43 @@ def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone,
     assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
     assert build(vacate=True).ends(0).results("Stop every member") == {}
     alone.assert_as_before()
+
+
+def test_memory_that_a_job_takes_and_frees_in_turns_is_never_granted_behind_a_slow_driver(shell, spark):
+    spark.write("/var/lib/gpulab/idle", f"{64 << 20} {57 << 20} {57 << 20}")
+    shared = "--no-exclusive --need-memory 40GiB --gpu-source nvidia-smi"
+    job = shell.job(shared, "sh -c 'while :; do timeout 0.4 gpu-hold 40960; sleep 0.6; done'")
+    spark.write("/var/lib/gpulab/fault", "slow")
+    asks = [shell.json(f"run {shared} --holder b -- true", 75)["verdict"] for _ask in range(8)]
+    assert (asks, job.poll()) == (["memory_short"] * 8, None)
+
+
+def test_a_suspended_waiter_holds_nobody_up_and_a_long_queue_empties(controller, shell, spark):
+    controller.adhoc("spark", "lease", "name=whole holder=ci").ends(0)
+    suspended = shell.start("run --wait 5m --name first -- echo first")
+    wait_for(lambda: shell.json("status")["waiters"], "the first")
+    assert (
+        controller.adhoc("spark", "lease", "name=first state=absent", "--check")
+        .ends(0)
+        .result["msg"]
+        .endswith("To cancel it, interrupt the play or the gpufleet command that waits.")
+    )
+    shell.signal("TSTP", "first")
+    others = [shell.start("run --wait 5m --no-exclusive --need-memory 1GiB -- echo ran") for _waiter in range(12)]
+    wait_for(lambda: len(shell.json("status")["waiters"]) >= 12, "the others")
+    assert "nobody" in spark.run(f"cat {LEDGER}")
+    controller.adhoc("spark", "lease", "name=whole holder=ci state=absent").ends(0)
+    assert ([ended(each).stdout for each in others], suspended.poll()) == (["ran\n"] * 12, None)
+    shell.signal("CONT", "first")
+    suspended.send_signal(signal.SIGCONT)  # nsenter has stopped along with it.
+    assert ended(suspended).stdout == "first\n"
+
+
+def test_bytes_that_are_not_utf_8_are_refused_and_those_of_an_older_release_do_no_harm(controller, shell, spark):
+    refused = shell.run("run --label $(printf 'caf\\351') -- true")
+    assert (refused.returncode, refused.stderr[:48]) == (4, "gpufleet: --label: has bytes that are not UTF-8,")
+    controller.adhoc("spark", "lease", "name=a label=café").ends(0)
+    ledger = LEASES.decode(spark.run(f"cat {LEDGER}"), LEDGER)
+    older = ledger._replace(revision=9, leases=(ledger.leases[0]._replace(label="caf\udce9"),))
+    spark.write(LEDGER, LEASES.encode(older).decode())
+    assert controller.adhoc("spark", "lease_info").ends(0).result["leases"][0]["label"] == "caf?"

@@ -8,11 +8,7 @@ import pytest
 
 from lab.host import wait_for
 from support.bracket import outcomes, running, started_at, state
-from support.serving import IDLE, gpu_pids, http_server, install, serve, stray
-
-
-def module(controller, arguments, code=0):
-    return controller.adhoc("all", "pair_vacated", arguments).ends(code).result
+from support.serving import IDLE, WORKER, gpu_pids, http_server, install, serve, stray
 
 
 def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order(pair):
@@ -72,7 +68,7 @@ def test_full_disk_refuses_a_claim_but_never_a_restore(alone, controller, spark)
     fill = "cat /dev/zero >/var/lib/gpufleet/fill || true"
     spark.run(f"mount --mkdir -t tmpfs -o size=1m,mode=755 small /var/lib/gpufleet; {fill}")
     alone.remember()
-    assert module(controller, "state=vacated", 2)["msg"] == (
+    assert alone.module("state=vacated", 2)["msg"] == (
         "The host's own restore could not be armed: No space left on device. Nothing was stopped."
     )
     alone.assert_as_before()
@@ -90,13 +86,13 @@ def test_full_disk_refuses_a_claim_but_never_a_restore(alone, controller, spark)
 def test_leftover_blocks_the_restore_until_it_is_gone(alone, controller, spark):
     serve(spark, "vllm")
     serve(spark, "vllm.timer", "OnCalendar=*:*:*")
-    run = alone.in_body()
+    run = alone.in_body(settle_timeout=2)
     pid = stray(spark, "40000")
     alone.resume()
     problem = (
-        "The units stay down: they need 97.4 GiB and the host has 74.0 GiB available, held by gpu-hold "
-        f"(pid {pid}, user root, unit stray.scope) with 39.1 GiB. The host starts them by itself once that is gone; "
-        "force overrides."
+        "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has 74.0 GiB available. "
+        f"Memory is held by gpu-hold (pid {pid}, user root, unit stray.scope) with 39.1 GiB. "
+        "The host starts them by itself once they fit; force overrides."
     )
     assert run.ends(2).failure == [f"spark: {problem}"]
     table = controller.playbook("status").ends(0).result["msg"]
@@ -109,10 +105,10 @@ def test_leftover_blocks_the_restore_until_it_is_gone(alone, controller, spark):
 def test_force_starts_over_a_leftover(alone, controller, spark):
     serve(spark, "vllm")
     alone.remember()
-    token = module(controller, "state=vacated")["token"]
+    token = alone.module("state=vacated")["token"]
     stray(spark, "40000")
-    assert module(controller, f"state=restored token={token}", 2)["restored"] == []
-    assert module(controller, f"state=restored token={token} force=true")["restored"] == ["vllm.service"]
+    assert alone.module(f"state=restored token={token} settle_timeout=1", 2)["restored"] == []
+    assert alone.module(f"state=restored token={token} force=true")["restored"] == ["vllm.service"]
     alone.assert_as_before()
 
 
@@ -160,10 +156,10 @@ def test_tokens(alone, controller, spark):
     install(spark, "late")
     controller.variables["gpufleet_units"] = "vllm late"
     alone.remember()
-    assert module(controller, "state=vacated pair=spark,other", 2)["msg"].startswith(
+    assert alone.module("state=vacated pair=spark,other", 2)["msg"].startswith(
         "This host is one of the pair spark, other,"
     )
-    first = module(controller, "state=vacated pair=spark,other alone=true deadline=1h")
+    first = alone.module("state=vacated pair=spark,other alone=true deadline=1h")
     token, due = first["token"], state(spark)["record"]["due"]
     assert first["ansible_facts"]["pair_vacated"] == {
         "token": token, "phase": "vacated", "stopped": ["vllm.service"], "restored": [],
@@ -172,45 +168,43 @@ def test_tokens(alone, controller, spark):
     assert controller.adhoc("all", "admit", f"token={token}").ends(0).result["verdict"] == "unoccupied"
 
     spark.run("systemctl start late")
-    assert module(controller, f"state=vacated token={token} units=late")["stopped"] == ["vllm.service", "late.service"]
+    assert alone.module(f"state=vacated token={token} units=late")["stopped"] == ["vllm.service", "late.service"]
     assert state(spark)["record"]["due"] > due + 10000
 
-    foreign = module(controller, "state=restored token=other")
+    foreign = alone.module("state=restored token=other")
     assert (foreign["changed"], foreign["msg"]) == (
         False,
         "There is no vacate to restore; the open one has another token.",
     )
     assert (
-        module(controller, "state=restored", 2)["msg"]
+        alone.module("state=restored", 2)["msg"]
         == "token: is needed; to end whichever vacate is open, pass any_token: true"
     )
     assert "vllm.service" not in running(spark)
 
-    results = [module(controller, f"state=restored token={token}") for _twice in range(2)]
+    results = [alone.module(f"state=restored token={token}") for _twice in range(2)]
     assert [(each["changed"], each["restored"]) for each in results] == [
         (True, ["vllm.service", "late.service"]), (False, ["vllm.service", "late.service"]),
     ]  # fmt: skip
     spark.run("systemctl stop late")
-    assert module(controller, f"state=vacated token={token}", 2)["msg"] == (
+    assert alone.module(f"state=vacated token={token}", 2)["msg"] == (
         f"The vacate with the token {token} has closed, and a closed token never reopens."
     )
     alone.assert_as_before()
 
 
 def test_module_alone_restores_when_the_host_does_not_come_vacant_and_can_abandon(alone, controller, spark):
-    serve(spark, "vllm")
+    serve(spark, "vllm", f"{WORKER}\nExecStop=true")  # So the stray may be its own.
     pid = stray(spark, "100")
     alone.remember()
-    assert module(controller, "state=vacated settle_timeout=1", 2)["msg"].endswith(
+    assert alone.module("state=vacated settle_timeout=1", 2)["msg"].endswith(
         "Nothing was killed. Restored vllm.service."
     )
     alone.assert_as_before()
     spark.run(f"kill {pid}")
-    module(controller, "state=vacated")
-    assert module(controller, "state=abandoned any_token=true owned_by=other", 2)["msg"].startswith(
-        "This host is owned"
-    )
-    assert module(controller, "state=abandoned any_token=true")["msg"] == "Abandoned; nothing was started."
+    alone.module("state=vacated")
+    assert alone.module("state=abandoned any_token=true owned_by=other", 2)["msg"].startswith("This host is owned")
+    assert alone.module("state=abandoned any_token=true")["msg"] == "Abandoned; nothing was started."
     assert (gpu_pids(spark), outcomes(spark)[0]) == (set(), ("abandoned", "operator"))
 
 
@@ -218,19 +212,47 @@ def test_module_alone_restores_when_the_host_does_not_come_vacant_and_can_abando
 def test_damaged_state_is_never_overwritten_and_the_units_still_return(alone, controller, spark, moved_aside):
     serve(spark, "vllm")
     path = "/var/lib/gpufleet/vacate.json"
-    token = module(controller, f"state=vacated deadline={'1h' if moved_aside else 15}")["token"]
+    token = alone.module(f"state=vacated deadline={'1h' if moved_aside else 15}")["token"]
     spark.run(f"sleep 1; sed -i s/vllm/vlln/ {path}")
     damaged = spark.run(f"cat {path}")
     cause = f"{path} is damaged; move it aside, and check that the serving units are as they should be"
     assert controller.adhoc("all", "admit").ends(2).result["cause"] == cause
-    assert cause in module(controller, f"state=restored token={token}", 2)["msg"]
+    assert cause in alone.module(f"state=restored token={token}", 2)["msg"]
     if moved_aside:
         spark.run(f"mv {path} /aside")
         wait_for(lambda: state(spark)["record"], "the record to be put back")
-        assert module(controller, f"state=restored token={token}")["restored"] == ["vllm.service"]
+        assert alone.module(f"state=restored token={token}")["restored"] == ["vllm.service"]
     else:
         wait_for(
             lambda: "vllm.service" in running(spark) and not spark.run("pgrep -f 'pyz [k]eep'", check=False),
             "a restore",
         )
         assert spark.run(f"cat {path}") == damaged
+
+
+def test_the_restore_unit_survives_isolate_and_signals_and_runs_roots_own_python(alone, controller, spark):
+    serve(spark, "vllm")
+    spark.run("runuser -u svc -- python3 -m venv --without-pip --system-site-packages /home/svc/venv")
+    controller.hosts["spark"]["ansible_python_interpreter"] = "/home/svc/venv/bin/python"
+    unit = f"gpufleet-restore-{alone.module('state=vacated deadline=20')['token']}"
+    assert "path=/usr/bin/python3 ;" in spark.run(f"systemctl show -p ExecStart {unit}")
+    spark.run(f"systemctl isolate multi-user.target; systemctl is-active {unit}; systemctl kill --signal=TERM {unit}")
+    wait_for(
+        lambda: spark.run(f"systemctl show --value -p NRestarts -p SubState {unit}").split() == ["1", "running"], "it"
+    )
+    spark.run(f"systemctl kill --signal=STOP {unit}")
+    wait_for(lambda: outcomes(spark), "the restore", 120)
+    assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "deadline")], True)
+    assert "Watchdog timeout" in spark.run(f"journalctl --unit={unit}")
+
+
+def test_with_run_and_the_disk_both_full_the_cleanup_runs_once(alone, spark):
+    serve(spark, "vllm")
+    folders = "/var/lib/gpufleet /run/gpufleet"
+    spark.run(f"for dir in {folders}; do mount --mkdir -t tmpfs -o size=1m,mode=755 small $dir; done")
+    fill = f"- ansible.builtin.raw: for dir in {folders}; do cat /dev/zero >$dir/fill; done; true"
+    alone.run(fill, cleanup=[["sh", "-c", "echo once >>/cleaned"]]).ends(0)
+    assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "bracket")], True)
+    spark.run("sleep 2; rm /var/lib/gpufleet/fill /run/gpufleet/fill")
+    alone.assert_as_before(in_time=True)
+    assert spark.run("cat /cleaned") == "once"

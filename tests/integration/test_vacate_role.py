@@ -71,8 +71,17 @@ def test_refused_before_anything_stops(pair, controller):
     controller.hosts["worker"]["gpufleet_owned_by"] = "group-b"
     run = pair.run(NOTHING, "--limit", "head").ends(2)
     assert run.failure == [
-        "head: Claimed; it will stop vllm.service.",
+        "head: Can stop vllm.service.",
         "worker: This host is owned by group-b, and the request names no subject. Pass subject.",
+    ]
+    assert outcomes(pair.hosts[0]) == []
+
+    del controller.hosts["worker"]["gpufleet_owned_by"]
+    pair.hosts[1].run("mount --mkdir -t tmpfs -o ro full /var/lib/gpufleet")
+    run = pair.run(NOTHING, "--limit", "head").ends(2)
+    assert run.failure == [
+        "head: Claimed; it will stop vllm.service.",
+        "worker: The host's own restore could not be armed: Read-only file system. Nothing was stopped.",
     ]
     assert outcomes(pair.hosts[0]) == [("withdrawn", "bracket")]
     pair.assert_nothing_stopped(run)
@@ -124,7 +133,7 @@ def test_two_pairs_do_not_wait_for_each_other(controller, boot):
     tokens = [state(host)["outcomes"][0]["token"] for host in hosts]
     assert tokens[0] == tokens[1] != tokens[2] == tokens[3]
     steps = [each for record in run.records for each in record["result"].get("results", ())]
-    assert sum(each["__vacate_member"] == "a1" for each in steps) == 8
+    assert sum(each["__vacate_member"] == "a1" for each in steps) == 12
     bracket.assert_as_before()
 
 
@@ -140,13 +149,13 @@ def test_worker_that_dies_with_its_head_still_comes_back(pair):
     pair.assert_as_before()
 
 
-def test_member_unreachable_at_the_start_withdraws_the_other(pair):
+def test_member_unreachable_at_the_start_leaves_the_other_alone(pair):
     pair.remember()
     pair.hosts[1].run("systemctl stop ssh")
     run = pair.run().ends(2)
-    assert run.results("Outcome: Claim every member")["head"]["msg"][1].startswith("worker: Unreachable; ")
+    assert run.results("Outcome: Check every member")["head"]["msg"][1].startswith("worker: Unreachable; ")
     pair.hosts[1].run("systemctl start ssh")
-    assert outcomes(pair.hosts[0]) == [("withdrawn", "bracket")]
+    assert outcomes(pair.hosts[0]) == []
     pair.assert_nothing_stopped(run)
 
 
@@ -246,7 +255,8 @@ def test_the_brackets_own_work_is_ended_before_the_units_start(alone, spark):
         ["false"],
         ["sh", "-c", 'systemctl is-active builder vllm >/seen; printf "%s|" "$@" >>/seen', "sh", *words],
     ]
-    run = alone.in_body(start_units="builder, registry", cleanup=cleanup, drop_caches=True)
+    run = alone.run(alone.pause(), "-vv", start_units="builder, registry", cleanup=cleanup, drop_caches=True)
+    alone.reached()
     assert "builder.service" in running(spark)
     assert spark.run("cat /caches; : >/caches") == "3"
     assert (
@@ -255,7 +265,7 @@ def test_the_brackets_own_work_is_ended_before_the_units_start(alone, spark):
     )
     alone.resume()
     assert "[WARNING]: The cleanup command false exited 1." in run.ends(0).output
-    assert "printf" not in spark.run("journalctl")
+    assert "printf" not in run.output + spark.run("journalctl")
     assert spark.run("cat /seen /caches") == "inactive\ninactive\n" + "|".join(words) + "|3"
     alone.assert_as_before()
 
@@ -293,10 +303,17 @@ def test_restore_playbook_after_a_vacate_in_the_same_run(alone, controller, spar
 
 def test_the_action_groups_defaults_reach_it_and_near_misses_are_warned_of(alone, controller, spark):
     serve(spark, "vllm")
-    controller.variables.update(gpufleet_headrom="8GiB", gpufleet_rack="a", vacate_notes="mine")
+    controller.variables.update(gpufleet_headrom="8GiB", gpufleet_rack="a", vacate_notes="mine", gpufleet_offers="cpu")
+    controller.variables.update(
+        gpufleet_owner="a", gpufleet_peers="b", gpufleet_redy={}, GPUFLEET_UNITS="c", gpufleet={}
+    )
     defaults = {"group/gpufleet.admission.all": {"max_concurrent": 2, "budgets": {"memory": "1GiB"}}}
     run = alone.run(dealine="10h", need_memory="48GiB", play={"module_defaults": defaults}).ends(0)
-    assert set(re.findall(r"The variable (\w+) has no effect\. Did you mean\s+(\w+)\?", run.output)) == {
-        ("gpufleet_headrom", "gpufleet_headroom"),
-        ("vacate_dealine", "vacate_deadline"),
+    assert dict(re.findall(r"The variable (\w+) has no effect\.(?: Did you mean\s+(\w+)\?)?", run.output)) == {
+        "gpufleet_headrom": "gpufleet_headroom",
+        "gpufleet_owner": "gpufleet_owned_by",
+        "gpufleet_redy": "gpufleet_ready",
+        "GPUFLEET_UNITS": "gpufleet_units",
+        "vacate_dealine": "vacate_deadline",
+        **dict.fromkeys(("gpufleet_rack", "gpufleet_peers", "gpufleet"), ""),
     }

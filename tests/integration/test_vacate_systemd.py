@@ -1,7 +1,7 @@
 """The ways in which systemd makes a stop not hold, or a start not bring things back."""
 
 from lab.host import wait_for
-from support.bracket import outcomes, running, started_at, state
+from support.bracket import NOTHING, outcomes, running, started_at, state
 from support.serving import IDLE, WORKER, as_user, gpu_pids, install, serve, stray
 
 ONESHOT = "Type=oneshot\nRemainAfterExit=yes"
@@ -133,8 +133,8 @@ def test_stop_that_exits_0_while_the_process_lives_never_starts_a_second_copy(al
         f"spark: Still occupied 2s after the stop by GPU process {who}, which holds 97.4 GiB. Nothing was killed."
     ]
     assert run.failure == [
-        f"spark: The units stay down: they need 97.4 GiB and the host has 15.7 GiB available, held by {who} with "
-        "97.4 GiB. The host starts them by itself once that is gone; force overrides."
+        "spark: The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has 15.7 GiB available. "
+        f"Memory is held by {who} with 97.4 GiB. The host starts them by itself once they fit; force overrides."
     ]
     assert (gpu_pids(spark), run.results("body")) == ({pid}, {})
     spark.run(f"kill {pid}")
@@ -161,6 +161,8 @@ def test_failed_stop_refuses_and_leaves_the_peer_running(pair):
 
 
 def test_stray_on_either_member_is_named_and_left_alive(pair):
+    """A stop command on the head may end anything on the pair, so only the stop shows that these are strays."""
+    serve(pair.hosts[0], "hook", f"{IDLE}\nExecStop=true", "PartOf=vllm.service")
     for name, host in zip(("head", "worker"), pair.hosts):
         pid = stray(host, "8000", user="svc")
         run = pair.run(settle_timeout=2).ends(2)
@@ -210,3 +212,59 @@ def test_worker_that_fails_its_first_start_does_not_cut_the_heads_wait_short(pai
     pair.run("- {ansible.builtin.debug: {}}", "--limit", "head").ends(0)
     assert (head.run("ls /asked"), worker.run("ls /once", check=False)) == ("/asked", "")
     pair.assert_as_before()
+
+
+def test_an_unrelated_service_is_waited_for_and_refused_before_anything_is_claimed(pair, controller):
+    worker = pair.hosts[1]
+    pid = serve(worker, "ocr", "ExecStart=/usr/local/bin/gpu-hold 8192")
+    refusal = (
+        f"No stop would end GPU process gpu-hold (pid {pid}, user root, unit ocr.service), which holds 8.0 GiB. "
+        "If it serves a model, add ocr.service to gpufleet_units, so that a vacate stops it."
+    )
+    for run in (pair.run(NOTHING, "--check"), pair.run(settle_timeout=2)):
+        assert run.ends(2).failure == ["head: Can stop vllm.service.", f"worker: {refusal} Nothing was stopped."]
+        pair.assert_nothing_stopped(run)
+    run = pair.run(NOTHING, "--limit", "head", settle_timeout=2, wait="10m")
+    wait_for(lambda: f"left: {refusal}" in run.output, "progress")
+    assert [(state(host)["record"], outcomes(host)) for host in pair.hosts] == [(None, [])] * 2
+    worker.run("sleep 2; systemctl stop ocr")
+    assert list(run.ends(0).results("body")) == ["head"]
+
+
+def test_a_wrapper_that_could_not_stop_its_container_is_refused_or_waited_for(alone, controller, spark):
+    pid = serve(spark, "vllm", WRAPPER)
+    assert alone.module("state=vacated wait=0", 2)["msg"] == (
+        f"No stop would end GPU process gpu-hold (pid {pid}, user root, unit container.service), which holds 97.4 GiB. "
+        "Stopping vllm.service ends nothing; if it started that process, give it an ExecStop=. If it serves a model, "
+        "add container.service to gpufleet_units, so that a vacate stops it. Nothing was stopped."
+    )
+    spark.run("systemctl stop vllm container")
+    loading = "ExecStartPost=sh -c 'until [ -e /loaded ]; do sleep 0.1; done'"
+    install(spark, "vllm", f"{WRAPPER}\n{loading}\nExecStop=systemctl stop container")
+    spark.run("systemctl start --no-block vllm")
+    run = alone.run()
+    wait_for(lambda: "Unit vllm.service is still starting" in run.output, "progress")
+    spark.run("touch /loaded")
+    assert (list(run.ends(0).results("body")), len(gpu_pids(spark))) == (["spark"], 1)
+
+
+def test_timers_conflicts_and_unneeded_units_come_back_as_they_were(alone, controller, spark):
+    install(spark, "dog", "Type=oneshot\nExecStart=sh -c 'echo >>/barked'")
+    serve(spark, "dog.timer", "OnBootSec=1\nOnUnitActiveSec=1\nPersistent=true\nAccuracySec=10ms")
+    for user in (None, "svc"):
+        install(spark, "cache", IDLE, "StopWhenUnneeded=yes", user)
+        serve(spark, "vllm", IDLE, "Wants=cache.service\nAfter=cache.service", user)
+        serve(spark, "third", IDLE, "PartOf=cache.service", user)
+    install(spark, "builder", IDLE, "Conflicts=exporter.service")
+    serve(spark, "exporter", IDLE)
+    serve(spark, "rival", IDLE, "Conflicts=builder.service")
+    controller.variables["gpufleet_units"] = ["vllm dog.timer", {"name": "vllm", "user": "svc"}]
+    wait_for(lambda: spark.run("ls /barked", check=False), "the timer")
+    run = alone.in_body(start_units="builder")
+    spark.run("rm /barked")
+    assert {"exporter.service", "rival.service", "third.service", "svc/third.service"} & running(spark) == set()
+    alone.resume()
+    run.ends(0)
+    wait_for(lambda: spark.run("wc -l </barked", check=False) == "3", "the timer to fire again and again", 30)
+    back = {f"{user}{name}.service" for user in ("", "svc/") for name in ("vllm", "cache", "third")}
+    assert running(spark) >= {*back, "exporter.service", "rival.service"} and "builder.service" not in running(spark)

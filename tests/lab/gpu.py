@@ -9,6 +9,7 @@ PROGRAMS = ("nvidia-smi", "gpu-hold", "gpu-meminfo")
 
 # MemTotal, MemAvailable and MemFree, in kB.
 SPARK_IDLE = (127600748, 118566368, 117000000)
+POOLS_ON = "EnableMSI: 1\nEnableSystemMemoryPools: 529\n"
 
 
 def uuid(index):
@@ -21,6 +22,17 @@ def spark():
 
 def discrete(count, mib=81559):
     return "".join(f"{uuid(index)} {mib} NVIDIA H100 80GB HBM3\n" for index in range(count))
+
+
+def driver_files(count, numa=False):
+    """What the kernel's driver shows of each GPU, by its path below /proc/driver."""
+    files = {}
+    for index in range(count):
+        folder = f"nvidia/gpus/0000:{index:02x}:00.0"
+        files[f"{folder}/information"] = f"Model: \t\t NVIDIA\nGPU UUID: \t {uuid(index)}\nGPU Excluded:\t No\n"
+        if numa:
+            files[f"{folder}/numa_status"] = f"Node: {index + 1}\nStatus: online\n"
+    return files
 
 
 def build(prefix):
@@ -39,6 +51,8 @@ def make_state(folder):
     """An idle DGX Spark."""
     (folder / "holds").mkdir(parents=True, exist_ok=True)
     (folder / "holds").chmod(0o1777)
+    (folder / "driver").mkdir(exist_ok=True)
+    (folder / "drop_caches").touch()
     (folder / "devices").write_text(spark())
     (folder / "idle").write_text(" ".join(map(str, SPARK_IDLE)))
     (folder / "loadavg").write_text("0.42 0.30 0.25 1/400 4000\n")

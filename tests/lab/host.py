@@ -30,7 +30,22 @@ def wait_for(condition, what, seconds=90):
     return value
 
 
-class Host:
+class Scriptable:
+    """Running scripts on a host, given its `command`."""
+
+    def run(self, script, stdin="", check=True):
+        """Run a shell script as root, without Ansible."""
+        done = subprocess.run(
+            self.command(script), input=stdin, capture_output=True, text=True, timeout=600, check=False
+        )
+        assert done.returncode == 0 or not check, f"{script}\n{done.stdout}{done.stderr}"
+        return done.stdout.strip()
+
+    def write(self, path, text):
+        self.run(f"mkdir -p {shlex.quote(os.path.dirname(path))}; cat >{shlex.quote(path)}", text)
+
+
+class Host(Scriptable):
     def __init__(self, name):
         self.name = name
         self.folder = LAB / "hosts" / name
@@ -101,17 +116,6 @@ class Host:
     def command(self, script):
         pid = (self.folder / "pid").read_text()
         return ["nsenter", "-t", pid, "-a", "env", "-i", "PATH=/usr/local/bin:/usr/bin:/usr/sbin", "sh", "-ec", script]
-
-    def run(self, script, stdin="", check=True):
-        """Run a shell script as root, without going through SSH."""
-        done = subprocess.run(
-            self.command(script), input=stdin, capture_output=True, text=True, timeout=600, check=False
-        )
-        assert done.returncode == 0 or not check, f"{script}\n{done.stdout}{done.stderr}"
-        return done.stdout.strip()
-
-    def write(self, path, text):
-        self.run(f"mkdir -p {shlex.quote(os.path.dirname(path))}; cat >{shlex.quote(path)}", text)
 
     def cache_bytecode(self):
         self.write(f"/{SITE_PACKAGES}/bytecode_cache.pth", "import bytecode_cache\n")

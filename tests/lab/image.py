@@ -31,10 +31,14 @@ DefaultDependencies=no
 Before=sysinit.target
 [Service]
 ExecStartPre=/usr/local/bin/gpu-meminfo --once
+ExecStartPre=touch /var/lib/gpulab/drop_caches /var/lib/gpulab/driver
 ExecStartPre=mount --bind /var/lib/gpulab/meminfo /proc/meminfo
 ExecStartPre=mount --bind /var/lib/gpulab/loadavg /proc/loadavg
 ExecStartPre=mount --mkdir --bind /var/lib/gpulab/cpu /sys/devices/system/cpu
+ExecStartPre=mount --bind /var/lib/gpulab/driver /proc/driver
+ExecStartPre=mount --bind /var/lib/gpulab/drop_caches /proc/sys/vm/drop_caches
 ExecStart=/usr/local/bin/gpu-meminfo
+Nice=-15
 """,
     "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
     "etc/sudoers.d/ops": "Defaults !fqdn\nops ALL=(ALL) NOPASSWD: ALL\n",
@@ -43,12 +47,21 @@ ExecStart=/usr/local/bin/gpu-meminfo
 
 def build():
     bootstrap()
-    if not KEY.exists():
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY], check=True)
+    make_key()
     for folder in (LAYER, BYTECODE):
         shutil.rmtree(folder, ignore_errors=True)
     BYTECODE.mkdir()
     _build_layer()
+
+
+def make_key():
+    if not KEY.exists():
+        LAB.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY], check=True)
+
+
+def apt_sources():
+    return [path for name in APT_SOURCES if (path := Path("/etc/apt", name)).is_file() and path.stat().st_size]
 
 
 def bootstrap():
@@ -57,11 +70,10 @@ def bootstrap():
     LAB.mkdir(parents=True, exist_ok=True)
     partial = LAB / "base.partial"
     shutil.rmtree(partial, ignore_errors=True)
-    sources = [path for name in APT_SOURCES if (path := Path("/etc/apt", name)).is_file() and path.stat().st_size]
     users = [f'--customize-hook=chroot "$1" useradd --create-home --password "*" {name}' for name in ("ops", "svc")]
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
     subprocess.run(
-        ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES}", *users, suite, partial, *sources],
+        ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES}", *users, suite, partial, *apt_sources()],
         check=True,
     )
     partial.rename(BASE)

@@ -65,6 +65,9 @@ class Bracket:
         task = {"ansible.builtin.include_role": {"name": f"gpufleet.admission.{self.role}"}, "vars": variables}
         return self.controller.play(json.dumps([{"hosts": "all", **(play or {}), "tasks": [task]}]), *flags)
 
+    def module(self, arguments, code=0):
+        return self.controller.adhoc("all", "pair_vacated", arguments).ends(code).result
+
     def pause(self, name="body"):
         """A task that waits for `resume`."""
         return textwrap.dedent(f"""

@@ -46,6 +46,11 @@ def gpu_pids(host):
     return set(map(int, host.run("nvidia-smi --query-compute-apps=pid --format=csv,noheader").split()))
 
 
+def lowest_available(host):
+    """Since the boot, in GiB."""
+    return int(host.run("cat /var/lib/gpulab/lowest")) / (1 << 20)
+
+
 def _new_gpu_pid(host, before):
     return min(wait_for(lambda: gpu_pids(host) - before, "the GPU process"))
 

@@ -13,11 +13,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._model.errors import ReadError, Refused
+from .._model.quantities import KIB
+from .._model.record import restore_unit
 from .._model.units import UnitName
 from .._read.envelope import FOLDER
 from .machine import PRIVATE, PUBLIC, Machine
+from .store import SPARE
 from .systemd import Systemd, unit_word
 
+WATCHDOG = 30
+_SPARE_SIZE = 256 * KIB
 _UNITS = "/etc/systemd/system"
 _UNIT_TEXT = """\
 [Unit]
@@ -27,6 +32,7 @@ After=basic.target{managers}
 RequiresMountsFor={folder}
 Conflicts=shutdown.target
 Before=shutdown.target
+IgnoreOnIsolate=yes
 StartLimitIntervalSec=0
 
 [Service]
@@ -35,6 +41,8 @@ ExecStart={python} -I {code} keep {token}
 Restart=on-failure
 RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
 RestartSec=2
+WatchdogSec={watchdog}
+WatchdogSignal=SIGKILL
 OOMScoreAdjust=-1000
 """
 
@@ -43,20 +51,21 @@ class Arming:
     def __init__(self, machine: Machine, token: str) -> None:
         self._machine = machine
         self._token = token
-        self.unit = UnitName(f"gpufleet-restore-{token}.service")
+        self.unit = UnitName(restore_unit(token))
         self._code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
         self._unit_file = f"{_UNITS}/{self.unit.name}"
         self._boot_link = f"{_UNITS}/multi-user.target.wants/{self.unit.name}"
 
-    def arm(self, code: bytes, options: Mapping[str, Any], users: Iterable[str]) -> None:
+    def arm(self, python: str, code: bytes, options: Mapping[str, Any], users: Iterable[str]) -> None:
         """Returns once the pinned code has reported in, which proves that it runs on this host."""
         accounts = filter(None, map(self._machine.account, users))
         text = _UNIT_TEXT.format(
             managers="".join(f" user@{account.uid}.service" for account in accounts),
             folder=FOLDER,
-            python=unit_word(self._machine.python).replace("%", "%%"),
+            python=unit_word(python).replace("%", "%%"),
             code=self._code,
             token=self._token,
+            watchdog=WATCHDOG,
         )
         try:
             self._sweep()
@@ -69,6 +78,8 @@ class Arming:
             self.disarm()
             cause = error.strerror if isinstance(error, OSError) else error
             raise Refused(f"The host's own restore could not be armed: {cause}. Nothing was stopped.") from None
+        with contextlib.suppress(OSError):
+            self._machine.write(SPARE, bytes(_SPARE_SIZE), PRIVATE)
 
     def keep_options(self, options: Mapping[str, Any]) -> None:
         """For root alone: a probe's headers and a cleanup's words can be secrets."""
@@ -84,7 +95,9 @@ class Arming:
     def disarm(self, stop: bool = True) -> None:
         """If this is interrupted, the unit that still runs finishes it."""
         with contextlib.suppress(OSError):
-            for path in (self._boot_link, self._unit_file, self._options, self._code):
+            # Without its code this unit's turn is over, and the spare is the next one's.
+            spare = [SPARE] if self._machine.exists(self._code) else []
+            for path in (self._boot_link, self._unit_file, self._options, *spare, self._code):
                 self._machine.remove(path)
         if stop:
             with contextlib.suppress(ReadError):

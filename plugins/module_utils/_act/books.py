@@ -19,16 +19,16 @@ _LOCK = f"{RUN_FOLDER}/leases.lock"
 class Books:
     """What is saved must have been read under the same lock, so a ledger that cannot be read is never overwritten."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, patience: float = LOCK_WITHIN) -> None:
+        self._machine, self._patience = machine, patience
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        end = self._machine.uptime() + LOCK_WITHIN
+        end = self._machine.uptime() + self._patience
 
         def give_up_in_time() -> None:
             if self._machine.uptime() > end:
-                raise ReadError(f"another process has held {_LOCK} for {span(LOCK_WITHIN)}")
+                raise ReadError(f"another process has held {_LOCK} for {span(self._patience)}")
 
         with self._machine.lock(_LOCK, give_up_in_time):
             yield

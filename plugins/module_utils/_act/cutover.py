@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from functools import cached_property
 
-from .._judge.footprint import with_footprints
-from .._judge.succession import plan_succession
-from .._model.errors import Refused
-from .._model.graph import Graph
-from .._model.record import COMMITTING, TRYING, VACATED, Mark, Record, Succession
+from .._judge.footprint import declared_size, with_footprints
+from .._judge.succession import ousted, plan_succession
+from .._model.errors import ReadError, Refused
+from .._model.reading import Reading
+from .._model.record import COMMITTING, TRYING, VACATED, Footprint, Mark, Record, Succession
 from .._model.settings import Settings
 from .._model.units import ServingUnit, UnitName, merged
 from .._read.host import read_host
 from .._read.systemctl import show_units
+from .memory_guard import why_no_room
 from .restore import BETWEEN_CALLS
-from .startup import Startup, Unfinished
+from .settle import await_vacancy
+from .startup import NotYetReady, Startup, Unfinished
 from .step import Step
+from .survey import Survey, read_if_fit
 from .vacate import Vacate
 
 _HEADING = "The new units did not stay up"
+_REREAD = 1.0
 
 
 class Cutover(Vacate):
@@ -35,7 +40,7 @@ class Cutover(Vacate):
         """Whether the new units already run, at boot too, and no other serving unit does."""
         self.check_owner()
         systemd, new = self._step.systemd, [entry.unit for entry in self._entries]
-        reading = self._readable(read_host(self._machine, self._step.settings))
+        reading = read_if_fit(self._step, self._step.settings, self._token)
         serving = {unit.key: unit for unit in reading.units}
         old = [unit for unit in reading.units if unit.key not in new and unit.exists]
         return (
@@ -45,35 +50,55 @@ class Cutover(Vacate):
             and not any(unit.running or systemd.enablement(unit.key) == "enabled" for unit in old)
         )
 
-    def try_out(self) -> None:
-        """Start the successors, on a host that is read as vacant once more: the body may have left something."""
+    def clear(self) -> None:
+        """End the body's work, and read the host as vacant once more: the body may have left something."""
         with self._store.step(self._check_state):
             record = self._own(VACATED, TRYING)
-            succession = self._succession(record)
-            if record.phase == VACATED:
-                self._step.end_work(record)
+            if record.phase == TRYING:
+                return
+            self._step.end_work(record)
+            if record.has_work:
                 record = record._replace(has_work=False)
-                problem = self._settle()
-                if problem:
-                    self._fail(record, problem)
-                record = record.moved(TRYING)
-                self._store.commit(record, cutovers=self._marks(succession, committed=False))
+                self._store.note(self._store.state._replace(record=record))
+            end = self._machine.uptime() + self._step.bracket.settle_timeout
             try:
-                Startup(self._step, succession.units, _HEADING).start()
+                reading = await_vacancy(self._step, self._settings())
+                while problem := self._why_no_room(record, reading):
+                    if self._machine.uptime() >= end:
+                        raise Refused(problem)
+                    self._machine.sleep(_REREAD)
+            except Refused as error:
+                self._fail(record, str(error))
+
+    def try_out(self) -> None:
+        """Start the successors, as far as the first that has a probe of its own."""
+        with self._store.step(self._check_state):
+            self.clear()
+            record = self._own(VACATED, TRYING)
+            if record.phase == VACATED:
+                record = record.moved(TRYING)
+                self._store.commit(record, cutovers=self._marks(self._succession(record), committed=False))
+            try:
+                with contextlib.suppress(NotYetReady):
+                    self._startup(record).start(awaits_probes=False)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
 
     def prove(self) -> None:
         with self._store.step(self._check_state):
             record, probe = self._own(TRYING), self._step.bracket.successor_ready
-            ready_by = record.ready_by or self._machine.uptime() + (probe.timeout if probe else 0)
-            if record.ready_by is None:
-                record = record._replace(ready_by=ready_by)
-                self._store.commit(record)
+            startup, ready_by = self._startup(record), record.ready_by
             try:
-                Startup(self._step, self._succession(record).units, _HEADING).await_ready(probe, ready_by)
+                if ready_by is None:
+                    if self._step.bracket.unit_probes:
+                        startup.start()
+                    ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
+                    record = record._replace(ready_by=ready_by)
+                    self._store.commit(record)
+                startup.await_ready(probe, ready_by)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
+            self._check_files(record)
 
     def commit(self, by: str, regardless: bool = False) -> None:
         """One write, after which every recovery rolls forward. `regardless` is for when a peer has committed."""
@@ -84,12 +109,17 @@ class Cutover(Vacate):
                 self._check_state(state)
             record = state.record if regardless and state.record else self._own(TRYING)
             succession = self._succession(record)
+            if not regardless:
+                self._check_files(record)
             new = [entry.unit for entry in succession.serving]
             settings = self._step.settings.after_cutovers(succession.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in succession.units))
-            record = with_footprints(record._replace(units=()), succession.units, new, reading, settings)
+            vacant = record.levels and record.levels.vacant
+            units = [each._replace(listed=each.unit in new) for each in succession.units]
+            record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
             record = record.moved(
                 COMMITTING,
+                levels=record.levels and record.levels._replace(vacant=vacant),
                 committed=True,
                 to_undo=False,
                 to_switch=True,
@@ -121,7 +151,10 @@ class Cutover(Vacate):
         """A new unit that already runs is stopped and recorded like the old, so that a rollback is exact."""
         return self._step.settings.also_reading(entry.unit for entry in self._entries)
 
-    def _completed(self, record: Record, graph: Graph, serving: Sequence[UnitName], lingering: set[str]) -> Record:
+    def _survey(self, record: Record) -> Survey:
+        new = [entry.unit for entry in self._entries]
+        survey = Survey(self._step, self._settings(), record, new)
+        record, graph, serving, lingering = survey.record, survey.graph, survey.serving, survey.lingering
         enablement = {unit: self._step.systemd.enablement(unit) for unit in serving}
         if record.succession is None:
             for entry in self._entries:
@@ -135,7 +168,43 @@ class Cutover(Vacate):
                     raise Refused(
                         f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
                     )
-        return record._replace(succession=succession)
+        if record.succession is None:
+            for unit in (each.unit for each in record.units if each.unit in ousted(graph, new, succession.retiring)):
+                self._step.warnings.append(
+                    f"Unit {unit} conflicts with the new units, so only a rollback starts it again."
+                )
+        survey.record = record._replace(succession=succession)
+        return survey
+
+    def _startup(self, record: Record) -> Startup:
+        return Startup(self._step, self._succession(record).units, _HEADING, self._step.bracket.unit_probes)
+
+    def _check_files(self, record: Record) -> None:
+        try:
+            self._step.systemd.check_can_enable(entry.unit for entry in self._succession(record).serving)
+        except ReadError as error:
+            self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
+
+    def _why_no_room(self, record: Record, reading: Reading) -> str | None:
+        """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
+        succession = self._succession(record)
+        sizes = {entry.unit: declared_size(entry.memory, reading) for entry in succession.serving}
+        own = {each.unit: each.footprint for each in record.units}
+        units = tuple(
+            each._replace(
+                footprint=Footprint(sizes[each.unit]) if sizes.get(each.unit) else own.get(each.unit, Footprint())
+            )
+            for each in succession.units
+        )
+        if problem := why_no_room(self._step, record._replace(units=units, loose=(), committed=True), units):
+            return f"The new units stay down: {problem}."
+        unsized = [unit for unit, size in sizes.items() if unit.kind == "service" and not size and unit not in own]
+        if unsized and (problem := why_no_room(self._step, record._replace(committed=True), record.units)):
+            return (
+                f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
+                f"since cutover_units declares no memory for {unsized[0]}."
+            )
+        return None
 
     def _succession(self, record: Record) -> Succession:
         if record.succession is None:

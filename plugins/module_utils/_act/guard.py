@@ -16,11 +16,13 @@ from .._model.job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_comma
 from .._model.ledger import JOB_SLICE, Lease, job_unit, job_unit_cgroup
 from .._model.quantities import KIB
 from .._model.settings import parse_settings
-from .._model.units import UnitName
+from .._model.units import DOWN_STATES, UnitName
 from .._read.cgroups import read_cgroup
 from .._read.proc import read_memory
 from .._read.system import quoted
+from .._read.units import lingers
 from .books import LOCK_WITHIN
+from .interpreter import trusted_python
 from .job_files import STREAMS, JobFiles, Orders
 from .leasing import Leasing
 from .machine import Machine
@@ -37,8 +39,14 @@ _UNIT = (
     f"Slice={JOB_SLICE[1:]}",
     "Delegate=pids",
     "TasksMax=infinity",
+    "LimitMEMLOCK=infinity",  # RDMA pins far more than a service's 8 MiB.
+    "IgnoreOnIsolate=yes",
     "OOMScoreAdjust=-1000",
 )
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+_ASK_REMOVE_IPC = ("busctl", "get-property", *_LOGIND, "RemoveIPC")
+_FIRST_USER = 1000
+_TO_ANSWER = 30.0
 _CAPTURED = 64 * KIB
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
 
@@ -50,10 +58,12 @@ class Guard:
         self._machine, self._code = machine, code
         self.id = os.urandom(6).hex()
         self.files = JobFiles(machine, self.id)
+        self._warnings: list[str] = []
         self._settings, command = parse_settings(options), parse_command(options)
         account = machine.account(command.user or "0")
         if account is None:
             raise OptionError("user", f"there is no user {command.user}")
+        self._account = account
         self._command = command._replace(chdir=command.chdir or (account.home if os.path.isdir(account.home) else "/"))
         headroom = 0
         with contextlib.suppress(ReadError):  # The reading meets it again, and refuses.
@@ -78,10 +88,12 @@ class Guard:
             grant.update({GRANTED_DEVICES: lease.visible_devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
         command = self._command._replace(env={**self._command.env, **grant})
         reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
+        self._check_logout()
         try:
             self.files.create(Orders(command, self._floor, lease.whole_host, reading), self._code())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
-            if done.code and not self.files.is_closed():
+            # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
+            if done.code and not self._has_started():
                 raise ReadError(f"systemd-run exited {done.code}: {quoted(done.stderr)}")
         except (OSError, ReadError) as error:
             stop_jobs(self._machine, [self.id], block=True)
@@ -127,7 +139,7 @@ class Guard:
             "declared_gpu_memory": on_gpu,
             "peak_gpu_memory": ending.peak.gpu_memory,
             "suggested_gpu_memory": gpu and gpu.suggested,
-            "warnings": [*ending.warnings, *(advice.warning for advice in (memory, gpu) if advice)],
+            "warnings": [*self._warnings, *ending.warnings, *(advice.warning for advice in (memory, gpu) if advice)],
         }
 
     def captured(self) -> dict[str, Any]:
@@ -141,15 +153,33 @@ class Guard:
 
     def _systemd_run(self) -> list[str]:
         """The command itself is not in here, since systemd would expand its `$` and `%` and show it to all."""
-        python, arguments = self._machine.python, ["-I", self.files.code]
+        python, arguments = trusted_python(self._machine, self._warnings), ["-I", self.files.code]
         finish = f"ExecStopPost={' '.join((unit_word(python), *arguments, 'finish', self.id))}"
         properties = [f"--property={each}" for each in (*_UNIT, finish)]
         naming = [f"--unit={job_unit(self.id)}", "--description=A guarded command of gpufleet.admission"]
         return ["systemd-run", "--quiet", "--collect", *naming, *properties, "--", python, *arguments, "watch", self.id]
+
+    def _check_logout(self) -> None:
+        """logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login."""
+        name, uid = self._account.name, self._account.uid
+        if uid < _FIRST_USER or lingers(self._machine, name) or not self._machine.exists(f"/run/user/{uid}"):
+            return
+        with contextlib.suppress(ReadError):
+            if self._machine.run(_ASK_REMOVE_IPC, _TO_ANSWER).stdout.split() == ["b", "true"]:
+                self._warnings.append(
+                    f"When {name} logs out, systemd deletes their shared memory, the job's too. "
+                    f"Run loginctl enable-linger {name}."
+                )
+
+    def _has_started(self) -> bool:
+        end, unit = self._machine.uptime() + _TO_ANSWER, UnitName(job_unit(self.id))
+        while (state := Systemd(self._machine).states([unit])[unit]) == "unknown" and self._machine.uptime() < end:
+            self._machine.sleep(_LONGEST_POLL)
+        return state not in DOWN_STATES or self.files.is_closed()
 
     def _is_running(self) -> bool:
         """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
         unit = UnitName(job_unit(self.id))
         if read_cgroup(self._machine, job_unit_cgroup(self.id)):
             return True
-        return Systemd(self._machine).states([unit])[unit] not in ("inactive", "failed")
+        return Systemd(self._machine).states([unit])[unit] not in DOWN_STATES

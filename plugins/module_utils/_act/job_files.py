@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._model.job import Command, Ending, Peak
+from .._model.ledger import JOB_PREFIX
+from .._model.quantities import KIB
 from .._read.codec import each, fields
 from .._read.envelope import RUN_FOLDER
 from .machine import PRIVATE, PUBLIC, Machine
@@ -18,8 +20,11 @@ from .machine import PRIVATE, PUBLIC, Machine
 LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
 STREAMS = ("stdout", "stderr")
 _KEPT_FOR = "7d"
-_TMPFILES = "/etc/tmpfiles.d/gpufleet.conf"
+_ENDING_SIZE = 16 * KIB
+_SETUP_LOCK = f"{RUN_FOLDER}/setup.lock"
+_TMPFILES, _NEEDRESTART = "/etc/tmpfiles.d/gpufleet.conf", "/etc/needrestart/conf.d"
 _TMPFILES_TEXT = "".join(f"d {folder} 0700 root root {_KEPT_FOR}\n" for folder in (LOGS, _JOBS))
+_NEEDRESTART_TEXT = f"# A restart would kill the job.\n$nrconf{{override_rc}}{{qr(^{JOB_PREFIX})}} = 0;\n"
 
 
 class Orders(NamedTuple):
@@ -45,12 +50,20 @@ class JobFiles:
         self._orders, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
 
     def create(self, orders: Orders, code: bytes) -> None:
-        if not self._machine.exists(_TMPFILES):  # Once, so that an operator's own age stays.
-            self._machine.write(_TMPFILES, _TMPFILES_TEXT.encode(), PUBLIC)
+        self._set_up(_TMPFILES, _TMPFILES_TEXT)
+        if self._machine.exists(_NEEDRESTART):
+            self._set_up(f"{_NEEDRESTART}/gpufleet.conf", _NEEDRESTART_TEXT)
         for folder in (_JOBS, self._folder, LOGS, self.logs):
             os.makedirs(folder, 0o700, exist_ok=True)
         self._machine.write(self.code, code, PRIVATE)
         self._machine.write(self._orders, json.dumps(_orders.write(orders)).encode(), PRIVATE)
+        self._machine.write(self._ending, b" " * _ENDING_SIZE, PRIVATE)  # Now, since /run may be full by then.
+
+    def _set_up(self, path: str, text: str) -> None:
+        """Once, so that an operator's own changes stay."""
+        if not self._machine.exists(path):
+            with self._machine.lock(_SETUP_LOCK, tuple):
+                self._machine.write(path, text.encode(), PUBLIC)
 
     def orders(self) -> Orders:
         orders: Orders = _orders.read(json.loads(self._machine.read(self._orders)))
@@ -70,10 +83,10 @@ class JobFiles:
         return dict(json.loads(self._machine.read_optional(f"{self._folder}/escaped") or "[]"))
 
     def record(self, ending: Ending) -> None:
-        self._machine.write(self._ending, json.dumps(_ending.write(ending)).encode(), PRIVATE)
+        self._machine.overwrite(self._ending, json.dumps(_ending.write(ending)).encode().ljust(_ENDING_SIZE))
 
     def ending(self) -> Ending | None:
-        text = self._machine.read_optional(self._ending)
+        text = self._machine.read_optional(self._ending).strip()
         ending: Ending | None = _ending.read(json.loads(text)) if text else None
         return ending
 
@@ -86,7 +99,8 @@ class JobFiles:
         for path in (self._orders, self.code):
             self._machine.remove(path)
         self.record(ending)
-        self._machine.write(self._done, b"", PRIVATE)
+        with contextlib.suppress(OSError):  # The caller also sees that the unit has ended.
+            self._machine.write(self._done, b"", PRIVATE)
 
     def is_closed(self) -> bool:
         return self._machine.exists(self._done)

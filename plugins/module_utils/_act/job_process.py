@@ -24,19 +24,6 @@ _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 _INHERITED = ("PATH", "LANG")
 
 
-def helper(work: Callable[[], int | None]) -> int:
-    """Fork, so that what may block stays out of the watcher's loop."""
-    pid = os.fork()
-    if pid == 0:
-        code = 1
-        try:
-            os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
-            code = work() or 0
-        finally:
-            os._exit(code)
-    return pid
-
-
 def _environment(command: Command, account: Account) -> dict[str, str]:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
@@ -50,7 +37,7 @@ class JobProcesses:
         self._machine, self._files = machine, JobFiles(machine, job_id)
         self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
         self._watcher = os.getpid()
-        self._started = (0, 0)
+        self._started: set[int] = set()
         self._codes: dict[int, int] = {}
         self._folder = f"{cgroup_root(machine)}{self._cgroup}"
 
@@ -60,14 +47,33 @@ class JobProcesses:
         os.makedirs(self._folder, exist_ok=True)
         self._machine.adopt_orphans()
         sources, sinks = zip(os.pipe(), os.pipe())
-        pid = helper(lambda: self._become(command, account, sinks))
+        pid = self.fork(lambda: self._become(command, account, sinks))
         for fd in sinks:
             os.close(fd)
-        logger = helper(lambda: _log(dict(zip(sources, logs))))
+        logger = self.fork(lambda: _log(dict(zip(sources, logs))))
         for fd in sources:
             os.close(fd)
-        self._started = (pid, logger)
-        return self._started
+        return pid, logger
+
+    def fork(self, work: Callable[[], int | None]) -> int:
+        """So that what may block stays out of the watcher's loop."""
+        pid = os.fork()
+        if pid == 0:
+            code = 1
+            try:
+                os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
+                code = work() or 0
+            finally:
+                os._exit(code)
+        self._started.add(pid)
+        return pid
+
+    def end_fork(self, pid: int) -> bool:
+        """Tells whether it was still there. Once it has been reaped, its PID may be another process's."""
+        is_there = self.exit_code(pid) is None
+        if is_there:
+            os.kill(pid, signal.SIGKILL)
+        return is_there
 
     def run_beside(self, command: Command, argv: Sequence[str], timeout: float) -> int:
         """As the job's user and with its variables, which may say where its container is, but outside its cgroup."""
@@ -77,7 +83,8 @@ class JobProcesses:
             "group": account.gid,
             "extra_groups": os.getgrouplist(account.name, account.gid),
         }
-        return children.Command(argv, timeout, env=_environment(command, account), **identity).finish().code
+        folder = command.chdir if os.path.isdir(command.chdir or "") else "/"  # The job may have removed it.
+        return children.Command(argv, timeout, env=_environment(command, account), cwd=folder, **identity).finish().code
 
     def exit_code(self, child: int) -> int | None:
         """None while it runs, and negative for a signal. Adopted orphans are reaped along the way."""

@@ -8,21 +8,28 @@ from functools import partial
 from typing import Any
 
 from .._judge import arbiter, messages
+from .._judge.admission import judge
 from .._judge.arbiter import Decision
-from .._judge.bookkeeping import end_job, release
+from .._judge.bookkeeping import end_job, release, step_aside
+from .._judge.queue import waiters_ahead
 from .._judge.report import lease_result
 from .._model.errors import ReadError, Refused
-from .._model.ledger import Lease, Ledger
+from .._model.ledger import Lease, Ledger, job_unit
 from .._model.reading import Reading
 from .._model.request import Booking, Request
 from .._model.settings import Settings
-from .._model.verdict import NOT_READ, Verdict
+from .._model.verdict import MEMORY_SHORT, NOT_READ, QUEUED, Verdict
 from .._read.host import read_host
-from .._read.ledger import read_ledger
+from .._read.ledger import LEASES, read_ledger
+from .._read.state import VACATES
 from .books import Books
 from .machine import Machine
+from .reclaim import Reclaimer
 
 _PAUSE = 1.0
+_PER_PLACE = 0.03  # A waiter looks at the queue more often as it nears the front.
+_KEEP_PLACE = 15.0
+_TO_LOCK = 5.0  # A reading that has waited longer than this for the lock is made again.
 
 
 class Leasing:
@@ -34,9 +41,11 @@ class Leasing:
         self._settings, self._request = settings, request
         self._booking: Booking = request.booking
         self._preempted: list[str] = []
+        self._warnings: list[str] = []
+        self._reclaimer = Reclaimer(machine, settings, self._warnings)
 
     def preview(self) -> Decision:
-        return self._decide(waits=False)
+        return self._renewal() or self._decide(read_host(self._machine, self._settings), waits=False)
 
     def acquire(self, wait: float, polled: bool = False, waiting: Callable[[Verdict], object] = id) -> Decision:
         """A caller that has `polled` asks again by itself, so a refusal keeps its place and returns at once."""
@@ -50,10 +59,14 @@ class Leasing:
             if not decision.reclaiming and (polled or not waits or not decision.verdict.waiting_may_help):
                 return decision
             waiting(decision.verdict)
-            self._machine.sleep(_PAUSE / 4 if decision.reclaiming else min(_PAUSE, end - self._machine.uptime()))
+            if decision.reclaiming:
+                self._machine.sleep(_PAUSE / 4)
+            elif not self._await_turn(end, partial(waiting, decision.verdict)):
+                self._machine.sleep(min(_PAUSE, end - self._machine.uptime()))
 
     def result(self, decision: Decision) -> dict[str, Any]:
-        return lease_result(decision.verdict, decision.lease, decision.renewed, self._preempted)
+        verdict = decision.verdict._replace(warnings=(*decision.verdict.warnings, *self._warnings))
+        return lease_result(verdict, decision.lease, decision.renewed, self._preempted)
 
     def give_back(self, check_mode: bool) -> tuple[bool, str]:
         """Whether that changed anything, and what became of the lease."""
@@ -66,7 +79,7 @@ class Leasing:
             self._machine.check_root()
             before, after = self._books.amend(change)
         if before.find(name) == after.find(name):
-            return before != after, f"There is no lease {name} to release."
+            return before != after, _not_released(name, before)
         lasting = " It lasts until its running job ends." if after.find(name) else ""
         return True, f"{'Would release' if check_mode else 'Released'} the lease {name}.{lasting}"
 
@@ -80,38 +93,96 @@ class Leasing:
                 )
             )
 
+    def step_aside(self) -> None:
+        """Keep the place in the queue, but hold nobody up until the next request."""
+        with contextlib.suppress(ReadError, Refused):
+            self._books.amend(lambda ledger, _now: step_aside(ledger, self._booking.name, self._request.holder))
+
     def _stop(self, victims: Sequence[Lease]) -> None:
         from .systemd import stop_jobs  # Here, since a module compiles all that it imports on every run.
 
         stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
         self._preempted += [lease.name for lease in victims]
 
+    def _await_turn(self, end: float, waiting: Callable[[], object]) -> bool:
+        """Tells whether others were ahead. Only the first in line reads the host, or a long queue would crawl."""
+        end, waited = min(end, self._machine.uptime() + _KEEP_PLACE), False
+        with contextlib.suppress(ReadError):
+            while (now := self._machine.uptime()) < end:
+                ledger = LEASES.read(self._machine).current(self._machine.boot_id(), now, running=())
+                ahead = waiters_ahead(Reading("", ledger=ledger, uptime=now), self._request)
+                if not ahead or self._request.token or self._request.lease:  # Those pass the queue outside.
+                    break
+                self._machine.sleep(min(_PAUSE, _PER_PLACE * len(ahead), end - now))
+                waited = True
+                waiting()
+        return waited
+
     def _step(self, waits: bool) -> Decision:
-        """Read, judge and reserve, as one step."""
+        """Judge and reserve as one step. The host is read outside the lock, since that can take seconds."""
         try:
-            with self._books.locked():
-                decision = self._decide(waits)
-                if decision.victims or (decision.lease and not decision.renewed):
-                    self._books.promise(decision.ledger)
-                elif decision.renewed:
-                    self._books.note(decision.ledger)
-                elif decision.ledger.boot:  # A ledger that went unread has none.
-                    with contextlib.suppress(Refused):
-                        self._books.note(decision.ledger)
-                return decision
+            while True:
+                stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
+                reading = None if self._renewal() else self._read()
+                with self._books.locked():
+                    current = reading and self._machine.uptime() < stale_at and self._brought_up_to_date(reading)
+                    decision = self._renewal() or (self._decide(current, waits) if current else None)
+                    if decision:
+                        self._save(decision)
+                        return decision
         except ReadError as error:
             msg, may_help = messages.not_read(error.cause), not error.lasting
             return Decision(Verdict(NOT_READ, False, msg, (NOT_READ,), may_help, cause=error.cause), Ledger())
 
-    def _decide(self, waits: bool) -> Decision:
-        settings, request, booking = self._settings, self._request, self._booking
-        if booking.job and request.lease:
-            return self._sublet(read_host(self._machine, settings))
-        with contextlib.suppress(ReadError):  # The full reading meets it again, and reports it with the rest.
+    def _read(self) -> Reading:
+        """Where only memory is short, the driver's pool is emptied first."""
+        reading = read_host(self._machine, self._settings)
+        if not (reading.memory and reading.memory.driver_pools):
+            return reading
+        request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request
+        reasons = set(judge(reading, self._settings, request).reasons) - {QUEUED}
+        if reasons == {MEMORY_SHORT} and self._reclaimer.empty_pool(reading):
+            return read_host(self._machine, self._settings)
+        return reading
+
+    def _brought_up_to_date(self, reading: Reading) -> Reading | None:
+        """With the ledger as it is under the lock. None if something has happened that the reading may not show.
+
+        A lease that was granted meanwhile simply counts as promised. But the work of one that was given back may
+        have left something behind, and a vacate changes everything.
+        """
+        if not reading.ledger.boot:
+            return reading  # It went unread, and so refuses.
+        ledger, state, now = read_ledger(self._machine), VACATES.read(self._machine), self._machine.uptime()
+        given_back = any(lease.expires and not ledger.find(lease.name) for lease in reading.ledger.leases)
+        if given_back or (state.record, state.outcomes) != (reading.vacate, reading.outcomes):
+            return None
+        return reading._replace(
+            ledger=ledger, uptime=now, vacate_left=max(0, reading.vacate_left + reading.uptime - now)
+        )
+
+    def _save(self, decision: Decision) -> None:
+        if decision.victims or (decision.lease and not decision.renewed):
+            self._books.promise(decision.ledger)
+        elif decision.renewed:
+            self._books.note(decision.ledger)
+        elif decision.ledger.boot:  # A ledger that went unread has none.
+            with contextlib.suppress(Refused):
+                self._books.note(decision.ledger)
+
+    def _renewal(self) -> Decision | None:
+        if self._booking.job:
+            return None
+        try:
             books = Reading("", ledger=read_ledger(self._machine), uptime=self._machine.uptime())
-            if renewal := arbiter.renew(books, settings, request, booking):
-                return renewal
-        return arbiter.decide(read_host(self._machine, settings), settings, request, booking, waits)
+        except ReadError:
+            return None  # The full reading meets it again, and reports it with the rest.
+        return arbiter.renew(books, self._settings, self._request, self._booking)
+
+    def _decide(self, reading: Reading, waits: bool) -> Decision:
+        if self._booking.job and self._request.lease:
+            return self._sublet(reading)
+        return arbiter.decide(reading, self._settings, self._request, self._booking, waits)
 
     def _sublet(self, reading: Reading) -> Decision:
         from .._judge.subletting import sublet  # Here for the same reason.
@@ -122,3 +193,16 @@ class Leasing:
         return Decision(
             verdict, reading.ledger.holding(lease, reading.uptime), lease._replace(gpus=lease.jobs[-1].gpus)
         )
+
+
+def _not_released(name: str, ledger: Ledger) -> str:
+    lease = ledger.find(name)
+    if lease and lease.jobs:
+        units = " ".join(job_unit(job.id) for job in lease.jobs)
+        return f"The lease {name} ends with its running job. To cancel that, run systemctl stop {units} on the host."
+    for waiter in (each for each in ledger.waiters if each.name == name):
+        return (
+            f"{name} is a request of {waiter.holder} that is still waiting, and it will ask again. "
+            "To cancel it, interrupt the play or the gpufleet command that waits."
+        )
+    return f"There is no lease {name} to release."

@@ -6,7 +6,9 @@ import contextlib
 import fcntl
 import importlib
 import os
+import signal
 import socket
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -53,9 +55,13 @@ class Machine(System):
 
     @contextlib.contextmanager
     def lock(self, path: str, while_waiting: Callable[[], object]) -> Iterator[None]:
-        """The kernel lets go of it when its holder dies. Only root can open it, so only root can hold it up."""
+        """The kernel lets go of it when its holder dies. Only root can open it, so only root can hold it up.
+
+        Ctrl-Z takes effect once it has been let go.
+        """
         _make_folder(os.path.dirname(path))
         fd = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
         try:
             while True:
                 with contextlib.suppress(BlockingIOError):
@@ -68,14 +74,30 @@ class Machine(System):
             # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
             fcntl.flock(fd, fcntl.LOCK_UN)
             os.close(fd)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def sync(self) -> None:
         os.sync()
 
-    def drop_caches(self) -> None:
-        self.sync()
-        with open("/proc/sys/vm/drop_caches", "wb", buffering=0) as control:
-            control.write(b"3\n")
+    def overwrite(self, path: str, data: bytes) -> None:
+        """In place, and so neither atomic nor in need of more space than the file has."""
+        with open(path, "r+b", buffering=0) as stream:
+            stream.write(data)
+
+    def drop_caches(self, which: int) -> None:
+        self.overwrite("/proc/sys/vm/drop_caches", b"%d\n" % which)
+
+    def is_roots_alone(self, path: str) -> bool:
+        """Whether nobody else could change what this path leads to."""
+        try:
+            info, folder = os.lstat(path), os.path.dirname(path)
+            if stat.S_ISLNK(info.st_mode):
+                safe = os.path.exists(path) and self.is_roots_alone(os.path.join(folder, os.readlink(path)))
+            else:
+                safe = not info.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if info.st_gid else 0))
+        except OSError:
+            return False
+        return safe and info.st_uid == 0 and (folder == path or self.is_roots_alone(folder))
 
     def sleep(self, seconds: float) -> None:
         time.sleep(max(0.0, seconds))

@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._judge import messages
+from .._judge.preflight import ANYWHERE, NOWHERE
 from .._model.bracket import COMING_BACK, CUTTING_OVER, parse_pair
-from .._model.errors import OptionError, ReadError, Refused
+from .._model.errors import Busy, OptionError, ReadError, Refused
+from .._model.quantities import span
 from .._model.record import BRACKET, OPERATOR, TRYING, VACATED, Mark, Record, State
 from .._model.shapes import stripped
 from .arming import Arming
@@ -18,7 +20,7 @@ from .cutover import Cutover
 from .machine import NEEDS_ROOT, Machine
 from .restore import Restore
 from .result import Report, listed
-from .startup import NotYetReady
+from .startup import Blocked, NotYetReady
 from .step import Step
 from .store import Store
 from .vacate import Vacate
@@ -60,17 +62,52 @@ class Member:
                 return self._report.end(
                     f"{'Already serves' if current else 'To cut over to'} {units}.", current=current
                 )
+            if self._state == "checked":
+                return self._check(check_mode)
             if check_mode:
                 return self._preview()
             return self._report.end(self._come_back() if self._state in COMING_BACK else self._go_on())
         except NotYetReady as error:
             return self._report.end(str(error), done=False, pending=True)
+        except Busy as error:
+            return self._busy(error, check_mode)
+        except Blocked as error:
+            return self._report.end(str(error), done=False, pending=self._has_time(self._step.bracket.settle_timeout))
         except Refused as error:
             return self._report.end(str(error) + self._report.logs(), done=False)
         except ReadError as error:
             return self._report.end(messages.not_read(error.cause), done=False)
         except OSError as error:
             return self._report.end(f"The host could not be changed: {error}.", done=False)
+
+    def _check(self, check_mode: bool) -> dict[str, Any]:
+        """All that a claim asks, with nothing claimed."""
+        if not check_mode:
+            self._machine.check_root()
+        record, reach = self._vacate().preview(self._peers_reach())
+        return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "reach": reach}
+
+    def _peers_reach(self) -> int | None:
+        """None where a role has checked the whole pair before this step."""
+        if self._state == "checked":
+            return self._options.get("peers_reach") or NOWHERE
+        if self._state not in ("claimed", "vacated") or (self._pair[1:] and self._options.get("members")):
+            return None
+        return ANYWHERE if self._pair[1:] else NOWHERE
+
+    def _busy(self, error: Busy, check_mode: bool) -> dict[str, Any]:
+        """A member waits only while its pair holds no claim, and so not behind the first to be claimed."""
+        bracket, name = self._step.bracket, stripped(self._options.get("member"))
+        limit = bracket.wait if bracket.wait is not None else bracket.settle_timeout if error.waits_unasked else 0
+        is_first = self._state == "claimed" and self._pair[:1] in ((), (name,))
+        if not check_mode and (is_first or self._state in ("checked", "vacated")) and self._has_time(limit):
+            return self._report.end(f"{span(limit - self._options['waited'])} left: {error}", done=False, pending=True)
+        return self._report.end(f"{error} Nothing was stopped." if error.waits_unasked else str(error), done=False)
+
+    def _has_time(self, limit: float) -> bool:
+        """The caller does the waiting, so that one that is interrupted changes nothing afterwards."""
+        waited: float | None = self._options.get("waited")
+        return waited is not None and waited < limit
 
     def _check_pair(self) -> None:
         members = self._options.get("members")
@@ -79,7 +116,7 @@ class Member:
                 f"This host is one of the pair {listed(self._pair)}, which must not be handled by halves. "
                 "Use the vacate role or the restore playbook, or pass alone: true."
             )
-        if members is not None and self._state == "claimed" and tuple(members) != self._pair:
+        if members is not None and self._state in ("checked", "claimed") and tuple(members) != self._pair:
             raise Refused(
                 f"Its gpufleet_pair is {listed(self._pair)}, but the vacate is of {listed(members)}. "
                 "Give every member the same list."
@@ -97,9 +134,10 @@ class Member:
         self._machine.check_root()
         steps: dict[str, Callable[[], None]] = {
             "vacated": self._vacate_alone,
-            "claimed": lambda: self._vacate().claim(self._code),
+            "claimed": lambda: self._vacate().claim(self._code, self._peers_reach()),
             "stopped": self._vacate().stop,
             "working": self._vacate().begin_work,
+            "cleared": self._cutover().clear,
             "tried": self._cutover().try_out,
             "proven": self._cutover().prove,
             "committed": lambda: self._cutover().commit(BRACKET),
@@ -113,7 +151,7 @@ class Member:
     def _vacate_alone(self) -> None:
         """With no role around it, the module itself puts back what a failure leaves."""
         vacate = self._vacate()
-        vacate.claim(self._code)
+        vacate.claim(self._code, self._peers_reach())
         try:
             vacate.stop()
             if self._step.bracket.start_units or self._step.bracket.cleanup:
@@ -137,11 +175,12 @@ class Member:
             revision = self._store.state.revision
             with self._store.step(self._ours) as state:
                 record, insists = self._ours(state), self._state == "abandoned" or self._step.bracket.force
-                # The step that this call waited for has just failed, and its outcome is this call's too.
-                if state.revision != revision and record.restored_by and record.problem and not insists:
+                # A unit has just failed in the step that this call waited for, and that outcome is this call's too.
+                if state.revision != revision and record.restored_by and record.culprits and not insists:
                     raise Refused(record.problem)
                 restore = Restore(self._step, record, self._by)
-                {"started": restore.start, "abandoned": restore.abandon}.get(self._state, restore.finish)()
+                steps = {"prepared": restore.prepare, "started": restore.start, "abandoned": restore.abandon}
+                steps.get(self._state, restore.finish)()
                 if self._store.state.record is None and not self._store.disk_trouble:
                     Arming(self._machine, record.token).disarm()
         return self._report.ending(own=self._by == BRACKET)
@@ -164,7 +203,7 @@ class Member:
                 if record:
                     Restore(self._step, record, self._by).supersede()
                 self._take_up(mark)
-            elif mark:
+            elif mark and self._state != "prepared":
                 raise Refused(
                     f"The pair is still split: {listed(each.unit for each in mark.serving)} could not take over here. "
                     "Mend that and restore again, or cut the pair back."
@@ -177,7 +216,7 @@ class Member:
         tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
         self._report.token = next(token for token in tokens if token not in self._store.state.closed)
         cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
-        cutover.claim(self._code)
+        cutover.claim(self._code, None)
         try:
             cutover.stop()
             cutover.try_out()
@@ -193,7 +232,8 @@ class Member:
         if record is None or token not in (None, record.token):
             raise _NotOurs
         holder = stripped(self._options.get("holder"))
-        theirs = token is None and holder and record.holder not in (None, holder) and not record.restored_by
+        login = stripped(self._options.get("login")) if record.format == 1 else None  # 0.1.0 knew no other holder.
+        theirs = token is None and holder and record.holder not in (None, holder, login) and not record.restored_by
         if theirs and record.seconds_left(self._machine.boot_id(), self._machine.uptime()):
             raise Refused(
                 f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
@@ -206,7 +246,7 @@ class Member:
         if self._machine.uid() != 0:
             self._step.warnings.append(NEEDS_ROOT)
         if self._state not in COMING_BACK:
-            return self._report.would(self._vacate().preview())
+            return self._report.would(self._vacate().preview(self._peers_reach())[0])
         mark = self._behind()
         if mark:
             return self._report.end(

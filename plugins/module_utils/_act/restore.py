@@ -6,18 +6,19 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._judge.footprint import blocker
 from .._model.errors import ReadError
-from .._model.record import RESTORING, STARTED, VACATED, Outcome, Record, Stopped, Succession
+from .._model.record import RESTORING, STARTED, VACATED, Outcome, Record, Succession
 from .._model.units import DOWN_STATES, UnitName
 from .._read.host import read_host
-from .startup import RETRY_LATE, RETRY_SOON, NotYetReady, Startup, Unfinished
+from .memory_guard import why_no_room
+from .startup import RETRY_LATE, Blocked, NotYetReady, Startup, Unfinished
 from .step import Step
 from .systemd import is_up
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
 _BETWEEN_STEPS = 1200.0
 BETWEEN_CALLS = 10.0
+_HEADING = "Not restored"
 
 
 class Restore:
@@ -28,12 +29,24 @@ class Restore:
         self._record = record
         self._by = by
         self._kept = step.kept(record)
-        self._startup = Startup(step, record.units, "Not restored")
+        self._startup = Startup(step, record.units, _HEADING, {**self._kept.unit_probes, **step.bracket.unit_probes})
+        self._held_until: float | None = None
+
+    def prepare(self) -> None:
+        """All that comes before the first start. A head may start its worker, so a pair first does this everywhere.
+
+        The host keeps its deadline, since it cannot see whether its peers have room.
+        """
+        same_boot = self._record.boot == self._machine.boot_id()
+        self._held_until = self._record.due if same_boot else self._machine.uptime()
+        with self._noting_problems():
+            self._clear_the_way()
+        self._note(problem=None, culprits=())
 
     def start(self) -> None:
         """All that can be done before the other members have started."""
-        with self._noting_problems():
-            self._bring_up()
+        with self._noting_problems(), contextlib.suppress(NotYetReady):
+            self._bring_up(awaits_probes=False)
         self._note(ready_by=None, due=self._machine.uptime() + _BETWEEN_STEPS)
 
     def finish(self) -> None:
@@ -60,6 +73,7 @@ class Restore:
 
     def supersede(self) -> None:
         """End a rollback without awaiting the old units, which cannot come ready beside a peer that has cut over."""
+        self._startup = Startup(self._step, self._record.units, _HEADING, {})
         with self._noting_problems():
             self._bring_up()
         with contextlib.suppress(Unfinished):
@@ -71,7 +85,20 @@ class Restore:
         self._begin()
         self._close("abandoned")
 
-    def _bring_up(self) -> None:
+    def _bring_up(self, awaits_probes: bool = True) -> None:
+        trouble = self._clear_the_way()
+        if self._record.disturbed:
+            self._note(starting=True)
+            try:
+                self._startup.start(awaits_probes)
+            finally:
+                self._step.stop_quietly(self._record.keep_down, "was down before")
+        if trouble:
+            raise Unfinished(trouble, RETRY_LATE)
+        self._note(STARTED, problem=None, culprits=())
+
+    def _clear_the_way(self) -> str | None:
+        """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
         self._begin()
         succession, trouble = self._record.succession, None
         if succession and self._record.to_undo:
@@ -83,18 +110,16 @@ class Restore:
         down = [stopped for stopped in self._record.units if not is_up(states[stopped.unit])]
         if any(stopped.steady or not stopped.start_last for stopped in down):
             self._note(disturbed=True, ready_by=None)
-        if down:
-            self._guard(down)
         if any(not each.start_last for each in down) and (self._step.bracket.drop_caches or self._kept.drop_caches):
-            self._step.drop_caches()
-        if self._record.disturbed:
-            try:
-                self._startup.start()
-            finally:
-                self._step.stop_quietly(self._record.keep_down, "was down before")
-        if trouble:
-            raise Unfinished(trouble, RETRY_LATE)
-        self._note(STARTED, problem=None, culprits=())
+            self._step.reclaimer.drop_caches()
+        if problem := why_no_room(self._step, self._record, down):
+            raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
+        return trouble
+
+    def _way_out(self) -> str:
+        if self._held_until is None or self._held_until <= self._machine.uptime():
+            return "The host starts them by itself once they fit"
+        return "Run gpufleet.admission.restore once they fit"
 
     def _begin(self) -> None:
         if self._record.phase == VACATED:
@@ -106,7 +131,7 @@ class Restore:
             RESTORING,
             restored_by=self._record.restored_by or self._by,
             boot=boot,
-            due=self._machine.uptime(),  # If this process dies, the host takes over as soon as the lock is free.
+            due=self._due(0),  # If this process dies, the host takes over as soon as the lock is free.
             ready_by=self._record.ready_by if self._record.boot == boot else None,
         )
         self._step.end_work(self._record)
@@ -116,9 +141,9 @@ class Restore:
         self._make_way([stopped.unit for stopped in reversed(succession.units)], "new")
         self._step.stop_quietly(succession.pulled_in, "came up with the new units")
         self._step.run_quietly(self._kept.rollback, "rollback")
-        strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
-        lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
         try:
+            strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
+            lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
             if strays or lapsed:
                 self._systemd.switch(strays, lapsed)
         except ReadError as error:
@@ -139,27 +164,17 @@ class Restore:
         """Old and new never run together, whatever the memory."""
         self._step.stop_quietly(units, f"is {which}")
         settings = self._step.settings.also_reading(units)
-        left = {
-            unit.key for unit in read_host(self._machine, settings._replace(gpu_check="none")).units if unit.running
-        }
+        reading = read_host(self._machine, settings._replace(gpu_check="none"))
+        left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
         for unit, state in self._systemd.states(units).items():
             if (unit in left or state not in DOWN_STATES) and not self._step.bracket.force:
-                raise Unfinished(f"Nothing is started while the {which} unit {unit} has not stopped.", RETRY_SOON)
+                raise Blocked(f"Nothing is started while the {which} unit {unit} has not stopped.")
 
     def _free_sockets(self) -> None:
         """systemd will not start a socket while its service runs, so that service has to start over."""
         pairs = [(each.unit, each.unit._replace(name=each.feeds)) for each in self._record.units if each.feeds]
         states = self._systemd.states([socket for socket, _service in pairs])
         self._step.stop_quietly((service for socket, service in pairs if not is_up(states[socket])), "lost its socket")
-
-    def _guard(self, down: Sequence[Stopped]) -> None:
-        if self._step.bracket.force:
-            return
-        settings = self._step.settings._replace(max_load=0).also_reading(each.unit for each in self._record.units)
-        problem = blocker(self._record, down, read_host(self._machine, settings), self._machine.boot_id())
-        if problem:
-            way_out = "The host starts them by itself once that is gone; force overrides"
-            raise Unfinished(f"{problem}. {way_out}.", RETRY_SOON)
 
     def _await_ready(self) -> None:
         """The caller's probe comes first, so that a corrected one can close a record."""
@@ -192,11 +207,14 @@ class Restore:
         try:
             yield
         except NotYetReady:
-            self._note(due=self._machine.uptime() + BETWEEN_CALLS)
+            self._note(due=self._due(BETWEEN_CALLS))
             raise
         except Unfinished as error:
-            self._note(problem=str(error), culprits=error.culprits, due=self._machine.uptime() + error.retry_in)
+            self._note(problem=str(error), culprits=error.culprits, due=self._due(error.retry_in))
             raise
+
+    def _due(self, seconds: float) -> float:
+        return self._machine.uptime() + seconds if self._held_until is None else self._held_until
 
     def _note(self, phase: str | None = None, **changes: Any) -> None:
         record = self._record.moved(phase or self._record.phase, **changes)

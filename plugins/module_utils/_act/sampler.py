@@ -42,6 +42,7 @@ class Sampler:
                 # On record, so that they can be killed even if the watcher dies.
                 if (escaped := self._processes.escaped()) != self._files.escaped():
                     self._files.note_escaped(escaped)
+            with contextlib.suppress(OSError, ReadError):
                 figures = zip(_FIGURES.unpack_from(self._shared), self._sample())
                 _FIGURES.pack_into(self._shared, 0, *(old if new is None else max(old, new) for old, new in figures))
             usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
@@ -58,6 +59,6 @@ class Sampler:
         resident = self._processes.memory()
         known = [size for size in on_each.values() if size is not None]
         return Peak(
-            total([resident, *(size for gpu, size in on_each.items() if gpu.unified)]),
+            total([resident, *(size for gpu, size in on_each.items() if gpu.uses_host_memory)]),
             max(known) if known and len(known) == len(on_each) else None,
         )

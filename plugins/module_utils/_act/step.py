@@ -16,8 +16,11 @@ from .._model.units import DOWN_STATES, UnitName
 from .._read.ledger import job_ids
 from .arming import Arming
 from .books import Books
+from .reclaim import Reclaimer
 from .store import Store
 from .systemd import Systemd, stop_jobs
+
+_LEDGER_WITHIN = 5.0  # A process that is stopped with the ledger's lock must not keep the units down.
 
 
 class Step:
@@ -32,6 +35,7 @@ class Step:
         self.request = parse_request(options)
         self.bracket = parse_bracket(options)
         self.warnings: list[str] = []
+        self.reclaimer = Reclaimer(store.machine, self.settings, self.warnings)
 
     def kept(self, record: Record) -> Bracket:
         """What was asked for when the host was claimed."""
@@ -48,7 +52,7 @@ class Step:
 
     def _end_leases(self, token: str) -> None:
         try:
-            ledger = Books(self.machine).amend(lambda ledger, now: end_bracket(ledger, now, token))[1]
+            ledger = Books(self.machine, _LEDGER_WITHIN).amend(lambda ledger, now: end_bracket(ledger, now, token))[1]
             jobs = [job.id for lease in ledger.leases if lease.token == token for job in lease.jobs]
         except (OSError, ReadError, Refused) as error:
             self.warnings.append(f"The leases of the body could not be ended: {error}")
@@ -59,7 +63,7 @@ class Step:
         for unit, answer in self.systemd.look(units).items():
             try:
                 if answer["ActiveState"] not in DOWN_STATES or answer.get("Job"):
-                    self.systemd.stop([unit], self.bracket.settle_timeout)
+                    self.systemd.stop([unit], self.bracket.stop_timeout)
             except ReadError as error:
                 self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
 
@@ -71,9 +75,3 @@ class Step:
                     self.warnings.append(f"The {kind} command {argv[0]} exited {code}.")
             except ReadError as error:
                 self.warnings.append(f"The {kind} command {error}.")
-
-    def drop_caches(self) -> None:
-        try:
-            self.machine.drop_caches()
-        except OSError as error:
-            self.warnings.append(f"The page cache could not be dropped: {error.strerror}.")

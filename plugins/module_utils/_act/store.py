@@ -13,6 +13,7 @@ from .._read.state import VACATES, encode_state
 from .machine import PUBLIC, Machine
 
 _STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
+SPARE = f"{RUN_FOLDER}/vacate.spare"
 
 
 class Store:
@@ -22,10 +23,14 @@ class Store:
         self.machine = machine
         self.state = State()
         self._stepping = False
+        self._unsaved_since: int | None = None  # The revision of the file that `state` is ahead of.
         self.disk_trouble: str | None = None  # Why the last save did not reach the disk.
 
     def load(self) -> State:
-        self.state = VACATES.read(self.machine)
+        """What could be saved nowhere still counts, for as long as nobody else has written the file."""
+        stored = VACATES.read(self.machine)
+        if stored.revision != self._unsaved_since:
+            self.state, self._unsaved_since = stored, None
         return self.state
 
     @contextlib.contextmanager
@@ -54,20 +59,30 @@ class Store:
 
     def note(self, state: State) -> None:
         """Save progress, as far as that can be done. Bringing units back must not depend on it."""
+        stored = self.state.revision if self._unsaved_since is None else self._unsaved_since
         self.state = state._replace(revision=self.state.revision + 1)
         try:
             self._to_disk(self.state)
         except OSError as error:
             self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
-            with contextlib.suppress(OSError):
-                self.machine.write(VACATES.in_memory, encode_state(self.state), PUBLIC)
+            self._unsaved_since = None if self._to_memory() else stored
 
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""
-        if self.machine.exists(VACATES.in_memory):
+        if self._unsaved_since is not None or self.machine.exists(VACATES.in_memory):
             self.commit(self.state.record)
 
     def _to_disk(self, state: State) -> None:
         self.machine.write(VACATES.on_disk, encode_state(state), PUBLIC)
         self.machine.remove(VACATES.in_memory)
-        self.disk_trouble = None
+        self.disk_trouble, self._unsaved_since = None, None
+
+    def _to_memory(self) -> bool:
+        """If /run is full too, the spare file makes room."""
+        for _attempt in range(2):
+            with contextlib.suppress(OSError):
+                self.machine.write(VACATES.in_memory, encode_state(self.state), PUBLIC)
+                return True
+            with contextlib.suppress(OSError):
+                self.machine.remove(SPARE)
+        return False

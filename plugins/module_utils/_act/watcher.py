@@ -7,20 +7,19 @@ outlives its watcher. `finish` runs however the unit ended.
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 from collections.abc import Callable
 
 from .._judge.bookkeeping import end_job
 from .._model.errors import ReadError, Refused
-from .._model.job import KILLED, MEMORY, SIGNAL, STOPPED, TIMEOUT, UNWATCHED, Ending
+from .._model.job import KILLED, MEMORY, SIGNAL, STOPPED, TIMEOUT, UNWATCHED, Ending, Peak
 from .._model.quantities import GIB, gib, span
 from .._model.settings import parse_settings
 from .._read.ledger import read_ledger
 from .._read.proc import parse_figure
 from .books import Books
 from .job_files import STREAMS, JobFiles
-from .job_process import JobProcesses, helper
+from .job_process import JobProcesses
 from .machine import Machine
 from .sampler import Sampler
 
@@ -28,7 +27,7 @@ _TICK = 0.025
 _SLOW_TICK, _FAR = 0.045, 16 * GIB  # So far above the floor it need not look as often, and waking is most of its cost.
 _GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
 _TO_DIE, _TO_DRAIN = 30.0, 5.0
-_ON_ABORT_WITHIN = 60.0
+_ON_ABORT_WITHIN, _NAMED_WITHIN = 60.0, 5.0
 
 Cause = tuple[str, str]
 
@@ -75,26 +74,47 @@ class Watcher:
         self._machine.take_precedence()
         pid, logger = self._processes.start(self._orders.command, [f"{self._files.logs}/{each}" for each in STREAMS])
         sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._processes, self._files)
-        sampling = helper(sampler.run)
+        sampling = self._processes.fork(sampler.run)
         self._machine.stay_in_memory()
         self._machine.notify("READY=1")
         code, cause = self._guard(pid, start)
         runtime = round(self._machine.uptime() - start, 2)
         self._processes.kill()  # Whatever it leaves behind would be neither watched nor leased.
-        if code is None:
-            os.kill(pid, signal.SIGKILL)  # It may have yet to enter its cgroup.
-        os.kill(sampling, signal.SIGKILL)
-        peak = sampler.peak()
-        if self._orders.whole_host and self._lowest is not None:
-            peak = peak._replace(memory=max(peak.memory or 0, before - self._lowest))
+        self._processes.end_fork(pid)  # It may have yet to enter its cgroup.
+        sampled = self._processes.end_fork(sampling)
         if cause is None and code is not None and code < 0:
             code, cause = 128 - code, (SIGNAL, f"The job died of signal {-code}.")
         rc = KILLED if code is None or (cause and cause[0] != SIGNAL) else code
         kind, why = cause or (None, None)
-        ending = Ending(rc, kind, why, runtime, peak, self._lowest)
+        ending = Ending(rc, kind, why, runtime, sampler.peak() if sampled else Peak(), self._lowest)
+        if not sampled:
+            ending = _warned(ending, "The job's own peak is unknown, since the process that asked the GPU driver died.")
         self._files.record(ending)
         # Before anything is waited for: a container's memory is not in the cgroup, and may still be growing.
-        return self._drained(self._after_abort(ending), logger)
+        return self._accounted(self._drained(self._after_abort(ending), logger), before)
+
+    def _accounted(self, ending: Ending, before: int) -> Ending:
+        """A job that had the whole host is charged with all that the host lost, unless others still hold that."""
+        drop, still_gone = before - (ending.lowest_available or 0), before - self._available()
+        others = None
+        if drop >= GIB and 2 * still_gone > drop and (self._orders.whole_host or ending.cause == MEMORY):
+            self._machine.notify(f"WATCHDOG_USEC={int(3 * _NAMED_WITHIN * 1e6)}")
+            others = self._other_holders(still_gone // 2)
+        if others and ending.cause == MEMORY:
+            return ending._replace(why=f"{ending.why} That memory is not the job's own: it is held by {others}.")
+        if others or not self._orders.whole_host:
+            return ending
+        return ending._replace(peak=ending.peak._replace(memory=max(ending.peak.memory or 0, drop)))
+
+    def _other_holders(self, at_least: int) -> str | None:
+        # Here, since few jobs need these, and the watcher compiles all that it imports before the job can start.
+        from .._judge.leftovers import name_holders
+        from .._read.holders import read_holders
+        from .._read.host import read_host
+
+        reading = read_host(self._machine, parse_settings({**self._orders.gpu_options, "read_timeout": _NAMED_WITHIN}))
+        holders = read_holders(self._machine, _NAMED_WITHIN)
+        return holders and name_holders(reading, holders, at_least)
 
     def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
         """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""

@@ -39,9 +39,23 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
         for path, source in files.items():
             zipped.writestr(zipfile.ZipInfo(f"{path}.py"), source)
             if compiled:
-                code = marshal.dumps(compile(_untyped(source), f"{path}.py", "exec", dont_inherit=True), 2)
+                code = marshal.dumps(compile(_untyped(source), f"{path}.py", "exec", dont_inherit=True))
                 zipped.writestr(zipfile.ZipInfo(f"{path}.pyc"), importlib.util.MAGIC_NUMBER + _UNCHECKED + code)
     return archive.getvalue()
+
+
+def is_same_bundle(one: bytes, other: bytes) -> bool:
+    """Whether they have the same source for the same Python. The compiled code can differ from run to run."""
+
+    def essence(data: bytes) -> list[bytes]:
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            files = [zipped.read(name)[: 4 if name.endswith(".pyc") else None] for name in zipped.namelist()]
+        return [data.partition(b"\n")[0], *files]
+
+    try:
+        return essence(one) == essence(other)
+    except zipfile.BadZipFile:
+        return False
 
 
 def _untyped(source: str) -> ast.Module:

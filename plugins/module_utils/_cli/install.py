@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .._act.interpreter import trusted_python
 from .._act.machine import PUBLIC, Machine
 from .._model.errors import Refused
 from .._model.quantities import parse_size
 from .._model.request import parse_request
 from .._model.settings import parse_settings
-from .bundle import bundle
+from .bundle import bundle, is_same_bundle
 from .main import main
 from .saved import SETTINGS, encode_saved
 
@@ -21,11 +22,17 @@ PROGRAM = "/usr/local/bin/gpufleet"
 def install(machine: Machine, options: Mapping[str, Any], present: bool, check_mode: bool) -> dict[str, Any]:
     parse_settings(options).policy.check_treaty(parse_request({**options, "exclusive": True}).treaty)
     parse_size("abort_below", options["abort_below"] or 0)
-    program = f"#!{machine.python} -I\n".encode() + bundle(main, compiled=True)
+    warnings: list[str] = []
+    python = trusted_python(machine, warnings) if present else machine.python
+    if python != machine.python and options["gpu_source"] == "nvml":
+        warnings.append(
+            f"The command runs on {python}, which root alone owns. gpu_source is nvml, so that needs pynvml."
+        )
+    program = f"#!{python} -I\n".encode() + bundle(main, compiled=True)
     wanted = {SETTINGS: encode_saved(options), PROGRAM: program} if present else {PROGRAM: None, SETTINGS: None}
     diff = {"before": machine.read_optional(SETTINGS), "after": (wanted[SETTINGS] or b"").decode()}
     try:
-        stale = {path: data for path, data in wanted.items() if data != _content(path)}
+        stale = {path: data for path, data in wanted.items() if not _is_in_place(path, data)}
         for path, data in () if check_mode else stale.items():
             machine.check_root()
             if data is None:
@@ -34,8 +41,9 @@ def install(machine: Machine, options: Mapping[str, Any], present: bool, check_m
                 machine.write(path, data, 0o755 if path == PROGRAM else PUBLIC)
     except OSError as error:
         raise Refused(f"The command could not be {'installed' if present else 'removed'}: {error}.") from None
-    return {"changed": bool(stale), "path": PROGRAM, "diff": diff}
+    return {"changed": bool(stale), "path": PROGRAM, "diff": diff, "warnings": warnings}
 
 
-def _content(path: str) -> bytes | None:
-    return Path(path).read_bytes() if Path(path).exists() else None
+def _is_in_place(path: str, data: bytes | None) -> bool:
+    found = Path(path).read_bytes() if Path(path).exists() else None
+    return found == data or bool(path == PROGRAM and found and data and is_same_bundle(found, data))

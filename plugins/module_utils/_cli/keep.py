@@ -2,20 +2,61 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from .._act.arming import WATCHDOG
 from .._act.keeper import Keeper
 from .._act.machine import Machine
+from .._read.children import Completed, Task
+from .._read.system import Account
+
+_BETWEEN_PINGS = 5.0
+_TO_FLUSH = 1800.0
 
 
 def main(arguments: Sequence[str]) -> int:
     if len(arguments) != 2 or arguments[0] != "keep":
         sys.stderr.write("usage: keep TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n")
         return 4
-    Keeper(Machine(), arguments[1], _log).run()
+    Keeper(_Watched(), arguments[1], _log).run()
     return 0
 
 
 def _log(line: str) -> None:
     sys.stderr.write(line + "\n")
+
+
+class _Watched(Machine):
+    """Tells systemd's watchdog how long each wait may take, so that only a process that is stuck is killed."""
+
+    def __init__(self) -> None:
+        self._pid, self._last = os.getpid(), (0.0, 0.0)
+
+    def sleep(self, seconds: float) -> None:
+        self._expect(seconds)
+        super().sleep(seconds)
+
+    def run(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Completed:
+        self._expect(timeout or 0)
+        return super().run(argv, timeout, account)
+
+    def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
+        self._expect(timeout)
+        return super().side_by_side(jobs, timeout, meanwhile)
+
+    def sync(self) -> None:
+        self._expect(_TO_FLUSH)
+        super().sync()
+
+    def drop_caches(self, which: int) -> None:
+        self._expect(_TO_FLUSH)
+        super().drop_caches(which)
+
+    def _expect(self, seconds: float) -> None:
+        expected, at = self._last
+        if os.getpid() == self._pid and (seconds != expected or self.uptime() - at >= _BETWEEN_PINGS):
+            self._last = seconds, self.uptime()
+            self.notify(f"WATCHDOG_USEC={int((seconds + WATCHDOG) * 1e6)}\nWATCHDOG=1")

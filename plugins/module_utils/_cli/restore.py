@@ -18,6 +18,7 @@ RESTORE_FLAGS: Options = {
     "steal": {"type": "bool"},
     "force": {"type": "bool"},
     "token": {"type": "str"},
+    "holder": {"type": "str"},
     **HOST_OPTIONS,
 }
 _SLICE = 30
@@ -34,7 +35,8 @@ def restore(options: Mapping[str, Any]) -> int:
         **{name: options.get(name) for name in (*HOST_OPTIONS, "force", "token")},
         "state": "restored",
         "any_token": True,
-        "holder": None if options.get("steal") else options["caller"],
+        "holder": None if options.get("steal") else options.get("holder") or options["caller"],
+        "login": options["caller"],
         "patience": _SLICE,
     }
     while (result := Member(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:

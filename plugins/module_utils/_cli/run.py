@@ -89,19 +89,26 @@ def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Terminal:
-    """Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does."""
+    """Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does.
+
+    Ctrl-Z stops this process, once it is in nobody's way.
+    """
 
     def __init__(self, machine: Machine, guard: Guard, streams: bool) -> None:
         self._machine, self._guard = machine, guard
         self._progress = Progress()
         self._shown = dict.fromkeys(STREAMS if streams else (), 0)
-        self._interrupted = False
+        self._interrupted = self._suspended = False
+        signal.signal(signal.SIGTSTP, self._suspend)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
 
     def while_queued(self, verdict: Verdict) -> None:
         if self._interrupted:
             raise KeyboardInterrupt
+        if self._suspended:
+            self._guard.leasing.step_aside()
+        self._stop_if_suspended()
         self._progress.show(verdict, self._machine.uptime())
 
     def while_running(self) -> None:
@@ -113,6 +120,15 @@ class _Terminal:
         if self._interrupted:
             self._interrupted = False
             self._guard.stop()
+        self._stop_if_suspended()
+
+    def _stop_if_suspended(self) -> None:
+        if self._suspended:
+            self._suspended = False
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    def _suspend(self, *_signal: object) -> None:
+        self._suspended = True
 
     def _interrupt(self, *_signal: object) -> None:
         self._interrupted = True

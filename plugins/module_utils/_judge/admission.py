@@ -65,7 +65,7 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
     asked, claim = request, make_claim(reading, settings, request)
     reading, request = claim.reading, claim.request
     occupants = find_occupants(reading, settings, request)
-    failures = [*reading.failures, *_gaps(reading, settings, asked, occupants)]
+    failures = [*reading.failures, *_gaps(reading, settings, asked, occupants), *_unusable(reading, settings, request)]
     cause = "; ".join(failure.cause for failure in failures) or None
     memories = pools(reading, settings, request)
     short = sorted((pool for pool in memories if pool.shortfall), key=lambda pool: pool.can_ever_fit)
@@ -96,7 +96,7 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         msg=_telling(refusals).msg if refusals else messages.unoccupied(memories[0], reading, request),
         reasons=tuple(refusal.verdict for refusal in refusals),
         waiting_may_help=bool(refusals) and not any(refusal.lasting for refusal in refusals),
-        warnings=() if refusals else _warnings(memories[0], reading),
+        warnings=() if refusals else _warnings(memories[0], reading, request),
         owned_by=settings.owned_by,
         subject=request.subject,
         cause=cause,
@@ -156,14 +156,25 @@ def _gaps(reading: Reading, settings: Settings, request: Request, occupants: lis
     return [Failure(cause, lasting=True) for cause in causes]
 
 
+def _unusable(reading: Reading, settings: Settings, request: Request) -> list[Failure]:
+    """The GPUs that the request has named or been left with, and that cannot take it. It is granted no other such."""
+    gpus = judged_gpus(reading, request)
+    needs_one = request.need_gpu_memory or (settings.gpu_check == "required" and request.gpu_count != 0)
+    if request.gpu_ids or (needs_one and not any(gpu.usable for gpu in gpus)):
+        return [Failure(messages.unusable(gpu), lasting=True) for gpu in gpus if not gpu.usable]
+    return []
+
+
 def _is_overloaded(reading: Reading, settings: Settings) -> bool:
     if not settings.max_load or reading.load is None or reading.cpus is None:
         return False
     return reading.load >= round(reading.cpus * settings.max_load, 6)  # 3 * 1.1 must not come out above 3.3.
 
 
-def _warnings(host: Pool, reading: Reading) -> tuple[str, ...]:
+def _warnings(host: Pool, reading: Reading, request: Request) -> tuple[str, ...]:
+    gpus = judged_gpus(reading, request) if request.gpu_count != 0 else []
+    warnings = [f"The work must do without one GPU: {messages.unusable(gpu)}." for gpu in gpus if not gpu.usable]
     unified = any(gpu.unified for gpu in reading.gpus or ())
     if unified and reading.memory and reading.memory.free < host.need:
-        return (messages.page_cache(reading.memory, host.need),)
-    return ()
+        warnings.append(messages.page_cache(reading.memory, host.need))
+    return tuple(warnings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._model.errors import Refused
-from .._model.ledger import Lease, Ledger, Waiter
+from .._model.ledger import NOBODY, Lease, Ledger, Waiter
 
 PREEMPTED, RESTORE = "preempted", "restore"
 
@@ -19,6 +19,13 @@ def release(ledger: Ledger, now: float, name: str, holder: str, entry: str | Non
         raise Refused(f"The lease {name} is held by {lease.holder}. To release it all the same, pass that as holder.")
     ledger = ledger._replace(waiters=tuple(each for each in ledger.waiters if not ours(each)))
     return ledger.holding(lease._replace(expires=0), now) if lease and ours(lease) else ledger
+
+
+def step_aside(ledger: Ledger, name: str, holder: str) -> Ledger:
+    waiters = (
+        each._replace(blocks=NOBODY) if (each.name, each.holder) == (name, holder) else each for each in ledger.waiters
+    )
+    return ledger._replace(waiters=tuple(waiters))
 
 
 def end_job(ledger: Ledger, now: float, job_id: str) -> Ledger:

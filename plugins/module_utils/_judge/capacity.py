@@ -17,7 +17,7 @@ from .occupants import judged_gpus
 def capacity(reading: Reading, settings: Settings, request: Request, shares_a_gpu: bool) -> dict[str, Any]:
     """`request` is the least that the job could ask here. One that shares a GPU is given the one with the most room."""
     room = {pool.gpu: pool.room for pool in pools(reading, settings, request)}
-    gpus = sorted(judged_gpus(reading, request), key=lambda gpu: -room.get(gpu, 0))
+    gpus = sorted((gpu for gpu in judged_gpus(reading, request) if gpu.usable), key=lambda gpu: -room.get(gpu, 0))
     choices = [request._replace(gpu_ids=(str(gpu.index),)) for gpu in gpus if shares_a_gpu] or [request]
     verdicts = [(judge(reading, settings, each), each) for each in choices]
     verdict, chosen = max(verdicts, key=lambda each: (each[0].admitted, each[0].waiting_may_help))

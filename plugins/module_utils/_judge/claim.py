@@ -10,7 +10,7 @@ from .._model.request import Request
 from .._model.resources import Amounts
 from .._model.settings import Settings
 from .memory import pools
-from .occupants import is_leased, is_tolerated, judged_gpus, processes_on
+from .occupants import is_leased, is_taken, is_tolerated, judged_gpus, processes_on
 
 
 class Claim(NamedTuple):
@@ -35,9 +35,9 @@ def make_claim(reading: Reading, settings: Settings, request: Request) -> Claim:
         picked = ranked(reading, settings, request, own)[: request.gpu_count]
         request = request._replace(gpu_ids=tuple(str(gpu.index) for _hindrances, gpu in picked))
     gpus = _covered(reading, request)
-    unified = sum(gpu.unified for gpu in gpus)
+    unified, in_host = sum(gpu.unified for gpu in gpus), sum(gpu.uses_host_memory for gpu in gpus)
     amounts = {
-        "memory": request.need_memory + request.need_gpu_memory * unified,
+        "memory": request.need_memory + request.need_gpu_memory * in_host,
         "gpu_memory": request.need_gpu_memory * (len(gpus) - unified),
         "gpus": len(gpus) if request.exclusive and not whole_host else 0,
         **request.resources,
@@ -66,8 +66,8 @@ def ranked(
 
     def hindrances(gpu: Gpu) -> tuple[bool, ...]:
         leased = is_leased(gpu, reading)
-        busy = any(not is_tolerated(process, settings) for process in processes_on(reading, [gpu]))
-        return gpu in small, busy and not leased, leased, gpu in short
+        busy = is_taken(gpu, reading) or any(not is_tolerated(each, settings) for each in processes_on(reading, [gpu]))
+        return not gpu.usable, gpu in small, busy and not leased, leased, gpu in short
 
     judged = [(hindrances(gpu), gpu) for gpu in judged_gpus(reading, request)]
     return sorted(judged, key=lambda each: (each[0], each[1].index not in kept, each[1].index))
@@ -84,4 +84,6 @@ def _covered(reading: Reading, request: Request) -> tuple[Gpu, ...]:
     """Shared work that asks nothing of a GPU gets none, unless the GPU's memory is the host's."""
     gpus = judged_gpus(reading, request) if request.gpu_count != 0 else []
     wanted = request.exclusive or request.gpu_ids or request.need_gpu_memory
-    return tuple(gpu for gpu in gpus if wanted or gpu.unified)
+    # Work that asks for a GPU waits for one that is taken. Any other goes ahead without it.
+    free = [gpu for gpu in gpus if gpu.usable and (request.asks_for_a_gpu or not is_taken(gpu, reading))]
+    return tuple(gpu for gpu in free if wanted or gpu.unified)

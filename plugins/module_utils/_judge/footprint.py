@@ -1,82 +1,99 @@
-"""How much memory the stopped units held, and whether starting them again would wedge the host."""
+"""How much memory the units held when they were stopped."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from .._model.quantities import gib
 from .._model.reading import Gpu, Memory, Process, Reading, Unit
-from .._model.record import Footprint, Loose, Record, Stopped
+from .._model.record import HOST, Footprint, Levels, Loose, Record, Sizes, Stopped
 from .._model.settings import Settings
-from .._model.units import DOWN_STATES, UnitName
-from . import messages
-from .memory import as_holder, holdings
-from .occupants import is_tolerated, processes_of
+from .memory import holdings
+from .occupants import is_tolerated, memory_on, processes_of
 
 
-def with_footprints(
-    record: Record, fresh: Sequence[Stopped], serving: Sequence[UnitName], reading: Reading, settings: Settings
-) -> Record:
+def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, settings: Settings) -> Record:
     """Add units that are about to stop. What is already on record keeps the figures from when it ran."""
-    units = {unit.key: unit for unit in reading.units}
-    unified = not reading.gpus or any(gpu.unified for gpu in reading.gpus)
-    sized = []
-    for stopped in fresh:
-        unit = units.get(stopped.unit, Unit(*stopped.unit))
-        own = processes_of(reading, unit.cgroup)
-        on_gpus = _on_gpus(own, reading)
-        declared = (unit.declared_memory or 0) if unified else 0
-        footprint = on_gpus._replace(host=max(declared, on_gpus.host + unit.host_memory))
-        unexplained = unit.key in serving and stopped.unit.kind == "service" and not own and not declared
-        sized.append(stopped._replace(footprint=footprint, unexplained=unexplained))
+    known = {unit.key: unit for unit in reading.units}
+    units = [known.get(stopped.unit, Unit(*stopped.unit)) for stopped in fresh]
+    sized = tuple(_sized(stopped, unit, reading) for stopped, unit in zip(fresh, units))
+    attributed = held_by(units, reading)
     if record.units or not reading.memory:
-        return record._replace(units=(*record.units, *sized))
-    loose = tuple(
-        Loose(process.pid, process.cgroup, _whole(process, reading))
+        levels = record.levels and record.levels._replace(attributed=added(record.levels.attributed, attributed))
+        return record._replace(units=(*record.units, *sized), levels=levels)
+    outside = [
+        process
         for process in reading.gpu_processes or ()
         if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in reading.units)
+    ]
+    levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
+    return record._replace(
+        units=sized,
+        loose=tuple(Loose(process.pid, process.cgroup, _whole(process, reading)) for process in outside),
+        # A host that ran with less than the headroom free must be able to go back to that.
+        margin=min(settings.headroom_of(reading.memory.total), reading.memory.available // 2),
+        levels=levels if record.format > 1 else None,
     )
-    # A host that ran with less than the headroom free must be able to go back to that.
-    margin = min(settings.headroom_of(reading.memory.total), reading.memory.available // 2)
-    return record._replace(units=tuple(sized), loose=loose, margin=margin)
 
 
-def blocker(record: Record, down: Sequence[Stopped], reading: Reading, boot: str) -> str | None:
-    """Why these units must not start yet: they do not fit, and processes can be named that hold the memory.
-
-    Memory that nobody holds is no reason to wait. It is on its way back, or pooled by the driver for reuse.
-    """
-    footprints = [stopped.footprint for stopped in down]
-    if any(stopped.unexplained for stopped in down):
-        footprints += [loose.footprint for loose in _the_units_own(record, reading, boot)]
-    need = sum(footprint.host for footprint in footprints)
-    found = _shortage(reading, None, need, reading.memory.available, record.margin) if reading.memory else None
-    for gpu in reading.gpus or ():
-        need = sum(size for footprint in footprints for uuid, size in footprint.gpus if uuid == gpu.uuid)
-        found = found or _shortage(reading, gpu, need, gpu.memory_free or 0, 0)
-    return found
+def with_lower_levels(record: Record, reading: Reading) -> Record:
+    """Until the stop a model may still be loading. But a worker may also have died with its head."""
+    if record.levels is None:
+        return record
+    now = available(reading)
+    before = {pool: min(size, now.get(pool, size)) for pool, size in record.levels.before.items()}
+    return record._replace(levels=record.levels._replace(before=before))
 
 
-def _shortage(reading: Reading, gpu: Gpu | None, need: int, available: int, margin: int) -> str | None:
-    shortfall = need + margin - available
-    if not need or shortfall <= 0:
+def available(reading: Reading) -> dict[str, int]:
+    """A memory that went unread is left out."""
+    sizes = {gpu.uuid: gpu.memory_free for gpu in reading.gpus or () if gpu.memory_free is not None}
+    return {HOST: reading.memory.available + reading.memory.arc, **sizes} if reading.memory else sizes
+
+
+def unaccounted(reading: Reading) -> int | None:
+    """The host's memory that is in use, and that neither the kernel's figures nor the GPU processes' explain."""
+    memory = reading.memory
+    if memory is None or memory.accounted is None:
         return None
-    up = [unit.cgroup for unit in reading.units if unit.state not in (*DOWN_STATES, "deactivating")]
-    held = [(process, size) for process, size in holdings(reading, gpu) if not any(map(process.within, up))]
-    figures = f"they need {gib(need)} and {f'GPU {gpu.index}' if gpu else 'the host'} has {gib(available)} available"
-    # Half, so that a leftover blocks even while more memory is in transit, and a small daemon does not.
-    if 2 * sum(shortfall if size is None else size for _process, size in held) >= shortfall:
-        return f"The units stay down: {figures}, held by {messages.holding(as_holder(*held[0]))}"
-    if reading.gpu_processes is None and reading.failures:
-        return f"The units stay down: {figures}, and what holds the rest is unread ({reading.failures[0].cause})"
-    return None
+    on_gpus = _shown(reading.gpu_processes or (), reading).get(HOST, 0)
+    return max(0, memory.total - memory.available - memory.arc - memory.accounted - on_gpus)
 
 
-def _the_units_own(record: Record, reading: Reading, boot: str) -> list[Loose]:
-    """Those that ended with the units were theirs, with any that shared their cgroups. If none ended, any may be."""
-    alive = {process.pid for process in reading.gpu_processes or ()} if boot == record.opened_boot else set()
-    ended = {loose.cgroup for loose in record.loose if loose.pid not in alive}
-    return [loose for loose in record.loose if not ended or loose.cgroup in ended]
+def held_by(units: Sequence[Unit], reading: Reading) -> Sizes:
+    """What their processes are seen to hold. A withheld figure adds nothing."""
+    processes = [process for unit in units for process in processes_of(reading, unit.cgroup)]
+    return added({HOST: sum(unit.host_memory for unit in units)}, _shown(processes, reading))
+
+
+def added(*parts: Sizes) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for sizes in parts:
+        total.update(sizes)
+    return dict(total)
+
+
+def sizes_of(footprints: Iterable[Footprint]) -> dict[str, int]:
+    return added(*(sizes for each in footprints for sizes in ({HOST: each.host}, *({u: n} for u, n in each.gpus))))
+
+
+def declared_size(memory: int | None, reading: Reading) -> int:
+    """A unit's `memory` is of the host's only where no GPU has its own."""
+    return (memory or 0) if not reading.gpus or any(gpu.unified for gpu in reading.gpus) else 0
+
+
+def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:
+    own, declared = processes_of(reading, unit.cgroup), declared_size(unit.declared_memory, reading)
+    on_gpus = _on_gpus(own, reading)
+    return stopped._replace(
+        footprint=on_gpus._replace(host=max(declared, on_gpus.host + unit.host_memory)),
+        unexplained=stopped.listed and stopped.unit.kind == "service" and not own and not declared,
+    )
+
+
+def _shown(processes: Sequence[Process], reading: Reading) -> Sizes:
+    sizes = [(gpu, sum(memory_on(process, [gpu]) or 0 for process in processes)) for gpu in reading.gpus or ()]
+    return sizes_of([_footprint(sizes)])
 
 
 def _whole(process: Process, reading: Reading) -> Footprint:
@@ -86,17 +103,18 @@ def _whole(process: Process, reading: Reading) -> Footprint:
 
 def _on_gpus(processes: Iterable[Process], reading: Reading) -> Footprint:
     gpus = {gpu.index: gpu for gpu in reading.gpus or ()}
-    uses = [
-        (gpus[use.gpu], _unaccounted(reading, gpus[use.gpu]) if use.memory is None else use.memory)
-        for process in processes
-        for use in process.gpus
-    ]
+    uses = [use for process in processes for use in process.gpus]
+    return _footprint([(gpus[gpu], _guess(reading, gpus[gpu]) if size is None else size) for gpu, size in uses])
+
+
+def _footprint(uses: Sequence[tuple[Gpu, int]]) -> Footprint:
     return Footprint(
-        sum(size for gpu, size in uses if gpu.unified), tuple((gpu.uuid, size) for gpu, size in uses if not gpu.unified)
+        sum(size for gpu, size in uses if gpu.uses_host_memory),
+        tuple((gpu.uuid, size) for gpu, size in uses if not gpu.unified),
     )
 
 
-def _unaccounted(reading: Reading, gpu: Gpu) -> int:
+def _guess(reading: Reading, gpu: Gpu) -> int:
     """A withheld figure is taken as an equal share of all the memory in use that no figure explains."""
     memory = reading.memory or Memory(0, 0, 0)
     used = memory.total - memory.available if gpu.unified else (gpu.memory_total or 0) - (gpu.memory_free or 0)

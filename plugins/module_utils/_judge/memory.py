@@ -37,13 +37,13 @@ class Pool(NamedTuple):
 
 def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
     """The host's memory first, if it was read."""
-    gpus = judged_gpus(reading, request)
+    gpus = [gpu for gpu in judged_gpus(reading, request) if gpu.usable]
     result = []
     if reading.memory:
         # CUDA allocations on unified memory have already lowered MemAvailable, so they are not taken off again.
-        need = request.need_memory + request.need_gpu_memory * sum(gpu.unified for gpu in gpus)
-        promised = sum(_unused(unit, reading) for unit in reading.units if unit.running)
-        promised += sum(_unused_of(lease, reading, None) for lease in reading.ledger.leases)
+        need = request.need_memory + request.need_gpu_memory * sum(gpu.uses_host_memory for gpu in gpus)
+        promised = sum(promised_to_unit(unit, reading) for unit in reading.units if unit.running)
+        promised += sum(promised_to_lease(lease, reading, None) for lease in reading.ledger.leases)
         # Nothing is admitted to memory whose use would get a job killed.
         floors = [job.floor for lease in reading.ledger.leases for job in lease.jobs]
         headroom = max(
@@ -53,12 +53,12 @@ def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
     for gpu in gpus:
         if gpu.memory_total is not None and gpu.memory_free is not None:
             leases = [lease for lease in reading.ledger.leases if gpu.index in (lease.gpus or ())]
-            promised = sum(_unused_of(lease, reading, gpu) for lease in leases)
+            promised = sum(promised_to_lease(lease, reading, gpu) for lease in leases)
             result.append(Pool(gpu, gpu.memory_total, gpu.memory_free, request.need_gpu_memory, promised))
     return result
 
 
-def _unused(unit: Unit, reading: Reading) -> int:
+def promised_to_unit(unit: Unit, reading: Reading) -> int:
     """What a unit has declared and not yet taken. Use that cannot be attributed to it counts as none."""
     if not unit.declared_memory:
         return 0
@@ -66,7 +66,7 @@ def _unused(unit: Unit, reading: Reading) -> int:
     return unit.declared_memory if on_gpus is None else max(0, unit.declared_memory - on_gpus - unit.host_memory)
 
 
-def _unused_of(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
+def promised_to_lease(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
     granted = lease.need_gpu_memory if gpu else lease.amounts.get("memory", 0)
     return max(0, granted - used_by(lease, reading, gpu))
 
@@ -77,7 +77,7 @@ def processes_under(lease: Lease, reading: Reading) -> list[Process]:
 
 def used_by(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
     """What its jobs are known to hold of a GPU's memory, or of the host's."""
-    gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.unified]
+    gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.uses_host_memory]
     resident = 0 if gpu else sum(reading.job_memory.get(job.id, 0) for job in lease.jobs)
     return resident + sum(memory_on(process, gpus) or 0 for process in processes_under(lease, reading))
 
@@ -87,9 +87,9 @@ def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | Non
     if gpu:
         held = [(process, memory_on(process, [gpu])) for process in processes_on(reading, [gpu])]
     else:
-        unified = [each for each in reading.gpus or () if each.unified]
+        in_host = [each for each in reading.gpus or () if each.uses_host_memory]
         processes = {process.pid: process for process in (*reading.largest, *(reading.gpu_processes or ()))}
-        held = [(each, total([memory_on(each, unified), each.host_memory or 0])) for each in processes.values()]
+        held = [(each, total([memory_on(each, in_host), each.host_memory or 0])) for each in processes.values()]
     notable = [(process, size) for process, size in held if size is None or size >= NOTABLE]
     return sorted(notable, key=lambda item: (item[1] is not None, -(item[1] or 0), item[0].pid))
 

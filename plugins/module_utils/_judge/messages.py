@@ -6,16 +6,22 @@ import json
 import re
 from collections.abc import Sequence
 
+from .._model.ledger import JOB_PREFIX
 from .._model.quantities import GIB, MIB, gib
-from .._model.reading import Memory, Reading
+from .._model.reading import Gpu, Memory, Process, Reading
 from .._model.record import Record
 from .._model.request import Request
 from .._model.settings import ANYONE, Settings
 from .._model.units import DOWN_STATES
 from .._model.verdict import OCCUPIED, Holder, Occupant, Verdict
 from .memory import Pool
+from .occupants import is_taken
+
+EMPTY_THE_POOL = "which `echo 2 > /proc/sys/vm/drop_caches` as root gives back"
 
 _WORTH_TOLERATING = GIB
+# One of these that sleeps holds little, and takes its whole size again at the next request.
+_MODEL_SERVERS = ("vllm", "sglang", "ollama", "llama-server", "tritonserver", "text-generation", "ray::")
 
 
 def owner(owned_by: str | None) -> str:
@@ -48,7 +54,7 @@ def occupied(occupants: Sequence[Occupant], reading: Reading, request: Request) 
         text += f", and by {describe(occupants[1])}" if others == 1 else f", and by {others} others"
     if reading.memory:
         text += f"; {gib(reading.memory.available)} of host memory is available"
-    return f"{text}. {_way_past(first, request)}"
+    return f"{text}. {_way_past(first, reading, request)}"
 
 
 def held_by(record: Record) -> str:
@@ -66,16 +72,47 @@ def not_vacant(verdict: Verdict, timeout: str) -> str:
     return f"Still occupied {timeout} after the stop by {describe(occupant)}{size}{more}. Nothing was killed."
 
 
-def _way_past(occupant: Occupant, request: Request) -> str:
+def _way_past(occupant: Occupant, reading: Reading, request: Request) -> str:
     if occupant.kind == "unit":
         if not request.exclusive:
             return "It may still be loading: to share the host, declare its memory in gpufleet_units."
         if occupant.state in DOWN_STATES:
             return "End those processes, or use another host."
         return "Run the work inside the vacate role, or use another host."
-    if occupant.name and occupant.gpu_memory is not None and occupant.gpu_memory <= _WORTH_TOLERATING:
-        return f"If it is harmless, add {_tolerance(occupant.name, occupant.gpu_memory)} to gpufleet_tolerate."
-    return "Wait for it to end, or use another host."
+    found = next(each for each in reading.gpu_processes or () if each.pid == occupant.pid)
+    if any(is_taken(gpu, reading) for gpu in reading.gpus or () if gpu.index == found.gpus[0].gpu):
+        return "Its GPU is in the compute mode Exclusive_Process. Wait for it to end, or use another GPU."
+    return what_to_list(found) or "Wait for it to end, or use another host."
+
+
+def what_to_list(process: Process) -> str | None:
+    """The entries that would let a vacate stop this GPU process, or let a gate pass it."""
+    name, size, entry = process.name or "", process.gpu_memory, _unit_entry(process)
+    serves = name.lower().startswith(_MODEL_SERVERS)
+    advice = []
+    if entry:
+        advice.append(f"If it serves a model, add {entry} to gpufleet_units, so that a vacate stops it.")
+    elif serves:
+        advice.append("It is a model server, so add the unit that starts and stops it to gpufleet_units.")
+    if name and not serves and size is not None and size <= _WORTH_TOLERATING:
+        advice.append(f"If it is harmless, add {_tolerance(name, size)} to gpufleet_tolerate.")
+    return " ".join(advice) or None
+
+
+def _unit_entry(process: Process) -> str | None:
+    unit = process.unit or ""
+    if process.container or not unit.endswith(".service") or unit.startswith(("user@", JOB_PREFIX)):
+        return None
+    return f"{{name: {unit}, user: {process.user}}}" if "/user@" in (process.cgroup or "") else unit
+
+
+def unusable(gpu: Gpu) -> str:
+    if gpu.recovery_action:
+        remedy = f"run nvidia-smi --gpu-reset -i {gpu.index}" if gpu.recovery_action == "reset" else "reboot the host"
+        return f"GPU {gpu.index} has failed, and its recovery action is {gpu.recovery_action}, so {remedy}"
+    if gpu.mig:
+        return f"GPU {gpu.index} is in MIG mode, whose instances are not read, so turn MIG off or use another GPU"
+    return f"GPU {gpu.index} is in the compute mode Prohibited, so run nvidia-smi -c DEFAULT -i {gpu.index}"
 
 
 def _tolerance(name: str, memory: int) -> str:
@@ -123,7 +160,7 @@ def memory_short(pool: Pool, holders: Sequence[Holder], reading: Reading) -> str
     if holders:
         text += f"; the largest holder is {holding(holders[0])}"
     if not pool.gpu and reading.memory and reading.memory.driver_pools:
-        text += "; the NVIDIA driver may be keeping freed memory (EnableSystemMemoryPools is on)"
+        text += f"; the NVIDIA driver may be keeping freed memory (EnableSystemMemoryPools is on), {EMPTY_THE_POOL}"
     return f"{text}. Free some, ask for less, or use another host."
 
 

@@ -10,11 +10,21 @@ from .._model.record import VACATED
 from .._model.request import Request
 from .._model.settings import Settings
 from .._model.units import TRIGGER_TYPES
-from .._model.verdict import Occupant
+from .._model.verdict import START_QUEUED, Occupant
 
 
 def judged_gpus(reading: Reading, request: Request) -> list[Gpu]:
     return [gpu for gpu in reading.gpus or () if not request.gpu_ids or set(request.gpu_ids) & ids_of(gpu)]
+
+
+def is_taken(gpu: Gpu, reading: Reading) -> bool:
+    """Whether it takes one process at a time, and has one. An MPS server is the one that shares it out."""
+    processes = processes_on(reading, [gpu]) if gpu.compute_mode == "exclusive_process" else []
+    return bool(processes) and not any(map(is_mps_server, processes))
+
+
+def is_mps_server(process: Process) -> bool:
+    return (process.name or "").startswith("nvidia-cuda-mps")
 
 
 def is_leased(gpu: Gpu, reading: Reading) -> bool:
@@ -52,22 +62,21 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
     gpus = judged_gpus(reading, request)
     if request.gpu_count:
         gpus = [gpu for gpu in gpus if not is_leased(gpu, reading)]  # For the others it queues.
+    # A GPU that takes one process at a time cannot be shared, even with one that is tolerated.
+    taken = processes_on(reading, [gpu for gpu in gpus if request.asks_for_a_gpu and is_taken(gpu, reading)])
     processes = [
-        Occupant(
-            "process",
-            process.name,
-            None,
-            process.pid,
-            process.user,
-            process.unit,
-            process.container,
-            memory_on(process, gpus),
-        )
-        for process in (processes_on(reading, gpus) if request.exclusive or request.gpu_count else ())
-        if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in units)
+        as_occupant(process, gpus)
+        for process in (processes_on(reading, gpus) if request.exclusive or request.gpu_count else taken)
+        if (process in taken or not is_tolerated(process, settings))
+        and not any(process.within(unit.cgroup) for unit in units)
     ]
     serving = [_unit_occupant(unit, reading) for unit in units]
     return [*_vacate(reading, request), *_largest_first(serving), *_largest_first(processes)]
+
+
+def as_occupant(process: Process, gpus: Sequence[Gpu]) -> Occupant:
+    where = process.pid, process.user, process.unit, process.container
+    return Occupant("process", process.name, None, *where, memory_on(process, gpus))
 
 
 def _vacate(reading: Reading, request: Request) -> list[Occupant]:
@@ -91,7 +100,7 @@ def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:
     return Occupant(
         kind="unit",
         name=unit.name,
-        state=unit.state,
+        state=START_QUEUED if unit.start_queued else unit.state,
         pid=unit.pid,
         user=unit.user or (own[0].user if own else None),
         unit=unit.name,

@@ -41,7 +41,7 @@ def _needs(claim: Claim, settings: Settings) -> tuple[int, int]:
     if room < on_host:
         # On unified memory the two needs are one pool, and shrink in proportion.
         need_memory = _whole(need_memory * room // on_host)
-        if discrete < len(claim.gpus):
+        if any(gpu.uses_host_memory for gpu in claim.gpus):
             need_gpu_memory = _whole(need_gpu_memory * room // on_host)
     if discrete and need_gpu_memory:
         budget = _room(claim, settings, "gpu_memory", need_gpu_memory * discrete) // discrete

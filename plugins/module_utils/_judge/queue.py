@@ -13,6 +13,7 @@ from .._model.settings import Settings
 from .._model.verdict import Tenant
 from .budgets import NO_BUDGET, Limit, held, limits
 from .claim import Claim
+from .occupants import is_mps_server
 
 AGEING = 60.0  # Waiting this many seconds is worth one step of priority.
 _WAIT = "Wait, or use another host."
@@ -93,7 +94,9 @@ def _by_leases(claim: Claim, settings: Settings) -> Iterator[Queued]:
 
 def _overlaps(claim: Claim, lease: Lease) -> bool:
     if not (claim.request.exclusive or lease.exclusive or claim.request.gpu_count):
-        return False
+        single = [gpu.index for gpu in claim.gpus if gpu.compute_mode == "exclusive_process"]
+        shared_out = any(is_mps_server(process) for process in claim.reading.gpu_processes or ())
+        return claim.request.asks_for_a_gpu and not shared_out and any(index in single for index in lease.gpus or ())
     if claim.whole_host or lease.whole_host or lease.gpus is None or claim.reading.gpus is None:
         return True
     return any(gpu.index in lease.gpus for gpu in claim.gpus)

@@ -14,14 +14,14 @@ from .._model.verdict import Verdict
 from .budgets import budgets_of, held
 from .queue import in_order
 
+_MEMORY = ("total", "available", "free", "driver_pools")
+
 
 def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
-    fact = {
-        name: plain(getattr(reading, name))
-        for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source", "memory")
-    }
+    fact = {name: plain(getattr(reading, name)) for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source")}
     fact.update(
         plain(verdict),
+        memory=reading.memory and {name: getattr(reading.memory, name) for name in _MEMORY},
         leases=[lease_summary(lease, reading.uptime) for lease in reading.ledger.leases],
         waiters=waiters_summary(reading),
         vacate=_vacate(reading),
@@ -91,7 +91,8 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
         return None
     shown = ("token", "phase", "subject", "holder", "start_order", "opened_at", "deadline_at", "restored_by", "problem")
     summary = {name: plain(getattr(record, name)) for name in shown}
-    return {**summary, "units": record.names, "seconds_left": round(reading.vacate_left)}
+    now = {"seconds_left": round(reading.vacate_left), "restore_unit_running": reading.restore_unit_running}
+    return {**summary, "units": record.names, **now}
 
 
 def _cutover(mark: Mark) -> dict[str, Any]:

@@ -114,6 +114,7 @@ def _to_the_cloud(work: Work) -> Placement:
     for endpoint in work.endpoints:
         if endpoint.answered:
             return Placement(PLACED, CLOUD, endpoint=endpoint.url)
-    silent = "; ".join(f"{each.url} ({each.msg})" if each.msg else each.url for each in work.endpoints)
+    shown = [(each.url.partition("?")[0], each.msg) for each in work.endpoints]  # A query can hold a key.
+    silent = "; ".join(f"{url} ({msg})" if msg else url for url, msg in shown)
     reason = f"No cloud endpoint answers: {silent}." if silent else "gpufleet_cloud_endpoints lists no endpoint."
     return Placement(QUEUED, CLOUD, reason=reason)

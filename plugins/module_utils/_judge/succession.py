@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from .._model.errors import Refused
-from .._model.graph import PULLS, Graph, closure, is_vital, neighbours
+from .._model.graph import CONFLICTS, PULLS, STOPS, Graph, closure, is_vital, neighbours
 from .._model.record import Record, Succession
 from .._model.units import ServingUnit, UnitName
 from .stop_plan import as_stopped, in_start_order, to_keep_down
@@ -30,13 +30,15 @@ def plan_succession(
     for unit in retiring:
         _check_old(graph, unit, retiring, enablement[unit])
     # A watchdog's run that was under way belongs to its timer, and is not carried over.
+    left_out = (*new, *retiring, *ousted(graph, new, retiring))
     carried = {
         stopped.unit: stopped
         for stopped in record.units
-        if stopped.unit not in (*new, *retiring) and not (stopped.start_last and stopped.unit.kind == "service")
+        if stopped.unit not in left_out and not (stopped.start_last and stopped.unit.kind == "service")
     }
-    fresh = {unit: as_stopped(graph, unit, new, False)._replace(steady=not graph[unit].runs_once) for unit in new}
-    units = {**fresh, **carried}
+    fresh = {unit: as_stopped(graph, unit, new, new)._replace(steady=not graph[unit].runs_once) for unit in new}
+    # What came up only for the old units' sake is not expected back.
+    units = {**fresh, **{unit: stopped for unit, stopped in carried.items() if not stopped.pulled}}
     return Succession(
         id=cutover_id,
         serving=tuple(entries),
@@ -46,6 +48,12 @@ def plan_succession(
         were_disabled=tuple(unit for unit in new if enablement[unit] == "disabled"),
         were_enabled=tuple(unit for unit in serving if enablement[unit] == "enabled"),
     )
+
+
+def ousted(graph: Graph, new: Sequence[UnitName], retiring: Collection[UnitName]) -> list[UnitName]:
+    """The units that cannot run beside the new ones, and so come back only with a rollback."""
+    conflicting = [unit for unit in neighbours(graph, closure(graph, new, *PULLS), *CONFLICTS) if unit not in retiring]
+    return closure(graph, conflicting, *STOPS)
 
 
 def _check_new(graph: Graph, unit: UnitName, retiring: Collection[UnitName], lingering: Collection[str]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._model.quantities import GIB, gib, span
+from .._model.record import restore_unit
 
 Fact = Mapping[str, Any]
 
@@ -31,7 +32,8 @@ def status_table(results: Mapping[str, Fact], need: int | None = None) -> list[s
         fitting += fact["vacant"]
         fits = [] if need is None else ["yes" if fact["vacant"] else "no"]
         cells = [host, fact["owned_by"] or "-", fact["verdict"], *_memory(fact["memory"]), *fits]
-        details = [line for text in (*splits.get(host, ()), *_details(fact)) for line in _wrapped(text)] or [""]
+        texts = (*results[host].get("inventory_errors", ()), *splits.get(host, ()), *_details(fact))
+        details = [line for text in texts for line in _wrapped(text)] or [""]
         rows += [[*cells, details[0]], *([*[""] * len(cells), line] for line in details[1:])]
     summary = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
     if need is not None:
@@ -90,11 +92,15 @@ def _details(fact: Fact) -> list[str]:
 
 def _vacate(record: Fact) -> list[str]:
     who = ", ".join(filter(None, (record["subject"], record["holder"])))
-    due = "" if record["restored_by"] else f", deadline in {span(record['seconds_left'])}"
+    due = (
+        "" if record["restored_by"] and record["seconds_left"] < 60 else f", deadline in {span(record['seconds_left'])}"
+    )
+    unguarded = f"THE HOST WILL NOT RESTORE ITSELF: run systemctl start {restore_unit(record['token'])}"
     return [
         f"vacate {f'({who}) ' if who else ''}{record['phase']}{due}",
         f"to bring back: {', '.join(record['units']) or 'nothing'}",
         *([record["problem"]] if record["problem"] else []),
+        *([] if record.get("restore_unit_running", True) else [unguarded]),
     ]
 
 

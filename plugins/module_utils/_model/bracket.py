@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .errors import OptionError
 from .options import SEALED_OPTIONS, Options, with_defaults
 from .quantities import parse_duration, parse_timeout
-from .shapes import Argv, as_argv, as_list, decoded, stripped
-from .units import ServingUnit, UnitName, parse_units
+from .shapes import Argv, as_argv, as_bool, as_list, as_mapping, check_keys, decoded, stripped
+from .units import ServingUnit, UnitName, parse_unit_probes, parse_units
 
 _PROBE: Mapping[str, Any] = {
     "type": "dict",
@@ -30,8 +30,9 @@ MEMBER_OPTIONS: Options = {
     "start_order": {"type": "raw"},
     "ready": _PROBE,
     "deadline": {"type": "raw", "default": "4h"},
-    "settle_timeout": {"type": "raw", "default": "2m"},
-    "start_timeout": {"type": "raw", "default": "20m"},
+    "wait": {"type": "raw"},
+    "settle_timeout": {"type": "raw"},
+    "start_timeout": {"type": "raw"},
     "stable_for": {"type": "raw", "default": "3s"},
     "drop_caches": {"type": "bool", "default": False},
 }
@@ -43,11 +44,12 @@ CUTOVER_OPTIONS: Options = {
 }
 
 # These can hold secrets.
-SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback")
+UNIT_LISTS = ("units", "optional_units", "cutover_units")
+SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
 
-GOING_DOWN = ("vacated", "claimed", "stopped", "working")
-CUTTING_OVER = ("compared", "tried", "proven", "committed")
-COMING_BACK = ("started", "restored", "abandoned")
+GOING_DOWN = ("vacated", "checked", "claimed", "stopped", "working")
+CUTTING_OVER = ("compared", "cleared", "tried", "proven", "committed")
+COMING_BACK = ("prepared", "started", "restored", "abandoned")
 
 STEP_OPTIONS: Options = {
     "state": {
@@ -59,6 +61,9 @@ STEP_OPTIONS: Options = {
     "alone": {"type": "bool", "default": False},
     "force": {"type": "bool", "default": False},
     "holder": {"type": "str"},
+    "login": {"type": "str"},
+    "waited": {"type": "float"},
+    "peers_reach": {"type": "int"},
     "start_units": {"type": "raw"},
     "cleanup": {"type": "raw"},
     "patience": {"type": "raw"},
@@ -69,6 +74,7 @@ STEP_OPTIONS: Options = {
     "members": {"type": "list", "elements": "str"},
 }
 
+SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
 _LONGEST_STAGGER = 30.0
 
 
@@ -86,8 +92,10 @@ class Probe(NamedTuple):
 class Bracket(NamedTuple):
     ready: Probe | None
     deadline: float
-    settle_timeout: float
-    start_timeout: float
+    unit_probes: Mapping[UnitName, Probe]
+    wait: float | None
+    stop_timeout: float | None  # These two are None where they were not given, and a unit's own may be longer.
+    start_timeout: float | None
     stable_for: float
     drop_caches: bool
     force: bool
@@ -97,6 +105,10 @@ class Bracket(NamedTuple):
     successor_ready: Probe | None
     rollback: tuple[Argv, ...]
     patience: float | None  # How long one call waits for the probe; None is for as long as the probe allows.
+
+    @property
+    def settle_timeout(self) -> float:
+        return self.stop_timeout or SETTLE_TIMEOUT
 
     def deadline_of(self, position: int) -> float:
         """Members that restore themselves cannot see each other, so their deadlines keep the start order."""
@@ -112,8 +124,10 @@ def parse_bracket(given: Mapping[str, Any]) -> Bracket:
     return Bracket(
         ready=ready,
         deadline=parse_timeout("deadline", options["deadline"]),
-        settle_timeout=parse_timeout("settle_timeout", options["settle_timeout"]),
-        start_timeout=parse_timeout("start_timeout", options["start_timeout"]),
+        unit_probes=_unit_probes(given),
+        wait=_if_given(parse_duration, "wait", options),
+        stop_timeout=_if_given(parse_timeout, "settle_timeout", options),
+        start_timeout=_if_given(parse_timeout, "start_timeout", options),
         stable_for=parse_duration("stable_for", options["stable_for"]),
         drop_caches=options["drop_caches"],
         force=options["force"],
@@ -122,8 +136,26 @@ def parse_bracket(given: Mapping[str, Any]) -> Bracket:
         successors=successors,
         successor_ready=parse_probe("cutover_ready", options["cutover_ready"]) or (ready if successors else None),
         rollback=_commands("cutover_rollback", options["cutover_rollback"]),
-        patience=None if options["patience"] is None else parse_duration("patience", options["patience"]),
+        patience=_if_given(parse_duration, "patience", options),
     )
+
+
+def _if_given(parse: Callable[[str, object], float], name: str, options: Mapping[str, Any]) -> float | None:
+    return None if options[name] is None else parse(name, options[name])
+
+
+def _unit_probes(given: Mapping[str, Any]) -> dict[UnitName, Probe]:
+    probes = {}
+    for option in UNIT_LISTS:
+        for unit, value in parse_unit_probes(option, given.get(option)).items():
+            name = f"{option}.ready"
+            ready = dict(as_mapping(name, value, "{url: URL}", secret=True))
+            check_keys(name, ready, (), list(_PROBE["options"]))
+            ready["headers"] = as_mapping(f"{name}.headers", ready.get("headers"), "{Accept: text/plain}", secret=True)
+            ready["validate_certs"] = as_bool(f"{name}.validate_certs", ready.get("validate_certs", True))
+            if probe := parse_probe(name, ready):
+                probes[unit] = probe
+    return probes
 
 
 def parse_pair(given: Mapping[str, Any], host: str | None) -> tuple[tuple[str, ...], tuple[str, ...]]:

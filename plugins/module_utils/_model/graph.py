@@ -10,14 +10,17 @@ from .units import DOWN_STATES, UnitName
 
 STOPS = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
 PULLS = ("Wants", "Requires", "BindsTo", "Upholds")
-FOLLOWED = (*STOPS, *PULLS, "WantedBy", "UpheldBy", "TriggeredBy", "Triggers")
+CONFLICTS = ("Conflicts", "ConflictedBy")
+NEEDED_BY = ("RequiredBy", "RequisiteOf", "BoundBy", "WantedBy", "UpheldBy")
+FOLLOWED = (*STOPS, *PULLS, *CONFLICTS, "WantedBy", "UpheldBy", "TriggeredBy", "Triggers")
 
 # What a host needs in order to stay reachable and to restore itself.
 _VITAL = """
     ssh.service ssh.socket ssh@* sshd.service sshd.socket sshd@* dbus.service dbus.socket dbus-broker.service
     systemd-journald* systemd-logind.service systemd-networkd.* NetworkManager.service networking.service user@*
     default.target graphical.target multi-user.target basic.target sysinit.target network*.target local-fs*.target
-    remote-fs*.target sockets.target timers.target paths.target slices.target shutdown.target
+    remote-fs*.target sockets.target timers.target paths.target slices.target shutdown.target umount.target
+    rescue.* emergency.*
     -.mount -.slice system.slice user.slice user-*.slice app.slice session.slice init.scope *.device
 """
 
@@ -32,6 +35,8 @@ class Node(NamedTuple):
     refuses_stop: bool
     refuses_start: bool
     edges: Mapping[str, tuple[UnitName, ...]]
+    is_wrapper: bool = False  # A oneshot that does remain active, and so stands for what it has started elsewhere.
+    stops_unneeded: bool = False
 
     @property
     def running(self) -> bool:

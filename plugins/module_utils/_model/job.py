@@ -85,12 +85,17 @@ def split_words(option: str, line: str) -> Argv:
 
 
 def _environment(value: object) -> dict[str, str]:
-    given = as_mapping("env", value, "{MAX_JOBS: 4}")
+    given = as_mapping("env", value, "{MAX_JOBS: 4}", secret=True)
     for name, text in given.items():
         if not isinstance(name, str) or not name or "=" in name or "\0" in name:
-            raise OptionError("env", f"{name!r} cannot be the name of a variable")
+            raise OptionError("env", f"{_shown(name)!r} cannot be the name of a variable")
         if name == GRANTED_DEVICES:
             raise OptionError("env", f"{name} is set to the grant; ask with gpu_ids, or with resources: {{gpus: 1}}")
         if isinstance(text, bool) or not isinstance(text, (str, int)) or "\0" in str(text):
             raise OptionError("env", f"the value of {name} is not plain text; quote it")
     return {name: str(text) for name, text in given.items()}
+
+
+def _shown(name: object) -> object:
+    """What follows an `=` was meant as the value."""
+    return name.partition("=")[0] + "=..." if isinstance(name, str) and "=" in name else name

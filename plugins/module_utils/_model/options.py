@@ -14,6 +14,8 @@ HOST_OPTIONS: Options = {
     "tolerate": {"type": "raw", "default": []},
     "gpu_check": {"type": "str", "default": "auto", "choices": ["auto", "required", "none"]},
     "gpu_source": {"type": "str", "default": "auto", "choices": ["auto", "nvml", "nvidia-smi"]},
+    "gpu_count": {"type": "raw"},
+    "reclaim_pool": {"type": "bool", "default": True},
     "trust_pid_namespace": {"type": "bool", "default": False},
     "headroom": {"type": "raw"},
     "max_load": {"type": "raw", "default": 1.0},

@@ -9,7 +9,7 @@ from .ledger import Ledger
 from .quantities import MIB
 from .record import Mark, Outcome, Record
 from .resources import NOTHING, Amounts
-from .units import DOWN_STATES, UnitName
+from .units import DOWN_STATES, ServingUnit, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
 
@@ -28,6 +28,19 @@ class Gpu(NamedTuple):
     unified: bool  # It has no memory of its own, and so no figures for it.
     memory_total: int | None
     memory_free: int | None
+    compute_mode: str | None = None  # `default`, `exclusive_process` or `prohibited`
+    mig: bool = False
+    recovery_action: str | None = None  # What the driver says must be done before it works again, such as `reset`.
+    numa: bool = False  # Its own memory is a NUMA node of the host, and so part of MemAvailable.
+
+    @property
+    def uses_host_memory(self) -> bool:
+        return self.unified or self.numa
+
+    @property
+    def usable(self) -> bool:
+        """Whether a job could be given the whole of it."""
+        return not (self.mig or self.recovery_action or self.compute_mode == "prohibited")
 
 
 class GpuUse(NamedTuple):
@@ -61,6 +74,7 @@ class Unit(NamedTuple):
     processes: int = 0
     host_memory: int = 0
     declared_memory: int | None = None
+    start_queued: bool = False
 
     @property
     def key(self) -> UnitName:
@@ -68,7 +82,7 @@ class Unit(NamedTuple):
 
     @property
     def running(self) -> bool:
-        return self.state not in DOWN_STATES or self.processes > 0
+        return self.state not in DOWN_STATES or self.processes > 0 or self.start_queued
 
 
 class Memory(NamedTuple):
@@ -76,11 +90,30 @@ class Memory(NamedTuple):
     available: int
     free: int
     driver_pools: bool = False  # The NVIDIA driver may keep memory that its processes have freed.
+    accounted: int | None = None  # What the kernel knows to be in use. A driver's own pages are not among it.
+    shared: int = 0  # The part of that in tmpfs and shared memory.
+    arc: int = 0  # What ZFS would give back, which MemAvailable leaves out.
+
+
+class Group(NamedTuple):
+    """The processes of one cgroup."""
+
+    largest: Process
+    processes: int
+    memory: int | None
+
+
+class Holders(NamedTuple):
+    """Who and what holds the host's memory, apart from what is on the GPUs."""
+
+    groups: tuple[Group, ...] = ()
+    files: tuple[tuple[str, int], ...] = ()  # In tmpfs.
 
 
 class Reading(NamedTuple):
     read_at: str
-    units: tuple[Unit, ...] = ()
+    units: tuple[Unit, ...] = ()  # In their listed order.
+    unread_units: tuple[ServingUnit, ...] = ()
     gpus: tuple[Gpu, ...] | None = None
     gpu_processes: tuple[Process, ...] | None = None
     gpu_source: str | None = None
@@ -91,6 +124,7 @@ class Reading(NamedTuple):
     cpus: int | None = None
     vacate: Record | None = None
     vacate_left: float = 0  # Seconds until the host takes that record over.
+    restore_unit_running: bool = False
     outcomes: tuple[Outcome, ...] = ()
     cutovers: tuple[Mark, ...] = ()
     ledger: Ledger = Ledger()

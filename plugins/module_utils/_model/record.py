@@ -43,6 +43,10 @@ HOST = "host"
 Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
 
 
+def restore_unit(token: str) -> str:
+    return f"gpufleet-restore-{token}.service"
+
+
 class Footprint(NamedTuple):
     host: int = 0  # With what is on unified GPUs.
     gpus: tuple[tuple[str, int], ...] = ()  # By UUID, on discrete ones.

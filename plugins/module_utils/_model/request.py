@@ -48,6 +48,10 @@ class Request(NamedTuple):
         return self.resources.get("gpus")
 
     @property
+    def asks_for_a_gpu(self) -> bool:
+        return bool(self.gpu_count or self.gpu_ids or self.need_gpu_memory)
+
+    @property
     def whole_host(self) -> bool:
         return self.exclusive and not (self.gpu_ids or self.gpu_count)
 
@@ -61,7 +65,7 @@ def parse_request(given: Mapping[str, Any]) -> Request:
     gpu_ids = tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"]) if options["gpu_ids"] != "all")
     if resources.get("gpus") == 0 and (gpu_ids or needs["need_gpu_memory"]):
         raise OptionError("resources.gpus", "is 0, but gpu_ids or need_gpu_memory asks for a GPU")
-    subject = stripped(options["subject"])
+    subject = stripped(parse_name("subject", options["subject"]))
     return Request(
         subject=subject,
         need_memory=needs["need_memory"],
@@ -83,6 +87,8 @@ def parse_name(option: str, value: object) -> str | None:
         return None
     if len(str(value)) > _LONGEST_NAME:
         raise OptionError(option, f"is longer than {_LONGEST_NAME} characters")
+    if str(value) != str(value).encode(errors="replace").decode():
+        raise OptionError(option, "has bytes that are not UTF-8, so other users' tools could not show it")
     return str(value)
 
 

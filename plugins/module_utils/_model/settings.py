@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .errors import OptionError
 from .options import HOST_OPTIONS, with_defaults
-from .quantities import GIB, parse_ratio, parse_size, parse_timeout
+from .quantities import GIB, parse_count, parse_ratio, parse_size, parse_timeout
 from .resources import Policy, parse_policy
 from .shapes import as_list, check_keys, stripped
 from .units import ServingUnit, UnitName, merged, parse_units
@@ -26,6 +26,8 @@ class Settings(NamedTuple):
     tolerate: tuple[Tolerance, ...]
     gpu_check: str
     gpu_source: str
+    gpu_count: int
+    reclaim_pool: bool
     trust_pid_namespace: bool
     headroom: int | None
     max_load: float
@@ -54,6 +56,8 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         tolerate=tuple(_tolerance(entry) for entry in as_list("tolerate", options["tolerate"])),
         gpu_check=options["gpu_check"],
         gpu_source=options["gpu_source"],
+        gpu_count=0 if options["gpu_count"] is None else parse_count("gpu_count", options["gpu_count"]),
+        reclaim_pool=options["reclaim_pool"],
         trust_pid_namespace=options["trust_pid_namespace"],
         headroom=None if options["headroom"] is None else parse_size("headroom", options["headroom"]),
         max_load=parse_ratio("max_load", options["max_load"]),

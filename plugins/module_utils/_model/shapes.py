@@ -43,13 +43,14 @@ def as_bool(option: str, value: object) -> bool:
     return text in ("true", "yes", "on", "1")
 
 
-def as_mapping(option: str, value: object, example: str) -> Mapping[str, Any]:
-    """A mapping from a mapping, or from words such as `cpus=4,gpus=1`."""
+def as_mapping(option: str, value: object, example: str, secret: bool = False) -> Mapping[str, Any]:
+    """A mapping from a mapping, from words such as `cpus=4,gpus=1`, or from a list of such assignments."""
     value = decoded(option, value)
-    if isinstance(value, str) and all("=" in word for word in as_list(option, value)):
-        return dict(word.split("=", 1) for word in as_list(option, value))
+    words = as_list(option, value) if isinstance(value, str) else value
+    if isinstance(words, list) and all(isinstance(word, str) and "=" in word for word in words):
+        return dict(word.split("=", 1) for word in words)
     if value is not None and not isinstance(value, Mapping):
-        raise OptionError(option, f"{value!r} is not a mapping such as {example}")
+        raise OptionError(option, f"{'its value' if secret else repr(value)} is not a mapping such as {example}")
     return value or {}
 
 

@@ -43,6 +43,12 @@ def parse_units(option: str, value: object, optional: bool = False) -> tuple[Ser
     return merged(_entry(option, item, optional) for item in as_list(option, value))
 
 
+def parse_unit_probes(option: str, value: object) -> dict[UnitName, object]:
+    """Each entry's own `ready`. It can hold secrets, so it is no part of the entry that a host's state shows."""
+    entries = [item for item in as_list(option, value) if isinstance(item, Mapping) and item.get("ready")]
+    return {_entry(option, item, False).unit: item["ready"] for item in entries}
+
+
 def merged(entries: Iterable[ServingUnit]) -> tuple[ServingUnit, ...]:
     """One entry for each unit. Where two disagree, the more careful reading wins."""
     result: dict[UnitName, ServingUnit] = {}
@@ -63,7 +69,7 @@ def by_manager(units: Iterable[UnitName]) -> dict[str | None, list[str]]:
 
 def _entry(option: str, item: object, optional: bool) -> ServingUnit:
     entry = item if isinstance(item, Mapping) else {"name": item}
-    check_keys(option, entry, ["name"], ["user", "memory"])
+    check_keys(option, entry, ["name"], ["user", "memory", "ready"])
     user = stripped(entry.get("user"))
     if user is not None and (isinstance(entry["user"], bool) or not re.fullmatch(r"\w[\w.@$\\-]*", user)):
         raise OptionError(option, f"user {entry['user']!r} is not the name or uid of the unit's owner")

@@ -13,6 +13,8 @@ QUEUED = "queued"
 UNOCCUPIED = "unoccupied"
 OWNER = "owner"
 
+START_QUEUED = "start queued"  # An occupant's state, for a unit that systemd still calls inactive.
+
 
 class Occupant(NamedTuple):
     kind: str

@@ -21,7 +21,7 @@ from .._model.errors import ReadError
 from .._model.quantities import MIB, span
 
 MAX_OUTPUT = 8 * MIB
-_TICK = 0.05
+_TICK, _MEANWHILE = 0.05, 0.01
 
 Task = Callable[[], Any]
 
@@ -78,8 +78,7 @@ class Command:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=timeout is not None,
-                cwd="/",
-                **popen,
+                **{"cwd": "/", **popen},
             )
         except OSError as error:
             raise ReadError(f"{self._name} could not be run: {error.strerror}", lasting=True) from None
@@ -114,7 +113,10 @@ class Command:
 
 
 def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
-    """Run each job in a fork of its own. Its answer is what it returned, or a ReadError that names it."""
+    """Run each job in a fork of its own. Its answer is what it returned, or a ReadError that names it.
+
+    `meanwhile` is called a hundred times a second for as long as any of them runs.
+    """
     answers: dict[str, Any] = {}
     forks: dict[str, tuple[int, int]] = {}
     for name, job in jobs.items():
@@ -122,12 +124,12 @@ def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | Non
             forks[name] = _fork(name, job)
         except OSError as error:
             answers[name] = ReadError(f"reading {name} could not start: {error.strerror}")
-    if meanwhile:
-        meanwhile()
     end = time.monotonic() + timeout
     pipes = _Pipes(fd for _pid, fd in forks.values())
     while pipes.open and time.monotonic() < end:
-        pipes.pump(end - time.monotonic())
+        if meanwhile:
+            meanwhile()
+        pipes.pump(min(_MEANWHILE if meanwhile else timeout, end - time.monotonic()))
     for name, (pid, fd) in forks.items():
         if fd in pipes.open:
             answers[name] = ReadError(f"reading {name} took longer than read_timeout")

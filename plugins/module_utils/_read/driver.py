@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
+from .._model.errors import ReadError
 from .._model.reading import Gpu
 
 
@@ -20,3 +22,19 @@ class Answer(NamedTuple):
     source: str
     gpus: list[Gpu]
     rows: list[Row]
+
+
+LOST = "a GPU has failed or fallen off the bus, so reset it or reboot"
+BAD_INFOROM = "a GPU's infoROM is corrupt, so power-cycle the host, and have the GPU serviced if that does not mend it"
+
+
+def failed(said: str, remedy: str) -> ReadError:
+    return ReadError(f"{said.rstrip('.')}; {remedy}", lasting=True)
+
+
+def check_uuid(uuid: str) -> None:
+    """A Jetson's has no `GPU-`, and its driver answers for the processes as if there were none."""
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", uuid):
+        raise failed(
+            "this is a Jetson, whose driver does not list GPU processes", "set gpu_check: none, and list units"
+        )

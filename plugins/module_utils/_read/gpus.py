@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._model.errors import ReadError
-from .._model.reading import Gpu, GpuUse, Process, total
+from .._model.quantities import counted
+from .._model.reading import Failure, Gpu, GpuUse, Process, total
 from .._model.settings import Settings
 from .driver import Answer, Row
 from .nvidia_smi import ask_nvidia_smi
@@ -17,6 +20,7 @@ from .system import System
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _MAX_PID = 1 << 22
 _DRIVER_PATHS = ("/proc/driver/nvidia", "/sys/module/nvidia", "/dev/nvidiactl", "/dev/nvidia0", "/dev/nvgpu")
+_KNOWN_GPUS = "/proc/driver/nvidia/gpus"
 _PCI = "/sys/bus/pci/devices"
 
 
@@ -25,20 +29,57 @@ class GpuReading(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     processes: tuple[Process, ...] = ()
     blind_spot: str | None = None
+    failures: tuple[Failure, ...] = ()  # Why the list is not whole.
 
 
 def read_gpus(system: System, settings: Settings) -> GpuReading:
     try:
         answer = _ask(system, settings.gpu_source)
     except _NothingToAsk as error:
-        sign = "gpu_check is required" if settings.gpu_check == "required" else _sign_of_a_gpu(system)
+        sign = _why_a_gpu_is_expected(settings) or _sign_of_a_gpu(system)
         if sign is None:
             return GpuReading()
         raise ReadError(f"{sign}, but {error}", lasting=True) from None
     if not answer.gpus:
         raise ReadError(f"{answer.source} lists no GPU")
     blind_spot = None if settings.trust_pid_namespace else _blind_spot(system)
-    return GpuReading(answer.source, tuple(answer.gpus), _processes(system, answer), blind_spot)
+    folders = [f"{_KNOWN_GPUS}/{name}" for name in (system.list_dir(_KNOWN_GPUS) if system.exists(_KNOWN_GPUS) else ())]
+    numa = set(_numa_gpus(system, folders))
+    gpus = tuple(_consistent(gpu, answer.rows)._replace(numa=gpu.uuid in numa) for gpu in answer.gpus)
+    failures = tuple(Failure(cause, lasting=True) for cause in _missing(system, settings, answer, folders))
+    return GpuReading(answer.source, gpus, _processes(system, answer), blind_spot, failures)
+
+
+def _missing(system: System, settings: Settings, answer: Answer, folders: Sequence[str]) -> Iterator[str]:
+    """A GPU that the caller may not open is left out of every answer, with no error."""
+    listed = f"{answer.source} lists {counted(len(answer.gpus), 'GPU')}"
+    if len(answer.gpus) < settings.gpu_count:
+        yield f"{listed}, but gpu_count is {settings.gpu_count}; look for the others with lspci and dmesg"
+    elif len(answer.gpus) < len(folders):
+        texts = [system.read_optional(f"{folder}/information") for folder in folders]
+        known = sum(not re.search(r"GPU Excluded:\s*Yes", text) for text in texts)
+        if len(answer.gpus) < known:
+            yield f"{listed}, but the driver has {known}; read as a user who may open all of /dev/nvidia*"
+
+
+def _numa_gpus(system: System, folders: Sequence[str]) -> Iterator[str]:
+    for folder in folders:
+        if "Status: online" in system.read_optional(f"{folder}/numa_status"):
+            yield from re.findall(r"GPU UUID:\s*(\S+)", system.read_needed(f"{folder}/information"))
+
+
+def _consistent(gpu: Gpu, rows: Sequence[Row]) -> Gpu:
+    """Its free memory and its processes are two answers. What a process is seen to hold must not also be free."""
+    if gpu.memory_total is None or gpu.memory_free is None:
+        return gpu
+    held = sum(row.memory or 0 for row in rows if row.uuid == gpu.uuid)
+    return gpu._replace(memory_free=max(0, min(gpu.memory_free, gpu.memory_total - held)))
+
+
+def _why_a_gpu_is_expected(settings: Settings) -> str | None:
+    if settings.gpu_count:
+        return f"gpu_count is {settings.gpu_count}"
+    return "gpu_check is required" if settings.gpu_check == "required" else None
 
 
 class _NothingToAsk(Exception):

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from .._model.graph import FOLLOWED, Graph, Node, is_vital
 from .._model.units import UnitName
 from .system import System
-from .systemctl import Properties, show_units
+from .systemctl import Properties, manager_of, show_units
 
 _EDGES = (*FOLLOWED, "After")
-_PROPERTIES = (*_EDGES, "Job", "Transient", "Type", "RemainAfterExit", "RefuseManualStop", "RefuseManualStart")
+_TRAITS = ("Job", "Transient", "Type", "RemainAfterExit", "RefuseManualStop", "RefuseManualStart", "StopWhenUnneeded")
+_PROPERTIES = (*_EDGES, *_TRAITS)
 
 
 def read_graph(system: System, seeds: Iterable[UnitName], timeout: float) -> Graph:
@@ -26,8 +27,10 @@ def read_graph(system: System, seeds: Iterable[UnitName], timeout: float) -> Gra
     return graph
 
 
-def lingers(system: System, user: str) -> bool:
-    return system.exists(f"/var/lib/systemd/linger/{user}")
+def runs_something_at_stop(system: System, unit: UnitName, timeout: float) -> bool:
+    """Its commands are not parsed, since they can hold secrets and line breaks."""
+    verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
+    return bool(manager_of(system, unit.user, timeout).call(verb, [unit.name]).strip())
 
 
 def related(unit: UnitName, answer: Properties, kind: str) -> tuple[UnitName, ...]:
@@ -45,6 +48,8 @@ def _node(unit: UnitName, answer: Properties) -> Node:
         refuses_stop=answer.get("RefuseManualStop") == "yes",
         refuses_start=answer.get("RefuseManualStart") == "yes",
         edges={} if is_vital(unit) else {kind: related(unit, answer, kind) for kind in _EDGES},
+        is_wrapper=answer.get("Type") == "oneshot" and answer.get("RemainAfterExit") == "yes",
+        stops_unneeded=answer.get("StopWhenUnneeded") == "yes",
     )
 
 

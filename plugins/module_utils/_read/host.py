@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 from typing import Any
 
 from .._model.errors import ReadError
-from .._model.reading import Failure, Memory, Reading
-from .._model.record import State
+from .._model.reading import Failure, Reading
+from .._model.record import State, restore_unit
 from .._model.settings import Settings
+from .cgroups import read_cgroup
 from .children import Task
 from .gpus import read_gpus
 from .ledger import Tenancy, read_tenancy
-from .proc import read_load, read_memory
+from .proc import parse_figure, read_load, read_memory
 from .processes import read_largest
 from .state import VACATES
 from .system import System
-from .units import read_units
+from .units import in_listed_order, read_units
 
 _GPUS, _PROC = "the GPUs", "/proc and the state files"
 
@@ -27,7 +29,15 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
     unit_jobs = _unit_jobs(system, settings)
     gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
     jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}
-    answers = system.side_by_side(jobs, settings.read_timeout, meanwhile)
+    samples: list[int] = []
+
+    def sample() -> None:
+        with contextlib.suppress(Exception):  # The reader of /proc meets it too, and reports it.
+            samples.append(parse_figure(system.read("/proc/meminfo"), "MemAvailable"))
+        if meanwhile:
+            meanwhile()
+
+    answers = system.side_by_side(jobs, settings.read_timeout, sample)
     failures: list[Failure] = []
 
     def take(answer: Any, needed: bool = True) -> Any:
@@ -38,22 +48,28 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         return None
 
     memory, load, largest, stored, tenancy = take(answers[_PROC]) or (None,) * 5
-    state, left = take(stored) or (State(), 0)
+    state, left, guarded = take(stored) or (State(), 0, False)
     current = settings.after_cutovers(state.serving, state.retired)
     if current != settings:
         # The state is read beside the units, so only a host whose inventory lags pays for a second round.
         unit_jobs = _unit_jobs(system, current)
-        answers.update(system.side_by_side(unit_jobs, end - system.uptime()))
-    units = [part for part in (take(answers[name]) for name in unit_jobs) if part]
-    failures.extend(failure for part in units for failure in part.failures)
+        answers.update(system.side_by_side(unit_jobs, end - system.uptime(), sample))
+    parts = [part for part in (take(answers[name]) for name in unit_jobs) if part]
+    units = {name: unit for part in parts for name, unit in part.units.items()}
+    failures.extend(failure for part in parts for failure in part.failures)
     gpus = take(answers.get(_GPUS))
+    failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
     tenancy, memory = take(tenancy) or Tenancy(), take(memory)
-    if memory and (tenancy.job_memory or any(entry.memory for entry in current.units)):
-        memory = take(_lower_of_now_and(memory, system))
+    if memory:
+        # What is seen as taken no longer counts as promised, so it must not count as available either. The readers
+        # may have seen it at any moment, and it may have been freed again since.
+        sample()
+        memory = memory._replace(available=min([memory.available, *samples]))
     return Reading(
         read_at=read_at,
-        units=tuple(unit for part in units for unit in part.units),
+        units=in_listed_order(current.units, units),
+        unread_units=tuple(entry for entry in current.units if entry.unit not in units),
         gpus=gpus.gpus if gpus else None,
         gpu_processes=gpus.processes if gpus else None,
         gpu_source=gpus.source if gpus else None,
@@ -64,6 +80,7 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         cpus=cpus,
         vacate=state.record,
         vacate_left=left,
+        restore_unit_running=guarded,
         outcomes=state.outcomes,
         cutovers=state.cutovers,
         ledger=tenancy.ledger,
@@ -71,14 +88,6 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         uptime=system.uptime(),
         failures=tuple(failures),
     )
-
-
-def _lower_of_now_and(earlier: Memory, system: System) -> Memory | ReadError:
-    """What a job took between the reads would otherwise count neither as promised nor as gone."""
-    try:
-        return min(earlier, read_memory(system), key=lambda memory: memory.available)
-    except ReadError as error:
-        return error
 
 
 def _unit_jobs(system: System, settings: Settings) -> dict[str, Task]:
@@ -100,6 +109,10 @@ def _read_proc(system: System) -> list[Any]:
     return answers
 
 
-def _read_vacate(system: System) -> tuple[State, float]:
+def _read_vacate(system: System) -> tuple[State, float, bool]:
+    """The state, the seconds until the host takes its record over, and whether the unit that would do so runs."""
     state = VACATES.read(system)
-    return state, state.record.seconds_left(system.boot_id(), system.uptime()) if state.record else 0
+    if state.record is None:
+        return state, 0, False
+    running = read_cgroup(system, f"/system.slice/{restore_unit(state.record.token)}")
+    return state, state.record.seconds_left(system.boot_id(), system.uptime()), bool(running)

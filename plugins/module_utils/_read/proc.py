@@ -9,26 +9,41 @@ from .._model.quantities import KIB
 from .._model.reading import Memory
 from .system import System, quoted
 
+_ACCOUNTED = ("AnonPages", "Shmem", "SUnreclaim", "KernelStack", "PageTables", "Hugetlb")
+
 
 def read_memory(system: System) -> Memory:
-    return parse_memory(system.read_needed("/proc/meminfo"), system.read_optional("/proc/driver/nvidia/params"))
+    return parse_memory(
+        system.read_needed("/proc/meminfo"),
+        system.read_optional("/proc/driver/nvidia/params"),
+        system.read_optional("/proc/spl/kstat/zfs/arcstats"),
+    )
 
 
-def parse_memory(meminfo: str, driver_params: str = "") -> Memory:
+def parse_memory(meminfo: str, driver_params: str = "", arcstats: str = "") -> Memory:
     pools = re.search(r"^EnableSystemMemoryPools: *0*[1-9]", driver_params, re.MULTILINE)
     size, available, free = (parse_figure(meminfo, name) for name in ("MemTotal", "MemAvailable", "MemFree"))
-    memory = Memory(size, available, free, bool(pools))
-    if not memory.total or memory.available > memory.total:
+    if not size or available > size:
         raise ReadError("/proc/meminfo gives figures that cannot be true")
-    return memory
+    used = {name: parse_figure(meminfo, name) for name in _ACCOUNTED if f"\n{name}:" in meminfo}
+    accounted = sum(used.values()) if "AnonPages" in used and "Shmem" in used else None
+    arc = min(_reclaimable_arc(arcstats), size - available) if arcstats else 0
+    return Memory(size, available, free, bool(pools), accounted, used.get("Shmem", 0), arc)
 
 
 def parse_figure(meminfo: str, name: str) -> int:
-    # Not `^`: a pattern that begins with plain text is found many times faster, and a job's watcher polls this.
-    found = re.findall(rf"\n{name}: *([0-9]{{1,15}}) kB(?=\n)", f"\n{meminfo}\n")
-    if len(found) != 1:
+    # One pattern, which is compiled once and is only tried where the name is: a job's watcher polls this.
+    _before, *found = f"\n{meminfo}\n".split(f"\n{name}:")
+    match = re.match(r" *([0-9]{1,15}) kB\n", found[0]) if len(found) == 1 else None
+    if not match:
         raise ReadError(f"/proc/meminfo has no usable {name}", lasting=True)
-    return int(found[0]) * KIB
+    return int(match[1]) * KIB
+
+
+def _reclaimable_arc(arcstats: str) -> int:
+    """The ARC shrinks under pressure, but never below c_min."""
+    figures = dict(re.findall(r"(?m)^(size|c_min) +[0-9]+ +([0-9]{1,18})$", arcstats))
+    return max(0, int(figures["size"]) - int(figures["c_min"])) if len(figures) == 2 else 0
 
 
 def read_load(system: System) -> tuple[float, int]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import pwd
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._model.errors import ReadError
@@ -36,6 +37,18 @@ class System:
 
     def read_link(self, path: str) -> str:
         return os.readlink(path)
+
+    def files_below(self, folder: str) -> Iterator[tuple[str, int]]:
+        """Each file of the folder's own file system, with the bytes that it takes up."""
+        device, waiting = os.stat(folder).st_dev, [folder]
+        while waiting:
+            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    info = entry.stat(follow_symlinks=False)
+                    if info.st_dev == device and entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+                    elif info.st_dev == device:
+                        yield entry.path, info.st_blocks * 512
 
     def read_needed(self, path: str) -> str:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from .._model.errors import ReadError
 from .._model.units import KNOWN_STATES, UnitName, by_manager
+from .children import Completed
 from .system import Account, System, quoted
 
 _ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
@@ -19,13 +20,17 @@ class Systemctl:
         self._account = account
         self._timeout = timeout
 
-    def call(self, verb: Sequence[str], names: Sequence[str], check: bool = True) -> str:
+    def run(self, verb: Sequence[str], names: Sequence[str]) -> Completed:
         if self._account and self._system.uid() not in (0, self._account.uid):
             raise ReadError(f"only root and {self._account.name} can ask about that user's units; use become", True)
         scope = "--user" if self._account else "--system"
         argv = ["systemctl", scope, "--no-pager", "--no-ask-password", *verb, "--", *names]
-        done = self._system.run(argv, self._timeout, self._account)
-        if check and done.code != 0:
+        return self._system.run(argv, self._timeout, self._account)
+
+    def call(self, verb: Sequence[str], names: Sequence[str]) -> str:
+        """The output of a run that has succeeded."""
+        done = self.run(verb, names)
+        if done.code != 0:
             words = quoted(done.stderr or done.stdout)
             raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", lasting="not been booted" in words)
         return done.stdout

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._model.errors import ReadError
@@ -23,7 +23,7 @@ _USER_UNIT_FOLDERS = (
 
 
 class UnitReading(NamedTuple):
-    units: tuple[Unit, ...]
+    units: dict[UnitName, Unit]  # By the name that each is listed under, which can be an alias.
     failures: tuple[Failure, ...]
 
 
@@ -37,14 +37,22 @@ def read_units(system: System, user: str | None, entries: Sequence[ServingUnit])
         if not (unit.exists or unit.running or entry.optional):
             cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
             failures.append(Failure(cause, lasting=True))
-        # An alias and its unit are one unit.
-        sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
-        units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
-    return UnitReading(tuple(units.values()), tuple(failures))
+        units[entry.unit] = unit
+    return UnitReading(units, tuple(failures))
+
+
+def in_listed_order(entries: Sequence[ServingUnit], found: Mapping[UnitName, Unit]) -> tuple[Unit, ...]:
+    """With their declared sizes. An alias and its unit are one unit."""
+    units: dict[UnitName, Unit] = {}
+    for entry in entries:
+        if unit := found.get(entry.unit):
+            sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
+            units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
+    return tuple(units.values())
 
 
 def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:
-    answers = Systemctl(system, account).show(names, ("MainPID", "ControlGroup"))
+    answers = Systemctl(system, account).show(names, ("MainPID", "ControlGroup", "Job"))
     return [_unit(system, account.name if account else None, answer) for answer in answers]
 
 
@@ -56,11 +64,16 @@ def _ask_user(system: System, user: str, names: Sequence[str]) -> list[Unit]:
         return _ask(system, account, names)
     except ReadError:
         # Without linger or a login the user has no manager, and so no unit of theirs can be running.
-        if Systemctl(system).show([f"user@{account.uid}.service"])[0]["ActiveState"] not in DOWN_STATES:
+        manager, boot = Systemctl(system).show([f"user@{account.uid}.service", "multi-user.target"], ["Job"])
+        if manager["ActiveState"] not in DOWN_STATES or system.uid() not in (0, account.uid):
             raise
-        if system.uid() not in (0, account.uid):
-            raise
+        if manager.get("Job") or (boot.get("Job") and lingers(system, account.name)):
+            raise ReadError(f"the manager of {account.name} is about to start, and may start their units") from None
     return [Unit(name, account.name, exists=_has_unit_file(system, account, name)) for name in names]
+
+
+def lingers(system: System, user: str) -> bool:
+    return system.exists(f"/var/lib/systemd/linger/{user}")
 
 
 def _has_unit_file(system: System, account: Account, name: str) -> bool:
@@ -84,4 +97,5 @@ def _unit(system: System, user: str | None, answer: Properties) -> Unit:
         cgroup=cgroup,
         processes=len(pids),
         host_memory=memory_of(system, cgroup, pids) if cgroup else 0,
+        start_queued=answer["ActiveState"] in DOWN_STATES and bool(answer.get("Job")),
     )

@@ -37,6 +37,12 @@ argument_specs:
       cutover_deadline:
         description: When hosts that have not committed roll back by themselves. By default 4h.
         type: raw
+      cutover_holder:
+        description: As in the role C(gpufleet.admission.vacate).
+        type: str
+      cutover_wait:
+        description: As in the role C(gpufleet.admission.vacate).
+        type: raw
       cutover_settle_timeout:
         description: As in the role C(gpufleet.admission.vacate).
         type: raw

@@ -15,6 +15,10 @@
   ansible.builtin.set_fact:
     __cutover_needed: "{{ __vacate_step.results | rejectattr('current') | list | length > 0 }}"
 
+- name: Check the pair
+  ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: check}
+  when: __cutover_needed | bool
+
 - name: Cut over, or roll back
   when: __cutover_needed | bool
   any_errors_fatal: false
@@ -29,6 +33,14 @@
       ansible.builtin.import_tasks: together.yml
       vars:
         __cutover_stage: the body
+
+    - name: See that every member has room
+      ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: step}
+      vars:
+        __vacate_state: cleared
+        __vacate_title: See that every member has room
+        __vacate_members: "{{ __vacate_plan.start_order }}"
+      when: __vacate_plan.members | length > 1
 
     - name: Start the new units
       ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: step}
@@ -65,6 +77,10 @@
       vars:
         __cutover_stage: the checks
 
+    - name: Note that the pair is to commit
+      ansible.builtin.set_fact:
+        __cutover_decided: "{{ __vacate_plan.token }}"
+
     - name: Commit every member
       ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: step}
       vars:
@@ -72,10 +88,12 @@
         __vacate_title: Commit every member
         __vacate_members: "{{ __vacate_plan.members }}"
   always:
+    # A member that was asked to commit and gave no answer may have, and would then roll forward by itself.
     - name: Note whether any member has committed
       ansible.builtin.set_fact:
         __cutover_committed: >-
-          {{ __vacate_step.results | default([]) | map(attribute='committed', default='')
+          {{ __vacate_step.results | default([]) | reject('skipped')
+             | map(attribute='committed', default=__cutover_decided | default(''))
              | select('eq', __vacate_plan.token) | first | default('') }}
 
     - name: Roll forward if one has, and otherwise back

@@ -23,6 +23,7 @@
 - name: Publish the placement # noqa: var-naming[no-role-prefix]
   ansible.builtin.set_fact:
     placement: "{{ __place_outcome.placement }}"
+  no_log: "{{ __place_plan.secret }}" # An endpoint's query can hold a key.
 
 - name: Fail unless the job is placed
   ansible.builtin.fail:

@@ -22,6 +22,7 @@
   gpufleet.admission.place_round:
     step: choose
   register: __place_choice
+  no_log: "{{ __place_plan.secret }}" # An endpoint's query can hold a key.
   run_once: true
   ignore_errors: false
 
@@ -75,6 +76,7 @@
   gpufleet.admission.place_round:
     step: settle
   register: __place_outcome
+  no_log: "{{ __place_plan.secret }}"
   run_once: true
   ignore_errors: false
 

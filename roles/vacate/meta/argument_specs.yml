@@ -25,11 +25,17 @@ argument_specs:
       vacate_deadline:
         description: When the hosts restore themselves. By default 4h.
         type: raw
+      vacate_holder:
+        description: Whose vacate it is. By default C(gpufleet_holder), or else who runs Ansible.
+        type: str
+      vacate_wait:
+        description: How long to wait, with nothing stopped, for leases, other vacates and stray GPU processes.
+        type: raw
       vacate_settle_timeout:
-        description: How long a stop may take, and then how long a member has to come vacant. By default 2m.
+        description: How long a stop may take, a member has to come vacant, and a restore waits for room. By default 2m.
         type: raw
       vacate_start_timeout:
-        description: How long a unit may take to become active. By default 20m.
+        description: How long a unit may take to become active. By default 20m, or its own timeout if that is longer.
         type: raw
       vacate_stable_for:
         description: How long a unit must stay active to count as back. By default 3s.
@@ -44,5 +50,5 @@ argument_specs:
         description: Drop the page cache after the stop and before the start. Off by default.
         type: bool
       vacate_force:
-        description: Start the units even while another process holds their memory. Off by default.
+        description: Start the units even where they do not fit. Off by default.
         type: bool

@@ -1,5 +1,9 @@
 ---
 # With --start-at-task there is no plan, and so nothing to restore.
+- name: Make room on the whole pair
+  ansible.builtin.import_tasks: make_room.yml
+  when: __vacate_plan.start_order | default([]) | length > 1
+
 - name: Start every member
   ansible.builtin.import_tasks: step.yml
   vars:
@@ -17,6 +21,7 @@
   vars:
     __vacate_state: started
     __vacate_title: Try once more
+    __vacate_patience: 0
     __vacate_members: "{{ __vacate_plan.start_order | default([]) }}"
   when: not __vacate_all_started | bool
 

@@ -4,6 +4,9 @@
   vars:
     __vacate_caller: vacate
 
+- name: Check the pair
+  ansible.builtin.import_tasks: check.yml
+
 - name: Vacate the pair around the body
   any_errors_fatal: false
   block:

@@ -12,6 +12,7 @@
     subject: "{{ __vacate_plan.options.subject | default(omit) }}"
     need_memory: "{{ __vacate_plan.options.need_memory | default(omit) }}"
     need_gpu_memory: "{{ __vacate_plan.options.need_gpu_memory | default(omit) }}"
+    wait: "{{ __vacate_plan.options.wait | default(omit) }}"
     deadline: "{{ __vacate_plan.options.deadline | default(omit) }}"
     settle_timeout: "{{ __vacate_plan.options.settle_timeout | default(omit) }}"
     start_timeout: "{{ __vacate_plan.options.start_timeout | default(omit) }}"
@@ -19,19 +20,22 @@
     drop_caches: "{{ __vacate_plan.options.drop_caches | default(omit) }}"
     force: "{{ __vacate_plan.options.force | default(omit) }}"
     # These belong to the body, and so to the host that runs it.
-    start_units: "{{ __vacate_own.start_units | default(omit) }}"
-    cleanup: "{{ __vacate_own.cleanup | default(omit) }}"
+    start_units: "{{ __vacate_plan.options.start_units | default(omit) if __vacate_own | bool else omit }}"
+    cleanup: >-
+      {{ lookup('ansible.builtin.vars', __vacate_plan.cleanup_variable)
+         if __vacate_own | bool and __vacate_plan.cleanup_variable | default(none) else omit }}
+    peers_reach: "{{ 0 if __vacate_member == __vacate_members[0] else __vacate_step.reach | default(0) }}"
     cutover: "{{ __vacate_plan.cutover | default(false) }}"
     roll_forward: "{{ __vacate_roll_forward | default([]) }}"
   vars:
-    __vacate_own: "{{ __vacate_plan.options if __vacate_member == inventory_hostname else {} }}"
+    __vacate_own: "{{ __vacate_member == inventory_hostname }}"
   delegate_to: "{{ __vacate_member }}"
   loop: "{{ __vacate_members }}"
   loop_control:
     loop_var: __vacate_member
   # On the way down the first failure ends the step. On the way back every member is tried.
   when: >-
-    __vacate_state in ('started', 'restored')
+    __vacate_state in ('prepared', 'started', 'restored')
     or __vacate_member == __vacate_members[0]
     or __vacate_step.done | default(false)
   register: __vacate_step
@@ -43,6 +47,6 @@
     that: __vacate_step | gpufleet.admission.step_report(failures=true) | length == 0
     success_msg: "{{ __vacate_step | gpufleet.admission.step_report }}"
     fail_msg: "{{ __vacate_step | gpufleet.admission.step_report }}"
-  # The next step tries again, and reports.
-  when: __vacate_state != 'started'
+  # After these the role tries again, and reports then.
+  when: __vacate_state not in ('prepared', 'started')
   ignore_errors: false

@@ -1,9 +1,10 @@
-/* gpu-hold [-w] [-m] [-p PID] [-l SECONDS] [-x CODE] [-g MIB] MIB[@GPU]...
+/* gpu-hold [-w] [-m] [-p PID] [-l SECONDS] [-x CODE] [-g MIB] [-u MIB] MIB[@GPU]...
  *
  * Holds stand-in GPU memory for as long as it lives, and prints a line once it does.
  *   -w  the driver withholds the figure        -m  it is an MPS client
  *   -p  the driver lists this PID for it       -l  its memory returns this late
  *   -x  it exits with this code on SIGTERM   -g  its last hold grows by this much a second
+ *   -u  it also has this much managed memory, which its figure leaves out
  */
 #include "state.h"
 #include <signal.h>
@@ -17,12 +18,14 @@ static void leave(int signal_number) {
 
 int main(int argc, char **argv) {
     struct hold hold = {.pid = getpid()};
-    for (int option; (option = getopt(argc, argv, "wmp:l:x:g:")) != -1;) {
+    long managed = 0;
+    for (int option; (option = getopt(argc, argv, "wmp:l:x:g:u:")) != -1;) {
         if (option == 'w') hold.withheld = 1;
-        else if (option == 'm') hold.mps = 1;
+        else if (option == 'm') hold.mps = MPS;
         else if (option == 'p') hold.pid = atoi(optarg);
         else if (option == 'l') hold.linger = atoi(optarg);
         else if (option == 'g') hold.growth = atol(optarg);
+        else if (option == 'u') managed = atol(optarg);
         else if (option == 'x') exit_code = atoi(optarg), signal(SIGTERM, leave);
         else return 2;
     }
@@ -36,6 +39,7 @@ int main(int argc, char **argv) {
         dprintf(fd, "%u %d %ld %d %d %d %ld %f\n", hold.pid, hold.gpu, hold.mib, hold.withheld, hold.mps, hold.linger,
                 i == argc - 1 ? hold.growth : 0, uptime());
     }
+    if (managed) dprintf(fd, "%u %d %ld 0 %d %d 0 0\n", hold.pid, hold.gpu, managed, MANAGED, hold.linger);
     strcpy(shown, hidden);
     strrchr(shown, '/')[1] = 'h';
     if (rename(hidden, shown)) return perror(shown), 1;

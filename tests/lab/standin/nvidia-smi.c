@@ -2,7 +2,7 @@
 #include "state.h"
 #include "nvml.h"
 
-enum cell { INDEX, UUID, NAME, TOTAL, FREE, USED, PID, TITLE, HELD };
+enum cell { INDEX, UUID, NAME, TOTAL, FREE, USED, MODE, MIG, RECOVERY, PID, TITLE, HELD };
 struct field { int of_process; const char *name, *heading; enum cell cell; };
 
 static const struct field FIELDS[] = {
@@ -10,6 +10,8 @@ static const struct field FIELDS[] = {
     {0, "name", "name", NAME}, {0, "gpu_name", "name", NAME},
     {0, "memory.total", "memory.total [MiB]", TOTAL}, {0, "memory.free", "memory.free [MiB]", FREE},
     {0, "memory.used", "memory.used [MiB]", USED},
+    {0, "compute_mode", "compute_mode", MODE}, {0, "mig.mode.current", "mig.mode.current", MIG},
+    {0, "gpu_recovery_action", "gpu_recovery_action", RECOVERY},
     {1, "gpu_uuid", "gpu_uuid", UUID}, {1, "gpu_name", "gpu_name", NAME}, {1, "pid", "pid", PID},
     {1, "process_name", "process_name", TITLE}, {1, "name", "process_name", TITLE},
     {1, "used_memory", "used_gpu_memory [MiB]", HELD}, {1, "used_gpu_memory", "used_gpu_memory [MiB]", HELD},
@@ -27,7 +29,8 @@ static void choose(char *names, int of_process) {
     for (char *name; chosen_count < 32 && (name = strsep(&names, ",")); chosen_count++) {
         for (size_t i = 0; i < sizeof FIELDS / sizeof *FIELDS; i++)
             if (FIELDS[i].of_process == of_process && !strcmp(FIELDS[i].name, name)) chosen[chosen_count] = &FIELDS[i];
-        if (!chosen[chosen_count]) refuse("Field \"%s\" is not a valid field to query.\n\n", name);
+        if (!chosen[chosen_count] || (chosen[chosen_count]->cell == RECOVERY && fault_is("old-driver")))
+            refuse("Field \"%s\" is not a valid field to query.\n\n", name);
     }
 }
 
@@ -50,6 +53,8 @@ static int print_size(int code, unsigned long long bytes) {
 static int print_cell(enum cell cell, unsigned index, struct device *device, struct nvml_process *process) {
     char text[4096];
     struct nvml_memory memory = {0};
+    struct nvml_field field = {.id = NVML_RECOVERY_FIELD};
+    unsigned mode, pending;
     int code = NVML_SUCCESS;
     switch (cell) {
     case INDEX: printf("%u", index); return code;
@@ -58,6 +63,18 @@ static int print_cell(enum cell cell, unsigned index, struct device *device, str
     case UUID: code = nvmlDeviceGetUUID(device, text, sizeof text); break;
     case NAME: code = nvmlDeviceGetName(device, text, sizeof text); break;
     case TITLE: code = nvmlSystemGetProcessName(process->pid, text, sizeof text); break;
+    case MODE:
+        code = nvmlDeviceGetComputeMode(device, &mode);
+        strcpy(text, mode == 2 ? "Prohibited" : mode == 3 ? "Exclusive_Process" : "Default");
+        break;
+    case MIG:
+        code = nvmlDeviceGetMigMode(device, &mode, &pending);
+        strcpy(text, mode ? "Enabled" : "Disabled");
+        break;
+    case RECOVERY:
+        code = nvmlDeviceGetFieldValues(device, 1, &field);
+        strcpy(text, field.value == 2 ? "Reboot" : field.value ? "Reset" : "None");
+        break;
     default:
         code = nvmlDeviceGetMemoryInfo(device, &memory);
         return print_size(code, cell == TOTAL ? memory.total : cell == FREE ? memory.free : memory.used);
@@ -97,6 +114,9 @@ int main(int argc, char **argv) {
     if (!chosen_count) refuse("%s\n", "This stand-in has only --query-gpu and --query-compute-apps.");
     if (!formatted) refuse("%s\n", "\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.");
     if (fault_is("silent")) return 0;
+    if (fault_is("inforom")) return puts("WARNING: infoROM is corrupted at gpu 0000:34:00.0"), 14;
+    if (fault_is("off-the-bus"))
+        return puts("Unable to determine the device handle for GPU0000:34:00.0: Unknown Error"), 255;
 
     unsigned count;
     int code = nvmlInitWithFlags(0);

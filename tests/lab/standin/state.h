@@ -1,6 +1,7 @@
 /* The stand-in GPU's state: a folder, GPULAB_DIR or else /var/lib/gpulab.
  *
  *   devices   a line for each GPU: UUID, MiB (0 for unified memory), name
+ *   traits    lines of a GPU's index and a word: hidden, mig, prohibited, exclusive, reset or reboot
  *   fault     one word that makes the driver misbehave; absent when it is healthy
  *   holds/    a file for each gpu-hold, which counts while that process keeps it locked
  */
@@ -17,7 +18,8 @@
 
 enum { MAX_GPUS = 16, MAX_HOLDS = 8192 };
 
-struct device { char uuid[96], name[96]; long mib; };
+struct device { char uuid[96], name[96]; long mib; int id; };
+enum { PLAIN, MPS, MANAGED }; /* Kinds of hold. No list of processes has the last. */
 struct hold { unsigned pid; int gpu; long mib, growth; int withheld, mps, linger, alive; double since; };
 
 static inline double uptime(void) {
@@ -42,11 +44,21 @@ static inline int fault_is(const char *word) {
     return same;
 }
 
+static inline int has_trait(const struct device *device, const char *word) {
+    char found[64];
+    int id, has = 0;
+    FILE *file = fopen(state_path("traits"), "r");
+    while (file && fscanf(file, "%d %63s", &id, found) == 2) has |= id == device->id && !strcmp(found, word);
+    if (file) fclose(file);
+    return has;
+}
+
 static inline int read_devices(struct device *all) {
     int n = 0;
     FILE *file = fopen(state_path("devices"), "r");
     if (!file) return 0;
-    while (n < MAX_GPUS && fscanf(file, "%95s %ld %95[^\n]", all[n].uuid, &all[n].mib, all[n].name) == 3) n++;
+    while (n < MAX_GPUS && fscanf(file, "%95s %ld %95[^\n]", all[n].uuid, &all[n].mib, all[n].name) == 3)
+        all[n].id = n, n++;
     fclose(file);
     return n;
 }

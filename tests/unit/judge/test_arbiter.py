@@ -4,7 +4,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._judge import a
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import OptionError, Refused
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, MIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import Failure
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.envelope import encode
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
 from support.readings import EIGHT, GB10, h100, process, record
 from support.tenancy import Tenancy, refusal
 
@@ -185,7 +185,7 @@ def test_the_ledger_does_not_grow_with_past_leases():
     for number in range(200):
         host.ask(str(number), exclusive=True)
         host.end(str(number))
-    assert len(encode(host.ledger)) < 250
+    assert len(LEASES.encode(host.ledger)) < 250
 
 
 def test_a_vacates_end_takes_its_own_leases_only():

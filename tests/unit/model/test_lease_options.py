@@ -42,7 +42,7 @@ def test_resources_as_people_type_them(typed):
         ({"argv": "make all"}, 'argv: a command is a list of words, since no shell splits it: ["make", "all"]'),
         ({"argv": ["sleep", 1.10]}, "argv: the word 1.1 is not plain text; quote it"),
         ({"argv": None, "cmd": "echo 'a"}, "cmd: cannot be split into words: no closing quotation"),
-        ({"env": {"A=B": "c"}}, "env: 'A=B' cannot be the name of a variable"),
+        ({"env": {"A=B": "c"}}, "env: 'A=...' cannot be the name of a variable"),
         ({"env": {"A": True}}, "env: the value of A is not plain text; quote it"),
         ({"env": {"CUDA_VISIBLE_DEVICES": "0"}}, "env: CUDA_VISIBLE_DEVICES is set to the grant"),
         ({"abort_below": 4}, "abort_below: 4 is ambiguous"),

@@ -26,7 +26,7 @@ def verdict(host, source):
 
 
 def test_idle_spark_is_unoccupied_and_has_no_device_memory(host, source, verdict):
-    assert host.reading(gpu_source=source).gpus == (Gpu(0, gpu.uuid(0), "NVIDIA GB10", True, None, None),)
+    assert host.reading(gpu_source=source).gpus == (Gpu(0, gpu.uuid(0), "NVIDIA GB10", True, None, None, "default"),)
     result = verdict()
     assert (result.verdict, result.admitted, result.gpu_used, result.warnings) == ("unoccupied", True, 0, ())
     assert result.msg == "Unoccupied: 113.1 GiB is available for a need of 48.0 GiB."
@@ -114,11 +114,11 @@ def test_too_little_memory_with_no_process(host, verdict):
     host.set("idle", f"127600748 {41 << 20} {41 << 20}")
     result = verdict()
     assert (result.verdict, result.available, result.need) == ("memory_short", 41 * GIB, 48 * GIB)
-    host.set("/proc/driver/nvidia/params", "EnableMSI: 1\nEnableSystemMemoryPools: 529\n")
+    host.set("/proc/driver/nvidia/params", gpu.POOLS_ON)
     assert verdict().msg == (
         "Memory is short by 13.1 GiB: the need is 48.0 GiB plus 6.1 GiB of headroom, and this host has 41.0 GiB "
-        "available; the NVIDIA driver may be keeping freed memory (EnableSystemMemoryPools is on). "
-        "Free some, ask for less, or use another host."
+        "available; the NVIDIA driver may be keeping freed memory (EnableSystemMemoryPools is on), which "
+        "`echo 2 > /proc/sys/vm/drop_caches` as root gives back. Free some, ask for less, or use another host."
     )
 
 
@@ -142,14 +142,24 @@ def test_meminfo_without_memavailable_is_not_read(host, verdict):
     )
 
 
-ROW = f"nvidia-smi said: 0, {gpu.uuid(0)}, [%s], [%s], NVIDIA H100 80GB HBM3"
+ROW = f"nvidia-smi said: 0, {gpu.uuid(0)}, [%s], [%s], Default, Disabled, None, NVIDIA H100 80GB HBM3"
+LOST = "; a GPU has failed or fallen off the bus, so reset it or reboot"
+INFOROM = "; a GPU's infoROM is corrupt, so power-cycle the host, and have the GPU serviced if that does not mend it"
 FAULTS = {
     "no-permission": (
         "NVML said: Insufficient Permissions",
         f"nvidia-smi said: {gpu.uuid(0)}, [Insufficient Permissions], [Insufficient Permissions]",
     ),
     "mig": ("NVML said: Insufficient Permissions", ROW % (("Insufficient Permissions",) * 2)),
-    "reset": ("NVML said: GPU requires restart", ROW % (("GPU requires reset",) * 2)),
+    "reset": ("NVML said: GPU requires restart" + LOST, ROW % (("GPU requires reset",) * 2) + LOST),
+    "off-the-bus": (
+        "NVML cannot determine the device handle for GPU0: GPU is lost" + LOST,
+        "nvidia-smi exited 255: Unable to determine the device handle for GPU0000:34:00.0: Unknown Error" + LOST,
+    ),
+    "inforom": (
+        "NVML said: Corrupted infoROM" + INFOROM,
+        "nvidia-smi exited 14: WARNING: infoROM is corrupted at gpu 0000:34:00.0" + INFOROM,
+    ),
     "mismatch": (
         "NVML did not start: RM has detected an NVML/RM version mismatch.",
         "nvidia-smi exited 18: Failed to initialize NVML: Driver/library version mismatch",
@@ -159,8 +169,8 @@ FAULTS = {
         "nvidia-smi exited 9: Failed to initialize NVML: Driver Not Loaded",
     ),
     "lost": (
-        "NVML cannot determine the device handle for GPU1: Unknown Error",
-        "nvidia-smi said: Unable to determine the device handle for GPU1: 0000:34:00.0: Unknown Error",
+        "NVML cannot determine the device handle for GPU1: Unknown Error" + LOST,
+        "nvidia-smi said: Unable to determine the device handle for GPU1: 0000:34:00.0: Unknown Error" + LOST,
     ),
     "crash": ("the process reading the GPUs died", "nvidia-smi exited -6"),
 }

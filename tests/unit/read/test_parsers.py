@@ -136,7 +136,7 @@ def test_load_need_not_be_readable_when_it_is_not_judged(host):
 def test_waiting_does_not_mend_bad_arguments_permissions_libraries_or_a_lost_gpu(code):
     with pytest.raises(ReadError) as caught:
         parse_gpus(Completed(code, "", ""))
-    assert caught.value.lasting == (code in (2, 4, 12, 13, 15, 18))
+    assert caught.value.lasting == (code in (2, 4, 12, 13, 14, 15, 18))
 
 
 def test_a_line_in_the_place_of_the_header_is_not_an_empty_list():

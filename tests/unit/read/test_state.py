@@ -41,6 +41,7 @@ def test_any_damage_is_noticed_or_harmless(at, length, text):
     ("text", "cause"),
     [
         ("", "is damaged; move it aside, and check that the serving units are as they should be"),
+        ('{"version": 3}', "has the newer format 3; use the release of the collection that wrote it"),
         ('{"version": 99}', "has the newer format 99; use the release of the collection that wrote it"),
     ],
 )

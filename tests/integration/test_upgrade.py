@@ -1,0 +1,90 @@
+"""This code takes over from the real code of release 0.1.0, in the middle of its work."""
+
+import json
+import subprocess
+
+import pytest
+
+from lab.host import wait_for
+from lab.image import ROOT
+from support.bracket import outcomes, running, state
+from support.serving import gpu_pids, serve, stray
+
+RELEASE = "7072489"
+
+
+@pytest.fixture
+def old(controller, tmp_path):
+    """Runs a play with that release."""
+    folder = tmp_path / "old/ansible_collections/gpufleet/admission"
+    folder.mkdir(parents=True)
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip(f"needs the commit {RELEASE}, which a shallow clone lacks")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+
+    def play(tasks):
+        current = controller.env
+        controller.env = {**current, "ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "old"), "PYTHONPATH": ""}
+        run = controller.play(f"- hosts: spark\n  tasks:{tasks}")
+        controller.env = current
+        return run.ends(0)
+
+    return play
+
+
+def versions(host):
+    return [json.loads(host.run(f"cat /var/lib/gpufleet/{name}.json"))["version"] for name in ("vacate", "leases")]
+
+
+def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_power_cut(alone, controller, spark, old):
+    serve(spark, "vllm")
+    controller.variables.update(gpufleet_max_concurrent=0, gpufleet_holder="team", gpufleet_exclusive=False)
+    alone.remember()
+    old("""
+      - ansible.builtin.include_role: {name: gpufleet.admission.cli}
+      - gpufleet.admission.pair_vacated: {state: vacated, token: t}
+      - gpufleet.admission.lease: {name: plain, token: t, need_memory: 1GiB}
+      - gpufleet.admission.guarded_command: {name: job, token: t, need_memory: 9GiB, cmd: gpu-hold 8000}
+        async: 900
+        poll: 0
+    """)
+    (job,) = wait_for(lambda: gpu_pids(spark), "the old job")
+    pinned = spark.run("cksum /var/lib/gpufleet/restore-t.pyz")
+
+    assert alone.module("state=vacated token=t deadline=5h")["msg"].startswith("Already vacated")
+    assert controller.adhoc("spark", "lease", "name=plain token=t").ends(0).result["renewed"]
+    controller.adhoc("spark", "guarded_command", "token=t need_memory=1GiB cmd=true").ends(0)
+    status = json.loads(spark.run("gpufleet status --json"))  # The old command.
+    assert ([lease["name"] for lease in status["leases"]], status["vacate"]["seconds_left"] > 17000) == (
+        ["plain", "job"],
+        True,
+    )
+    spark.run(f"kill {job}")
+    wait_for(lambda: '"job"' not in spark.run("cat /var/lib/gpufleet/leases.json"), "the old watcher to release")
+
+    stray(spark, "-u 60000 158")
+    controller.env["SUDO_USER"] = "another"
+    assert (
+        controller.playbook("restore", "-e", "target=spark")
+        .ends(2)
+        .failure[0]
+        .startswith("spark: This vacate is root's")
+    )
+    del controller.env["SUDO_USER"]
+    spark.run("systemctl stop gpufleet-restore-t")  # The old code would start the model over this leftover.
+    blocked = controller.playbook("restore", "-e", "target=spark gpufleet_settle_timeout=1").ends(2).failure
+    assert blocked[0].startswith("spark: The units stay down: they need 97.4 GiB")
+    assert (versions(spark), spark.run("cksum /var/lib/gpufleet/restore-t.pyz")) == ([1, 1], pinned)
+
+    spark.cut_power()
+    spark.power_on()
+    spark.wait_until_up()
+    alone.assert_as_before(in_time=True)
+    assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "operator")], True)
+
+    token = alone.module("state=vacated")["token"]
+    assert (versions(spark), state(spark)["record"]["holder"]) == ([2, 1], "team")
+    assert "has the newer format 2" in spark.run("gpufleet admit --need-memory 1G || [ $? = 6 ]")
+    alone.module(f"state=restored token={token}")
+    assert spark.run("gpufleet admit --need-memory 1G || [ $? = 5 ]").startswith("occupied: ")

@@ -1,0 +1,114 @@
+"""A QEMU guest with a kernel of its own: real memory, the memory controller and the OOM killer."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+from .host import Scriptable, wait_for
+from .image import KEY, MASKED, PACKAGES, ROOT, SITE_PACKAGES, apt_sources, make_key
+
+FOLDER = ROOT / ".build" / "vm"
+DISK, KERNEL, INITRD = FOLDER / "disk.img", FOLDER / "vmlinuz", FOLDER / "initrd.img"
+SUITE, MEMORY_MIB = "trixie", 2048
+SSH_OPTIONS = ["-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR"]
+
+FILES = {
+    "etc/hostname": "guest\n",
+    "etc/hosts": "127.0.0.1 localhost guest\n",
+    "etc/fstab": "/dev/vda / ext4 defaults 0 1\ntmpfs /dev/shm tmpfs size=90% 0 0\n",
+    "etc/systemd/network/guest.network": "[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n",
+    "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
+    f"{SITE_PACKAGES}/bytecode_cache.pth": "import bytecode_cache\n",
+    f"{SITE_PACKAGES}/bytecode_cache.py": Path(__file__).with_name("bytecode_cache.py").read_text(),
+}
+
+
+def build():
+    """Debian 13, from this machine's own apt source."""
+    if DISK.exists():
+        return
+    make_key()
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir(parents=True)
+    tree, own = FOLDER / "tree", platform.freedesktop_os_release()["VERSION_CODENAME"]
+    sources = [FOLDER / path.name for path in apt_sources()]
+    for path, copy in zip(apt_sources(), sources):
+        copy.write_text(path.read_text().replace(own, SUITE))
+    packages = f"--include={PACKAGES},udev,linux-image-cloud-amd64,needrestart"
+    subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", packages, SUITE, tree, *sources], check=True)
+    for name, text in {**FILES, "etc/ssh/lab_key.pub": KEY.with_suffix(".pub").read_text()}.items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    (tree / "var/cache/bytecode").mkdir()
+    for verb in (["enable", "systemd-networkd.service"], ["mask", *(u for u in MASKED.split() if u.endswith("timer"))]):
+        subprocess.run(["chroot", tree, "systemctl", "--quiet", *verb], check=True)
+    for target in (KERNEL, INITRD):
+        shutil.copy(next(tree.glob(f"boot/{target.name}-*")), target)
+    subprocess.run(["mkfs.ext4", "-q", "-d", tree, FOLDER / "partial.img", "3G"], check=True)
+    shutil.rmtree(tree)
+    (FOLDER / "partial.img").rename(DISK)
+
+
+class Guest(Scriptable):
+    """It has the methods of a lab host. Its only network is a port for SSH on this machine's loopback."""
+
+    name = "guest"
+
+    def __init__(self, folder):
+        self._disk, self._console = folder / "disk.img", folder / "console.log"
+        self._qemu = None
+        subprocess.run(["cp", "--sparse=always", DISK, self._disk], check=True)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self._port = probe.getsockname()[1]
+
+    def power_on(self):
+        argv = [
+            *("qemu-system-x86_64", "-accel", os.environ.get("VM_ACCEL", "tcg"), "-m", str(MEMORY_MIB), "-smp", "2"),
+            *("-display", "none", "-chardev", f"file,id=log,path={self._console},append=on", "-serial", "chardev:log"),
+            *("-kernel", KERNEL, "-initrd", INITRD, "-append", "root=/dev/vda rw console=ttyS0 loglevel=7"),
+            *("-drive", f"file={self._disk},format=raw,if=virtio"),
+            *("-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{self._port}-:22"),
+        ]
+        self._qemu = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
+
+    def wait_until_up(self):
+        def is_up():
+            assert self._qemu.poll() is None, "QEMU has ended"
+            return self.run("systemctl is-active multi-user.target", check=False) == "active"
+
+        wait_for(is_up, f"the guest to boot; see {self._console}", 600)
+
+    def cut_power(self):
+        """What the guest has not written to its disk is lost."""
+        self._qemu.kill()
+        self._qemu.wait()
+
+    def destroy(self):
+        self.cut_power()
+        self._disk.unlink()
+
+    def oom_kills(self):
+        """The programs that the kernel has killed for memory, in any boot. The console outlives a power cut."""
+        return re.findall(r"[Oo]ut of memory: Killed process \d+ \((.*?)\)", self._console.read_text(errors="replace"))
+
+    def command(self, script):
+        login = ["-oConnectTimeout=20", "-i", KEY, "-p", str(self._port), "root@127.0.0.1"]
+        return ["ssh", *SSH_OPTIONS, *login, shlex.join(["sh", "-ec", script])]
+
+    def connection(self):
+        return {
+            "ansible_host": "127.0.0.1",
+            "ansible_port": self._port,
+            "ansible_user": "root",
+            "ansible_timeout": 60,
+            "ansible_ssh_private_key_file": str(KEY),
+            "ansible_ssh_common_args": shlex.join(SSH_OPTIONS),
+            "ansible_pipelining": True,
+            "ansible_python_interpreter": "/usr/bin/python3",
+        }

@@ -1,0 +1,104 @@
+"""A fake Machine with the collection at work on it: a caller's steps, and the host's own restore."""
+
+import json
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._act.keeper import Keeper
+from ansible_collections.gpufleet.admission.plugins.module_utils._act.leasing import Leasing
+from ansible_collections.gpufleet.admission.plugins.module_utils._act.member import Member
+from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.booking import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.host import read_host
+from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
+from support.fake_machine import FakeMachine
+
+BUILD = "/system.slice/build.service"
+WRAPPER = {"holds": None, "Type": "oneshot", "RemainAfterExit": "yes"}
+WANTED_AT_BOOT = "/etc/systemd/system/multi-user.target.wants/"
+
+
+class FakeHost(FakeMachine):
+    def __init__(self):
+        super().__init__()
+        self.options = {"units": "model", "token": "t"}
+        self.journal = []
+        self._keepers = {}
+
+    def add(self, name="model", **traits):
+        return self.systemd.add(name, **traits)
+
+    def serve(self, name="model", size=90, **traits):
+        return self.add(name, holds={"gpu": size}, **traits)
+
+    def call(self, state, check_mode=False, **options):
+        return Member(self, {**self.options, "state": state, **options}, lambda: b"code").call(check_mode)
+
+    def does(self, *states, **options):
+        for state in states:
+            result = self.call(state, **options)
+            assert result["done"], result["msg"]
+        return result
+
+    def refuses(self, state, **options):
+        result = self.call(state, **options)
+        assert (result["done"], result["pending"]) == (False, False), result["msg"]
+        return result["msg"]
+
+    def leasing(self, name="work", job=None, **options):
+        options = {"name": name, "holder": "ci", "max_concurrent": 0, "max_share": 1, **options}
+        return Leasing(self, parse_settings(options), parse_booking(options, job))
+
+    def gate(self, **options):
+        settings = parse_settings({**self.options, **options})
+        return judge(read_host(self, settings), settings, parse_request(options))
+
+    def idle(self, seconds, pace=0.5):
+        """Let time pass, in which each restore unit that runs does what is due."""
+        end = self.now + seconds
+        while self.now < end:
+            for unit in [each for each in self.systemd.units.values() if each.name.startswith("gpufleet-restore-")]:
+                token = unit.name.removeprefix("gpufleet-restore-").removesuffix(".service")
+                if unit.is_up and self._keepers.setdefault(token, Keeper(self, token, self.journal.append)).tick():
+                    self.systemd.stop(unit)
+            self.sleep(pace)
+
+    def pass_the_deadline(self):
+        self.sleep(self.record.due - self.now)
+        self.idle(1)
+
+    def restart_keepers(self):
+        self._keepers.clear()
+
+    def reboot(self, soft=False):
+        self.cut_power(soft)
+        self.restart_keepers()
+        for unit in list(self.systemd.units.values()):
+            if unit.enablement == "enabled" or WANTED_AT_BOOT + unit.name in self.files:
+                self.systemd.start(unit)
+
+    @property
+    def state(self):
+        return VACATES.read(self)
+
+    @property
+    def record(self):
+        return self.state.record
+
+    @property
+    def outcome(self):
+        return self.state.outcomes[0].result, self.state.outcomes[0].by
+
+    @property
+    def file(self):
+        return json.loads(self.files[VACATES.on_disk])
+
+    @property
+    def running(self):
+        names = (unit.name for unit in self.systemd.units.values() if unit.is_up)
+        return {name.removesuffix(".service") for name in names if not name.startswith(("gpufleet-", "sysinit"))}
+
+    def times(self, verb):
+        """When each unit last started, or stopped, in that order."""
+        events = [(name.removesuffix(".service"), at) for what, name, at in self.systemd.log if what == verb]
+        return {name: at for name, at in events if not name.startswith("gpufleet-")}

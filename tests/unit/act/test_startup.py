@@ -1,0 +1,264 @@
+"""What was stopped comes back, one unit at a time, whatever systemd ties to it."""
+
+import pytest
+
+from support.fake_host import BUILD
+
+
+def ready(name, **more):
+    return {"argv": ["ready", name], **more}
+
+
+def test_units_start_in_their_listed_order_each_once_the_last_is_active(host):
+    host.options["units"] = ["z", {"name": "mine", "user": "svc"}, "a", "late"]
+    for name in ("a", "z", "late", "early"):
+        host.add(name, takes=3)
+    host.add("mine", user="svc", takes=3)
+    host.systemd.units["late.service"].properties.update(After="early.service", ConsistsOf="early.service")
+    host.systemd.units["early.service"].properties.update(PartOf="late.service")
+    host.does("vacated", "restored")
+    starts = host.times("start")
+    assert list(starts) == ["z", "mine", "a", "early", "late"] == list(reversed(host.times("stop")))
+    assert all(3 <= later - earlier < 3.3 for earlier, later in zip(starts.values(), list(starts.values())[1:]))
+
+
+def test_a_units_own_probe_holds_the_next_back_but_not_the_next_member(host):
+    host.options["units"] = [{"name": "alias", "ready": ready("first")}, "second"]
+    host.add("first", ready_after=100, Alias="alias.service")
+    host.add("second")
+    host.does("vacated", "started")
+    assert (host.running, host.record.phase) == ({"first"}, "restoring")
+    host.sleep(40)
+    result = host.call("restored", patience=5, units="alias second")  # The record's own options have the probe.
+    assert (result["pending"], result["msg"]) == (
+        True,
+        "first.service is not ready yet, with 19m15s left: ready exited 1.",
+    )
+    host.idle(70)
+    assert 100 <= host.times("start")["second"] - host.times("start")["first"] < 111
+    assert host.record is None
+
+
+@pytest.mark.parametrize(
+    ("traits", "probe", "problem"),
+    [
+        ({"dies_after": 0}, None, "is failed"),
+        ({"takes": 5000}, None, "is still activating at start_timeout"),
+        ({"ready_after": 5000}, ready("first", timeout=9), "was not ready within 9s (ready exited 1)"),
+        ({"ready_after": 5000, "dies_after": 4}, ready("first"), "is failed"),
+        ({"dies_after": 2}, None, "is failed"),
+    ],
+)
+def test_after_a_failure_or_a_timeout_the_rest_still_start(host, traits, probe, problem):
+    host.options["units"] = [{"name": "first", "ready": probe}, "second"]
+    first = host.add("first")
+    host.add("second")
+    host.add("second.timer", Triggers="second.service")
+    host.does("vacated")
+    vars(first).update(traits)
+    assert host.refuses("restored") == (
+        f"Not restored: first.service {problem}. The record stays open.\n"
+        "The last log lines of first.service:\nthe log of --unit=first.service"
+    )
+    assert {"second", "second.timer"} <= host.running
+
+
+def test_a_failure_before_a_probed_unit_is_not_lost(host):
+    host.options["units"] = ["first", {"name": "second", "ready": ready("second")}]
+    first, _second = host.add("first"), host.add("second")
+    host.does("vacated")
+    first.dies_after = 0
+    assert host.refuses("started").startswith("Not restored: first.service is failed.")
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "takes", "comes_up"),
+    [
+        ("1min 30s", None, 1199, True),
+        ("infinity", None, 1201, False),
+        ("1h 500ms", None, 3600, True),
+        ("1h", None, 3601, False),
+        ("2h", 60, 61, False),
+    ],
+)
+def test_a_start_has_the_default_time_or_the_units_own_unless_one_is_given(host, own, given, takes, comes_up):
+    host.add(takes=takes, TimeoutStartUSec=own)
+    host.does("vacated")
+    assert host.call("restored", start_timeout=given)["done"] == comes_up
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "takes", "limit"),
+    [
+        ("infinity", None, 120, None),
+        ("10min", None, 610, None),
+        ("10min", None, 611, "10m10s"),
+        ("10min", 60, 61, "1m"),
+    ],
+)
+def test_and_so_has_a_stop(host, own, given, takes, limit):
+    host.add(stop_takes=takes, TimeoutStopUSec=own)
+    host.does("claimed")
+    msg = host.call("stopped", settle_timeout=given)["msg"]
+    assert msg == (
+        f"The stop failed: systemctl did not end within {limit}." if limit else "Vacant; stopped model.service."
+    )
+
+
+@pytest.mark.parametrize(("away", "done"), [(29, True), (31, False)])
+def test_systemd_may_be_away_for_a_moment_as_at_a_reexec(host, away, done):
+    host.add(takes=2)
+    host.does("vacated")
+    host.after(1, lambda: host.failing.add("show"))
+    host.after(1 + away, host.failing.clear)
+    assert host.call("started")["done"] == done
+
+
+def test_a_unit_that_is_restarted_while_it_is_watched_is_not_back(host):
+    model = host.add()
+    host.does("vacated")
+    host.after(1, lambda: (host.systemd.stop(model), host.systemd.start(model)))
+    assert host.refuses("started").startswith("Not restored: model.service died and was restarted.")
+
+
+def test_the_members_probe_is_awaited_in_slices_on_one_clock_and_timers_start_after_it(host):
+    host.add(ready_after=500)
+    host.add("model.timer", Triggers="model.service")
+    host.does("vacated", "started", ready=ready("model", timeout=60))
+    results = [host.call("restored", patience=25) for _slice in range(2)]
+    assert [each["msg"] for each in results] == [
+        f"Not ready yet, with {left}s left: ready exited 1." for left in (35, 10)
+    ]
+    assert host.running == {"model"}
+    assert host.refuses("restored").startswith("Not ready within 1m: ready exited 1. The record stays open.")
+    assert host.running == {"model", "model.timer"}
+    assert host.does("restored", ready={"argv": ["true"]})["restored"] == ["model.service", "model.timer"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fires"), [("waiting", "elapsed", 1), ("waiting",) * 2 + (0,), ("elapsed",) * 2 + (0,)]
+)
+def test_a_timer_that_would_never_fire_again_has_its_service_run(host, before, after, fires):
+    host.options["units"] = "dog.timer"
+    timer = host.add("dog.timer", Triggers="dog.service", sub_state=before)
+    host.add("dog", running=False)
+    host.does("vacated")
+    timer.sub_state = after
+    host.does("restored")
+    assert list(host.times("start")) == ["dog.timer", "dog"][: 1 + fires]
+
+
+def test_but_never_a_serving_unit_that_was_down(host):
+    timer = host.add("model.timer", Triggers="model.service", sub_state="waiting")
+    host.add(running=False)
+    host.does("vacated")
+    timer.sub_state = "elapsed"
+    host.does("restored")
+    assert host.running == {"model.timer"}
+
+
+@pytest.mark.parametrize("who", ["builder", "exporter", "side"])
+@pytest.mark.parametrize("user", [None, "svc"])
+def test_what_a_helper_conflicts_with_returns(host, who, user):
+    host.add()
+    units = {
+        "builder": host.add("builder", running=False, user=user, Wants="side.service"),
+        "side": host.add("side", running=False, user=user),
+        "exporter": host.add("exporter", user=user),
+    }
+    host.add("scraper", user=user, Requires="exporter.service")
+    units[who].properties["Conflicts"] = "builder.service" if who == "exporter" else "exporter.service"
+    options = {"start_units": [{"name": "builder", "user": user}], "cleanup": [["tidy"]]}
+    assert host.does("vacated", **options)["stopped"] == ["model.service", "exporter.service", "scraper.service"]
+    assert host.running == {"builder", "side"}
+    host.does("vacated", "restored", **options)
+    assert (host.running, host.ran) == ({"model", "exporter", "scraper"}, ["tidy"])
+
+
+def test_a_conflict_that_could_not_be_undone_is_refused(host):
+    host.add()
+    host.add("builder", running=False, Conflicts="exporter.service")
+    host.add("exporter", Transient="yes")
+    assert host.refuses("vacated", start_units="builder") == (
+        "Unit exporter.service, which conflicts with a unit that the vacate starts, is transient, "
+        "so once stopped it could not be started again. Give it a unit file."
+    )
+    assert host.refuses("vacated", start_units="nope") == "Unit nope.service of start_units is not-found."
+    host.add("greedy", running=False, Wants="model.service")
+    assert "would start model.service" in host.refuses("vacated", start_units="greedy")
+
+
+@pytest.mark.parametrize("also_needed", [False, True])
+def test_what_stops_along_with_an_unneeded_unit_returns(host, also_needed):
+    host.add(Wants="cache.service", After="cache.service")
+    host.add("other", running=also_needed, Wants="cache.service")
+    host.add("cache", StopWhenUnneeded="yes", RefuseManualStart="yes")
+    host.add("third", PartOf="cache.service", After="cache.service")
+    before = host.running
+    stopped = host.does("vacated")["stopped"]
+    assert stopped == (["model.service"] if also_needed else ["cache.service", "model.service", "third.service"])
+    host.does("restored")
+    assert host.running == before
+
+
+def test_what_was_down_and_is_pulled_in_is_stopped_again_and_a_socket_starts_before_its_service(host):
+    model = host.add(Wants="extra.service", After="model.socket")
+    host.add("extra", running=False)
+    host.add("model.socket", Triggers="model.service")
+    host.does("vacated")
+    host.systemd.start(model)
+    assert host.does("restored")["warnings"] == [
+        "Unit model.service was started by something while the host was vacated."
+    ]
+    assert [event[:2] for event in host.systemd.log if "model" in event[1]][-3:] == [
+        ("stop", "model.service"), ("start", "model.socket"), ("start", "model.service"),
+    ]  # fmt: skip
+    assert host.running == {"model", "model.socket"}
+
+
+def test_a_handler_that_the_stop_sets_off_is_waited_for(host):
+    host.add(OnFailure="heal.service", stop_takes=1)
+    heal = host.add("heal", running=False)
+    host.after(0.5, lambda: host.systemd.start(heal))
+    assert host.refuses("vacated", settle_timeout=8) == (
+        "Unit heal.service, which the stop set off, still runs after 8s. Restored model.service."
+    )
+    host.does("vacated", token="u")  # It ran before this stop, and so is none of its doing.
+
+
+class TestAPair:
+    @pytest.fixture(autouse=True)
+    def vacated(self, host):
+        host.options.update(pair="head,worker", members=["head", "worker"], member="worker", cleanup=[["tidy"]])
+        host.serve()
+        host.does("claimed", "stopped", "working")
+
+    def test_preparing_ends_the_work_once_and_starts_nothing(self, host):
+        assert host.does("prepared", "prepared")["msg"] == "There is room for model.service."
+        host.idle(3600, pace=60)
+        assert (host.ran, host.running) == (["tidy"], set())
+        host.does("started", "restored")
+        assert (host.ran, host.outcome) == (["tidy"], ("restored", "bracket"))
+
+    def test_a_member_without_room_waits_and_then_keeps_its_deadline(self, host):
+        pid, deadline = host.spawn("python", BUILD, gpu=60), host.record.deadline_at
+        results = [host.call("prepared", waited=waited) for waited in (119, 120)]
+        assert [(each["done"], each["pending"], each["deadline_at"]) for each in results] == [
+            (False, True, deadline), (False, False, deadline),
+        ]  # fmt: skip
+        assert results[1]["msg"].endswith("GiB. Run gpufleet.admission.restore once they fit; force overrides.")
+        host.end(pid)
+        host.idle(3600, pace=60)
+        assert host.running == set()
+        host.does("prepared")
+        assert host.record.problem is None
+        host.pass_the_deadline()
+        assert host.running == {"model"}
+
+    def test_after_a_reboot_there_is_no_deadline_to_keep(self, host):
+        host.reboot()
+        pid = host.spawn("python", BUILD, gpu=60)
+        assert "The host starts them by itself" in host.refuses("prepared")
+        host.end(pid)
+        host.idle(1)
+        assert host.running == {"model"}
