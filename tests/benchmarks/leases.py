@@ -48,13 +48,25 @@ before=$(used); sleep 30; echo $(( $(used) - before ))
 """
 
 
+# From the release of a lease until the last of so many waiters, which all fit at once, has been granted its own.
+QUEUE = """
+gpufleet run --name whole -- sh -c 'until [ -e /open ]; do sleep 0.05; done' &
+until grep -qs whole /run/gpufleet/leases.json; do sleep 0.05; done
+for n in $(seq {count}); do gpufleet run --wait 10m --no-exclusive --need-memory 1G -- true 2>/dev/null & done
+until [ "$(grep -c first_until /run/gpufleet/leases.json)" = {count} ]; do sleep 0.2; done
+start=$(date +%s%N); touch /open; wait; echo $(( $(date +%s%N) - start )); rm /open
+"""
+
+
 def measure(folder):
     host = rack(0)[0]
     renew([host])
     controller = Controller(folder)
     controller.add("spark", host)
     shell = Shell(controller, host)
-    shell.install()
+    shell.install(gpufleet_max_concurrent=0)
+    ten, forty = (int(host.run(QUEUE.format(count=count))) / count for count in (10, 40))
+    yield "time per waiter in a queue of 40 / in one of 10", forty / ten, 1.3
     yield "the 10,000th grant and release / the first", float(host.run("python3 -", LIFETIME)), 1.2
     yield "gpufleet admit without the GPU tool / a bare Python start", float(host.run("python3 -", START_UP)), 5
     shell.job("")

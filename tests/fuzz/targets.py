@@ -38,8 +38,8 @@ def proc_files(text):
     name, _break, title = text.partition("\n")
     assert (processes.program_name(title, name[:15]) or "").isprintable()
     if text.startswith("Mem"):
-        memory = proc.parse_memory(text, text)
-        assert 0 <= memory.available <= memory.total
+        memory = proc.parse_memory(text, text, text)
+        assert 0 <= memory.available <= memory.available + memory.arc <= memory.total
     else:
         assert proc.parse_load(text) >= 0 if " " in text else proc.parse_cpus(text) > 0
 
@@ -83,26 +83,30 @@ def flags(text):
     _options(parse_flags(text.split("\n"), RUN_FLAGS)[0])
 
 
-def _sample(name):
-    return (ROOT / "tests/data/v1" / name).read_text()
+def _sample(name, version=1):
+    return (ROOT / f"tests/data/v{version}" / name).read_text()
 
 
 SEEDS = {
     nvidia_smi: [
         "index, uuid, memory.total [MiB], memory.free [MiB], name\n"
         "0, GPU-a, [N/A], [N/A], GB10\n1, GPU-b, 9 MiB, 8 MiB, H\n",
+        "index, uuid, memory.total [MiB], memory.free [MiB], "
+        "compute_mode, mig.mode.current, gpu_recovery_action, name\n"
+        "0, GPU-a, 9 MiB, 8 MiB, Default, [N/A], Reset, H\n",
         "gpu_uuid, pid, used_gpu_memory [MiB], process_name\nGPU-a, 7, 818 MiB, /a, b\nGPU-a, 8, [N/A], [Not Found]\n",
     ],
     systemctl: ["\n".join(f"Id={name}\nLoadState=loaded\nActiveState=active\nSubState=running\n" for name in "ab")],
     proc_files: [
         "MemTotal: 9 kB\nMemFree: 1 kB\nMemAvailable: 2 kB\nEnableSystemMemoryPools: 1\n",
+        "MemTotal: 9 kB\nMemFree: 1 kB\nMemAvailable: 2 kB\nAnonPages: 1 kB\nShmem: 1 kB\nsize 4 9\nc_min 4 1\n",
         "0.42 0.30 0.25 1/400 4000\n",
         "0-3,8\n",
         f"0::/user.slice/user@1.service/docker-{'a' * 64}.scope\n",
         "my tool\n/opt/a b/my tool --key=x",
     ],
     quantities: ["48GiB", "1.5 g", "1048576", "t1h 30 min", "t0.5"],
-    state_files: [_sample("vacate.json"), _sample("leases.json")],
+    state_files: [_sample("vacate.json"), _sample("vacate.json", 2), _sample("leases.json")],
     saved_settings: [
         _sample("settings.json"),
         'gpu_check="none"\ntrust_pid_namespace=true\nexclusive=false\nneed_memory=0\nresources={"cpus": 1}',

@@ -175,7 +175,8 @@ def test_a_kill_names_whoever_took_the_memory_and_on_abort_runs_in_the_jobs_fold
 
 def test_a_logout_that_would_take_shared_memory_is_warned_of_and_env_is_never_shown(controller, shell, spark):
     assert shell.json("run --user svc -- true")["warnings"] == []
-    spark.run("systemd-run --unit=login -p Type=exec -p User=svc -p PAMName=login sleep infinity")
+    spark.run("systemd-run --unit=login -p User=svc -p PAMName=login sleep infinity")
+    wait_for(lambda: spark.run("ls -d /run/user/$(id -u svc)", check=False), "the login")
     assert shell.json("run --user svc -- true")["warnings"] == [
         "When svc logs out, systemd deletes their shared memory, the job's too. Run loginctl enable-linger svc."
     ]

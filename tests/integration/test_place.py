@@ -199,7 +199,7 @@ def test_the_cloud_lane_against_a_real_server(controller):
         body = "- {name: body, ansible.builtin.debug: {msg: '{{ placement.endpoint }}'}}"
         run = job(controller, "-v", body=body, **{"class": "llm"}).ends(0)
         controller.variables["gpufleet_cloud_endpoints"][1] = {**good, "url": f"{url}/v1?key=s3cret"}
-        check = "- {ansible.builtin.assert: {that: placement.endpoint is search('[?]key=.{6}$')}}"
+        check = "- ansible.builtin.assert:\n    that: placement.endpoint is search('[?]key=.{6}$')"
         assert "s3cret" not in job(controller, "-v", body=check, **{"class": "llm"}).ends(0).output
         server.shutdown()
     assert ([each["msg"] for each in run.results("body").values()], "s3cret" in run.output) == ([f"{url}/v1"], False)

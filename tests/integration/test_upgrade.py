@@ -53,7 +53,7 @@ def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_pow
     pinned = spark.run("cksum /var/lib/gpufleet/restore-t.pyz")
 
     assert alone.module("state=vacated token=t deadline=5h")["msg"].startswith("Already vacated")
-    assert controller.adhoc("spark", "lease", "name=plain token=t").ends(0).result["renewed"]
+    assert controller.adhoc("spark", "lease", "name=plain token=t need_memory=1GiB").ends(0).result["renewed"]
     controller.adhoc("spark", "guarded_command", "token=t need_memory=1GiB cmd=true").ends(0)
     status = json.loads(spark.run("gpufleet status --json"))  # The old command.
     assert ([lease["name"] for lease in status["leases"]], status["vacate"]["seconds_left"] > 17000) == (

@@ -1,1 +1,1 @@
-"""Mutation testing of the parsers and the policy: `make mutate`."""
+"""Mutation testing of the parsers, the policy and the code that acts: `make mutate`."""

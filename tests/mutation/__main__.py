@@ -27,8 +27,14 @@ GATE = "judge/test_admission.py judge/test_capacity.py"
 LEASES = " ".join(f"judge/test_{name}.py" for name in ("arbiter", "queue", "partial", "subletting", "preemption"))
 POLICY = f"{LEASES} {GATE}"
 ARBITER = f"{POLICY} judge/test_arbiter_properties.py"
+GPUS = "act/test_leasing.py read/test_gpu_condition.py"
 LAYOUT = "judge/test_routing.py judge/test_layout.py"
-PARSERS = "read/test_findings.py read/test_parsers.py read/test_gpu_cases.py"
+PARSERS = (
+    "read/test_findings.py read/test_parsers.py read/test_host.py read/test_gpu_cases.py read/test_gpu_condition.py"
+)
+ROOM, START, KEEP, CUTOVER, CHECK = (
+    f"act/test_{name}.py" for name in ("room", "startup", "keeper", "cutover", "preflight")
+)
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {
@@ -38,13 +44,19 @@ SCOPE = {
     "_read/nvidia_smi _read/proc": PARSERS,
     "_read/systemctl": f"read/test_systemctl.py {PARSERS}",
     "_read/processes": f"read/test_processes.py {PARSERS}",
-    "_read/envelope": "read/test_state.py read/test_formats.py read/test_findings.py",
-    "_judge/admission _judge/occupants _judge/memory": f"{ARBITER} judge/test_footprint.py read/test_gpu_cases.py",
-    "_model/ledger _judge/claim _judge/budgets _judge/queue _judge/arbiter _judge/bookkeeping": ARBITER,
-    "_judge/partial _judge/preemption _judge/subletting _judge/capacity": ARBITER,
+    "_read/envelope _read/codec _read/state": "read/test_state.py read/test_formats.py read/test_findings.py",
+    "_judge/admission _judge/occupants _judge/memory": f"{ARBITER} judge/test_footprint.py {PARSERS}",
+    "_model/ledger _judge/claim _judge/budgets _judge/queue _judge/arbiter _judge/bookkeeping": f"{ARBITER} {GPUS}",
+    "_judge/partial _judge/preemption _judge/subletting _judge/capacity": f"{ARBITER} {GPUS}",
     "_judge/advice": "judge/test_advice.py",
-    "_judge/footprint": "judge/test_footprint.py",
-    "_judge/stop_plan": "judge/test_stop_plan.py",
+    "_judge/footprint _judge/room _judge/leftovers _read/holders": f"judge/test_footprint.py {ROOM} {CUTOVER}",
+    "_judge/stop_plan": f"judge/test_stop_plan.py {START}",
+    "_judge/preflight _act/survey": f"{CHECK} {START} {ROOM}",
+    "_act/memory_guard _act/settle _act/reclaim": f"{ROOM} {START} {CUTOVER} act/test_leasing.py",
+    "_act/startup _act/systemd": f"{START} {CUTOVER} {KEEP}",
+    "_act/keeper _act/store _act/arming _act/interpreter _act/step": f"{KEEP} {START} {ROOM}",
+    "_act/vacate _act/restore _act/cutover _act/member": f"{CUTOVER} {KEEP} {CHECK} {START} read/test_formats.py",
+    "_act/leasing _act/books": "act/test_leasing.py",
 }
 
 
