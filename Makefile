@@ -1,6 +1,6 @@
 # run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
-# vm    the main job on a real kernel, in a QEMU guest; VM_ACCEL=kvm makes it faster
+# vm    the main job on a real kernel, in a QEMU guest
 # demo  the incident and its remedy, on a lab pair
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 

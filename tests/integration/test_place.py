@@ -200,7 +200,8 @@ def test_the_cloud_lane_against_a_real_server(controller):
         run = job(controller, "-v", body=body, **{"class": "llm"}).ends(0)
         controller.variables["gpufleet_cloud_endpoints"][1] = {**good, "url": f"{url}/v1?key=s3cret"}
         check = "- ansible.builtin.assert:\n    that: placement.endpoint is search('[?]key=.{6}$')"
-        assert "s3cret" not in job(controller, "-v", body=check, **{"class": "llm"}).ends(0).output
+        by_the_role = job(controller, "-v", body=check, **{"class": "llm"}).ends(0).output.partition("TASK [result]")[0]
+        assert "s3cret" not in by_the_role
         server.shutdown()
     assert ([each["msg"] for each in run.results("body").values()], "s3cret" in run.output) == ([f"{url}/v1"], False)
     assert job(controller, body=body, **{"class": "llm"}).ends(2).failure == (

@@ -1,6 +1,5 @@
 """A QEMU guest with a kernel of its own: real memory, the memory controller and the OOM killer."""
 
-import os
 import platform
 import re
 import shlex
@@ -69,7 +68,7 @@ class Guest(Scriptable):
 
     def power_on(self):
         argv = [
-            *("qemu-system-x86_64", "-accel", os.environ.get("VM_ACCEL", "tcg"), "-m", str(MEMORY_MIB), "-smp", "2"),
+            *("qemu-system-x86_64", "-accel", "tcg", "-m", str(MEMORY_MIB), "-smp", "2"),
             *("-display", "none", "-chardev", f"file,id=log,path={self._console},append=on", "-serial", "chardev:log"),
             *("-kernel", KERNEL, "-initrd", INITRD, "-append", "root=/dev/vda rw console=ttyS0 loglevel=7"),
             *("-drive", f"file={self._disk},format=raw,if=virtio"),
