@@ -37,7 +37,7 @@ class ActionModule(FleetAction):
         if args.get("state") in ("checked", "claimed") and "members" in args:
             start = self._task_vars.get("__vacate_plan", {}).get("since", start)  # The whole pair has one wait.
         changed, pause, shown_at = False, FIRST_PAUSE, -REMINDER
-        slices = {"patience": _FIRST_SLICE} if args.get("state") in ("restored", "proven") else {}
+        slices = {"patience": _FIRST_SLICE} if args.get("state") in ("restored", "proven", "started", "tried") else {}
         while True:
             result = self.run_module({**args, **slices, "waited": time.monotonic() - start})
             changed |= result.get("changed", False)

@@ -150,6 +150,10 @@ options:
   sealed:
     description: Set by the action. It carries the probes and the commands, so that they reach no log.
     type: str
+  await_units:
+    description: With V(started) and V(tried), await each unit's own probe, where they would otherwise stop short.
+    type: bool
+    default: false
   login:
     description: Set by the action. A record that release 0.1.0 opened knows its holder by this name.
     type: str
@@ -216,6 +220,10 @@ done:
 committed:
   description: The id of the last cutover that the host has committed, or null.
   type: str
+  returned: unless the input is bad
+deferred:
+  description: Whether the step stopped short at a unit with a probe of its own.
+  type: bool
   returned: unless the input is bad
 deadline_at:
   description: When the host restores itself, in UTC, or null if this record is not open.

@@ -16,6 +16,7 @@ from ..module_utils._model.errors import OptionError
 from ..module_utils._model.options import Options, is_absent
 from ..module_utils._model.quantities import parse_duration, span
 from ..module_utils._model.shapes import as_list
+from ..module_utils._model.units import parse_units
 from ._caller import caller
 from ._private import target_variables, templated
 from ._spelling import warn_of_unknown_variables
@@ -122,8 +123,9 @@ class FleetAction(ActionBase):
 
 def _without_probes(name: str, value: object) -> object:
     """A unit's own `ready` can hold secrets. It reaches a host only sealed, for a vacate."""
-    if name not in UNIT_LISTS or "ready" not in str(value):
+    if name not in UNIT_LISTS:
         return value
+    parse_units(name, value)  # Or a misspelt key would take its secrets along, into the host's journal.
     return [
         {key: item for key, item in entry.items() if key != "ready"} if isinstance(entry, Mapping) else entry
         for entry in as_list(name, value)

@@ -65,7 +65,10 @@ def test_a_head_that_starts_its_worker_waits_for_room_there(pair, controller):
         "60.0 GiB. Run gpufleet.admission.restore once they fit; force overrides."
     )
     deadline = min(state(host)["record"]["deadline_at"] for host in pair.hosts)
-    held = f"No member was started. None starts by itself before {deadline}; at its deadline each judges only itself."
+    held = (
+        f"No member was started; gpufleet.admission.restore starts them. None starts by itself before {deadline}; "
+        "at its deadline each judges only itself."
+    )
     assert run.ends(2).failure == [blocked, held]
     assert controller.playbook("restore", "-e", "target=head gpufleet_settle_timeout=1").ends(2).failure == [
         blocked,
@@ -88,6 +91,31 @@ def test_a_member_that_cannot_be_reached_holds_nobody_back(pair):
     assert (outcomes(head), state(worker)["record"]["phase"]) == ([("restored", "bracket")], "vacated")
 
 
+def test_nor_does_one_that_has_restored_itself_at_boot(pair):
+    worker = pair.hosts[1]
+    run = pair.run(pair.pause(), "--limit", "head")
+    pair.reached()
+    worker.cut_power()
+    worker.power_on()
+    worker.wait_until_up()
+    wait_for(lambda: outcomes(worker), "the worker")
+    pair.resume()
+    assert run.ends(2).failure == [
+        "worker: This vacate was restored by the host after a reboot, so the work did not have the host to itself.",
+        "head: Restored vllm.service.",
+    ]
+
+
+def test_a_members_probe_may_need_a_unit_of_its_peer_that_waits_behind_another(pair, controller):
+    head = pair.hosts[0]
+    sign = f"/var/cache/bytecode/up-{os.urandom(4).hex()}"
+    serve(head, "second", f"ExecStartPre=touch {sign}\n{IDLE}\nExecStopPost=rm {sign}")
+    controller.hosts["head"]["gpufleet_units"] = [{"name": "vllm", "ready": {"argv": ["true"]}}, "second"]
+    controller.hosts["worker"]["gpufleet_ready"] = {"argv": ["test", "-e", sign], "timeout": 5}
+    pair.run().ends(0)
+    pair.assert_as_before()
+
+
 def test_units_load_one_after_the_other_and_an_idle_server_is_warned_of(alone, controller, spark):
     serve(spark, "z", f"{IDLE}\nExecStartPost=sleep 1")
     serve(spark, "vllm", "ExecStartPre=rm -f /loaded\nExecStart=sh -c 'sleep 2; touch /loaded; exec sleep infinity'")
@@ -102,7 +130,10 @@ def test_units_load_one_after_the_other_and_an_idle_server_is_warned_of(alone, c
     }
     assert started_at(spark, "z") <= began["vllm"] < began["a"] - 2e6
     assert "has 53.1 GiB available where it had 113.1 GiB when it came vacant." in " ".join(run.output.split())
-    assert "s3cret" not in run.output + spark.run("journalctl; cat /var/lib/gpufleet/vacate.json")
+    controller.variables["gpufleet_units"] = [{"name": "vllm", "redy": probe}]
+    misspelt = controller.adhoc("spark", "admit", "", "-vvv").ends(2)
+    assert misspelt.failure.startswith("units: unknown key 'redy'")
+    assert "s3cret" not in run.output + misspelt.output + spark.run("journalctl; cat /var/lib/gpufleet/vacate.json")
 
 
 def test_the_drivers_pool_is_emptied_for_a_need_a_lease_and_a_restore_but_never_by_a_gate(alone, controller, spark):

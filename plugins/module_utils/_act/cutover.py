@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -12,13 +11,13 @@ from .._model.errors import ReadError, Refused
 from .._model.reading import Reading
 from .._model.record import COMMITTING, TRYING, VACATED, Footprint, Mark, Record, Succession
 from .._model.settings import Settings
-from .._model.units import ServingUnit, UnitName, merged
+from .._model.units import TRIGGER_TYPES, ServingUnit, UnitName, merged
 from .._read.host import read_host
 from .._read.systemctl import show_units
 from .memory_guard import why_no_room
 from .restore import BETWEEN_CALLS
 from .settle import await_vacancy
-from .startup import NotYetReady, Startup, Unfinished
+from .startup import Startup, Unfinished
 from .step import Step
 from .survey import Survey, read_if_fit
 from .vacate import Vacate
@@ -79,8 +78,7 @@ class Cutover(Vacate):
                 record = record.moved(TRYING)
                 self._store.commit(record, cutovers=self._marks(self._succession(record), committed=False))
             try:
-                with contextlib.suppress(NotYetReady):
-                    self._startup(record).start(awaits_probes=False)
+                self._startup(record).start(self._step.awaits_units)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
 
@@ -198,7 +196,9 @@ class Cutover(Vacate):
         )
         if problem := why_no_room(self._step, record._replace(units=units, loose=(), committed=True), units):
             return f"The new units stay down: {problem}."
-        unsized = [unit for unit, size in sizes.items() if unit.kind == "service" and not size and unit not in own]
+        unsized = [
+            unit for unit, size in sizes.items() if unit.kind not in TRIGGER_TYPES and not size and unit not in own
+        ]
         if unsized and (problem := why_no_room(self._step, record._replace(committed=True), record.units)):
             return (
                 f"The new units stay down: {problem}. They are taken to be as large as the old ones, "

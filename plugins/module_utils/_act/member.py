@@ -183,7 +183,8 @@ class Member:
                 steps.get(self._state, restore.finish)()
                 if self._store.state.record is None and not self._store.disk_trouble:
                     Arming(self._machine, record.token).disarm()
-        return self._report.ending(own=self._by == BRACKET)
+        # A member that has restored itself holds no peer back. The last step says that it did.
+        return self._report.ending(own=self._by == BRACKET and self._state != "prepared")
 
     def _behind(self) -> Mark | None:
         """The cutover that a peer has committed and this member has not. Any other open record comes first."""

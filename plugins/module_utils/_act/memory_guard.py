@@ -16,7 +16,7 @@ from .step import Step
 def why_no_room(step: Step, record: Record, down: Sequence[Stopped]) -> str | None:
     machine = step.machine
     settings = step.settings._replace(max_load=0).also_reading(each.unit for each in record.units)
-    if step.bracket.force or not down:
+    if step.bracket.force:
         return None
 
     def read_room() -> Room:
@@ -28,8 +28,9 @@ def why_no_room(step: Step, record: Record, down: Sequence[Stopped]) -> str | No
         if step.reclaimer.empty_pool(room.reading) or step.reclaimer.keeps_pool != was_kept:
             room = read_room()
     if unread := room.unread():
-        causes = "; ".join(failure.cause for failure in room.reading.failures) or "the driver does not list it"
-        return f"{unread} could not be read ({causes})"
+        causes = "; ".join(failure.cause for failure in room.reading.failures)
+        absent = "gpu_check is none" if settings.gpu_check == "none" else "the driver does not list it"
+        return f"{unread} could not be read ({causes or absent})"
     if short := room.shortage():
         holders = read_holders(machine, settings.read_timeout)
         if room.is_measured or holders is None or leftovers.is_explained(short, room, holders):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._model.errors import ReadError
-from .._model.record import RESTORING, STARTED, VACATED, Outcome, Record, Succession
+from .._model.record import RESTORING, STARTED, VACATED, Outcome, Record, Stopped, Succession
 from .._model.units import DOWN_STATES, UnitName
 from .._read.host import read_host
 from .memory_guard import why_no_room
@@ -45,8 +45,8 @@ class Restore:
 
     def start(self) -> None:
         """All that can be done before the other members have started."""
-        with self._noting_problems(), contextlib.suppress(NotYetReady):
-            self._bring_up(awaits_probes=False)
+        with self._noting_problems():
+            self._bring_up(self._step.awaits_units)
         self._note(ready_by=None, due=self._machine.uptime() + _BETWEEN_STEPS)
 
     def finish(self) -> None:
@@ -95,7 +95,7 @@ class Restore:
                 self._step.stop_quietly(self._record.keep_down, "was down before")
         if trouble:
             raise Unfinished(trouble, RETRY_LATE)
-        self._note(STARTED, problem=None, culprits=())
+        self._note(RESTORING if self._step.deferred else STARTED, problem=None, culprits=())
 
     def _clear_the_way(self) -> str | None:
         """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
@@ -110,11 +110,22 @@ class Restore:
         down = [stopped for stopped in self._record.units if not is_up(states[stopped.unit])]
         if any(stopped.steady or not stopped.start_last for stopped in down):
             self._note(disturbed=True, ready_by=None)
-        if any(not each.start_last for each in down) and (self._step.bracket.drop_caches or self._kept.drop_caches):
+        # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
+        if down or (self._held_until is not None and self._record.levels and not self._record.units):
+            self._guard(down)
+        return trouble
+
+    def _guard(self, down: Sequence[Stopped]) -> None:
+        to_drop = (self._step.bracket.drop_caches or self._kept.drop_caches) and not all(
+            each.start_last for each in down
+        )
+        is_retry = self._record.problem is not None  # A restore that waits does not drop the caches at every try.
+        if to_drop and not is_retry:
             self._step.reclaimer.drop_caches()
         if problem := why_no_room(self._step, self._record, down):
             raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
-        return trouble
+        if to_drop and is_retry:
+            self._step.reclaimer.drop_caches()
 
     def _way_out(self) -> str:
         if self._held_until is None or self._held_until <= self._machine.uptime():

@@ -30,7 +30,7 @@ _WORDS = {
     "tried": ("Started {new}.", "Would start {new}."),
     "proven": ("Ready with {new}.", "Would await {new}."),
     "committed": ("Committed to {new}.", "Would enable {new}, and disable {retiring}."),
-    "prepared": ("There is room for {main}.", "Would see that {main} has room."),
+    "prepared": ("Has room.", "Would see that there is room."),
     "started": ("Started {main}.", "Would start {old}."),
     "restored": ("", "Would start {old}."),
     "abandoned": ("", "Would close the record, and start nothing."),
@@ -129,7 +129,8 @@ class Report:
             "deadline_at": actual.deadline_at if actual else None,
             "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
-            "warnings": self._step.warnings,
+            "deferred": self._step.deferred,
+            "warnings": list(dict.fromkeys(self._step.warnings)),
         }
 
     def _record(self) -> Record | None:

@@ -54,7 +54,7 @@ class Startup:
         """One at a time, since models that load together can crash. Each is active, and ready, before the next.
 
         Those that look up are started too: one may have a stop still queued, which this replaces. Without
-        `awaits_probes` it raises NotYetReady at the first unit that has one, as that may need a peer to start first.
+        `awaits_probes` it defers the rest at the first unit that has one, as that may need a peer to start first.
         """
         probes = self._own_probes()
         failures: dict[UnitName, str] = {}
@@ -62,8 +62,8 @@ class Startup:
             trouble = self._systemd.start([stopped.unit]) or self._watch([stopped], 0)
             if not trouble and stopped.unit in probes:
                 if not awaits_probes:
-                    self._raise_for(failures)
-                    raise NotYetReady(f"{stopped.unit} has yet to be probed.")
+                    self._step.deferred = True
+                    return self._raise_for(failures)
                 trouble = self._await_unit(stopped, probes[stopped.unit])
             failures.update(trouble)
         rest = [each for each in self.main if each.unit not in failures]

@@ -34,6 +34,8 @@ class Step:
         self.settings = parse_settings(options)
         self.request = parse_request(options)
         self.bracket = parse_bracket(options)
+        self.awaits_units = bool(options.get("await_units"))
+        self.deferred = False  # Whether units were left for a call that awaits their own probes.
         self.warnings: list[str] = []
         self.reclaimer = Reclaimer(store.machine, self.settings, self.warnings)
 

@@ -47,7 +47,7 @@ class Survey:
         pids = [pid for unit in services if unit.cgroup for pid in read_cgroup(self._machine, unit.cgroup)]
         stop = Stop(
             services,
-            listed=self.serving,
+            listed=[each.unit for each in self.record.units if each.listed],
             with_commands=[unit.key for unit in services if runs_something_at_stop(self._machine, unit.key, timeout)],
             descendants=with_descendants(self._machine, pids),
         )
@@ -63,7 +63,8 @@ class Survey:
             self._reading = read_if_fit(self._step, self._settings.also_reading(names), record.token)
         if record.phase == CLAIMED:
             record = with_lower_levels(record, self._reading)
-        if not fresh:
+        # A member with no unit of its own is measured too, since its peer may stop and start a worker on it.
+        if not (fresh or (record.start_order[1:] and record.phase == CLAIMED)):
             return record
         keep_down = [unit for unit in to_keep_down(self.graph, names) if unit not in known]
         keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]

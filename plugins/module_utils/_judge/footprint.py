@@ -18,7 +18,7 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     units = [known.get(stopped.unit, Unit(*stopped.unit)) for stopped in fresh]
     sized = tuple(_sized(stopped, unit, reading) for stopped, unit in zip(fresh, units))
     attributed = held_by(units, reading)
-    if record.units or not reading.memory:
+    if record.units or record.levels or not reading.memory:
         levels = record.levels and record.levels._replace(attributed=added(record.levels.attributed, attributed))
         return record._replace(units=(*record.units, *sized), levels=levels)
     outside = [
@@ -29,7 +29,7 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
     return record._replace(
         units=sized,
-        loose=tuple(Loose(process.pid, process.cgroup, _whole(process, reading)) for process in outside),
+        loose=tuple(Loose(process.pid, process.cgroup, whole_footprint(process, reading)) for process in outside),
         # A host that ran with less than the headroom free must be able to go back to that.
         margin=min(settings.headroom_of(reading.memory.total), reading.memory.available // 2),
         levels=levels if record.format > 1 else None,
@@ -87,6 +87,7 @@ def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:
     on_gpus = _on_gpus(own, reading)
     return stopped._replace(
         footprint=on_gpus._replace(host=max(declared, on_gpus.host + unit.host_memory)),
+        seen=held_by([unit], reading),
         unexplained=stopped.listed and stopped.unit.kind == "service" and not own and not declared,
     )
 
@@ -96,7 +97,7 @@ def _shown(processes: Sequence[Process], reading: Reading) -> Sizes:
     return sizes_of([_footprint(sizes)])
 
 
-def _whole(process: Process, reading: Reading) -> Footprint:
+def whole_footprint(process: Process, reading: Reading) -> Footprint:
     on_gpus = _on_gpus([process], reading)
     return on_gpus._replace(host=on_gpus.host + (process.host_memory or 0))
 

@@ -47,24 +47,25 @@ def reach_of(stop: Stop, reading: Reading) -> int:
 def find_obstacle(stop: Stop, graph: Graph, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
     """`peers_reach` is that of the members that stop before this one."""
     for unit in stop.services:
-        if graph[unit.key].is_wrapper and unit.state == "activating" and unit.key in stop.with_commands:
-            return f"Unit {unit.key} is still starting, and systemd would stop it without running its ExecStop=."
+        if graph[unit.key].is_wrapper and unit.state == "activating" and not processes_of(reading, unit.cgroup):
+            return f"Unit {unit.key} is still starting, so its stop would not end what it starts."
     reach = max(peers_reach, reach_of(stop, reading))
     serves_itself = any(processes_of(reading, unit.cgroup) for unit in stop.services)
     if reach == ANYWHERE or (peers_reach and not serves_itself):
         return None
+    ends_nothing = [unit.key for unit in stop.services if unit.key in stop.listed and not unit.processes]
     for process in reading.gpu_processes or ():
         inside = process.pid in stop.descendants or any(process.within(unit.cgroup) for unit in reading.units)
-        may_end = inside or process.cgroup is None or (reach and process.container)
+        may_end = inside or process.cgroup is None or (reach and process.container and not ends_nothing)
         if not (may_end or is_tolerated(process, settings)):
-            return _beyond_reach(process, stop, reading)
+            return _beyond_reach(process, ends_nothing, reading)
     return None
 
 
-def _beyond_reach(process: Process, stop: Stop, reading: Reading) -> str:
+def _beyond_reach(process: Process, ends_nothing: Sequence[UnitName], reading: Reading) -> str:
     who = messages.describe(as_occupant(process, reading.gpus or ()))
     size = "" if process.gpu_memory is None else f", which holds {gib(process.gpu_memory)}"
     sentences = [f"No stop would end {who}{size}."]
-    for unit in (unit for unit in stop.services if unit.key in stop.listed and not unit.processes):
-        sentences.append(f"Stopping {unit.key} ends nothing; if it started that process, give it an ExecStop=.")
+    for unit in ends_nothing:
+        sentences.append(f"Stopping {unit} ends nothing; if it started that process, give it an ExecStop=.")
     return " ".join([*sentences, messages.what_to_list(process) or "End it, or wait for it to end."])

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._model.quantities import gib
 from .._model.reading import Gpu, Reading, Unit
-from .._model.record import HOST, Footprint, Levels, Record, Sizes, Stopped
+from .._model.record import HOST, Record, Sizes, Stopped
 from .._model.settings import Settings
-from .footprint import added, available, declared_size, held_by, sizes_of, unaccounted
+from .footprint import added, available, declared_size, held_by, sizes_of, unaccounted, whole_footprint
 from .memory import promised_to_lease, promised_to_unit
-from .occupants import is_tolerated
+from .occupants import is_tolerated, processes_of
 
 _NOISE = 100  # Two readings of an empty host can differ by this part of its memory.
 _MUCH = 10  # With this part of it gone, a host is much fuller than it was.
@@ -54,37 +55,41 @@ class Room:
 
     def unread(self) -> str | None:
         """The memory that the units need and the reading does not have. That does not fit."""
-        needs = self._needs()
-        if not self.reading.memory and any(each.unit.kind == "service" for each in self._down):
+        if not self.reading.memory and (
+            not self.record.units or any(each.unit.kind == "service" for each in self._down)
+        ):
             return "the host's memory"
-        return next((f"GPU {pool}" for pool, need in needs.items() if need and pool not in self.available), None)
+        return next(
+            (f"GPU {pool}" for pool, need in self._needs().items() if need and pool not in self.available), None
+        )
 
     def shortage(self) -> Shortage | None:
         gpus = {gpu.uuid: gpu for gpu in self.reading.gpus or ()}
+        taken, seen = self._taken_back(), added(*(each.seen for each in self._up))
         for pool, need in self._needs().items():
-            gpu = gpus.get(pool)
+            gpu, available = gpus.get(pool), self.available.get(pool, 0)
             margin, unseen = (0, 0) if gpu else (self.record.margin, self._unseen)
-            short = Shortage(gpu, need + unseen, margin, self.available.get(pool, 0), self._promised(gpu))
-            if need and short.missing > 0 and not self._is_as_empty(pool, short.available - short.promised - unseen):
+            promised, loading = self._promised(gpu), seen.get(pool, 0) - taken.get(pool, 0)
+            short = Shortage(gpu, need + unseen, margin, available, promised + loading)
+            room = available - promised - unseen + taken.get(pool, 0) + self._outside_again().get(pool, 0)
+            if need and short.missing > 0 and not self._is_as_empty(pool, room):
                 return short
         return None
 
     def warning(self) -> str | None:
         """A server that loads its model on demand may have been idle at the stop, and so have had no size."""
-        levels, memory = self.record.levels, self.reading.memory
-        if (
-            not (levels and levels.vacant and memory)
-            or any(map(_serves, self._up))
-            or not any(map(_serves, self._down))
-        ):
+        levels = self.record.levels
+        if not (levels and levels.vacant) or any(map(_serves, self._up)) or not any(map(_serves, self._down)):
             return None
-        then, now = levels.vacant[HOST], self.available[HOST]
-        if then - now < memory.total // _MUCH:
-            return None
-        return (
-            f"The units fit as they were at the stop, but the host has {gib(now)} available where it had {gib(then)} "
-            "when it came vacant. A server that was idle then may not fit once it loads: declare its memory."
-        )
+        sizes = [(f"GPU {gpu.index}", gpu.uuid, gpu.memory_total or 0) for gpu in self.reading.gpus or ()]
+        for where, pool, size in [("the host", HOST, self.reading.memory.total if self.reading.memory else 0), *sizes]:
+            then, now = levels.vacant.get(pool), self.available.get(pool)
+            if then is not None and now is not None and then - now >= size // _MUCH:
+                return (
+                    f"The units fit as they were at the stop, but {where} has {gib(now)} available where it had "
+                    f"{gib(then)} when it came vacant. A server that was idle then may not fit once it loads."
+                )
+        return None
 
     def is_all_back(self) -> bool:
         """Whether the stop has given back as much as the units were seen to hold."""
@@ -101,23 +106,30 @@ class Room:
 
     def _needs(self) -> Sizes:
         """The largest of what was declared, what was attributed, and what the stop gave back."""
-        footprints = [each.footprint for each in self._down]
-        if self._is_under_way():
-            return sizes_of(footprints)  # What only the whole set is known to hold may be taken already.
+        needs, again = sizes_of(each.footprint for each in self._down), self._outside_again()
         if any(each.unexplained for each in self._down):
-            footprints += self._outside()
-        needs, levels = sizes_of(footprints), self.record.levels
-        if levels and levels.vacant and self._same_boot and not self.record.committed and any(map(_serves, self._down)):
-            outside = self._outside() if any(each.unexplained for each in self._up) else []
-            back = sizes_of([*(each.footprint for each in self._up), *outside])
-            for pool, size in _given_back(levels, levels.vacant).items():
-                # On a GPU that the units did not use, the rise is noise.
-                if pool == HOST or size > self.noise(pool):
-                    needs[pool] = max(needs.get(pool, 0), size - back.get(pool, 0))
-        return needs
+            needs = added(needs, {pool: size - again.get(pool, 0) for pool, size in self._outside().items()})
+        back = added(sizes_of(each.footprint for each in self._up), again)
+        for pool, size in self._given_back().items():
+            # On a GPU that the units did not use, the rise is noise.
+            if (pool == HOST and self.record.units) or size > self.noise(pool):
+                needs[pool] = max(needs.get(pool, 0), size - back.get(pool, 0))
+        if self._same_boot or self.reading.gpus is None:
+            return needs
+        # A GPU may have been replaced while the host was off.
+        return {pool: need for pool, need in needs.items() if pool == HOST or pool in self.available}
+
+    def _given_back(self) -> Sizes:
+        """Nothing where the measure does not apply. Once the set has begun to start, any of it may be taken already."""
+        levels = self.record.levels
+        if not (levels and levels.vacant and self._same_boot) or self.record.committed or self._is_under_way():
+            return {}
+        if self.record.units and not any(map(_serves, self._down)):
+            return {}
+        return {pool: size - levels.before[pool] for pool, size in levels.vacant.items() if pool in levels.before}
 
     def _is_under_way(self) -> bool:
-        return self.record.starting and any(map(_serves, self._up))
+        return self.record.starting and (not self.record.units or any(map(_serves, self._up)))
 
     def _is_as_empty(self, pool: str, room: int) -> bool:
         """An overestimate must not keep the units down: on a host as empty as they left it, they fit as they did."""
@@ -128,21 +140,30 @@ class Room:
         empty = levels.before[pool] + levels.attributed.get(pool, 0)
         if levels.vacant:
             empty = max(empty, levels.vacant.get(pool, 0))
-        return room + self._taken_back().get(pool, 0) >= empty - self.noise(pool)
+        return room >= empty - self.noise(pool)
 
     def _taken_back(self) -> Sizes:
-        """What the record's units that are up again hold."""
-        outside = self._outside() if self._is_under_way() and any(each.unexplained for each in self._up) else []
-        return added(held_by(self.running, self.reading), sizes_of(outside))
+        """What the units that are up again hold, as far as each held that before."""
+        now = {unit.key: held_by([unit], self.reading) for unit in self.running}
+        return added(*(_capped(now.get(each.unit, {}), each.seen) for each in self._up))
 
-    def _outside(self) -> list[Footprint]:
-        """The GPU processes that were the units' own, though outside their cgroups.
+    def _outside(self) -> Sizes:
+        """What the GPU processes held that were the units' own, though outside their cgroups.
 
         Those that ended with the units were, with any that shared their cgroups. If none ended, any may be.
         """
         alive = {process.pid for process in self.reading.gpu_processes or ()} if self._same_boot else set()
         ended = {each.cgroup for each in self.record.loose if each.pid not in alive}
-        return [each.footprint for each in self.record.loose if not ended or each.cgroup in ended]
+        return sizes_of(each.footprint for each in self.record.loose if not ended or each.cgroup in ended)
+
+    def _outside_again(self) -> Sizes:
+        """How much of that is back, once a unit is up that may have brought it. A new container has a new id."""
+        serving = {each.unit for each in self._up if _serves(each)}
+        if all(processes_of(self.reading, unit.cgroup) for unit in self.running if unit.key in serving):
+            return {}
+        places = {_without_ids(each.cgroup) for each in self.record.loose}
+        alike = [each for each in self.reading.gpu_processes or () if _without_ids(each.cgroup) in places]
+        return _capped(sizes_of(whole_footprint(process, self.reading) for process in alike), self._outside())
 
     def _promised(self, gpu: Gpu | None) -> int:
         """To leases, and to serving units that are not the record's. One that went unread may be loading."""
@@ -178,5 +199,9 @@ def _serves(stopped: Stopped) -> bool:
     return stopped.listed and stopped.unit.kind == "service"
 
 
-def _given_back(levels: Levels, vacant: Sizes) -> Sizes:
-    return {pool: size - levels.before[pool] for pool, size in vacant.items() if pool in levels.before}
+def _capped(sizes: Sizes, limits: Sizes) -> Sizes:
+    return {pool: min(size, limits.get(pool, 0)) for pool, size in sizes.items()}
+
+
+def _without_ids(cgroup: str | None) -> str:
+    return re.sub(r"[0-9a-f]{12,}|[0-9]+", "", cgroup or "")

@@ -38,7 +38,10 @@ def plan_stop(
             along = "" if unit in serving else f", which {how},"
             raise Refused(f"Unit {unit}{along} {obstacle}.")
     watching = [unit for unit in watchdogs if unit not in serving]
-    return [as_stopped(graph, unit, going, serving, unit in watching) for unit in in_start_order(graph, fresh)]
+    parts = closure(graph, [unit for unit in serving if unit.kind not in ("service", *_WAKERS)], *STOPS)
+    return [
+        as_stopped(graph, unit, going, [*serving, *parts], unit in watching) for unit in in_start_order(graph, fresh)
+    ]
 
 
 def displaced_by(graph: Graph, units: Sequence[UnitName]) -> list[UnitName]:

@@ -61,6 +61,7 @@ STEP_OPTIONS: Options = {
     "alone": {"type": "bool", "default": False},
     "force": {"type": "bool", "default": False},
     "holder": {"type": "str"},
+    "await_units": {"type": "bool", "default": False},
     "login": {"type": "str"},
     "waited": {"type": "float"},
     "peers_reach": {"type": "int"},
@@ -148,7 +149,7 @@ def _unit_probes(given: Mapping[str, Any]) -> dict[UnitName, Probe]:
     probes = {}
     for option in UNIT_LISTS:
         for unit, value in parse_unit_probes(option, given.get(option)).items():
-            name = f"{option}.ready"
+            name = f"{option}.{unit.name}.ready"
             ready = dict(as_mapping(name, value, "{url: URL}", secret=True))
             check_keys(name, ready, (), list(_PROBE["options"]))
             ready["headers"] = as_mapping(f"{name}.headers", ready.get("headers"), "{Accept: text/plain}", secret=True)

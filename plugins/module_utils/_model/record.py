@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .resources import NOTHING
 from .units import ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
@@ -71,7 +72,8 @@ class Stopped(NamedTuple):
     feeds: str | None = None  # A socket's service.
     footprint: Footprint = Footprint()
     unexplained: bool = False  # A serving unit whose GPU processes, if it has any, live outside its cgroup.
-    listed: bool = False  # It is a serving unit.
+    listed: bool = False  # It is a serving unit, or a listed target or socket stands for it.
+    seen: Sizes = NOTHING  # What its own processes were seen to hold.
     pulled: bool = False  # systemd stops it whenever nothing needs it, so it comes back with what does.
     fires: str | None = None  # The service of a timer that was due to fire again.
 

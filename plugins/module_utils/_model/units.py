@@ -80,6 +80,8 @@ def _entry(option: str, item: object, optional: bool) -> ServingUnit:
 
 
 def _unit_name(option: str, value: object) -> str:
+    if isinstance(value, (list, Mapping)):  # It is not shown, since a probe in it can hold secrets.
+        raise OptionError(option, "an entry is a name, or a mapping such as {name: vllm, memory: 80GiB}")
     if not isinstance(value, str):
         raise OptionError(option, f"{value!r} is not a unit name")
     if re.search(r"[*?\[]", value):

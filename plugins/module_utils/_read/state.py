@@ -8,7 +8,7 @@ from .codec import Data, Migration, each, fields
 from .envelope import StateFile
 
 _RECORD_SINCE_2 = "format opened_uptime starting"
-_STOPPED_SINCE_2 = "listed pulled fires"
+_STOPPED_SINCE_2 = "listed seen pulled fires"
 
 _name = fields(UnitName, "name user")
 _names = each(_name)

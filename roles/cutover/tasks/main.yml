@@ -49,6 +49,19 @@
         __vacate_title: Start the new units
         __vacate_members: "{{ __vacate_plan.start_order }}"
 
+    - name: Note whether a unit has a probe of its own
+      ansible.builtin.set_fact:
+        __cutover_deferred: "{{ __vacate_step.results | map(attribute='deferred', default=false) | list is any }}"
+
+    - name: Await the units that have probes of their own
+      ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: step}
+      vars:
+        __vacate_state: tried
+        __vacate_title: Await the units that have probes of their own
+        __vacate_members: "{{ __vacate_plan.start_order }}"
+        __vacate_await_units: true
+      when: __cutover_deferred | bool
+
     - name: Await the new units
       ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: step}
       vars:

@@ -15,6 +15,7 @@
 - name: Note whether all have started
   ansible.builtin.set_fact: &all_started
     __vacate_all_started: "{{ __vacate_step | gpufleet.admission.step_report(failures=true) | length == 0 }}"
+    __vacate_deferred: "{{ __vacate_step.results | default([]) | map(attribute='deferred', default=false) | list is any }}"
 
 - name: Try once more
   ansible.builtin.import_tasks: step.yml
@@ -28,6 +29,16 @@
 - name: Note it again
   ansible.builtin.set_fact: *all_started
   when: not __vacate_all_started | bool
+
+# A member's probe may need a unit of its peer's that waits behind another's probe.
+- name: Await the units that have probes of their own
+  ansible.builtin.import_tasks: step.yml
+  vars:
+    __vacate_state: started
+    __vacate_title: Await the units that have probes of their own
+    __vacate_members: "{{ __vacate_plan.start_order | default([]) }}"
+    __vacate_await_units: true
+  when: __vacate_all_started | bool and __vacate_deferred | bool
 
 - name: Await readiness and close
   ansible.builtin.import_tasks: step.yml

@@ -10,7 +10,11 @@
 
 - name: Note who lacks room
   ansible.builtin.set_fact: &lacking
-    __vacate_lacking: "{{ __vacate_step | gpufleet.admission.step_report(failures=true, unreachable=false) }}"
+    # Where every unit of the pair is up, nothing is left to start.
+    __vacate_lacking: >-
+      {{ __vacate_step | gpufleet.admission.step_report(failures=true, unreachable=false)
+         if __vacate_step.results | map(attribute='units', default=[]) | flatten | rejectattr('state', 'eq', 'active') | list
+         else [] }}
 
 - name: Wait for room
   when: __vacate_lacking | length > 0
@@ -31,7 +35,7 @@
       vars:
         __vacate_deadlines: "{{ __vacate_step.results | map(attribute='deadline_at', default='') | select | list }}"
         __vacate_held: >-
-          No member was started.{% if __vacate_deadlines %} None starts by itself before
+          No member was started; gpufleet.admission.restore starts them.{% if __vacate_deadlines %} None starts by itself before
           {{ __vacate_deadlines | min }}; at its deadline each judges only itself.{% endif %}
       when: __vacate_lacking | length > 0
       ignore_errors: false

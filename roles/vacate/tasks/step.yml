@@ -9,6 +9,7 @@
     any_token: "{{ __vacate_plan.token is not defined }}"
     holder: "{{ __vacate_plan.holder | default(omit) }}"
     patience: "{{ __vacate_patience | default(omit) }}"
+    await_units: "{{ __vacate_await_units | default(false) }}"
     subject: "{{ __vacate_plan.options.subject | default(omit) }}"
     need_memory: "{{ __vacate_plan.options.need_memory | default(omit) }}"
     need_gpu_memory: "{{ __vacate_plan.options.need_gpu_memory | default(omit) }}"

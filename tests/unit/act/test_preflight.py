@@ -73,11 +73,18 @@ def test_a_wrapper_whose_stop_ends_nothing_is_refused_and_told_what_it_lacks(hos
     host.does("vacated", "restored")
 
 
+def test_also_beside_a_unit_that_serves_from_its_own_processes(host):
+    host.options["units"] = "model embedder"
+    host.add(outside={"gpu": 90}, **WRAPPER)
+    host.serve("embedder", 5)
+    assert ("Stopping model.service ends nothing" in host.refuses("vacated"), untouched(host)) == (True, True)
+
+
 def test_a_wrapper_that_is_still_starting_is_waited_for(host):
     wrapper = host.add(outside={}, ExecStop="docker stop model", takes=30, running=False, **WRAPPER)
     host.systemd.start(wrapper)
     assert host.call("vacated", waited=0)["msg"] == (
-        "2m left: Unit model.service is still starting, and systemd would stop it without running its ExecStop=."
+        "2m left: Unit model.service is still starting, so its stop would not end what it starts."
     )
     host.sleep(30)
     host.does("vacated")

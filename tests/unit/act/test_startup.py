@@ -26,8 +26,9 @@ def test_a_units_own_probe_holds_the_next_back_but_not_the_next_member(host):
     host.options["units"] = [{"name": "alias", "ready": ready("first")}, "second"]
     host.add("first", ready_after=100, Alias="alias.service")
     host.add("second")
-    host.does("vacated", "started")
+    assert host.does("vacated", "started")["deferred"]
     assert (host.running, host.record.phase) == ({"first"}, "restoring")
+    assert host.call("started", await_units=True, patience=0)["pending"]
     host.sleep(40)
     result = host.call("restored", patience=5, units="alias second")  # The record's own options have the probe.
     assert (result["pending"], result["msg"]) == (
@@ -234,7 +235,7 @@ class TestAPair:
         host.does("claimed", "stopped", "working")
 
     def test_preparing_ends_the_work_once_and_starts_nothing(self, host):
-        assert host.does("prepared", "prepared")["msg"] == "There is room for model.service."
+        assert host.does("prepared", "prepared")["msg"] == "Has room."
         host.idle(3600, pace=60)
         assert (host.ran, host.running) == (["tidy"], set())
         host.does("started", "restored")
@@ -262,3 +263,8 @@ class TestAPair:
         host.end(pid)
         host.idle(1)
         assert host.running == {"model"}
+
+    def test_a_member_that_has_restored_itself_holds_nobody_back_and_says_so_last(self, host):
+        host.pass_the_deadline()
+        assert host.does("prepared")["msg"] == "Restored model.service."
+        assert host.refuses("restored").startswith("This vacate was restored by the host at its deadline")

@@ -65,7 +65,7 @@ def test_version_1_is_written_back_exactly_as_it_was():
 
 def test_version_2_opens_whole_and_means_what_it_meant():
     state = VACATES.read(Samples(2))
-    assert covers(json.loads(encode_state(state)), json.loads(Samples(2).read("vacate.json")))
+    assert covers(json.loads(encode_state(state))["state"], json.loads(Samples(2).read("vacate.json"))["state"])
     levels = state.record.levels
     assert (state.record.format, state.record.units[1].listed) == (2, True)
     assert levels.vacant["host"] - levels.before["host"] == 99700 << 20
