@@ -10,3 +10,9 @@ action_groups:
     - lease_info
     - pair_vacated
     - place_survey
+plugin_routing:
+  action: &plans
+    lease_plan: {redirect: gpufleet.admission._plan}
+    pair_plan: {redirect: gpufleet.admission._plan}
+    place_plan: {redirect: gpufleet.admission._plan}
+  modules: *plans

@@ -10,7 +10,7 @@
   strategy: ansible.builtin.linear
   tasks:
     - name: Find each host's pair
-      gpufleet.admission.pair_plan:
+      gpufleet.admission._plan:
       register: __cutover_own
       any_errors_fatal: true
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..module_utils._model.booking import TERMS, TTL_OPTIONS
-from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, is_absent
+from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
 from ..plugin_utils._action import FleetAction, Result
 
 
@@ -13,5 +13,5 @@ class ActionModule(FleetAction):
     ALWAYS = (("admitted", False),)
 
     def act(self, args: Result) -> Result:
-        bare = all(is_absent(name, self._task.args.get(name)) for name in TERMS)
+        bare = not any(name in self.given for name in TERMS)
         return self.ask({**args, "bare": bare, "polled": True, **({"wait": 0} if self._task.check_mode else {})})

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: step_report
 short_description: Say how a step went on each member of a pair
 version_added: 0.1.0
-description: The collection's roles use it to report a loop of M(gpufleet.admission.pair_vacated).
+description: It reports a loop of M(gpufleet.admission.pair_vacated).
 author: gpufleet maintainers (!UNKNOWN)
 options:
   _input:
@@ -18,10 +18,6 @@ options:
     description: Leave out the members on which the step was done.
     type: bool
     default: false
-  unreachable:
-    description: Include the members that could not be reached.
-    type: bool
-    default: true
 """
 
 EXAMPLES = r"""
@@ -40,23 +36,14 @@ _value:
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..plugin_utils._turns import lines
 
-def step_report(registered: Mapping[str, Any], failures: bool = False, unreachable: bool = True) -> list[str]:
-    lines = []
-    for result in registered.get("results", ()):
-        if (
-            result.get("skipped")
-            or (failures and result.get("done"))
-            or (result.get("unreachable") and not unreachable)
-        ):
-            continue
-        msg = str(result.get("msg", "no answer")).strip()
-        if result.get("unreachable"):
-            msg = f"Unreachable; if it was claimed, it restores itself at the deadline. {msg}"
-        elif result.get("pending"):
-            msg += " The host goes on waiting by itself."
-        lines += f"{result[result['ansible_loop_var']]}: {msg}".splitlines()
-    return lines
+
+def step_report(registered: Mapping[str, Any], failures: bool = False) -> list[str]:
+    results = (
+        each for each in registered.get("results", ()) if not (each.get("skipped") or (failures and each.get("done")))
+    )
+    return lines([{**each, "member": each[each["ansible_loop_var"]]} for each in results])
 
 
 class FilterModule:

@@ -46,6 +46,7 @@ options:
       claimed: Check, arm the restore and write the record.
       stopped: Stop the units of a claimed host, and wait until it is vacant.
       working: Record O(cleanup) and start O(start_units).
+      read: Change nothing, and tell what the host has committed.
       prepared: End the body's work and see that the recorded units fit, and start nothing.
       started: Start the recorded units, and leave the rest for V(restored).
       compared: Tell in RV(current) whether O(cutover_units) have already taken over.
@@ -154,6 +155,10 @@ options:
     description: With V(started) and V(tried), await each unit's own probe, where they would otherwise stop short.
     type: bool
     default: false
+  together:
+    description: Set by the roles. With O(state=started), first do what V(prepared) does.
+    type: bool
+    default: false
   login:
     description: Set by the action. A record that release 0.1.0 opened knows its holder by this name.
     type: str
@@ -228,6 +233,14 @@ deferred:
 deadline_at:
   description: When the host restores itself, in UTC, or null if this record is not open.
   type: str
+  returned: unless the input is bad
+downtime:
+  description: Seconds from the stop until the units were back and ready. Null unless this call closed the record.
+  type: float
+  returned: unless the input is bad
+has_room:
+  description: For the roles. Whether the units were found to fit.
+  type: bool
   returned: unless the input is bad
 reach:
   description: For the roles. How far the stop may end processes outside its own units.

@@ -38,7 +38,10 @@ class FleetAction(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
-        given = {name: value for name, value in self._task.args.items() if not is_absent(name, value)}
+        # A role passes its options on as one mapping. They outrank module_defaults, as a task's own arguments do.
+        args = {**self._task.args, **self.role_options()}
+        args.pop("_options", None)
+        given = self.given = {name: value for name, value in args.items() if not is_absent(name, value)}
         names = [name for group in self.INVENTORY for name in group if name not in given]
         try:
             variables = target_variables(self._task, self._task_vars)
@@ -54,6 +57,10 @@ class FleetAction(ActionBase):
         if option in names:
             result["msg"] += f" (from the variable gpufleet_{option})"
         return {**dict(self.ALWAYS), **result}
+
+    def role_options(self) -> Mapping[str, Any]:
+        options: Mapping[str, Any] = self._task.args.get("_options") or {}
+        return options
 
     def act(self, args: Result) -> Result:
         return self.run_module(args)

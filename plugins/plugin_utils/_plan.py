@@ -6,20 +6,33 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._model.errors import OptionError
+from ..module_utils._model.errors import OptionError, Refused
 from ._action import FleetAction, Result
 from ._private import callers_folders, identity_of, parse_tasks, strategy_of
 from ._spelling import warn_of_misspellings
 
 _UNSYNCHRONISED = ("free", "host_pinned")
-_COLLECTION = os.path.realpath(os.path.join(os.path.dirname(__file__), "..", ".."))
-_OURS = tuple(os.path.join(_COLLECTION, folder, "") for folder in ("roles", "playbooks"))
+COLLECTION = os.path.realpath(os.path.join(os.path.dirname(__file__), "..", ".."))
+_OURS = tuple(os.path.join(COLLECTION, folder, "") for folder in ("roles", "playbooks"))
 
 
 class PlanAction(FleetAction):
+    @property
+    def task(self) -> Any:
+        return self._task
+
+    @property
+    def task_vars(self) -> Result:
+        return self._task_vars
+
+    def check_not_inside(self, variable: str, refusal: str) -> None:
+        if variable in self._task_vars:
+            raise Refused(refusal)
+
     def check_lockstep(self, harm: str) -> None:
         strategy = strategy_of(self._task)
         if strategy.endswith(_UNSYNCHRONISED):
@@ -33,9 +46,9 @@ class PlanAction(FleetAction):
         """The same on every host for this entry of the role, and new for the next."""
         return hashlib.sha256(repr((identity_of(self._task), *parts)).encode()).hexdigest()[:16]
 
-    def check_spelling(self, role: str) -> None:
+    def _check_spelling(self, role: str) -> None:
         """An argument spec rejects an unknown parameter under `roles:`, but never sees the `vars` of an include."""
-        specs = self._loader.load_from_file(os.path.join(_COLLECTION, "roles", role, "meta", "argument_specs.yml"))
+        specs = self._loader.load_from_file(os.path.join(COLLECTION, "roles", role, "meta", "argument_specs.yml"))
         known = [name.removeprefix(f"{role}_") for name in specs["argument_specs"]["main"]["options"]]
         warn_of_misspellings(f"{role}_", known, self._task_vars)
 
@@ -49,6 +62,7 @@ class PlanAction(FleetAction):
 
     def body(self, role: str, required: bool = True, other_files: Sequence[str] = ()) -> Result:
         """The body's role and the full paths of its files, parsed now: Ansible skips `always` on a bad include."""
+        self._check_spelling(role)
         given = self.variables(f"{role}_", ["tasks", "role", *other_files], self._task_vars)
         if ("tasks" in given) + ("role" in given) not in ((1,) if required else (0, 1)):
             raise OptionError("tasks", f"give either this or {role}_role")

@@ -51,3 +51,8 @@ def task_environment(action: Any) -> dict[str, str]:
     environment: dict[str, Any] = {}
     action._compute_environment_string(environment)
     return {str(name): str(value) for name, value in environment.items()}
+
+
+def shown_always(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The default callback prints such a result without -v, as it does that of `debug`."""
+    return {**result, "_ansible_verbose_always": True}

@@ -89,7 +89,7 @@ class Cutover(Vacate):
             try:
                 if ready_by is None:
                     if self._step.bracket.unit_probes:
-                        startup.start()
+                        startup.start(awaits=True)
                     ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
                     record = record._replace(ready_by=ready_by)
                     self._store.commit(record)

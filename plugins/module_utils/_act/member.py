@@ -25,6 +25,8 @@ from .step import Step
 from .store import Store
 from .vacate import Vacate
 
+_READING = ("read", "compared", "checked")
+
 
 class _NotOurs(Exception):
     """There is no open record that this call may end."""
@@ -56,14 +58,8 @@ class Member:
             with contextlib.suppress(_NotOurs):
                 self._ours(self._store.load())
             self._report.begin()
-            if self._state == "compared":
-                current = self._cutover().is_current()
-                units = listed(entry.unit for entry in self._step.bracket.successors)
-                return self._report.end(
-                    f"{'Already serves' if current else 'To cut over to'} {units}.", current=current
-                )
-            if self._state == "checked":
-                return self._check(check_mode)
+            if self._state in _READING:
+                return self._look(check_mode)
             if check_mode:
                 return self._preview()
             return self._report.end(self._come_back() if self._state in COMING_BACK else self._go_on())
@@ -80,8 +76,15 @@ class Member:
         except OSError as error:
             return self._report.end(f"The host could not be changed: {error}.", done=False)
 
-    def _check(self, check_mode: bool) -> dict[str, Any]:
-        """All that a claim asks, with nothing claimed."""
+    def _look(self, check_mode: bool) -> dict[str, Any]:
+        """The steps that change nothing. `checked` asks all that a claim does."""
+        if self._state == "read":
+            return self._report.end("Read.")
+        if self._state == "compared":
+            current, bracket = self._cutover().is_current(), self._step.bracket
+            new = listed(each.unit for each in bracket.successors)
+            msg = f"Already serves {new}." if current else f"To cut over to {new}."
+            return self._report.end(msg, current=current, deferred=bool(bracket.unit_probes))
         if not check_mode:
             self._machine.check_root()
         record, reach = self._vacate().preview(self._peers_reach())
@@ -178,6 +181,9 @@ class Member:
                 # A unit has just failed in the step that this call waited for, and that outcome is this call's too.
                 if state.revision != revision and record.restored_by and record.culprits and not insists:
                     raise Refused(record.problem)
+                if self._options.get("together"):
+                    Restore(self._step, record, self._by).prepare()
+                    record, self._report.has_room = self._ours(self._store.state), True
                 restore = Restore(self._step, record, self._by)
                 steps = {"prepared": restore.prepare, "started": restore.start, "abandoned": restore.abandon}
                 steps.get(self._state, restore.finish)()

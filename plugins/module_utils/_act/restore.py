@@ -85,12 +85,12 @@ class Restore:
         self._begin()
         self._close("abandoned")
 
-    def _bring_up(self, awaits_probes: bool = True) -> None:
+    def _bring_up(self, awaits: bool = True) -> None:
         trouble = self._clear_the_way()
         if self._record.disturbed:
             self._note(starting=True)
             try:
-                self._startup.start(awaits_probes)
+                self._startup.start(awaits)
             finally:
                 self._step.stop_quietly(self._record.keep_down, "was down before")
         if trouble:

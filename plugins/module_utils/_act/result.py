@@ -47,10 +47,15 @@ class Report:
         self._state = state
         self.token = token
         self._revision: int | None = None
+        self._stopped_uptime: float | None = None
+        self.has_room = False
         self._before: dict[UnitName, str] = {}
 
     def begin(self) -> None:
         self._revision = self._store.state.revision
+        record = self._record()
+        if record and record.units and record.opened_boot == self._step.machine.boot_id():
+            self._stopped_uptime = record.stopped_uptime
         self._before = self._step.systemd.states(self._units())
 
     def end(self, msg: str, **keys: bool) -> dict[str, Any]:
@@ -60,13 +65,14 @@ class Report:
         # A unit that this call put on record was running when it did.
         before = {unit: self._before.get(unit, "active" if self._state != "claimed" else after[unit]) for unit in after}
         changed = self._revision not in (None, self._store.state.revision)
-        return {**self._result(msg, before, after, self._record()), "changed": changed, **keys}
+        has_room = self.has_room or keys.get("done", True)
+        return {**self._result(msg, before, after, self._record()), "changed": changed, "has_room": has_room, **keys}
 
     def would(self, record: Record) -> dict[str, Any]:
         before = self._step.systemd.states([stopped.unit for stopped in record.units])
         target = {"vacated": "inactive", "stopped": "inactive", "started": "active", "restored": "active"}
         after = {unit: target.get(self._state, state) for unit, state in before.items()}
-        return {**self._result(self._words(record)[1], before, after, record), "changed": True}
+        return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
 
     def progress(self) -> str:
         record = self._record()
@@ -126,12 +132,20 @@ class Report:
             "msg": msg,
             "done": True,
             "pending": False,
+            "downtime": self._downtime(),
             "deadline_at": actual.deadline_at if actual else None,
             "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
             "deferred": self._step.deferred,
             "warnings": list(dict.fromkeys(self._step.warnings)),
         }
+
+    def _downtime(self) -> float | None:
+        """From the stop until now, for the call that finds the units back and ready."""
+        outcome = self._outcome()
+        if self._stopped_uptime is None or outcome is None or outcome.result == "abandoned":
+            return None
+        return round(self._step.machine.uptime() - self._stopped_uptime, 1)
 
     def _record(self) -> Record | None:
         record = self._store.state.record

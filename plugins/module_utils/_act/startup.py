@@ -50,24 +50,25 @@ class Startup:
         self.main = [stopped for stopped in units if not stopped.start_last]
         self._last = [stopped for stopped in units if stopped.start_last]
 
-    def start(self, awaits_probes: bool = True) -> None:
+    def start(self, awaits: bool) -> None:
         """One at a time, since models that load together can crash. Each is active, and ready, before the next.
 
         Those that look up are started too: one may have a stop still queued, which this replaces. Without
-        `awaits_probes` it defers the rest at the first unit that has one, as that may need a peer to start first.
+        `awaits` it does not wait for them to stay up, and defers the rest at the first unit that has a probe of its
+        own, as that may need a peer to start first.
         """
         probes = self._own_probes()
         failures: dict[UnitName, str] = {}
         for stopped in (each for each in self.main if not each.pulled):
             trouble = self._systemd.start([stopped.unit]) or self._watch([stopped], 0)
             if not trouble and stopped.unit in probes:
-                if not awaits_probes:
+                if not awaits:
                     self._step.deferred = True
                     return self._raise_for(failures)
                 trouble = self._await_unit(stopped, probes[stopped.unit])
             failures.update(trouble)
         rest = [each for each in self.main if each.unit not in failures]
-        self._raise_for({**failures, **self._watch(rest, self._step.bracket.stable_for)})
+        self._raise_for({**failures, **self._watch(rest, self._step.bracket.stable_for if awaits else 0)})
 
     def start_triggers(self) -> None:
         failures = self._systemd.start(stopped.unit for stopped in self._last)

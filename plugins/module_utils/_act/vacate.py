@@ -74,7 +74,9 @@ class Vacate:
                 self._store.commit(record)
                 return
             handlers = self._idle_handlers(record)
-            record = record.moved(STOPPING, disturbed=True)
+            record = record.moved(
+                STOPPING, disturbed=True, stopped_uptime=record.stopped_uptime or self._machine.uptime()
+            )
             self._store.commit(record)
             try:
                 self._stop_units(record)

@@ -49,7 +49,7 @@ SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
 
 GOING_DOWN = ("vacated", "checked", "claimed", "stopped", "working")
 CUTTING_OVER = ("compared", "cleared", "tried", "proven", "committed")
-COMING_BACK = ("prepared", "started", "restored", "abandoned")
+COMING_BACK = ("read", "prepared", "started", "restored", "abandoned")
 
 STEP_OPTIONS: Options = {
     "state": {
@@ -62,6 +62,7 @@ STEP_OPTIONS: Options = {
     "force": {"type": "bool", "default": False},
     "holder": {"type": "str"},
     "await_units": {"type": "bool", "default": False},
+    "together": {"type": "bool", "default": False},
     "login": {"type": "str"},
     "waited": {"type": "float"},
     "peers_reach": {"type": "int"},

@@ -135,6 +135,7 @@ class Record(NamedTuple):
     culprits: tuple[UnitName, ...] = ()  # Whose logs explain the problem.
     format: int = 2  # Of the file. A record keeps the one that it was opened in, and format 1 has none of these:
     opened_uptime: float | None = None
+    stopped_uptime: float | None = None
     levels: Levels | None = None
     starting: bool = False  # The restore has found room for the whole set, and begun to start it.
 

@@ -7,7 +7,7 @@ from .._model.units import ServingUnit, UnitName
 from .codec import Data, Migration, each, fields
 from .envelope import StateFile
 
-_RECORD_SINCE_2 = "format opened_uptime starting"
+_RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
 _STOPPED_SINCE_2 = "listed seen pulled fires"
 
 _name = fields(UnitName, "name user")

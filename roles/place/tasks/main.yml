@@ -1,17 +1,10 @@
 ---
 # A caller's ignore_errors is inherited. It may apply to the body, but never to our steps.
 - name: Check before anything is reserved
+  gpufleet.admission._plan:
+    role: place
+  register: __place_plan
   ignore_errors: false
-  block:
-    # Before the plan, which would overwrite the outer placement's.
-    - name: Refuse a placement inside a lease
-      ansible.builtin.fail:
-        msg: The place role cannot run in the body of a lease or a placement.
-      when: __lease_lease is defined
-
-    - name: Plan the placement
-      gpufleet.admission.place_plan:
-      register: __place_plan
 
 # An earlier task's handler would otherwise run inside the body.
 - name: Run pending handlers

@@ -1,22 +1,12 @@
 ---
-- name: Claim every member
-  ansible.builtin.import_tasks: step.yml
-  vars:
-    __vacate_state: claimed
-    __vacate_title: Claim every member
-    __vacate_members: "{{ __vacate_plan.members }}"
+- name: Take the pair down
+  ansible.builtin.import_tasks: turns.yml
+  vars: {__vacate_stage: down, __vacate_title: Take the pair down}
 
-- name: Stop every member
-  ansible.builtin.import_tasks: step.yml
-  vars:
-    __vacate_state: stopped
-    __vacate_title: Stop every member
-    __vacate_members: "{{ __vacate_plan.members }}"
+- name: Run the body
+  ansible.builtin.import_tasks: go_on.yml
+  vars: {__vacate_stage: down, __vacate_title: Run the body}
 
-- name: Start the body's units
-  ansible.builtin.import_tasks: step.yml
-  vars:
-    __vacate_state: working
-    __vacate_title: Prepare for the body
-    __vacate_members: "{{ [inventory_hostname] if __vacate_plan.has_work else [] }}"
-  when: __vacate_plan.has_work
+# They would otherwise run after the restore.
+- name: Run the body's handlers
+  ansible.builtin.meta: flush_handlers

@@ -4,17 +4,11 @@
   vars:
     __vacate_caller: vacate
 
-- name: Check the pair
-  ansible.builtin.import_tasks: check.yml
-
 - name: Vacate the pair around the body
   any_errors_fatal: false
   block:
-    - name: Claim and stop
+    - name: Stop the pair, and run the body
       ansible.builtin.import_tasks: go_down.yml
-
-    - name: Run the body
-      ansible.builtin.import_tasks: body.yml
   always:
     - name: Restore
       ansible.builtin.import_tasks: come_back.yml

@@ -1,0 +1,25 @@
+"""Say how a role went on its pair, or note that a host has got past a part of it."""
+
+from __future__ import annotations
+
+from ..plugin_utils._action import FleetAction, Result
+from ..plugin_utils._board import Board
+from ..plugin_utils._private import shown_always
+
+
+class ActionModule(FleetAction):
+    INVENTORY = ()
+
+    def act(self, args: Result) -> Result:
+        plan, host = self._task_vars.get("__vacate_plan", {}), self._task_vars["inventory_hostname"]
+        if "board" not in plan:
+            return {"skipped": True, "msg": "The role did not begin, so there is nothing to restore."}
+        board = Board(plan["board"])
+        if "passed" in args:
+            board.note_passed(host, args["passed"])
+            return {}
+        progress = board.progress()
+        if failure := progress.ending(host):
+            return {"failed": True, "msg": failure}
+        result = {"msg": progress.summary()}
+        return shown_always(result) if result["msg"] and board.leader("summary", host) == host else result

@@ -1,0 +1,82 @@
+# Copyright (c) gpufleet maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: _pair
+short_description: "[INTERNAL] Ask what a role does next on its pair"
+version_added: 0.1.0
+description: For the collection's roles alone. It may change in any release.
+author: gpufleet maintainers (!UNKNOWN)
+options:
+  _terms:
+    description:
+      - A question, and the stage that it is about.
+      - V(turns) gives this host's turns, V(failure) why the role cannot go on, and V(next) the file to include next.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Show this host's turns
+  ansible.builtin.debug:
+    msg: "{{ query('gpufleet.admission._pair', 'turns', 'down') }}"
+"""
+
+RETURN = r"""
+_raw:
+  description: The answer.
+  type: list
+  elements: raw
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils._board import Board
+from ..plugin_utils._plan import COLLECTION
+from ..plugin_utils._turns import DOWN
+
+_TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
+_LABELS = {
+    "compared": "compare", "checked": "check", "claimed": "claim", "stopped": "stop", "working": "set up the body on",
+    "cleared": "make room on", "tried": "start the new units on", "proven": "await", "committed": "commit",
+    "read": "read", "prepared": "make room on", "started": "start", "restored": "await and close",
+}  # fmt: skip
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: Sequence[str], variables: Mapping[str, Any], **_options: object) -> list[Any]:
+        question, stage = terms
+        plan, host = variables.get("__vacate_plan", {}), variables["inventory_hostname"]
+        if "board" not in plan:
+            return []  # With --start-at-task there is no plan, and so nothing to do.
+        board = Board(plan["board"])
+        if question == "turns":
+            return _turns(board, stage, host)
+        progress = board.progress()
+        if question == "failure":
+            return progress.failure(stage)
+        if progress.failure(stage):
+            return [os.path.join(_TASKS, "refuse.yml")]
+        file = plan["tasks" if stage == DOWN else "verify_tasks"]
+        if progress.is_current or (stage != DOWN and variables["ansible_check_mode"]):
+            return []
+        return [file] if file else [os.path.join(_TASKS, "role.yml")] if stage == DOWN and plan["role"] else []
+
+
+def _turns(board: Board, stage: str, host: str) -> list[dict[str, Any]]:
+    if not board.progress().turns(stage) and not board.has_leader(stage):
+        return []
+    leader = board.leader(stage, host)
+    if leader != host:
+        return [{"stage": stage, "state": None, "member": host, "label": f"wait for {leader}"}] if leader else []
+    return [
+        {"stage": stage, **turn._asdict(), "label": f"{_LABELS[turn.state]} {turn.member}{' again' * turn.again}"}
+        for turn in board.progress().turns(stage)
+    ]

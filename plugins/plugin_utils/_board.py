@@ -1,0 +1,94 @@
+"""What the hosts of a play share about one entry of a role on one pair.
+
+Ansible runs each host's task in a process of its own. The first of them to reach a stage takes all of its turns, on
+every member, and the others wait for it. So the work is done once, and by whichever host is still there. The board is
+a folder among the run's temporary files, which Ansible removes at its end.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+
+from ._turns import Answer, Progress
+
+_KEPT = """
+    done msg pending unreachable changed phase units reach has_room deferred current committed deadline_at downtime
+    ansible_facts
+"""
+
+
+class Board:
+    def __init__(self, entry: str) -> None:
+        self._folder = Path(constants.DEFAULT_LOCAL_TMP, f"gpufleet-{entry}")
+
+    def join(self, host: str, plan: Mapping[str, Any]) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._append("plans", {**plan, "host": host})
+
+    def plans(self) -> dict[str, Any]:
+        """By the hosts that run the role."""
+        return {plan["host"]: plan for plan in self._read("plans")}
+
+    def leader(self, stage: str, host: str) -> str:
+        """The host that takes this stage's turns, which is this one unless another was first."""
+        leaders = self._read("leaders")
+        answered = {each["stage"] for each in self._read("answers")}
+        # One that led a stage and took none of its turns has been left out by a `when`, and will be again.
+        if any(each["host"] == host and each["stage"] not in (stage, *answered) for each in leaders):
+            return ""
+        lock = os.open(self._folder / stage, os.O_CREAT | os.O_RDWR)
+        with open(self._folder / "election", "a") as election:
+            fcntl.flock(election, fcntl.LOCK_EX)
+            chosen = [each["host"] for each in self._read("leaders") if each["stage"] == stage]
+            if not chosen:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # It stays open, so the kernel lets go when this task's process ends.
+                self._append("leaders", {"stage": stage, "host": host})
+                return host
+        os.close(lock)
+        return str(chosen[0])
+
+    def has_leader(self, stage: str) -> bool:
+        return any(each["stage"] == stage for each in self._read("leaders"))
+
+    def await_leader(self, stage: str) -> None:
+        with open(self._folder / stage) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def note_passed(self, host: str, what: str) -> None:
+        self._append("passed", {"host": host, "what": what})
+
+    def note_answer(self, turn: Mapping[str, Any], result: Answer) -> None:
+        self._append("answers", {**turn, **{key: result[key] for key in _KEPT.split() if key in result}})
+
+    def progress(self) -> Progress:
+        plans, passed = self.plans(), self._read("passed")
+        plan = next(iter(plans.values()))
+        return Progress(
+            role=plan["kind"],
+            token=plan["token"],
+            members=plan["members"],
+            start_order=plan["start_order"],
+            present=list(plans),
+            with_work=[host for host, each in plans.items() if each["has_work"]],
+            has_checks=any(each["verify_tasks"] for each in plans.values()),
+            passed={one["what"]: [each["host"] for each in passed if each["what"] == one["what"]] for one in passed},
+            answers=self._read("answers"),
+        )
+
+    def _append(self, name: str, entry: Mapping[str, Any]) -> None:
+        with open(self._folder / name, "a", encoding="ascii") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(json.dumps(entry, default=str) + "\n")
+
+    def _read(self, name: str) -> list[dict[str, Any]]:
+        with open(self._folder / name, "a+", encoding="ascii") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            file.seek(0)
+            return list(map(json.loads, file))

@@ -1,0 +1,80 @@
+"""What a role must know about its pair before it touches a host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from ansible.utils.display import Display
+
+from ..module_utils._model.bracket import parse_bracket
+from ..module_utils._model.errors import OptionError
+from ..module_utils._model.request import parse_name, parse_request
+from ..module_utils._model.shapes import as_bool
+from ._action import Result
+from ._board import Board
+from ._caller import caller
+from ._pair import find_pair
+from ._plan import PlanAction
+
+_ROLE_OPTIONS = """
+    subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force wait holder
+    start_units cleanup
+"""
+_NO_BODY = {"tasks": None, "role": None, "verify_tasks": None, "has_work": False}
+
+
+def plan_pair(action: PlanAction, args: Result) -> Result:
+    """Without a role it only finds the pair."""
+    role, variables = args.get("role"), action.task_vars
+    if role in ("vacate", "cutover"):
+        action.check_not_inside("__vacate_token", "A vacate cannot run in the body of another.")
+    action.check_lockstep("one member restore the pair under the other's work")
+    action.check_not_delegated("member")
+    pair, start_order = find_pair(args, variables)
+    holder = parse_name("holder", args.get("holder")) or caller()
+    plan: Result = {"members": list(pair), "start_order": list(start_order), "holder": holder}
+    if role is None:
+        return plan
+    plan.update(_restore(plan, args) if role == "restore" else _vacate(action, role, pair, holder))
+    # With `serial` the same task runs again for the next batch, and must not reuse a closed token.
+    board = action.entry(
+        plan["start_order"], [each for each in plan["start_order"] if each in variables["ansible_play_batch"]]
+    )
+    plan.update(kind=role, board=board, token=None if role == "restore" else board, since=time.monotonic())
+    Board(board).join(variables["inventory_hostname"], plan)
+    return plan
+
+
+def _restore(plan: Result, args: Result) -> Result:
+    """The record knows the pair even where that was a variable of the play that died."""
+    return {
+        **_NO_BODY,
+        "start_order": list(args.get("recorded_order") or plan["start_order"]),
+        "holder": None if as_bool("steal", args.get("steal", False)) else plan["holder"],
+        "options": {"force": as_bool("force", args.get("force", False))},
+    }
+
+
+def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> Result:
+    variables = action.task_vars
+    lost = set(pair) & set(variables["ansible_play_hosts_all"]) - set(variables["ansible_play_hosts"])
+    if lost and role == "cutover":
+        raise OptionError(
+            "hosts", f"{', '.join(sorted(lost))} failed earlier in this play, so its pair is not cut over"
+        )
+    if action.task.when:
+        Display().warning(
+            f"Every step of the {role} role inherits `when: {action.task.when[0]}`. If the body makes that "
+            "false, the restore is left to the deadline. A `when` directly on include_role is tested only once."
+        )
+    with action.role_variables(role, _ROLE_OPTIONS.split()) as options:
+        parse_request(options)
+        bracket = parse_bracket(options)
+        body = action.body(role, required=role != "cutover", other_files=["verify_tasks"])
+    return {
+        **body,
+        "holder": options.pop("holder", holder),
+        "options": {name: value for name, value in options.items() if name != "cleanup"},  # That can hold secrets.
+        "has_work": bool(bracket.start_units or bracket.cleanup),
+    }

@@ -1,0 +1,82 @@
+"""Check the place role's variables, find its body, and say whether this host is a candidate."""
+
+from __future__ import annotations
+
+import time
+
+from ..module_utils._judge.routing import makes_offer, rejection, route_of, shares_a_gpu
+from ..module_utils._model.booking import parse_booking
+from ..module_utils._model.errors import OptionError
+from ..module_utils._model.layout import SHAPE_KEYS, parse_shape
+from ..module_utils._model.quantities import parse_duration, parse_ratio
+from ..module_utils._model.request import Request
+from ..module_utils._model.resources import parse_amounts
+from ..module_utils._model.routing import CLOUD, CPU, GPU, Route, parse_offers, parse_work
+from ._action import Result
+from ._cloud import parse_endpoints
+from ._placing import terms
+from ._plan import PlanAction
+
+_LEASE = "name label holder subject need_memory need_gpu_memory gpu_ids resources priority treaty max_concurrent ttl"
+_DEFAULTS = ("max_concurrent", "gpu_ids", "resources")  # The lease would take these too, if the role left them unsaid.
+
+
+def plan_placement(action: PlanAction) -> Result:
+    action.check_not_inside("__lease_lease", "The place role cannot run in the body of a lease or a placement.")
+    action.check_lockstep("one host release its lease under the work of the others")
+    action.check_not_delegated("host")
+    if set(action.task_vars["ansible_play_hosts"]) - set(action.task_vars["ansible_play_batch"]):
+        raise OptionError("serial", "would place the job once in each batch; leave it out")
+    with action.role_variables("gpufleet", ["classes", "offers", "energy_cost", *_DEFAULTS]) as own:
+        offers, cost = parse_offers("offers", own.get("offers")), own.get("energy_cost")
+        offer = {"offers": list(offers), "energy_cost": None if cost is None else parse_ratio("energy_cost", cost)}
+        parse_work({"classes": own.get("classes")})
+        usual = parse_amounts("resources", own.get("resources"))
+    entry = action.entry()
+    with action.role_variables("place", [*SHAPE_KEYS, *_LEASE.split(), "class", "wait", "on_refusal"]) as given:
+        lease = {"name": f"place-{entry[:8]}", "max_concurrent": own.get("max_concurrent", 0), "gpu_ids": "all"}
+        lease["resources"] = {kind: size for kind, size in usual.items() if kind not in ("cpus", "gpus", "gpu_memory")}
+        lease.update({name: given[name] for name in _LEASE.split() if name in given}, entry=entry)
+        asked = _normalised(lease, given.get("mem"))
+        request = {name: given[name] for name in (*SHAPE_KEYS, "class") if name in given}
+        request.update(classes=own.get("classes"), mem=asked.need_memory)
+        wants_gpu = bool(asked.need_gpu_memory or asked.gpu_ids)
+        work = parse_work(request := {**request, "lane": GPU if wants_gpu else None})
+        if asked.gpu_ids and work.shape.exclusive:
+            raise OptionError("gpu_ids", "cannot go with place_exclusive, which takes whole hosts")
+        wait = parse_duration("wait", given.get("wait", 0))
+        body = action.body("place", required=False)
+    route = route_of(work) or Route(CPU)
+    if route.lane != GPU:
+        lease["need_gpu_memory"] = 0
+    elif "gpu_ids" not in given and not work.shape.exclusive:
+        lease["gpu_ids"] = own.get("gpu_ids", "all")
+    endpoints = []
+    if route.lane == CLOUD:
+        with action.role_variables("gpufleet", ["cloud_endpoints"]) as cloud:
+            endpoints = parse_endpoints(cloud.get("cloud_endpoints"))
+    return {
+        **body,
+        "request": request,
+        "offer": offer,
+        "candidate": not rejection(work) and makes_offer(offers, route),
+        "lease": lease,
+        "secret": any("?" in url for url, _probe in endpoints),
+        "least": {**terms(work, lease["resources"], 1, 1), "shares_a_gpu": shares_a_gpu(route, work.shape)},
+        "report": given.get("on_refusal") == "report",
+        "round": {"start": time.monotonic(), "wait": 0 if action.task.check_mode else wait, "lost": 0, "broken": {}},
+    }
+
+
+def _normalised(lease: Result, mem: object) -> Request:
+    """Leaves the lease's options with each need in one place."""
+    asked, size = parse_booking({**lease, "holder": "anyone"}), parse_shape({"mem": mem}).mem
+    for kind, instead in (("cpus", "place_ntasks and place_cpus_per_task"), ("gpus", "place_gpus")):
+        if kind in asked.resources:
+            raise OptionError("resources", f"{kind} are laid out; ask with {instead}")
+    if mem is not None and asked.need_memory not in (0, size):
+        raise OptionError("mem", "differs from place_need_memory; give one of them")
+    asked = asked._replace(need_memory=asked.need_memory if mem is None else size)
+    needs = {"need_memory": asked.need_memory, "need_gpu_memory": asked.need_gpu_memory}
+    lease.update({name: need for name, need in needs.items() if need}, resources=dict(asked.resources))
+    return asked

@@ -1,0 +1,240 @@
+"""The decisions of the roles that take a pair down and bring it back: whose turn is next, and what came of it all.
+
+A role goes through stages, and each stage is a list of turns: one state of `pair_vacated` on one member. The list is
+drawn up when its stage begins, on the hope that all goes well, and each turn is looked at again when it comes.
+Nothing here knows Ansible.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..module_utils._model.quantities import span
+
+Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's result.
+
+DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
+BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.
+
+_BACK = ("read", "prepared", "started", "restored")
+
+
+class Turn(NamedTuple):
+    state: str
+    member: str
+    again: bool = False  # It is the second with this state and member.
+
+
+class Progress(NamedTuple):
+    """One entry of a role on one pair, as far as it has come."""
+
+    role: str  # vacate, cutover or restore
+    token: str | None
+    members: Sequence[str]  # In stop order.
+    start_order: Sequence[str]
+    present: Collection[str]  # The members that run the role themselves.
+    with_work: Collection[str]  # Those of them that have units to start or a cleanup.
+    has_checks: bool
+    passed: Mapping[str, Collection[str]]
+    answers: Sequence[Answer]
+
+    def turns(self, stage: str) -> list[Turn]:
+        return {DOWN: self._down, TRIAL: self._trial, START: self._start, CLOSE: self._close}[stage]()
+
+    def options(self, stage: str, turn: Turn) -> dict[str, Any] | None:
+        """What the turn passes to the module, or None if what has happened since makes it needless."""
+        if turn.state in _BACK:
+            options = self._on_the_way_back(stage, turn)
+            return options and {**options, "roll_forward": self._to_roll_forward()}
+        # On the way down the first failure ends the stage.
+        if self._failed(stage) or self.is_current:
+            return None
+        if turn.state == "checked":
+            return {"state": turn.state, "peers_reach": max((each.get("reach", 0) for each in self.answers), default=0)}
+        return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == "tried" else {})}
+
+    def _on_the_way_back(self, stage: str, turn: Turn) -> dict[str, Any] | None:
+        """Every member is tried, unless one has no room. The stage START waits for nothing, and CLOSE does."""
+        at_once = {"patience": 0} if stage == START else {}
+        if turn.state == "started" and turn.member == self._first(stage):
+            # The first to start sees to its own room in the same call, unless another has none.
+            lacks = any(each["member"] != turn.member for each in self.lacking_room())
+            return {"state": "prepared", **at_once} if lacks else {"state": "started", "together": True, **at_once}
+        if turn.state in ("read", "prepared"):
+            return {"state": turn.state, **at_once}
+        if self.lacking_room():
+            return None
+        # A head cannot come ready without its worker, so that wait is left to the host.
+        is_stuck = not all(map(_has_started, self._latest("started", "restored").values()))
+        if is_stuck and (turn.again or turn.state == "restored"):
+            return {"state": turn.state, "patience": 0}
+        return {"state": turn.state, **({"await_units": True} if turn.again else {})}
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a cutover has found the new units serving on every member."""
+        return [each.get("current") for each in self._latest("compared").values()] == [True] * len(self.members)
+
+    def behind(self, stage: str) -> list[str]:
+        """Ansible lets the other hosts go on when one fails, but a pair must not be committed past such a failure."""
+        return [
+            member for member in self.members if member in self.present and member not in self.passed.get(stage, ())
+        ]
+
+    def lacking_room(self) -> list[Answer]:
+        """A member that cannot be reached holds nobody back."""
+        asked = [each for each in self.answers if each["state"] == "prepared" or each.get("together")]
+        latest = {each["member"]: each for each in asked}
+        if all(unit["state"] == "active" for each in latest.values() for unit in each.get("units", ())) and len(
+            latest
+        ) == len(self._to_restore()):
+            return []  # Nothing is left to start.
+        return [each for each in latest.values() if not (each.get("has_room") or each.get("unreachable"))]
+
+    def failure(self, stage: str) -> list[str]:
+        """Why the role cannot go on after this stage, as lines that name the members. Empty if it can."""
+        if stage == TRIAL and self.behind(BODY):
+            return [_left_behind(self.behind(BODY), BODY)]
+        failed = self._failed(stage)
+        same_step = [each for each in self.answers if failed and _step(each) == _step(failed[0])]
+        return lines(same_step)
+
+    def ending(self, host: str) -> list[str]:
+        """Why the role fails at its end on this host. One that has failed before keeps its own error, if it can."""
+        if lacking := self.lacking_room():
+            deadlines = [
+                each["deadline_at"] for each in self.answers if each.get("deadline_at") and each["stage"] == CLOSE
+            ]
+            held = (
+                f" None starts by itself before {min(deadlines)}; at its deadline each judges only itself."
+                if deadlines
+                else ""
+            )
+            return [
+                *lines(self._in_start_order(lacking)),
+                f"No member was started; gpufleet.admission.restore starts them.{held}",
+            ]
+        closing = self._in_start_order(list(self._latest("restored").values()))
+        problem = lines(closing) if not all(each.get("done") for each in closing) else []
+        if host not in self.passed.get(CHECKS, ()):
+            return problem
+        return [
+            *([_left_behind(self.behind(CHECKS), CHECKS)] if self.behind(CHECKS) else self.failure(START)),
+            *problem,
+        ]
+
+    def summary(self) -> str:
+        """What was down, and for how long."""
+        last = self._latest("compared") if self.is_current else self._latest("restored")
+        answers = self._in_start_order(list(last.values()))
+        times = [
+            f"{each['member']} {span(round(each['downtime']))}" for each in answers if each.get("downtime") is not None
+        ]
+        return " ".join([*lines(answers), *([f"Downtime: {', '.join(times)}."] if times else [])])
+
+    def _down(self) -> list[Turn]:
+        """A pair is checked as a whole before any member is claimed, so that it holds no claim while it waits."""
+        states = [
+            *["compared"] * (self.role == "cutover"),
+            *["checked"] * (len(self.members) > 1),
+            "claimed",
+            "stopped",
+        ]
+        working = [Turn("working", member) for member in self.members if member in self.with_work]
+        return [*(Turn(state, member) for state in states for member in self.members), *working]
+
+    def _trial(self) -> list[Turn]:
+        if self.is_current or self.behind(BODY):
+            return []
+        # A head may start its worker, so all have room first. The first to start sees to its own.
+        order, compared = self.start_order, self._latest("compared")
+        return [
+            *(Turn("cleared", member) for member in order[1:]),
+            *(Turn("tried", member) for member in order),
+            *(Turn("tried", member, True) for member in order if compared.get(member, {}).get("deferred")),
+            *(Turn("proven", member) for member in order),
+        ]
+
+    def _start(self) -> list[Turn]:
+        if self._is_decided():
+            proving = [Turn("proven", member, True) for member in self.start_order if self.has_checks]
+            return [*proving, *(Turn("committed", member) for member in self.members)]
+        reading = [Turn("read", member) for member in self.start_order if self.role == "restore"]
+        return [*reading, *self._starting(again=False)]
+
+    def _close(self) -> list[Turn]:
+        order, started = self._to_restore(), self._latest("started")
+        if self.lacking_room() or not started:
+            turns = self._starting(again=bool(self._latest("prepared")))
+        else:
+            # A worker can fail to start for as long as its head is down. And a member's probe may need a unit of its
+            # peer's that waits behind another's probe.
+            left = [member for member, each in started.items() if each.get("deferred") or not each.get("done")]
+            turns = [Turn("started", member, True) for member in left]
+        is_committed = all(self._latest("committed").get(member, {}).get("done") for member in order)
+        return [*([] if is_committed else turns), *(Turn("restored", member) for member in order)]
+
+    def _starting(self, again: bool) -> list[Turn]:
+        """A head may start its worker, so no member starts until the work has ended everywhere, and all have room."""
+        order = self._to_restore()
+        if not order[1:] and self.role != "restore":
+            return []  # A lone host does it all as it closes.
+        return [
+            *(Turn("prepared", member, again) for member in order[1:]),
+            *(Turn("started", member) for member in order),
+        ]
+
+    def _first(self, stage: str) -> str | None:
+        """The member whose start decides whether the pair's begins, in a stage that has prepared the others."""
+        is_prepared = any(each["state"] == "prepared" and each["stage"] == stage for each in self.answers)
+        return self._to_restore()[0] if is_prepared else None
+
+    def _to_restore(self) -> list[str]:
+        claimed = self._latest("claimed")
+        return [member for member in self.start_order if self.role == "restore" or member in claimed]
+
+    def _is_decided(self) -> bool:
+        return self.role == "cutover" and not self.is_current and not self.behind(CHECKS)
+
+    def _to_roll_forward(self) -> list[str]:
+        """A member that was asked to commit and gave no answer may have, and would then roll forward by itself."""
+        committed = {
+            each.get("committed", self.token) for each in self.answers if each["state"] in ("read", "committed")
+        }
+        return sorted(each for each in committed if each and self.token in (None, each))
+
+    def _failed(self, stage: str) -> list[Answer]:
+        own = [each for each in self.answers if each["stage"] == stage and each["state"] not in _BACK]
+        return [each for each in own if not each.get("done")]
+
+    def _latest(self, *states: str) -> dict[str, Answer]:
+        return {each["member"]: each for each in self.answers if each["state"] in states}
+
+    def _in_start_order(self, answers: Sequence[Answer]) -> list[Answer]:
+        return sorted(answers, key=lambda each: self.start_order.index(each["member"]))
+
+
+def lines(answers: Sequence[Answer]) -> list[str]:
+    """Each member's first line begins with its name."""
+    found = []
+    for answer in answers:
+        msg = str(answer.get("msg", "no answer")).strip()
+        if answer.get("unreachable"):
+            msg = f"Unreachable; if it was claimed, it restores itself at the deadline. {msg}"
+        elif answer.get("pending"):
+            msg += " The host goes on waiting by itself."
+        found += f"{answer['member']}: {msg}".splitlines()
+    return found
+
+
+def _has_started(answer: Answer) -> bool:
+    return bool(answer.get("done")) or answer.get("phase") == "started"
+
+
+def _step(answer: Answer) -> tuple[str, str]:
+    return answer["stage"], answer["state"]
+
+
+def _left_behind(members: Sequence[str], stage: str) -> str:
+    return f"{', '.join(members)} did not get past {stage}, so the pair rolls back."

@@ -1,0 +1,9 @@
+---
+# The caller's tasks, or refuse.yml if the stage has failed.
+- name: "{{ __vacate_title }}"
+  ansible.builtin.include_tasks:
+    file: "{{ lookup('gpufleet.admission._pair', 'next', __vacate_stage) }}"
+    apply:
+      vars:
+        __vacate_token: "{{ __vacate_plan.token }}"
+  when: query('gpufleet.admission._pair', 'next', __vacate_stage) | length > 0

@@ -1,0 +1,4 @@
+---
+- name: Run the body's role
+  ansible.builtin.include_role:
+    name: "{{ __vacate_plan.role }}"
