@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._model.errors import Refused
+from ..module_utils._core.errors import Refused
 from ..plugin_utils._action import Result
 from ..plugin_utils._plan import PlanAction
 from ..plugin_utils._plan_lease import plan_lease

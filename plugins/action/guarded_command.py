@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..module_utils._model.job import SECRET
-from ..module_utils._model.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
-from ..module_utils._model.shapes import as_mapping
+from ..module_utils._core.coerce import as_mapping
+from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._jobs.job import SECRET
 from ..plugin_utils._action import FleetAction, Result, sealed
 from ..plugin_utils._private import task_environment
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ansible.utils.display import Display
 
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SHARING_OPTIONS
+from ..module_utils._core.errors import OptionError
+from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SHARING_OPTIONS
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._pair import find_pair
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..module_utils._model.booking import TERMS, TTL_OPTIONS
-from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._leases.options import TERMS, TTL_OPTIONS
 from ..plugin_utils._action import FleetAction, Result
 
 

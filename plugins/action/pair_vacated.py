@@ -11,9 +11,9 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
-from ..module_utils._model.quantities import span
+from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
+from ..module_utils._core.quantities import span
+from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
 from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAction, Result, sealed
 from ..plugin_utils._board import Board
 from ..plugin_utils._caller import caller

@@ -7,12 +7,12 @@ import time
 
 from ansible.utils.display import Display
 
-from ..module_utils._judge.routing import place, route_of
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.layout import PLACED, QUEUED
-from ..module_utils._model.quantities import span
-from ..module_utils._model.routing import CLOUD, Route, parse_candidates, parse_work
-from ..module_utils._model.shapes import plain
+from ..module_utils._core.coerce import plain
+from ..module_utils._core.errors import OptionError
+from ..module_utils._core.quantities import span
+from ..module_utils._placement.routing import place, route_of
+from ..module_utils._placement.shape import PLACED, QUEUED
+from ..module_utils._placement.work import CLOUD, Route, parse_candidates, parse_work
 from ..plugin_utils import _placing
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._cloud import ask_in_turn, parse_endpoints

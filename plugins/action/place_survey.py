@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
 from ..plugin_utils._action import FleetAction, Result, with_holder
 
 

@@ -52,9 +52,9 @@ _value:
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils._judge.layout import lay_out
-from ..module_utils._model.layout import parse_hosts, parse_shape
-from ..module_utils._model.shapes import as_mapping, plain
+from ..module_utils._core.coerce import as_mapping, plain
+from ..module_utils._placement.layout import lay_out
+from ..module_utils._placement.shape import parse_hosts, parse_shape
 from ..plugin_utils._filter import naming_errors
 
 

@@ -48,9 +48,9 @@ _value:
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils._judge.routing import place
-from ..module_utils._model.routing import parse_candidates, parse_work
-from ..module_utils._model.shapes import as_mapping, plain
+from ..module_utils._core.coerce import as_mapping, plain
+from ..module_utils._placement.routing import place
+from ..module_utils._placement.work import parse_candidates, parse_work
 from ..plugin_utils._filter import naming_errors
 
 

@@ -38,8 +38,8 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._judge import table
-from ..module_utils._model.quantities import parse_size
+from ..module_utils._core.quantities import parse_size
+from ..module_utils._report import table
 from ..plugin_utils._filter import naming_errors
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ._model.errors import OptionError, ReadError, Refused
-from ._model.options import Options, with_defaults
+from ._core.errors import OptionError, ReadError, Refused
+from ._core.options import Options, with_defaults
 from ._payload import compile_once
 
 compile_once()  # It takes effect for the layers that have yet to be imported.

@@ -11,19 +11,21 @@ import os
 import sys
 import zipimport
 
-_LAYERS = ("_model", "_read", "_judge", "_act", "_cli")
+_ROOT = os.path.dirname(__file__) + os.sep
 
 
 class _SourceImporter(zipimport.zipimporter):
-    """For a folder that holds no packages."""
+    def __init__(self, path: str) -> None:
+        if not path.startswith(_ROOT):
+            raise ImportError(path)  # The next of sys.path_hooks is asked.
+        super().__init__(path)
 
     def get_filename(self, fullname: str) -> str:
-        return os.path.join(self.archive, self.prefix, fullname.rpartition(".")[2] + ".py")
+        file = fullname.rpartition(".")[2] + ("/__init__.py" if self.is_package(fullname) else ".py")
+        return os.path.join(self.archive, self.prefix, file)
 
 
 def compile_once() -> None:
     if isinstance(getattr(__spec__, "loader", None), zipimport.zipimporter):
         gc.disable()  # Imports make no garbage. The caller turns it on again.
-        for layer in _LAYERS:
-            folder = os.path.join(os.path.dirname(__file__), layer)
-            sys.path_importer_cache[folder] = _SourceImporter(folder)
+        sys.path_hooks.insert(0, _SourceImporter)

@@ -176,17 +176,17 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._model.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
-from ..module_utils._model.request import parse_request
-from ..module_utils._model.settings import parse_settings
-from ..module_utils._model.shapes import plain
-from ..module_utils._read.host import read_host
-from ..module_utils._read.system import System
+from ..module_utils._core.coerce import plain
+from ..module_utils._core.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
+from ..module_utils._gate.host import read_host
+from ..module_utils._options.request import parse_request
+from ..module_utils._options.settings import parse_settings
+from ..module_utils._os.system import System
 
 
 def _policy() -> ModuleType:
     """Compiling it takes about as long as reading the host, so it is loaded while the readers run."""
-    from ..module_utils._judge import admission
+    from ..module_utils._gate import admission
 
     return admission
 

@@ -56,9 +56,9 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._act.machine import Machine
 from ..module_utils._cli.install import install
 from ..module_utils._cli.saved import SAVED_OPTIONS
+from ..module_utils._os.machine import Machine
 
 
 def cli_installed(options: Mapping[str, Any], check_mode: bool) -> Result:

@@ -190,13 +190,9 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._act.guard import Guard
-from ..module_utils._act.machine import Machine
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.watch import main as watch
-from ..module_utils._model.booking import BOOKING_OPTIONS
-from ..module_utils._model.job import COMMAND_OPTIONS
-from ..module_utils._model.options import (
+from ..module_utils._core.options import (
     GATE_OPTIONS,
     GUARD_OPTIONS,
     HOST_OPTIONS,
@@ -204,7 +200,11 @@ from ..module_utils._model.options import (
     REQUEST_OPTIONS,
     SEALED_OPTIONS,
 )
-from ..module_utils._model.quantities import parse_duration
+from ..module_utils._core.quantities import parse_duration
+from ..module_utils._jobs.guard import Guard
+from ..module_utils._jobs.job import COMMAND_OPTIONS
+from ..module_utils._leases.options import BOOKING_OPTIONS
+from ..module_utils._os.machine import Machine
 
 
 def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:

@@ -124,9 +124,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._judge.admission import judge_occupancy
-from ..module_utils._judge.report import occupancy_fact
-from ..module_utils._model.options import (
+from ..module_utils._core.options import (
     HOST_OPTIONS,
     NEED_OPTIONS,
     POLICY_OPTIONS,
@@ -134,10 +132,12 @@ from ..module_utils._model.options import (
     TOKEN_OPTIONS,
     WITHIN_OPTIONS,
 )
-from ..module_utils._model.request import parse_request
-from ..module_utils._model.settings import parse_settings
-from ..module_utils._read.host import read_host
-from ..module_utils._read.system import System
+from ..module_utils._gate.admission import judge_occupancy
+from ..module_utils._gate.host import read_host
+from ..module_utils._options.request import parse_request
+from ..module_utils._options.settings import parse_settings
+from ..module_utils._os.system import System
+from ..module_utils._report.facts import occupancy_fact
 
 
 def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:

@@ -129,10 +129,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._act.leasing import Leasing
-from ..module_utils._act.machine import Machine
-from ..module_utils._model.booking import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
-from ..module_utils._model.options import (
+from ..module_utils._core.options import (
     ASKING_OPTIONS,
     GATE_OPTIONS,
     HOST_OPTIONS,
@@ -140,8 +137,11 @@ from ..module_utils._model.options import (
     TOKEN_OPTIONS,
     Options,
 )
-from ..module_utils._model.quantities import parse_duration
-from ..module_utils._model.settings import parse_settings
+from ..module_utils._core.quantities import parse_duration
+from ..module_utils._leases.leasing import Leasing
+from ..module_utils._leases.options import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
+from ..module_utils._options.settings import parse_settings
+from ..module_utils._os.machine import Machine
 
 _OWN: Options = {
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},

@@ -62,12 +62,12 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._judge.report import ledger_summary
-from ..module_utils._model.errors import ReadError
-from ..module_utils._model.options import HOST_OPTIONS, POLICY_OPTIONS
-from ..module_utils._model.settings import parse_settings
-from ..module_utils._read.host import read_host
-from ..module_utils._read.system import System
+from ..module_utils._core.errors import ReadError
+from ..module_utils._core.options import HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._gate.host import read_host
+from ..module_utils._options.settings import parse_settings
+from ..module_utils._os.system import System
+from ..module_utils._report.facts import ledger_summary
 
 
 def lease_info(options: Mapping[str, Any], _check_mode: bool) -> Result:

@@ -265,12 +265,12 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._act.machine import Machine
-from ..module_utils._act.member import Member
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
-from ..module_utils._model.bracket import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
-from ..module_utils._model.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
+from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
+from ..module_utils._os.machine import Machine
+from ..module_utils._vacate.dispatcher import Member
+from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
 
 
 def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:

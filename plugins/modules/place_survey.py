@@ -55,13 +55,13 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._judge.capacity import capacity
-from ..module_utils._model.booking import parse_booking
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, TOKEN_OPTIONS
-from ..module_utils._model.settings import parse_settings
-from ..module_utils._read.host import read_host
-from ..module_utils._read.system import System
+from ..module_utils._core.errors import OptionError
+from ..module_utils._core.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, TOKEN_OPTIONS
+from ..module_utils._gate.host import read_host
+from ..module_utils._leases.options import parse_booking
+from ..module_utils._options.settings import parse_settings
+from ..module_utils._os.system import System
+from ..module_utils._placement.capacity import capacity
 
 
 def place_survey(options: Mapping[str, Any], _check_mode: bool) -> Result:

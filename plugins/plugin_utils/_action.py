@@ -11,12 +11,12 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._model.bracket import UNIT_LISTS
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.options import Options, is_absent
-from ..module_utils._model.quantities import parse_duration, span
-from ..module_utils._model.shapes import as_list
-from ..module_utils._model.units import parse_units
+from ..module_utils._core.coerce import as_list
+from ..module_utils._core.errors import OptionError
+from ..module_utils._core.options import Options, is_absent
+from ..module_utils._core.quantities import parse_duration, span
+from ..module_utils._vacate.options import UNIT_LISTS
+from ..module_utils._workloads.names import parse_units
 from ._caller import caller
 from ._private import target_variables, templated
 from ._spelling import warn_of_unknown_variables

@@ -9,10 +9,10 @@ from urllib.error import HTTPError
 from ansible.module_utils.urls import ConnectionError as UrlsError
 from ansible.module_utils.urls import open_url
 
-from ..module_utils._model.bracket import Probe, parse_probe
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.routing import Endpoint
-from ..module_utils._model.shapes import as_bool, as_list, as_mapping, check_keys
+from ..module_utils._core.coerce import as_bool, as_list, as_mapping, check_keys
+from ..module_utils._core.errors import OptionError
+from ..module_utils._placement.work import Endpoint
+from ..module_utils._vacate.options import Probe, parse_probe
 
 _OPTION = "cloud_endpoints"
 

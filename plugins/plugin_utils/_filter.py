@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._model.errors import OptionError
+from ..module_utils._core.errors import OptionError
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._model.bracket import parse_pair
-from ..module_utils._model.errors import OptionError
+from ..module_utils._core.errors import OptionError
+from ..module_utils._vacate.options import parse_pair
 
 
 def find_pair(options: Mapping[str, Any], variables: Mapping[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._judge.routing import route_of, shares_a_gpu
-from ..module_utils._model.layout import QUEUED
-from ..module_utils._model.routing import CPU, GPU, Route, Work
-from ..module_utils._model.verdict import UNOCCUPIED
+from ..module_utils._gate.verdict import UNOCCUPIED
+from ..module_utils._placement.routing import route_of, shares_a_gpu
+from ..module_utils._placement.shape import QUEUED
+from ..module_utils._placement.work import CPU, GPU, Route, Work
 
 Result = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._model.errors import OptionError, Refused
+from ..module_utils._core.errors import OptionError, Refused
 from ._action import FleetAction, Result
 from ._private import callers_folders, identity_of, parse_tasks, strategy_of
 from ._spelling import warn_of_misspellings

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..module_utils._model.booking import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
-from ..module_utils._model.options import ASKING_OPTIONS, GATE_OPTIONS
-from ..module_utils._model.quantities import parse_duration
+from ..module_utils._core.options import ASKING_OPTIONS, GATE_OPTIONS
+from ..module_utils._core.quantities import parse_duration
+from ..module_utils._leases.options import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
 from ._action import Result
 from ._plan import PlanAction
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from ansible.utils.display import Display
 
-from ..module_utils._model.bracket import parse_bracket
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.request import parse_name, parse_request
-from ..module_utils._model.shapes import as_bool
+from ..module_utils._core.coerce import as_bool
+from ..module_utils._core.errors import OptionError
+from ..module_utils._options.request import parse_name, parse_request
+from ..module_utils._vacate.options import parse_bracket
 from ._action import Result
 from ._board import Board
 from ._caller import caller

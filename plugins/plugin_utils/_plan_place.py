@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 
-from ..module_utils._judge.routing import makes_offer, rejection, route_of, shares_a_gpu
-from ..module_utils._model.booking import parse_booking
-from ..module_utils._model.errors import OptionError
-from ..module_utils._model.layout import SHAPE_KEYS, parse_shape
-from ..module_utils._model.quantities import parse_duration, parse_ratio
-from ..module_utils._model.request import Request
-from ..module_utils._model.resources import parse_amounts
-from ..module_utils._model.routing import CLOUD, CPU, GPU, Route, parse_offers, parse_work
+from ..module_utils._core.errors import OptionError
+from ..module_utils._core.quantities import parse_duration, parse_ratio
+from ..module_utils._leases.options import parse_booking
+from ..module_utils._options.request import Request
+from ..module_utils._options.resources import parse_amounts
+from ..module_utils._placement.routing import makes_offer, rejection, route_of, shares_a_gpu
+from ..module_utils._placement.shape import SHAPE_KEYS, parse_shape
+from ..module_utils._placement.work import CLOUD, CPU, GPU, Route, parse_offers, parse_work
 from ._action import Result
 from ._cloud import parse_endpoints
 from ._placing import terms

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 
 from ansible.utils.display import Display
 
-from ..module_utils._model.booking import TTL_OPTIONS
-from ..module_utils._model.bracket import MEMBER_OPTIONS
-from ..module_utils._model.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._leases.options import TTL_OPTIONS
+from ..module_utils._vacate.options import MEMBER_OPTIONS
 
 _ALIKE, _SOMEWHAT_ALIKE = 0.8, 0.6
 _PLACEMENT = ("classes", "offers", "energy_cost", "cloud_endpoints")

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..module_utils._model.quantities import span
+from ..module_utils._core.quantities import span
 
 Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's result.
 

@@ -9,7 +9,7 @@ import atheris
 from lab.image import ROOT
 
 with atheris.instrument_imports(include=["ansible_collections"]):
-    from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import OptionError, ReadError
+    from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, ReadError
 
     from .targets import SEEDS
 

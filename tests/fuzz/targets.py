@@ -5,21 +5,21 @@ import json
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.flags import parse_flags
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.run import RUN_FLAGS
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.saved import read_saved
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.booking import parse_booking
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.job import parse_command
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import (
     parse_duration,
     parse_size,
     span,
 )
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._read import proc, processes
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.nvidia_smi import parse_gpus, parse_processes
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES, encode_state
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.systemctl import parse_show
+from ansible_collections.gpufleet.admission.plugins.module_utils._gpu.nvidia_smi import parse_gpus, parse_processes
+from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import parse_command
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._os import proc, processes
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import System
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from lab.image import ROOT
 
 

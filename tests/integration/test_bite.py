@@ -12,7 +12,7 @@ from lab.image import ROOT
 def blind(controller, tmp_path):
     copy = tmp_path / "blind/ansible_collections/gpufleet/admission"
     subprocess.run([ROOT / "tools/copy-tree", copy], cwd=ROOT, check=True)
-    reader, seeing = copy / "plugins/module_utils/_read/gpus.py", "_processes(system, answer), blind_spot"
+    reader, seeing = copy / "plugins/module_utils/_gpu/gpus.py", "_processes(system, answer), blind_spot"
     assert seeing in reader.read_text()
     reader.write_text(reader.read_text().replace(seeing, "(), blind_spot"))
     controller.env.update(ANSIBLE_COLLECTIONS_PATH=str(tmp_path / "blind"), PYTHONPATH="")

@@ -8,9 +8,9 @@ import shlex
 import pytest
 import yaml
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.bracket import parse_bracket
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.routing import parse_work
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._placement.work import parse_work
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_bracket
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._cloud import parse_endpoints
 from lab.image import ROOT
 from support.serving import http_server, serve

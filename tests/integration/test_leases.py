@@ -2,7 +2,7 @@ import json
 import signal
 from collections import Counter
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from lab import gpu
 from lab.host import wait_for
 from support.serving import serve, stray

@@ -21,42 +21,49 @@ from lab.image import ROOT
 from .mutants import mutants
 
 GOAL, SECONDS = 90, 60
-OPTIONS, LEASE_OPTIONS = "model/test_options.py", "model/test_lease_options.py"
-EDGES = "model/test_edges.py"
-GATE = "judge/test_admission.py judge/test_capacity.py"
-LEASES = " ".join(f"judge/test_{name}.py" for name in ("arbiter", "queue", "partial", "subletting", "preemption"))
-POLICY = f"{LEASES} {GATE}"
-ARBITER = f"{POLICY} judge/test_arbiter_properties.py"
-GPUS = "act/test_leasing.py read/test_gpu_condition.py"
-LAYOUT = "judge/test_routing.py judge/test_layout.py"
-PARSERS = (
-    "read/test_findings.py read/test_parsers.py read/test_host.py read/test_gpu_cases.py read/test_gpu_condition.py"
+
+
+def tests_of(folder, names):
+    return " ".join(f"{folder}/test_{name}.py" for name in names.split())
+
+
+def files_of(package, names):
+    return tuple(f"{package}/{name}" for name in names.split())
+
+
+OPTIONS = "options leases/test_options.py"
+POLICY = (
+    f"{tests_of('leases', 'arbiter queue partial under_lease preemption')} gate/test_admission.py "
+    "placement/test_capacity.py"
 )
-ROOM, START, KEEP, CUTOVER, CHECK = (
-    f"act/test_{name}.py" for name in ("room", "startup", "keeper", "cutover", "preflight")
-)
+ARBITER = f"{POLICY} leases/test_arbiter_properties.py"
+GPUS = "leases/test_leasing.py gpu/test_condition.py"
+PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases condition')}"
+ROOM, START, KEEP, CUTOVER, CHECK = tests_of("vacate", "room startup auto_restore cutover preflight").split()
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {
-    "_model/quantities _model/shapes _model/units _model/settings": f"{OPTIONS} {LEASE_OPTIONS} {EDGES} {POLICY}",
-    "_model/request _model/resources _model/booking _model/job": f"{LEASE_OPTIONS} {OPTIONS} {EDGES} {POLICY}",
-    "_model/layout _model/routing _judge/layout _judge/selection _judge/routing": LAYOUT,
-    "_read/nvidia_smi _read/proc": PARSERS,
-    "_read/systemctl": f"read/test_systemctl.py {PARSERS}",
-    "_read/processes": f"read/test_processes.py {PARSERS}",
-    "_read/envelope _read/codec _read/state": "read/test_state.py read/test_formats.py read/test_findings.py",
-    "_judge/admission _judge/occupants _judge/memory": f"{ARBITER} judge/test_footprint.py {PARSERS}",
-    "_model/ledger _judge/claim _judge/budgets _judge/queue _judge/arbiter _judge/bookkeeping": f"{ARBITER} {GPUS}",
-    "_judge/partial _judge/preemption _judge/subletting _judge/capacity": f"{ARBITER} {GPUS}",
-    "_judge/advice": "judge/test_advice.py",
-    "_judge/footprint _judge/room _judge/leftovers _read/holders": f"judge/test_footprint.py {ROOM} {CUTOVER}",
-    "_judge/stop_plan": f"judge/test_stop_plan.py {START}",
-    "_judge/preflight _act/survey": f"{CHECK} {START} {ROOM}",
-    "_act/memory_guard _act/settle _act/reclaim": f"{ROOM} {START} {CUTOVER} act/test_leasing.py",
-    "_act/startup _act/systemd": f"{START} {CUTOVER} {KEEP}",
-    "_act/keeper _act/store _act/arming _act/interpreter _act/step": f"{KEEP} {START} {ROOM}",
-    "_act/vacate _act/restore _act/cutover _act/member": f"{CUTOVER} {KEEP} {CHECK} {START} read/test_formats.py",
-    "_act/leasing _act/books": "act/test_leasing.py",
+    (*files_of("_core", "quantities coerce"), "_workloads/names", "_jobs/job"): f"{OPTIONS} {POLICY}",
+    (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
+    files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),
+    ("_gpu/nvidia_smi", "_os/proc"): PARSERS,
+    ("_workloads/systemd/systemctl",): f"workloads/test_systemctl.py {PARSERS}",
+    ("_os/processes",): f"os/test_processes.py {PARSERS}",
+    (*files_of("_state", "state_file codec"), "_vacate/record_file"): "state test_findings.py",
+    files_of("_gate", "admission occupants memory"): f"{ARBITER} vacate/test_footprint.py {PARSERS}",
+    files_of("_leases", "ledger demand budgets queue arbiter ending"): f"{ARBITER} {GPUS}",
+    (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
+    files_of("_leases", "leasing store"): "leases/test_leasing.py",
+    ("_jobs/advice",): "jobs",
+    (*files_of("_vacate/memory", "footprint room leftovers"), "_os/holders"): (
+        f"vacate/test_footprint.py {ROOM} {CUTOVER}"
+    ),
+    ("_workloads/systemd/stop_plan",): f"workloads/test_stop_plan.py {START}",
+    files_of("_vacate", "preflight survey"): f"{CHECK} {START} {ROOM}",
+    (*files_of("_vacate", "memory/guard settle"), "_gpu/reclaim"): f"{ROOM} {START} {CUTOVER} leases/test_leasing.py",
+    ("_vacate/startup", "_workloads/systemd/runtime"): f"{START} {CUTOVER} {KEEP}",
+    (*files_of("_vacate", "auto_restore store restore_unit context"), "_os/interpreter"): f"{KEEP} {START} {ROOM}",
+    files_of("_vacate", "vacate restore cutover dispatcher"): f"{CUTOVER} {KEEP} {CHECK} {START} state/test_formats.py",
 }
 
 
@@ -119,7 +126,7 @@ def survivors_of(name, tests):
 importlib.import_module("ansible.errors")  # Once, before the forks.
 total = missed = 0
 for names, tests in SCOPE.items():
-    for name in (name for name in names.split() if name in (set(sys.argv[1:]) - {"again"} or [name])):
+    for name in (name for name in names if name in (set(sys.argv[1:]) - {"again"} or [name])):
         count, survivors = survivors_of(name, tests)
         total, missed = total + count, missed + len(survivors)
         print(

@@ -2,15 +2,15 @@
 
 import json
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._act.keeper import Keeper
-from ansible_collections.gpufleet.admission.plugins.module_utils._act.leasing import Leasing
-from ansible_collections.gpufleet.admission.plugins.module_utils._act.member import Member
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.booking import parse_booking
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.host import read_host
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.state import VACATES
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.host import read_host
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.leasing import Leasing
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import Keeper
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.dispatcher import Member
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
 from support.fake_machine import FakeMachine
 
 BUILD = "/system.slice/build.service"

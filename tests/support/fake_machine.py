@@ -10,11 +10,11 @@ import os
 import time
 from dataclasses import dataclass
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._act.machine import Machine
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.errors import ReadError
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB, span
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import Account
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, span
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.machine import Machine
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account
 from lab.gpu import POOLS_ON
 from support.fake_systemd import Systemd
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.children import Completed
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 
 INVERSES = {
     "Wants": "WantedBy", "Requires": "RequiredBy", "PartOf": "ConsistsOf", "Conflicts": "ConflictedBy",

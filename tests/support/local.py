@@ -4,11 +4,11 @@ import ctypes
 import os
 import subprocess
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.host import read_host
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.system import System
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.host import read_host
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import System
 from lab import gpu
 
 FIGURES = {"/proc/meminfo": "meminfo", "/proc/loadavg": "loadavg", "/sys/devices/system/cpu/online": "online"}

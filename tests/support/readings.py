@@ -1,8 +1,8 @@
 """Readings made by hand, for the pure policy."""
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import (
     Gpu,
     GpuUse,
     Memory,
@@ -10,9 +10,9 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._model.reading 
     Reading,
     Unit,
 )
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.record import Record
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Record
 
 GB10 = Gpu(0, "GPU-a0", "GB10", True, None, None)
 

@@ -12,11 +12,11 @@ import subprocess
 import sys
 import time
 
-from module_utils._act.machine import Machine
-from module_utils._act.member import Member
-from module_utils._act.store import Store
 from module_utils._cli.bundle import bundle
 from module_utils._cli.keep import main as keep
+from module_utils._os.machine import Machine
+from module_utils._vacate.dispatcher import Member
+from module_utils._vacate.store import Store
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]

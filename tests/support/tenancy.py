@@ -1,13 +1,14 @@
 """A host in memory, on which the pure arbiter's decisions take effect."""
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge import arbiter, bookkeeping
-from ansible_collections.gpufleet.admission.plugins.module_utils._judge.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.booking import parse_booking
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.ledger import Ledger, job_cgroup
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.request import parse_request
-from ansible_collections.gpufleet.admission.plugins.module_utils._model.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._read.ledger import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases import arbiter
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending as bookkeeping
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Ledger, job_cgroup
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from support.readings import GB10, process, spark
 
 

@@ -6,15 +6,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from .._judge.admission import judge, judge_ownership
-from .._model.options import HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
-from .._model.quantities import parse_duration
-from .._model.request import parse_request
-from .._model.settings import parse_settings
-from .._model.shapes import plain
-from .._model.verdict import MEMORY_SHORT, NOT_OWNER, NOT_READ, OCCUPIED, OVERLOADED, QUEUED
-from .._read.host import read_host
-from .._read.system import System
+from .._core.coerce import plain
+from .._core.options import HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
+from .._core.quantities import parse_duration
+from .._gate.admission import judge, judge_ownership
+from .._gate.host import read_host
+from .._gate.verdict import MEMORY_SHORT, NOT_OWNER, NOT_READ, OCCUPIED, OVERLOADED, QUEUED
+from .._options.request import parse_request
+from .._options.settings import parse_settings
+from .._os.system import System
 from .console import Progress, report
 
 ADMIT_FLAGS: Options = {

@@ -6,13 +6,12 @@ import ast
 import importlib.util
 import io
 import marshal
-import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
-_IMPORT = re.compile(r"^ *from (\.\.?)([\w.]*) import \(?([\w, ]*)", re.MULTILINE)
 # Collecting garbage during the imports, and tidying up at the exit, would be a fifth of a gate's time.
 _MAIN = """\
 import gc, os, sys
@@ -30,10 +29,10 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
     """The file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
     entry = main.__module__.removeprefix(_PREFIX)
     files = {"__main__": _MAIN.format(entry=entry)}
-    files.update({"gpufleet/__init__": "", "gpufleet/_payload": _source("_payload")})
-    for name, source in sorted(_sources(entry, {}).items()):
-        files[f"gpufleet/{name.partition('.')[0]}/__init__"] = ""
-        files[f"gpufleet/{name.replace('.', '/')}"] = source
+    for name, source in sorted(_sources(entry, _sources("_payload", {})).items()):
+        path = PurePosixPath("gpufleet", *name.split("."))
+        files.update({f"{folder}/__init__": "" for folder in path.parents if folder.name})
+        files[str(path)] = source
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for path, source in files.items():
@@ -73,14 +72,25 @@ def _untyped(source: str) -> ast.Module:
 
 
 def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
-    """The layers import each other relatively, and in no other way than `from ... import`."""
+    """The collection's files import each other in no other way than with a relative `from ... import`."""
     if name not in found:
         found[name] = _source(name)
-        for dots, module, names in _IMPORT.findall(found[name]):
-            target = module if dots == ".." else f"{name.partition('.')[0]}.{module}".rstrip(".")
-            for each in [target] if "." in target else [f"{target}.{file}" for file in names.replace(",", " ").split()]:
-                _sources(each, found)
+        for node in _imports(ast.parse(found[name])):
+            package = (_PREFIX + name).rpartition(".")[0]
+            target = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            is_package = hasattr(importlib.import_module(target), "__path__")
+            for each in [f"{target}.{alias.name}" for alias in node.names] if is_package else [target]:
+                _sources(each.removeprefix(_PREFIX), found)
     return found
+
+
+def _imports(tree: ast.AST) -> Iterator[ast.ImportFrom]:
+    """The relative ones, at any depth. Expressions hold none, and are most of a tree."""
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            yield node
+        elif not isinstance(node, ast.expr):
+            yield from _imports(node)
 
 
 def _source(name: str) -> str:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .._model.verdict import Verdict
+from .._gate.verdict import Verdict
 
 _REMINDER = 30.0
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._model.errors import OptionError
-from .._model.options import Options, is_absent
-from .._model.shapes import as_bool
+from .._core.coerce import as_bool
+from .._core.errors import OptionError
+from .._core.options import Options, is_absent
 
 
 def flag(name: str) -> str:

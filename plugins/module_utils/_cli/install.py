@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._act.interpreter import trusted_python
-from .._act.machine import PUBLIC, Machine
-from .._model.errors import Refused
-from .._model.quantities import parse_size
-from .._model.request import parse_request
-from .._model.settings import parse_settings
+from .._core.errors import Refused
+from .._core.quantities import parse_size
+from .._options.request import parse_request
+from .._options.settings import parse_settings
+from .._os.interpreter import trusted_python
+from .._os.machine import PUBLIC, Machine
 from .bundle import bundle, is_same_bundle
 from .main import main
 from .saved import SETTINGS, encode_saved

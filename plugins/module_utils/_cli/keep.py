@@ -7,11 +7,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._act.arming import WATCHDOG
-from .._act.keeper import Keeper
-from .._act.machine import Machine
-from .._read.children import Completed, Task
-from .._read.system import Account
+from .._os.children import Completed, Task
+from .._os.machine import Machine
+from .._os.system import Account
+from .._vacate.auto_restore import Keeper
+from .._vacate.restore_unit import WATCHDOG
 
 _BETWEEN_PINGS = 5.0
 _TO_FLUSH = 1800.0

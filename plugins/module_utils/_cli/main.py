@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._model.errors import OptionError, ReadError, Refused
-from .._model.options import Options
-from .._read.system import System
+from .._core.errors import OptionError, ReadError, Refused
+from .._core.options import Options
+from .._os.system import System
 from .console import report, say, warn
 from .flags import describe_flags, flag, parse_flags
 from .saved import read_saved

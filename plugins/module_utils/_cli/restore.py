@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._act.machine import Machine
-from .._act.member import Member
-from .._model.errors import OptionError
-from .._model.options import HOST_OPTIONS, Options
-from .._read.state import VACATES
+from .._core.errors import OptionError
+from .._core.options import HOST_OPTIONS, Options
+from .._os.machine import Machine
+from .._vacate.dispatcher import Member
+from .._vacate.record_file import VACATES
 from .bundle import bundle
 from .console import report, warn
 from .keep import main as keep

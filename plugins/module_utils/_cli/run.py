@@ -8,15 +8,15 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
-from .._act.guard import Guard
-from .._act.job_files import STREAMS
-from .._act.machine import Machine
-from .._model.booking import BOOKING_OPTIONS
-from .._model.errors import OptionError, Refused
-from .._model.job import COMMAND_OPTIONS, GRANTED_DEVICES, split_words
-from .._model.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
-from .._model.quantities import MIB, parse_duration
-from .._model.verdict import Verdict
+from .._core.errors import OptionError, Refused
+from .._core.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
+from .._core.quantities import MIB, parse_duration
+from .._gate.verdict import Verdict
+from .._jobs.files import STREAMS
+from .._jobs.guard import Guard
+from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES, split_words
+from .._leases.options import BOOKING_OPTIONS
+from .._os.machine import Machine
 from .bundle import bundle
 from .console import Progress, report, warn, write
 from .watch import main as watch

@@ -6,9 +6,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .._model.errors import ReadError
-from .._model.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, Options
-from .._read.system import System
+from .._core.errors import ReadError
+from .._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, Options
+from .._os.system import System
 
 SETTINGS = "/etc/gpufleet/settings.json"
 SAVED_OPTIONS: Options = {**HOST_OPTIONS, **POLICY_OPTIONS, **ASKING_OPTIONS, **GUARD_OPTIONS}

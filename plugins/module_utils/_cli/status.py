@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._judge.admission import judge_occupancy
-from .._judge.report import occupancy_fact
-from .._judge.table import status_table
-from .._model.options import HOST_OPTIONS, POLICY_OPTIONS, Options
-from .._model.request import parse_request
-from .._model.settings import parse_settings
-from .._read.host import read_host
-from .._read.system import System
+from .._core.options import HOST_OPTIONS, POLICY_OPTIONS, Options
+from .._gate.admission import judge_occupancy
+from .._gate.host import read_host
+from .._options.request import parse_request
+from .._options.settings import parse_settings
+from .._os.system import System
+from .._report.facts import occupancy_fact
+from .._report.table import status_table
 from .console import report
 
 STATUS_FLAGS: Options = {"need_memory": {"type": "raw"}, **HOST_OPTIONS, **POLICY_OPTIONS}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._act.machine import Machine
-from .._act.watcher import Watcher
+from .._jobs.watcher import Watcher
+from .._os.machine import Machine
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,0 +1,114 @@
+"""Who occupies a host, as far as one request is concerned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from .._options.request import Request
+from .._options.settings import Settings
+from .._vacate.record import VACATED
+from .._workloads.names import TRIGGER_TYPES
+from .reading import Gpu, Process, Reading, Unit, total
+from .verdict import START_QUEUED, Occupant
+
+
+def judged_gpus(reading: Reading, request: Request) -> list[Gpu]:
+    return [gpu for gpu in reading.gpus or () if not request.gpu_ids or set(request.gpu_ids) & ids_of(gpu)]
+
+
+def is_taken(gpu: Gpu, reading: Reading) -> bool:
+    """Whether it takes one process at a time, and has one. An MPS server is the one that shares it out."""
+    processes = processes_on(reading, [gpu]) if gpu.compute_mode == "exclusive_process" else []
+    return bool(processes) and not any(map(is_mps_server, processes))
+
+
+def is_mps_server(process: Process) -> bool:
+    return (process.name or "").startswith("nvidia-cuda-mps")
+
+
+def is_leased(gpu: Gpu, reading: Reading) -> bool:
+    return any(lease.whole_host or lease.gpus is None or gpu.index in lease.gpus for lease in reading.ledger.leases)
+
+
+def ids_of(gpu: Gpu) -> set[str]:
+    return {str(gpu.index), gpu.uuid.lower()}
+
+
+def processes_on(reading: Reading, gpus: Sequence[Gpu]) -> list[Process]:
+    indexes = {gpu.index for gpu in gpus}
+    return [process for process in reading.gpu_processes or () if any(use.gpu in indexes for use in process.gpus)]
+
+
+def memory_on(process: Process, gpus: Sequence[Gpu]) -> int | None:
+    indexes = {gpu.index for gpu in gpus}
+    return total(use.memory for use in process.gpus if use.gpu in indexes)
+
+
+def processes_of(reading: Reading, cgroup: str | None) -> list[Process]:
+    return [process for process in reading.gpu_processes or () if process.within(cgroup)]
+
+
+def is_tolerated(process: Process, settings: Settings) -> bool:
+    name, memory = process.name, process.gpu_memory
+    if name is None or memory is None:
+        return False
+    return any(fnmatchcase(name, entry.name) and memory <= entry.max_memory for entry in settings.tolerate)
+
+
+def find_occupants(reading: Reading, settings: Settings, request: Request) -> list[Occupant]:
+    """Another's vacate, then serving units, then the GPU processes outside them; among each, the largest first."""
+    units = [unit for unit in reading.units if unit.running and _occupies(unit, reading, request)]
+    gpus = judged_gpus(reading, request)
+    if request.gpu_count:
+        gpus = [gpu for gpu in gpus if not is_leased(gpu, reading)]  # For the others it queues.
+    # A GPU that takes one process at a time cannot be shared, even with one that is tolerated.
+    taken = processes_on(reading, [gpu for gpu in gpus if request.asks_for_a_gpu and is_taken(gpu, reading)])
+    processes = [
+        as_occupant(process, gpus)
+        for process in (processes_on(reading, gpus) if request.exclusive or request.gpu_count else taken)
+        if (process in taken or not is_tolerated(process, settings))
+        and not any(process.within(unit.cgroup) for unit in units)
+    ]
+    serving = [_unit_occupant(unit, reading) for unit in units]
+    return [*_vacate(reading, request), *_largest_first(serving), *_largest_first(processes)]
+
+
+def as_occupant(process: Process, gpus: Sequence[Gpu]) -> Occupant:
+    where = process.pid, process.user, process.unit, process.container
+    return Occupant("process", process.name, None, *where, memory_on(process, gpus))
+
+
+def _vacate(reading: Reading, request: Request) -> list[Occupant]:
+    """Its own token opens a host only until the deadline, when the units are about to come back."""
+    record = reading.vacate
+    if record is None or (record.token == request.token and record.phase == VACATED and reading.vacate_left):
+        return []
+    return [Occupant("vacate", record.subject or record.token, record.phase, user=record.holder)]
+
+
+def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
+    if request.exclusive:
+        return True
+    # A model that is still loading has yet to take its memory. GPUs that went unread may be unified.
+    unified = reading.gpus is None or any(gpu.unified for gpu in reading.gpus)
+    return unified and unit.declared_memory is None and unit.key.kind not in TRIGGER_TYPES
+
+
+def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:
+    own = processes_of(reading, unit.cgroup)
+    return Occupant(
+        kind="unit",
+        name=unit.name,
+        state=START_QUEUED if unit.start_queued else unit.state,
+        pid=unit.pid,
+        user=unit.user or (own[0].user if own else None),
+        unit=unit.name,
+        container=own[0].container if own else None,
+        # With none in its cgroup the figure is unknown, not 0: they may be in a container that it started.
+        gpu_memory=total(process.gpu_memory for process in own) if own else None,
+    )
+
+
+def _largest_first(occupants: list[Occupant]) -> list[Occupant]:
+    return sorted(occupants, key=lambda occupant: (-(occupant.gpu_memory or 0), occupant.pid is None))

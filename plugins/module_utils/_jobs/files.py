@@ -1,0 +1,123 @@
+"""What a job's caller and its watcher hand each other. All of it is for root alone."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._core.quantities import KIB
+from .._leases.ledger import JOB_PREFIX
+from .._os.machine import PRIVATE, PUBLIC, Machine
+from .._state.codec import each, fields
+from .._state.state_file import RUN_FOLDER
+from .job import Command, Ending, Peak
+
+LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
+STREAMS = ("stdout", "stderr")
+_KEPT_FOR = "7d"
+_ENDING_SIZE = 16 * KIB
+_SETUP_LOCK = f"{RUN_FOLDER}/setup.lock"
+_TMPFILES, _NEEDRESTART = "/etc/tmpfiles.d/gpufleet.conf", "/etc/needrestart/conf.d"
+_TMPFILES_TEXT = "".join(f"d {folder} 0700 root root {_KEPT_FOR}\n" for folder in (LOGS, _JOBS))
+_NEEDRESTART_TEXT = f"# A restart would kill the job.\n$nrconf{{override_rc}}{{qr(^{JOB_PREFIX})}} = 0;\n"
+
+
+class Orders(NamedTuple):
+    command: Command
+    floor: int  # The job is killed when MemAvailable falls under this.
+    whole_host: bool  # Whatever the host loses meanwhile is the job's doing.
+    gpu_options: Mapping[str, Any]
+
+
+_command = fields(Command, "env chdir user max_runtime abort_below", argv=each(), on_abort=each())
+_orders = fields(Orders, "floor whole_host gpu_options", command=_command)
+_peak = fields(Peak, "memory gpu_memory")
+_ending = fields(Ending, "rc cause why runtime lowest_available on_abort_rc", peak=_peak, warnings=each())
+
+
+class JobFiles:
+    """They are in memory, so a full disk can cost a job its log but never its guard."""
+
+    def __init__(self, machine: Machine, job_id: str) -> None:
+        self._machine = machine
+        self._folder, self.logs = f"{_JOBS}/{job_id}", f"{LOGS}/{job_id}"
+        self.code = f"{self._folder}/watcher.pyz"
+        self._orders, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
+
+    def create(self, orders: Orders, code: bytes) -> None:
+        self._set_up(_TMPFILES, _TMPFILES_TEXT)
+        if self._machine.exists(_NEEDRESTART):
+            self._set_up(f"{_NEEDRESTART}/gpufleet.conf", _NEEDRESTART_TEXT)
+        for folder in (_JOBS, self._folder, LOGS, self.logs):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        self._machine.write(self.code, code, PRIVATE)
+        self._machine.write(self._orders, json.dumps(_orders.write(orders)).encode(), PRIVATE)
+        self._machine.write(self._ending, b" " * _ENDING_SIZE, PRIVATE)  # Now, since /run may be full by then.
+
+    def _set_up(self, path: str, text: str) -> None:
+        """Once, so that an operator's own changes stay."""
+        if not self._machine.exists(path):
+            with self._machine.lock(_SETUP_LOCK, tuple):
+                self._machine.write(path, text.encode(), PUBLIC)
+
+    def orders(self) -> Orders:
+        orders: Orders = _orders.read(json.loads(self._machine.read(self._orders)))
+        return orders
+
+    def keep_from_ageing(self) -> None:
+        """systemd-tmpfiles leaves a locked folder alone. The locks last as long as this process."""
+        for folder in (self._folder, self.logs):
+            with contextlib.suppress(OSError):
+                fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def note_escaped(self, processes: Mapping[int, str]) -> None:
+        self._machine.write(f"{self._folder}/escaped", json.dumps(list(processes.items())).encode(), PRIVATE)
+
+    def escaped(self) -> dict[int, str]:
+        """The job's processes that have left its cgroup, with their start times."""
+        return dict(json.loads(self._machine.read_optional(f"{self._folder}/escaped") or "[]"))
+
+    def record(self, ending: Ending) -> None:
+        self._machine.overwrite(self._ending, json.dumps(_ending.write(ending)).encode().ljust(_ENDING_SIZE))
+
+    def ending(self) -> Ending | None:
+        text = self._machine.read_optional(self._ending).strip()
+        ending: Ending | None = _ending.read(json.loads(text)) if text else None
+        return ending
+
+    def close(self, ending: Ending) -> None:
+        """Leave nothing of the command, and the result beside the log for a caller that has gone."""
+        with contextlib.suppress(OSError):
+            self._machine.write(
+                f"{self.logs}/result.json", json.dumps(_ending.write(ending), indent=1).encode(), PRIVATE
+            )
+        for path in (self._orders, self.code):
+            self._machine.remove(path)
+        self.record(ending)
+        with contextlib.suppress(OSError):  # The caller also sees that the unit has ended.
+            self._machine.write(self._done, b"", PRIVATE)
+
+    def is_closed(self) -> bool:
+        return self._machine.exists(self._done)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def output(self, stream: str, start: int, most: int) -> bytes:
+        try:
+            with open(f"{self.logs}/{stream}", "rb") as log:
+                log.seek(start)
+                return log.read(most)
+        except OSError:
+            return b""
+
+    def output_size(self, stream: str) -> int:
+        try:
+            return os.path.getsize(f"{self.logs}/{stream}")
+        except OSError:
+            return 0

@@ -1,0 +1,185 @@
+"""Running a command under a lease and a watcher, as its caller sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._core.errors import OptionError, ReadError, Refused
+from .._core.quantities import KIB
+from .._leases.leasing import Leasing
+from .._leases.ledger import JOB_SLICE, Lease, job_unit, job_unit_cgroup
+from .._leases.options import parse_booking
+from .._leases.store import LOCK_WITHIN
+from .._options.settings import parse_settings
+from .._os.cgroups import read_cgroup
+from .._os.interpreter import trusted_python
+from .._os.machine import Machine
+from .._os.proc import read_memory
+from .._os.system import quoted
+from .._workloads.names import DOWN_STATES, UnitName
+from .._workloads.systemd.reader import lingers
+from .._workloads.systemd.runtime import Systemd, stop_jobs, unit_word
+from .advice import advise
+from .files import STREAMS, JobFiles, Orders
+from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_command
+
+_START_WITHIN = int(LOCK_WITHIN) + 60
+_UNIT = (
+    "Type=notify",
+    "KillMode=mixed",
+    "WatchdogSec=10",
+    "WatchdogSignal=SIGKILL",
+    f"TimeoutStartSec={_START_WITHIN}",
+    f"TimeoutStopSec={_START_WITHIN}",
+    f"Slice={JOB_SLICE[1:]}",
+    "Delegate=pids",
+    "TasksMax=infinity",
+    "LimitMEMLOCK=infinity",  # RDMA pins far more than a service's 8 MiB.
+    "IgnoreOnIsolate=yes",
+    "OOMScoreAdjust=-1000",
+)
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+_ASK_REMOVE_IPC = ("busctl", "get-property", *_LOGIND, "RemoveIPC")
+_FIRST_USER = 1000
+_TO_ANSWER = 30.0
+_CAPTURED = 64 * KIB
+_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
+
+
+class Guard:
+    """Making one checks every option, and changes nothing."""
+
+    def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
+        self._machine, self._code = machine, code
+        self.id = os.urandom(6).hex()
+        self.files = JobFiles(machine, self.id)
+        self._warnings: list[str] = []
+        self._settings, command = parse_settings(options), parse_command(options)
+        account = machine.account(command.user or "0")
+        if account is None:
+            raise OptionError("user", f"there is no user {command.user}")
+        self._account = account
+        self._command = command._replace(chdir=command.chdir or (account.home if os.path.isdir(account.home) else "/"))
+        headroom = 0
+        with contextlib.suppress(ReadError):  # The reading meets it again, and refuses.
+            headroom = self._settings.headroom_of(read_memory(machine).total)
+        self._floor = headroom if command.abort_below is None else command.abort_below
+        self.leasing = Leasing(machine, self._settings, parse_booking(options, self.id, self._floor))
+
+    def is_done_already(self, pattern: str | None) -> bool:
+        """Whether something matches `creates`."""
+        return bool(pattern and glob.glob(os.path.join(glob.escape(self._command.chdir or "/"), pattern)))
+
+    def check_folder(self) -> None:
+        folder = self._command.chdir or "/"
+        if not (os.path.isabs(folder) and os.path.isdir(folder)):
+            raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
+
+    def start(self, lease: Lease) -> None:
+        """From here on the job needs no caller."""
+        grant = {"GPUFLEET_JOB": self.id, "GPUFLEET_GRANTED": json.dumps(lease.amounts)}
+        if lease.visible_devices is not None:
+            # CUDA's own order puts the fastest first, and so differs from the driver's indexes.
+            grant.update({GRANTED_DEVICES: lease.visible_devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+        command = self._command._replace(env={**self._command.env, **grant})
+        reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
+        self._check_logout()
+        try:
+            self.files.create(Orders(command, self._floor, lease.whole_host, reading), self._code())
+            done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
+            # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
+            if done.code and not self._has_started():
+                raise ReadError(f"systemd-run exited {done.code}: {quoted(done.stderr)}")
+        except (OSError, ReadError) as error:
+            stop_jobs(self._machine, [self.id], block=True)
+            self.leasing.withdraw()
+            self.files.discard()
+            raise Refused(f"The job could not be started: {error}") from None
+
+    def stop(self) -> None:
+        stop_jobs(self._machine, [self.id], block=False)
+
+    def wait(self, meanwhile: Callable[[], object] = tuple) -> Ending:
+        pause = _SHORTEST_POLL
+        while not self.files.is_closed() and self._is_running():
+            meanwhile()
+            self._machine.sleep(pause)
+            pause = min(1.2 * pause, _LONGEST_POLL)
+        ending = self.files.ending() or Ending(KILLED, UNWATCHED, "The job has ended, and its watcher left no result.")
+        self.files.discard()
+        return ending
+
+    def report(self, lease: Lease, ending: Ending) -> dict[str, Any]:
+        own = next(job for job in lease.jobs if job.id == self.id)
+        on_host, on_gpu = own.amounts.get("memory", 0), own.need_gpu_memory
+        # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one.
+        no_container = not self._command.on_abort
+        host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
+        saw_all = no_container or lease.whole_host
+        memory = advise(host_option or "need_memory", on_host, ending.peak.memory, ending, saw_all, self._floor)
+        gpu = None if host_option else advise("need_gpu_memory", on_gpu, ending.peak.gpu_memory, ending, no_container)
+        return {
+            "msg": ending.why or f"The job exited {ending.rc} after {ending.runtime:g}s.",
+            "job": self.id,
+            "log": self.files.logs,
+            "rc": ending.rc,
+            "aborted": ending.aborted,
+            "abort_reason": ending.cause,
+            "on_abort_rc": ending.on_abort_rc,
+            "runtime": ending.runtime,
+            "lowest_available": ending.lowest_available,
+            "declared_memory": on_host,
+            "peak_memory": ending.peak.memory,
+            "suggested_memory": memory and memory.suggested,
+            "declared_gpu_memory": on_gpu,
+            "peak_gpu_memory": ending.peak.gpu_memory,
+            "suggested_gpu_memory": gpu and gpu.suggested,
+            "warnings": [*self._warnings, *ending.warnings, *(advice.warning for advice in (memory, gpu) if advice)],
+        }
+
+    def captured(self) -> dict[str, Any]:
+        """The end of each stream, which is where the errors are."""
+        result: dict[str, Any] = {"truncated": False}
+        for stream in STREAMS:
+            start = max(0, self.files.output_size(stream) - _CAPTURED)
+            result[stream] = self.files.output(stream, start, _CAPTURED).decode(errors="replace").rstrip("\r\n")
+            result["truncated"] |= start > 0
+        return result
+
+    def _systemd_run(self) -> list[str]:
+        """The command itself is not in here, since systemd would expand its `$` and `%` and show it to all."""
+        python, arguments = trusted_python(self._machine, self._warnings), ["-I", self.files.code]
+        finish = f"ExecStopPost={' '.join((unit_word(python), *arguments, 'finish', self.id))}"
+        properties = [f"--property={each}" for each in (*_UNIT, finish)]
+        naming = [f"--unit={job_unit(self.id)}", "--description=A guarded command of gpufleet.admission"]
+        return ["systemd-run", "--quiet", "--collect", *naming, *properties, "--", python, *arguments, "watch", self.id]
+
+    def _check_logout(self) -> None:
+        """logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login."""
+        name, uid = self._account.name, self._account.uid
+        if uid < _FIRST_USER or lingers(self._machine, name) or not self._machine.exists(f"/run/user/{uid}"):
+            return
+        with contextlib.suppress(ReadError):
+            if self._machine.run(_ASK_REMOVE_IPC, _TO_ANSWER).stdout.split() == ["b", "true"]:
+                self._warnings.append(
+                    f"When {name} logs out, systemd deletes their shared memory, the job's too. "
+                    f"Run loginctl enable-linger {name}."
+                )
+
+    def _has_started(self) -> bool:
+        end, unit = self._machine.uptime() + _TO_ANSWER, UnitName(job_unit(self.id))
+        while (state := Systemd(self._machine).states([unit])[unit]) == "unknown" and self._machine.uptime() < end:
+            self._machine.sleep(_LONGEST_POLL)
+        return state not in DOWN_STATES or self.files.is_closed()
+
+    def _is_running(self) -> bool:
+        """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
+        unit = UnitName(job_unit(self.id))
+        if read_cgroup(self._machine, job_unit_cgroup(self.id)):
+            return True
+        return Systemd(self._machine).states([unit])[unit] not in DOWN_STATES

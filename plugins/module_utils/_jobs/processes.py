@@ -1,0 +1,179 @@
+"""A job's processes: started in a cgroup of their own, logged, and killed together."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
+
+from .._core.errors import ReadError
+from .._leases.ledger import job_cgroup, job_unit_cgroup
+from .._os import children
+from .._os.cgroups import cgroup_root, memory_of, read_cgroup
+from .._os.lineage import start_time, with_descendants
+from .._os.machine import PRIVATE, Machine
+from .._os.processes import host_memory
+from .._os.system import Account
+from .files import JobFiles
+from .job import Command
+
+_NOT_FOUND, _NOT_RUNNABLE = 127, 126
+_INHERITED = ("PATH", "LANG")
+
+
+def _environment(command: Command, account: Account) -> dict[str, str]:
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
+    if os.path.isdir(runtime := f"/run/user/{account.uid}"):
+        env["XDG_RUNTIME_DIR"] = runtime
+    return {**env, **command.env}
+
+
+class JobProcesses:
+    def __init__(self, machine: Machine, job_id: str) -> None:
+        self._machine, self._files = machine, JobFiles(machine, job_id)
+        self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
+        self._watcher = os.getpid()
+        self._started: set[int] = set()
+        self._codes: dict[int, int] = {}
+        self._folder = f"{cgroup_root(machine)}{self._cgroup}"
+
+    def start(self, command: Command, logs: Sequence[str]) -> tuple[int, int]:
+        """The PIDs of the command and of its logger, which exits 1 if it had to drop any output."""
+        account = self._account(command)
+        os.makedirs(self._folder, exist_ok=True)
+        self._machine.adopt_orphans()
+        sources, sinks = zip(os.pipe(), os.pipe())
+        pid = self.fork(lambda: self._become(command, account, sinks))
+        for fd in sinks:
+            os.close(fd)
+        logger = self.fork(lambda: _log(dict(zip(sources, logs))))
+        for fd in sources:
+            os.close(fd)
+        return pid, logger
+
+    def fork(self, work: Callable[[], int | None]) -> int:
+        """So that what may block stays out of the watcher's loop."""
+        pid = os.fork()
+        if pid == 0:
+            code = 1
+            try:
+                os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
+                code = work() or 0
+            finally:
+                os._exit(code)
+        self._started.add(pid)
+        return pid
+
+    def end_fork(self, pid: int) -> bool:
+        """Tells whether it was still there. Once it has been reaped, its PID may be another process's."""
+        is_there = self.exit_code(pid) is None
+        if is_there:
+            os.kill(pid, signal.SIGKILL)
+        return is_there
+
+    def run_beside(self, command: Command, argv: Sequence[str], timeout: float) -> int:
+        """As the job's user and with its variables, which may say where its container is, but outside its cgroup."""
+        account = self._account(command)
+        identity = {
+            "user": account.uid,
+            "group": account.gid,
+            "extra_groups": os.getgrouplist(account.name, account.gid),
+        }
+        folder = command.chdir if os.path.isdir(command.chdir or "") else "/"  # The job may have removed it.
+        return children.Command(argv, timeout, env=_environment(command, account), cwd=folder, **identity).finish().code
+
+    def exit_code(self, child: int) -> int | None:
+        """None while it runs, and negative for a signal. Adopted orphans are reaped along the way."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._started:
+                    self._codes.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
+        return self._codes.get(child)
+
+    def pids(self) -> list[int]:
+        return [*read_cgroup(self._machine, self._cgroup), *self.escaped()]
+
+    def escaped(self) -> dict[int, str]:
+        """A login, as by `su -`, moves a process to a cgroup of its own. Those are known by their descent."""
+        noted = [pid for pid, start in self._files.escaped().items() if start_time(self._machine, pid) == start]
+        family = with_descendants(self._machine, [self._watcher, *noted])
+        outside = family - set(read_cgroup(self._machine, self._unit_cgroup))
+        return {pid: start for pid in sorted(outside) if (start := start_time(self._machine, pid))}
+
+    def memory(self) -> int:
+        inside = memory_of(self._machine, self._unit_cgroup, read_cgroup(self._machine, self._cgroup))
+        return inside + max((host_memory(self._machine, pid) or 0 for pid in self.escaped()), default=0)
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError), open(f"{self._folder}/cgroup.kill", "r+b", buffering=0) as control:
+            control.write(b"1")
+        self.send(signal.SIGKILL)  # For those that have left it, and for kernels before 5.14.
+
+    def send(self, number: int) -> None:
+        for pid in self.pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def _account(self, command: Command) -> Account:
+        account = self._machine.account(command.user or "0")
+        if account is None:
+            raise ReadError(f"there is no user {command.user}")
+        return account
+
+    def _become(self, command: Command, account: Account, sinks: Sequence[int]) -> NoReturn:
+        for number, fd in enumerate(sinks, 1):
+            os.dup2(fd, number)
+        try:
+            with open(f"{self._folder}/cgroup.procs", "wb", buffering=0) as members:
+                members.write(b"0")
+            with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"0")
+            os.setsid()
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            if account.uid:
+                for fd in sinks:
+                    os.fchown(fd, account.uid, account.gid)  # Or it could not open /dev/stdout.
+                os.initgroups(account.name, account.gid)
+                os.setgid(account.gid)
+                os.setuid(account.uid)
+        except OSError as error:
+            _give_up(f"the job could not be set up: {error}", _NOT_RUNNABLE)
+        try:
+            os.chdir(command.chdir or "/")
+        except OSError as error:
+            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); set chdir", _NOT_RUNNABLE)
+        try:
+            os.execvpe(command.argv[0], list(command.argv), _environment(command, account))
+        except OSError as error:
+            code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+            _give_up(f"{command.argv[0]} could not be run: {error.strerror}", code)
+
+
+def _give_up(text: str, code: int) -> NoReturn:
+    os.write(2, f"gpufleet: {text}\n".encode(errors="replace"))
+    os._exit(code)
+
+
+def _log(paths: Mapping[int, str]) -> int:
+    """It reads on when the disk is full, so that the job neither blocks nor fails on its output."""
+    files, lost = {}, False
+    for source, path in paths.items():
+        with contextlib.suppress(OSError):
+            files[source] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE)
+    sources = list(paths)
+    while sources:
+        for source in select.select(sources, [], [])[0]:
+            chunk = os.read(source, 1 << 16)
+            if not chunk:
+                sources.remove(source)
+                continue
+            try:
+                lost |= os.write(files[source], chunk) < len(chunk)
+            except (KeyError, OSError):
+                lost = True
+    return int(lost)

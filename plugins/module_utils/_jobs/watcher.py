@@ -1,0 +1,195 @@
+"""The main process of a job's unit, and what runs when that unit has stopped.
+
+systemd kills the whole unit when its main process dies or stops answering the watchdog, so a job never
+outlives its watcher. `finish` runs however the unit ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable
+
+from .._core.errors import ReadError, Refused
+from .._core.quantities import GIB, gib, span
+from .._leases.ending import end_job
+from .._leases.ledger_file import read_ledger
+from .._leases.store import Books
+from .._options.settings import parse_settings
+from .._os.machine import Machine
+from .._os.proc import parse_figure
+from .files import STREAMS, JobFiles
+from .job import KILLED, MEMORY, SIGNAL, STOPPED, TIMEOUT, UNWATCHED, Ending, Peak
+from .processes import JobProcesses
+from .sampler import Sampler
+
+_TICK = 0.025
+_SLOW_TICK, _FAR = 0.045, 16 * GIB  # So far above the floor it need not look as often, and waking is most of its cost.
+_GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
+_TO_DIE, _TO_DRAIN = 30.0, 5.0
+_ON_ABORT_WITHIN, _NAMED_WITHIN = 60.0, 5.0
+
+Cause = tuple[str, str]
+
+
+class Watcher:
+    def __init__(self, machine: Machine, job_id: str) -> None:
+        self._machine, self._id = machine, job_id
+        self._files, self._processes = JobFiles(machine, job_id), JobProcesses(machine, job_id)
+        self._orders = self._files.orders()
+        self._told_to_stop = False
+        self._lowest: int | None = None
+        self._next_ping = 0.0
+
+    def watch(self) -> None:
+        signal.signal(signal.SIGTERM, self._note_stop)
+        self._files.keep_from_ageing()
+        try:
+            with Books(self._machine).locked():
+                found = read_ledger(self._machine).job(self._id)
+            if found is None or found[1].ending or self._told_to_stop:
+                ending = Ending(KILLED, *self._why_stopped())
+            else:
+                ending = self._run()
+        except (OSError, ReadError) as error:
+            ending = Ending(KILLED, UNWATCHED, f"The job was ended because it could not be watched: {error}.")
+            self._processes.kill()
+        self._files.record(ending)
+
+    def finish(self) -> None:
+        ending = self._files.ending() or Ending(KILLED, UNWATCHED, "The job was killed because its watcher died.")
+        self._within(_TO_DRAIN, self._killed)
+        if ending.on_abort_rc is None:
+            ending = self._after_abort(ending)
+        # A process that even SIGKILL has not ended still holds its memory, and so its lease.
+        if not self._processes.pids():
+            try:
+                Books(self._machine).amend(lambda ledger, now: end_job(ledger, now, self._id))
+            except (ReadError, Refused) as error:
+                ending = _warned(ending, f"The lease ends with the job, but that could not be written down: {error}")
+        self._files.close(ending)
+
+    def _run(self) -> Ending:
+        before, start = self._available(), self._machine.uptime()
+        self._machine.take_precedence()
+        pid, logger = self._processes.start(self._orders.command, [f"{self._files.logs}/{each}" for each in STREAMS])
+        sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._processes, self._files)
+        sampling = self._processes.fork(sampler.run)
+        self._machine.stay_in_memory()
+        self._machine.notify("READY=1")
+        code, cause = self._guard(pid, start)
+        runtime = round(self._machine.uptime() - start, 2)
+        self._processes.kill()  # Whatever it leaves behind would be neither watched nor leased.
+        self._processes.end_fork(pid)  # It may have yet to enter its cgroup.
+        sampled = self._processes.end_fork(sampling)
+        if cause is None and code is not None and code < 0:
+            code, cause = 128 - code, (SIGNAL, f"The job died of signal {-code}.")
+        rc = KILLED if code is None or (cause and cause[0] != SIGNAL) else code
+        kind, why = cause or (None, None)
+        ending = Ending(rc, kind, why, runtime, sampler.peak() if sampled else Peak(), self._lowest)
+        if not sampled:
+            ending = _warned(ending, "The job's own peak is unknown, since the process that asked the GPU driver died.")
+        self._files.record(ending)
+        # Before anything is waited for: a container's memory is not in the cgroup, and may still be growing.
+        return self._accounted(self._drained(self._after_abort(ending), logger), before)
+
+    def _accounted(self, ending: Ending, before: int) -> Ending:
+        """A job that had the whole host is charged with all that the host lost, unless others still hold that."""
+        drop, still_gone = before - (ending.lowest_available or 0), before - self._available()
+        others = None
+        if drop >= GIB and 2 * still_gone > drop and (self._orders.whole_host or ending.cause == MEMORY):
+            self._machine.notify(f"WATCHDOG_USEC={int(3 * _NAMED_WITHIN * 1e6)}")
+            others = self._other_holders(still_gone // 2)
+        if others and ending.cause == MEMORY:
+            return ending._replace(why=f"{ending.why} That memory is not the job's own: it is held by {others}.")
+        if others or not self._orders.whole_host:
+            return ending
+        return ending._replace(peak=ending.peak._replace(memory=max(ending.peak.memory or 0, drop)))
+
+    def _other_holders(self, at_least: int) -> str | None:
+        # Here, since few jobs need these, and the watcher compiles all that it imports before the job can start.
+        from .._gate.host import read_host
+        from .._os.holders import read_holders
+        from .._vacate.memory.leftovers import name_holders
+
+        reading = read_host(self._machine, parse_settings({**self._orders.gpu_options, "read_timeout": _NAMED_WITHIN}))
+        holders = read_holders(self._machine, _NAMED_WITHIN)
+        return holders and name_holders(reading, holders, at_least)
+
+    def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
+        """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""
+        limit, floor = self._orders.command.max_runtime, self._orders.floor
+        cause, kill_at = None, float("inf")
+        while True:
+            code, now = self._processes.exit_code(pid), self._machine.uptime()
+            # The grace is the whole job's: a wrapper script dies at once, while its trainer saves a checkpoint.
+            if now >= kill_at or (code is not None and not (cause and self._processes.pids())):
+                break
+            available = self._available()
+            if available < floor:
+                why = f"available memory fell to {gib(available)}, under abort_below of {gib(floor)}"
+                return code, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
+            if cause is None and (self._told_to_stop or (limit and now - start >= limit)):
+                cause = TIMEOUT, f"The job was stopped at its max_runtime of {span(limit or 0)}."
+                kill_at = now + _GRACE
+                self._processes.send(signal.SIGTERM)
+            self._pause(_SLOW_TICK if available > floor + _FAR else _TICK)
+        return code, self._why_stopped() if cause and self._told_to_stop else cause
+
+    def _available(self) -> int:
+        available = parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")
+        self._lowest = available if self._lowest is None else min(self._lowest, available)
+        return available
+
+    def _pause(self, seconds: float = _TICK) -> None:
+        if self._machine.uptime() >= self._next_ping:
+            self._next_ping = self._machine.uptime() + 1
+            self._machine.notify("WATCHDOG=1")
+        self._machine.sleep(seconds)
+
+    def _within(self, seconds: float, is_over: Callable[[], bool]) -> bool:
+        end = self._machine.uptime() + seconds
+        while not is_over():
+            if self._machine.uptime() >= end:
+                return False
+            self._pause()
+        return True
+
+    def _killed(self) -> bool:
+        self._processes.kill()
+        return not self._processes.pids()
+
+    def _note_stop(self, *_signal: object) -> None:
+        self._told_to_stop = True
+
+    def _why_stopped(self) -> Cause:
+        with contextlib.suppress(ReadError):
+            found = read_ledger(self._machine).job(self._id)
+            if found and found[1].ending and found[1].why:
+                return found[1].ending, found[1].why
+        return STOPPED, "The job was told to stop."
+
+    def _after_abort(self, ending: Ending) -> Ending:
+        command = self._orders.command
+        if not (ending.cause and command.on_abort):
+            return ending
+        self._machine.notify(f"WATCHDOG_USEC={int(2 * _ON_ABORT_WITHIN * 1e6)}")
+        try:
+            code = self._processes.run_beside(command, command.on_abort, _ON_ABORT_WITHIN)
+            problem = f"The on_abort command {command.on_abort[0]} exited {code}."
+        except ReadError as error:
+            code, problem = -1, f"The on_abort command {error}."
+        ending = ending._replace(on_abort_rc=code)
+        return _warned(ending, problem) if code else ending
+
+    def _drained(self, ending: Ending, logger: int) -> Ending:
+        if not self._within(_TO_DIE, self._killed):
+            ending = _warned(ending, "A process of the job has not died. It keeps the lease until it does.")
+        self._within(_TO_DRAIN, lambda: self._processes.exit_code(logger) is not None)
+        if self._processes.exit_code(logger):
+            ending = _warned(ending, f"Some output is lost, since {self._files.logs} could not be written.")
+        return ending
+
+
+def _warned(ending: Ending, warning: str) -> Ending:
+    return ending._replace(warnings=(*ending.warnings, warning))

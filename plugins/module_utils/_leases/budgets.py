@@ -1,0 +1,63 @@
+"""How much of each resource a host has to give, and how much of that one holder may have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .._gate.reading import Reading
+from .._options.settings import Settings
+from .demand import Claim
+from .ledger import Lease
+
+NO_BUDGET, MAX_SHARE = "no_budget", "max_share"
+_MEMORIES = ("memory", "gpu_memory")
+
+
+class Limit(NamedTuple):
+    reason: str
+    kind: str
+    asked: int
+    size: int
+    leases: tuple[Lease, ...]  # Those that count against it.
+
+    @property
+    def room(self) -> int:
+        return max(0, self.size - held(self.leases, self.kind))
+
+
+def held(leases: Iterable[Lease], kind: str) -> int:
+    return sum(lease.amounts.get(kind, 0) for lease in leases)
+
+
+def budgets_of(reading: Reading, settings: Settings) -> dict[str, int]:
+    """A kind that is neither set nor read is left out."""
+    read = {
+        "memory": reading.memory.total if reading.memory else None,
+        "gpu_memory": sum(gpu.memory_total or 0 for gpu in reading.gpus or ()) or None,
+        "cpus": reading.cpus,
+        "gpus": None if reading.gpus is None else len(reading.gpus),
+    }
+    return {**{kind: size for kind, size in read.items() if size is not None}, **settings.policy.budgets}
+
+
+def limits(claim: Claim, settings: Settings) -> list[Limit]:
+    policy, request = settings.policy, claim.request
+    budgets = budgets_of(claim.reading, settings)
+    shares = policy.treaties[request.treaty].max_share if request.treaty else policy.max_share
+    result = []
+    for kind, asked in claim.amounts.items():
+        if kind not in budgets and kind in (*_MEMORIES, "cpus", "gpus") and claim.reading.failures:
+            continue  # The verdict is not_read, and that may pass.
+        leases = tuple(lease for lease in claim.reading.ledger.leases if kind in lease.amounts)
+        budget = budgets.get(kind, 0)
+        if kind == "gpus" and claim.reading.gpus is not None and asked > claim.choice:
+            budget = min(budget, claim.choice)
+        # Memory itself is judged by what is available, which says more than its total.
+        if kind not in _MEMORIES or kind in policy.budgets:
+            result.append(Limit(NO_BUDGET, kind, asked, budget, leases))
+        own = tuple(lease for lease in leases if lease.holder == request.holder and not lease.exclusive)
+        # A gate books nothing, so it is held to a share only once its caller has taken part of one.
+        if kind in shares and not request.exclusive and (request.booking or own):
+            result.append(Limit(MAX_SHARE, kind, asked, budget * round(shares[kind] * 10**6) // 10**6, own))
+    return result

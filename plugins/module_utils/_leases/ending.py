@@ -1,0 +1,50 @@
+"""The ways in which a lease ends. None of them needs a reading of the host."""
+
+from __future__ import annotations
+
+from .._core.errors import Refused
+from .ledger import NOBODY, Lease, Ledger, Waiter
+
+PREEMPTED, RESTORE = "preempted", "restore"
+
+
+def release(ledger: Ledger, now: float, name: str, holder: str, entry: str | None) -> Ledger:
+    """A lease with running jobs lasts until they end. A waiter of that name leaves the queue."""
+
+    def ours(each: Lease | Waiter) -> bool:
+        return (each.name, each.holder) == (name, holder) and entry in (None, each.entry)
+
+    lease = ledger.find(name)
+    if lease and lease.holder != holder and entry is None:
+        raise Refused(f"The lease {name} is held by {lease.holder}. To release it all the same, pass that as holder.")
+    ledger = ledger._replace(waiters=tuple(each for each in ledger.waiters if not ours(each)))
+    return ledger.holding(lease._replace(expires=0), now) if lease and ours(lease) else ledger
+
+
+def step_aside(ledger: Ledger, name: str, holder: str) -> Ledger:
+    waiters = (
+        each._replace(blocks=NOBODY) if (each.name, each.holder) == (name, holder) else each for each in ledger.waiters
+    )
+    return ledger._replace(waiters=tuple(waiters))
+
+
+def end_job(ledger: Ledger, now: float, job_id: str) -> Ledger:
+    found = ledger.job(job_id)
+    if found is None:
+        return ledger
+    lease, job = found
+    return ledger.holding(lease._replace(jobs=tuple(each for each in lease.jobs if each is not job)), now)
+
+
+def end_bracket(ledger: Ledger, now: float, token: str) -> Ledger:
+    """End the leases that were granted inside a vacate, and mark their jobs for stopping."""
+    for lease in ledger.leases:
+        if lease.token == token:
+            why = "The job was stopped because the vacate around it ended."
+            ledger = ledger.holding(ending(lease, RESTORE, why), now)
+    return ledger._replace(waiters=tuple(each for each in ledger.waiters if each.token != token))
+
+
+def ending(lease: Lease, cause: str, why: str) -> Lease:
+    jobs = tuple(job if job.ending else job._replace(ending=cause, why=why) for job in lease.jobs)
+    return lease._replace(expires=0, jobs=jobs)

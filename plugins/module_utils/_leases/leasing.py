@@ -1,0 +1,211 @@
+"""Taking a lease. The lease module, guarded commands, placement and `gpufleet run` all come through here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from .._core.errors import ReadError, Refused
+from .._gate import messages
+from .._gate.admission import judge
+from .._gate.host import read_host
+from .._gate.reading import Reading
+from .._gate.verdict import MEMORY_SHORT, NOT_READ, QUEUED, Verdict
+from .._gpu.reclaim import Reclaimer
+from .._options.request import Booking, Request
+from .._options.settings import Settings
+from .._os.machine import Machine
+from .._report.facts import lease_result
+from .._vacate.record_file import VACATES
+from . import arbiter
+from .arbiter import Decision
+from .ending import end_job, release, step_aside
+from .ledger import Lease, Ledger, job_unit
+from .ledger_file import LEASES, read_ledger
+from .queue import waiters_ahead
+from .store import Books
+
+_PAUSE = 1.0
+_PER_PLACE = 0.03  # A waiter looks at the queue more often as it nears the front.
+_KEEP_PLACE = 15.0
+_TO_LOCK = 5.0  # A reading that has waited longer than this for the lock is made again.
+
+
+class Leasing:
+    def __init__(self, machine: Machine, settings: Settings, request: Request) -> None:
+        if request.booking is None:
+            raise ValueError("the request is not one for a lease")
+        settings.policy.check_treaty(request.treaty)
+        self._machine, self._books = machine, Books(machine)
+        self._settings, self._request = settings, request
+        self._booking: Booking = request.booking
+        self._preempted: list[str] = []
+        self._warnings: list[str] = []
+        self._reclaimer = Reclaimer(machine, settings, self._warnings)
+
+    def preview(self) -> Decision:
+        return self._renewal() or self._decide(read_host(self._machine, self._settings), waits=False)
+
+    def acquire(self, wait: float, polled: bool = False, waiting: Callable[[Verdict], object] = id) -> Decision:
+        """A caller that has `polled` asks again by itself, so a refusal keeps its place and returns at once."""
+        self._machine.check_root()
+        end = self._machine.uptime() + wait
+        while True:
+            waits = self._machine.uptime() < end
+            decision = self._step(waits)
+            if decision.victims:
+                self._stop(decision.victims)
+            if not decision.reclaiming and (polled or not waits or not decision.verdict.waiting_may_help):
+                return decision
+            waiting(decision.verdict)
+            if decision.reclaiming:
+                self._machine.sleep(_PAUSE / 4)
+            elif not self._await_turn(end, partial(waiting, decision.verdict)):
+                self._machine.sleep(min(_PAUSE, end - self._machine.uptime()))
+
+    def result(self, decision: Decision) -> dict[str, Any]:
+        verdict = decision.verdict._replace(warnings=(*decision.verdict.warnings, *self._warnings))
+        return lease_result(verdict, decision.lease, decision.renewed, self._preempted)
+
+    def give_back(self, check_mode: bool) -> tuple[bool, str]:
+        """Whether that changed anything, and what became of the lease."""
+        name = self._booking.name
+        change = partial(release, name=name, holder=self._request.holder, entry=self._booking.entry)
+        if check_mode:
+            before = read_ledger(self._machine)
+            after = change(before, self._machine.uptime())
+        else:
+            self._machine.check_root()
+            before, after = self._books.amend(change)
+        if before.find(name) == after.find(name):
+            return before != after, _not_released(name, before)
+        lasting = " It lasts until its running job ends." if after.find(name) else ""
+        return True, f"{'Would release' if check_mode else 'Released'} the lease {name}.{lasting}"
+
+    def withdraw(self) -> None:
+        """Leave the queue, and give back a lease whose job never started."""
+        booking, holder = self._booking, self._request.holder
+        with contextlib.suppress(ReadError, Refused):
+            self._books.amend(
+                lambda ledger, now: release(
+                    end_job(ledger, now, booking.job or ""), now, booking.name, holder, booking.entry
+                )
+            )
+
+    def step_aside(self) -> None:
+        """Keep the place in the queue, but hold nobody up until the next request."""
+        with contextlib.suppress(ReadError, Refused):
+            self._books.amend(lambda ledger, _now: step_aside(ledger, self._booking.name, self._request.holder))
+
+    def _stop(self, victims: Sequence[Lease]) -> None:
+        from .._workloads.systemd.runtime import (
+            stop_jobs,
+        )  # Here, since a module compiles all that it imports on every run.
+
+        stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
+        self._preempted += [lease.name for lease in victims]
+
+    def _await_turn(self, end: float, waiting: Callable[[], object]) -> bool:
+        """Tells whether others were ahead. Only the first in line reads the host, or a long queue would crawl."""
+        end, waited = min(end, self._machine.uptime() + _KEEP_PLACE), False
+        with contextlib.suppress(ReadError):
+            while (now := self._machine.uptime()) < end:
+                ledger = LEASES.read(self._machine).current(self._machine.boot_id(), now, running=())
+                ahead = waiters_ahead(Reading("", ledger=ledger, uptime=now), self._request)
+                if not ahead or self._request.token or self._request.lease:  # Those pass the queue outside.
+                    break
+                self._machine.sleep(min(_PAUSE, _PER_PLACE * len(ahead), end - now))
+                waited = True
+                waiting()
+        return waited
+
+    def _step(self, waits: bool) -> Decision:
+        """Judge and reserve as one step. The host is read outside the lock, since that can take seconds."""
+        try:
+            while True:
+                stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
+                reading = None if self._renewal() else self._read()
+                with self._books.locked():
+                    current = reading and self._machine.uptime() < stale_at and self._brought_up_to_date(reading)
+                    decision = self._renewal() or (self._decide(current, waits) if current else None)
+                    if decision:
+                        self._save(decision)
+                        return decision
+        except ReadError as error:
+            msg, may_help = messages.not_read(error.cause), not error.lasting
+            return Decision(Verdict(NOT_READ, False, msg, (NOT_READ,), may_help, cause=error.cause), Ledger())
+
+    def _read(self) -> Reading:
+        """Where only memory is short, the driver's pool is emptied first."""
+        reading = read_host(self._machine, self._settings)
+        if not (reading.memory and reading.memory.driver_pools):
+            return reading
+        request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request
+        reasons = set(judge(reading, self._settings, request).reasons) - {QUEUED}
+        if reasons == {MEMORY_SHORT} and self._reclaimer.empty_pool(reading):
+            return read_host(self._machine, self._settings)
+        return reading
+
+    def _brought_up_to_date(self, reading: Reading) -> Reading | None:
+        """With the ledger as it is under the lock. None if something has happened that the reading may not show.
+
+        A lease that was granted meanwhile simply counts as promised. But the work of one that was given back may
+        have left something behind, and a vacate changes everything.
+        """
+        if not reading.ledger.boot:
+            return reading  # It went unread, and so refuses.
+        ledger, state, now = read_ledger(self._machine), VACATES.read(self._machine), self._machine.uptime()
+        given_back = any(lease.expires and not ledger.find(lease.name) for lease in reading.ledger.leases)
+        if given_back or (state.record, state.outcomes) != (reading.vacate, reading.outcomes):
+            return None
+        return reading._replace(
+            ledger=ledger, uptime=now, vacate_left=max(0, reading.vacate_left + reading.uptime - now)
+        )
+
+    def _save(self, decision: Decision) -> None:
+        if decision.victims or (decision.lease and not decision.renewed):
+            self._books.promise(decision.ledger)
+        elif decision.renewed:
+            self._books.note(decision.ledger)
+        elif decision.ledger.boot:  # A ledger that went unread has none.
+            with contextlib.suppress(Refused):
+                self._books.note(decision.ledger)
+
+    def _renewal(self) -> Decision | None:
+        if self._booking.job:
+            return None
+        try:
+            books = Reading("", ledger=read_ledger(self._machine), uptime=self._machine.uptime())
+        except ReadError:
+            return None  # The full reading meets it again, and reports it with the rest.
+        return arbiter.renew(books, self._settings, self._request, self._booking)
+
+    def _decide(self, reading: Reading, waits: bool) -> Decision:
+        if self._booking.job and self._request.lease:
+            return self._sublet(reading)
+        return arbiter.decide(reading, self._settings, self._request, self._booking, waits)
+
+    def _sublet(self, reading: Reading) -> Decision:
+        from .under_lease import sublet  # Here for the same reason.
+
+        verdict, lease = sublet(reading, self._settings, self._request, arbiter.new_job(reading, self._booking))
+        if lease is None:
+            return Decision(verdict, reading.ledger)
+        return Decision(
+            verdict, reading.ledger.holding(lease, reading.uptime), lease._replace(gpus=lease.jobs[-1].gpus)
+        )
+
+
+def _not_released(name: str, ledger: Ledger) -> str:
+    lease = ledger.find(name)
+    if lease and lease.jobs:
+        units = " ".join(job_unit(job.id) for job in lease.jobs)
+        return f"The lease {name} ends with its running job. To cancel that, run systemctl stop {units} on the host."
+    for waiter in (each for each in ledger.waiters if each.name == name):
+        return (
+            f"{name} is a request of {waiter.holder} that is still waiting, and it will ask again. "
+            "To cancel it, interrupt the play or the gpufleet command that waits."
+        )
+    return f"There is no lease {name} to release."

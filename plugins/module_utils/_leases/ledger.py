@@ -1,0 +1,121 @@
+"""A host's leases, and who waits for one. Times are uptimes within `boot`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from .._options.resources import NOTHING, Amounts
+
+JOB_SLICE = "/system.slice"
+JOB_PREFIX = "gpufleet-job-"
+
+# Whom a waiter keeps behind it. One that no release can help keeps nobody.
+EVERYONE, ITS_HOLDER, NOBODY = "everyone", "holder", "nobody"
+
+
+def job_unit(job_id: str) -> str:
+    return f"{JOB_PREFIX}{job_id}.service"
+
+
+def job_unit_cgroup(job_id: str) -> str:
+    return f"{JOB_SLICE}/{job_unit(job_id)}"
+
+
+def job_cgroup(job_id: str) -> str:
+    """The command's own, below the one that it shares with its watcher."""
+    return f"{job_unit_cgroup(job_id)}/job"
+
+
+class Job(NamedTuple):
+    id: str
+    start_by: float  # Until then it counts as running, though its unit may have yet to start.
+    floor: int = 0  # It is killed when MemAvailable falls under this.
+    amounts: Amounts = NOTHING  # These three are its part of the lease.
+    gpus: tuple[int, ...] | None = None
+    need_gpu_memory: int = 0
+    ending: str | None = None  # Who has told it to stop: `preempted` or `restore`.
+    why: str | None = None
+
+
+class Lease(NamedTuple):
+    name: str
+    holder: str
+    entry: str | None  # The entry of a role, or the command, that it belongs to.
+    label: str | None
+    priority: int
+    treaty: str | None
+    token: str | None  # Of the vacate that it was granted in.
+    exclusive: bool
+    whole_host: bool
+    gpus: tuple[int, ...] | None  # None where the GPUs were not read.
+    unified: int  # How many of those have the host's memory for their own.
+    need_memory: int
+    need_gpu_memory: int
+    amounts: Amounts  # As they count against budgets.
+    asked: Mapping[str, Any]
+    grant: str
+    granted_at: str
+    since: float
+    expires: float
+    jobs: tuple[Job, ...] = ()
+
+    @property
+    def visible_devices(self) -> str | None:
+        return None if self.gpus is None else ",".join(map(str, self.gpus))
+
+
+class Waiter(NamedTuple):
+    name: str
+    holder: str
+    entry: str | None
+    priority: int
+    token: str | None
+    since: float
+    expires: float
+    blocks: str = EVERYONE
+    first_until: float = 0  # It has preempted, and what that frees is its own until then.
+
+
+class Counts(NamedTuple):
+    full: int = 0
+    partial: int = 0
+    denied: int = 0
+    preempted: int = 0
+
+
+class Ledger(NamedTuple):
+    revision: int = 0
+    boot: str = ""
+    leases: tuple[Lease, ...] = ()  # The oldest first.
+    waiters: tuple[Waiter, ...] = ()
+    counts: Counts = Counts()
+
+    def find(self, name: str | None) -> Lease | None:
+        return next((lease for lease in self.leases if lease.name == name), None)
+
+    def current(self, boot: str, now: float, running: Collection[str]) -> Ledger:
+        """Without what has ended. `running` has the ids of the jobs whose units have processes."""
+        if boot != self.boot:
+            return Ledger(self.revision, boot, counts=self.counts)
+        leases = (
+            lease._replace(jobs=tuple(job for job in lease.jobs if job.id in running or job.start_by > now))
+            for lease in self.leases
+        )
+        return self._replace(
+            leases=tuple(lease for lease in leases if lease.jobs or lease.expires > now),
+            waiters=tuple(waiter for waiter in self.waiters if waiter.expires > now),
+        )
+
+    def holding(self, lease: Lease, now: float) -> Ledger:
+        """With this in the place of the lease of its name, unless it is over."""
+        leases = {**{each.name: each for each in self.leases}, lease.name: lease}
+        if not lease.jobs and lease.expires <= now:
+            del leases[lease.name]
+        return self._replace(leases=tuple(leases.values()))
+
+    def counting(self, what: str, number: int = 1) -> Ledger:
+        return self._replace(counts=self.counts._replace(**{what: getattr(self.counts, what) + number}))
+
+    def job(self, job_id: str) -> tuple[Lease, Job] | None:
+        return next(((lease, job) for lease in self.leases for job in lease.jobs if job.id == job_id), None)

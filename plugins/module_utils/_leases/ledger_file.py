@@ -1,0 +1,60 @@
+"""The file that has the leases, and the jobs that run under them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._core.errors import ReadError
+from .._options.resources import NOTHING, Amounts
+from .._os.cgroups import cgroup_root, memory_of, read_cgroup
+from .._os.system import System
+from .._state.codec import each, fields
+from .._state.state_file import StateFile
+from .ledger import JOB_PREFIX, JOB_SLICE, Counts, Job, Lease, Ledger, Waiter, job_cgroup, job_unit, job_unit_cgroup
+
+_job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
+_lease = fields(
+    Lease,
+    "name holder entry label priority treaty token exclusive whole_host unified need_memory need_gpu_memory amounts "
+    "asked grant granted_at since expires",
+    gpus=each(),
+    jobs=each(_job),
+)
+_ledger = fields(
+    Ledger,
+    "revision boot",
+    leases=each(_lease),
+    waiters=each(fields(Waiter, "name holder entry priority token since expires blocks first_until")),
+    counts=fields(Counts, "full partial denied preempted"),
+)
+
+# Both copies are always written, so that moving a damaged one aside loses nothing.
+LEASES = StateFile("leases.json", _ledger, Ledger(), "move it aside, and the other copy of the ledger takes over")
+
+
+class Tenancy(NamedTuple):
+    ledger: Ledger = Ledger()
+    job_memory: Amounts = NOTHING
+
+
+def read_ledger(system: System) -> Ledger:
+    ledger = LEASES.read(system)
+    jobs = [job.id for lease in ledger.leases for job in lease.jobs]
+    running = [each for each in jobs if read_cgroup(system, job_unit_cgroup(each))]
+    return ledger.current(system.boot_id(), system.uptime(), running)
+
+
+def read_tenancy(system: System) -> Tenancy:
+    commands = {each: pids for each in job_ids(system) if (pids := read_cgroup(system, job_cgroup(each)))}
+    ledger = read_ledger(system)
+    for job_id in commands:
+        # Its cgroup again, since it may just have ended.
+        if not ledger.job(job_id) and read_cgroup(system, job_cgroup(job_id)):
+            raise ReadError(f"{job_unit(job_id)} runs, but the ledger has lost its lease; wait for it, or stop it")
+    return Tenancy(ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()})
+
+
+def job_ids(system: System) -> list[str]:
+    root = cgroup_root(system)
+    names = system.list_dir(root + JOB_SLICE) if root and system.exists(root + JOB_SLICE) else []
+    return [name.removeprefix(JOB_PREFIX).removesuffix(".service") for name in names if name.startswith(JOB_PREFIX)]

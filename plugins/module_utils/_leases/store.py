@@ -1,0 +1,66 @@
+"""Changing the ledger, under its lock."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from .._core.errors import ReadError, Refused
+from .._core.quantities import span
+from .._os.machine import PUBLIC, Machine
+from .._state.state_file import RUN_FOLDER
+from .ledger import Ledger
+from .ledger_file import LEASES, read_ledger
+
+LOCK_WITHIN = 120.0
+_LOCK = f"{RUN_FOLDER}/leases.lock"
+
+
+class Books:
+    """What is saved must have been read under the same lock, so a ledger that cannot be read is never overwritten."""
+
+    def __init__(self, machine: Machine, patience: float = LOCK_WITHIN) -> None:
+        self._machine, self._patience = machine, patience
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        end = self._machine.uptime() + self._patience
+
+        def give_up_in_time() -> None:
+            if self._machine.uptime() > end:
+                raise ReadError(f"another process has held {_LOCK} for {span(self._patience)}")
+
+        with self._machine.lock(_LOCK, give_up_in_time):
+            yield
+
+    def promise(self, ledger: Ledger) -> None:
+        """Save what others must be able to rely on, or change nothing."""
+        data = LEASES.encode(ledger._replace(revision=ledger.revision + 1))
+        try:
+            self._machine.write(LEASES.on_disk, data, PUBLIC)
+        except OSError as error:
+            raise Refused(
+                f"Nothing was granted, since {LEASES.on_disk} could not be written: {error.strerror}."
+            ) from None
+        with contextlib.suppress(OSError):
+            self._machine.write(LEASES.in_memory, data, PUBLIC)
+
+    def note(self, ledger: Ledger) -> None:
+        """Either copy will do, so that a full disk keeps nobody from giving a lease back."""
+        data, errors = LEASES.encode(ledger._replace(revision=ledger.revision + 1)), []
+        for path in (LEASES.on_disk, LEASES.in_memory):
+            try:
+                self._machine.write(path, data, PUBLIC)
+            except OSError as error:
+                errors.append(error)
+        if errors[1:]:
+            raise Refused(f"{LEASES.on_disk} could not be written: {errors[0].strerror}.")
+
+    def amend(self, change: Callable[[Ledger, float], Ledger]) -> tuple[Ledger, Ledger]:
+        """The ledger before and after `change(ledger, uptime)`."""
+        with self.locked():
+            before = read_ledger(self._machine)
+            after = change(before, self._machine.uptime())
+            if after != before:
+                self.note(after)
+        return before, after

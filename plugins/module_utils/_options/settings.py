@@ -1,0 +1,76 @@
+"""What the inventory says about a host."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._core.coerce import as_list, check_keys, stripped
+from .._core.errors import OptionError
+from .._core.options import HOST_OPTIONS, with_defaults
+from .._core.quantities import GIB, parse_count, parse_ratio, parse_size, parse_timeout
+from .._workloads.names import ServingUnit, UnitName, merged, parse_units
+from .resources import Policy, parse_policy
+
+ANYONE = "anyone"
+
+
+class Tolerance(NamedTuple):
+    name: str
+    max_memory: int
+
+
+class Settings(NamedTuple):
+    units: tuple[ServingUnit, ...]
+    owned_by: str | None
+    tolerate: tuple[Tolerance, ...]
+    gpu_check: str
+    gpu_source: str
+    gpu_count: int
+    reclaim_pool: bool
+    trust_pid_namespace: bool
+    headroom: int | None
+    max_load: float
+    read_timeout: float
+    policy: Policy
+
+    def headroom_of(self, memory_total: int) -> int:
+        return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
+
+    def after_cutovers(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> Settings:
+        """The serving units, where the inventory lags behind the host."""
+        listed = (entry._replace(optional=True) if entry.unit in retired else entry for entry in self.units)
+        return self._replace(units=merged((*listed, *(entry._replace(optional=True) for entry in serving))))
+
+    def also_reading(self, units: Iterable[UnitName]) -> Settings:
+        return self._replace(units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
+
+
+def parse_settings(given: Mapping[str, Any]) -> Settings:
+    options = with_defaults(given, HOST_OPTIONS)
+    required = parse_units("units", options["units"])
+    optional = parse_units("optional_units", options["optional_units"], optional=True)
+    return Settings(
+        units=merged(required + optional),
+        owned_by=stripped(options["owned_by"]),
+        tolerate=tuple(_tolerance(entry) for entry in as_list("tolerate", options["tolerate"])),
+        gpu_check=options["gpu_check"],
+        gpu_source=options["gpu_source"],
+        gpu_count=0 if options["gpu_count"] is None else parse_count("gpu_count", options["gpu_count"]),
+        reclaim_pool=options["reclaim_pool"],
+        trust_pid_namespace=options["trust_pid_namespace"],
+        headroom=None if options["headroom"] is None else parse_size("headroom", options["headroom"]),
+        max_load=parse_ratio("max_load", options["max_load"]),
+        read_timeout=parse_timeout("read_timeout", options["read_timeout"]),
+        policy=parse_policy(given),
+    )
+
+
+def _tolerance(entry: object) -> Tolerance:
+    if not isinstance(entry, Mapping):
+        raise OptionError("tolerate", f"{entry!r} has no cap; write {{name: PROGRAM, max_memory: 512MiB}}")
+    check_keys("tolerate", entry, ["name", "max_memory"])
+    name = entry["name"]
+    if not isinstance(name, str) or not name.strip() or "/" in name:
+        raise OptionError("tolerate", f"name {name!r} is not a program's base name, or a glob on one")
+    return Tolerance(name.strip(), parse_size("tolerate.max_memory", entry["max_memory"]))

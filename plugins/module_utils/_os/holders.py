@@ -1,0 +1,51 @@
+"""Who and what holds the host's memory. It looks at every process and into every tmpfs, so a gate does without."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import itertools
+import re
+from collections.abc import Iterator
+
+from .._core.quantities import KIB
+from .._gate.reading import NOTABLE, Group, Holders
+from .processes import Describer, parse_cgroup
+from .system import System, quoted
+
+_FILES_KEPT, _FILES_SEEN = 8, 20_000
+
+
+def read_holders(system: System, timeout: float) -> Holders | None:
+    """None if they could not be read in time."""
+    answer = system.side_by_side({"the holders": lambda: _read(system)}, timeout)["the holders"]
+    return answer if isinstance(answer, Holders) else None
+
+
+def _read(system: System) -> Holders:
+    largest = heapq.nlargest(_FILES_KEPT, _tmpfs_files(system), key=lambda file: file[1])
+    return Holders(tuple(_groups(system)), tuple((quoted(path), size) for path, size in largest if size >= NOTABLE))
+
+
+def _groups(system: System) -> Iterator[Group]:
+    members: dict[str | None, list[tuple[int, int, int]]] = {}
+    for pid in (int(name) for name in system.list_dir("/proc") if name.isdecimal()):
+        sizes = dict(re.findall(r"(?m)^Rss(Anon|Shmem):\s+([0-9]+) kB$", system.read_optional(f"/proc/{pid}/status")))
+        if len(sizes) == 2:  # A kernel thread has none.
+            cgroup = parse_cgroup(system.read_optional(f"/proc/{pid}/cgroup"))
+            members.setdefault(cgroup, []).append((pid, int(sizes["Anon"]) * KIB, int(sizes["Shmem"]) * KIB))
+    describer = Describer(system)
+    for processes in members.values():
+        # Shared memory is counted once, since all of them may have the same mapped.
+        memory = sum(own for _pid, own, _shared in processes) + max(shared for _pid, _own, shared in processes)
+        largest = max(processes, key=lambda each: each[1] + each[2])[0]
+        yield Group(describer.describe(largest), len(processes), memory)
+
+
+def _tmpfs_files(system: System) -> Iterator[tuple[str, int]]:
+    mounts = dict(re.findall(r"(?m)^\S+ (\S+) (\S+) ", system.read_optional("/proc/self/mounts")))
+    for folder in (path for path, kind in mounts.items() if kind in ("tmpfs", "ramfs")):
+        with contextlib.suppress(OSError):
+            # The kernel writes a space in a path as an octal escape.
+            path = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), folder)
+            yield from itertools.islice(system.files_below(path), _FILES_SEEN)

@@ -1,0 +1,151 @@
+"""Everything that changes a host, behind the same object that reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import importlib
+import os
+import signal
+import socket
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from .._core.errors import Refused
+from .system import System
+
+PUBLIC, PRIVATE = 0o644, 0o600
+NEEDS_ROOT = "Changing a host needs root: use become."
+_MCL_CURRENT, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+class Machine(System):
+    """Each change to a file is atomic, and is on the disk when the call returns. Callers hold the lock."""
+
+    python = sys.executable
+
+    def write(self, path: str, data: bytes, mode: int) -> None:
+        folder, name = os.path.split(path)
+        _make_folder(folder)
+        partial = f"{folder}/.{name}.partial"
+        try:
+            with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
+                os.fchmod(stream.fileno(), mode)
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(partial, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+            raise
+        _sync(folder)
+
+    def link(self, target: str, path: str) -> None:
+        _make_folder(os.path.dirname(path))
+        os.symlink(target, path)
+        _sync(os.path.dirname(path))
+
+    def remove(self, path: str) -> None:
+        if os.path.lexists(path):
+            os.unlink(path)
+            _sync(os.path.dirname(path))
+
+    @contextlib.contextmanager
+    def lock(self, path: str, while_waiting: Callable[[], object]) -> Iterator[None]:
+        """The kernel lets go of it when its holder dies. Only root can open it, so only root can hold it up.
+
+        Ctrl-Z takes effect once it has been let go.
+        """
+        _make_folder(os.path.dirname(path))
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+        try:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                while_waiting()
+                self.sleep(0.05)
+            yield
+        finally:
+            # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    def sync(self) -> None:
+        os.sync()
+
+    def overwrite(self, path: str, data: bytes) -> None:
+        """In place, and so neither atomic nor in need of more space than the file has."""
+        with open(path, "r+b", buffering=0) as stream:
+            stream.write(data)
+
+    def drop_caches(self, which: int) -> None:
+        self.overwrite("/proc/sys/vm/drop_caches", b"%d\n" % which)
+
+    def is_roots_alone(self, path: str) -> bool:
+        """Whether nobody else could change what this path leads to."""
+        try:
+            info, folder = os.lstat(path), os.path.dirname(path)
+            if stat.S_ISLNK(info.st_mode):
+                safe = os.path.exists(path) and self.is_roots_alone(os.path.join(folder, os.readlink(path)))
+            else:
+                safe = not info.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if info.st_gid else 0))
+        except OSError:
+            return False
+        return safe and info.st_uid == 0 and (folder == path or self.is_roots_alone(folder))
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(max(0.0, seconds))
+
+    def check_root(self) -> None:
+        if self.uid() != 0:
+            raise Refused(NEEDS_ROOT)
+
+    def take_precedence(self) -> None:
+        """Get the CPU when a job has every core busy. A container may not allow it."""
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, -10)
+
+    def stay_in_memory(self) -> None:
+        """Or this process would be paged out just when memory runs short."""
+        _libc("mlockall", _MCL_CURRENT)
+
+    def adopt_orphans(self) -> None:
+        """So that all of this process's descendants can be found from it."""
+        _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def notify(self, news: str) -> None:
+        """Tell systemd, if it runs this process."""
+        address = os.environ.get("NOTIFY_SOCKET")
+        if address:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(news.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _libc(function: str, *arguments: int) -> None:
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        getattr(importlib.import_module("ctypes").CDLL(None), function)(*arguments)
+
+
+def _make_folder(folder: str) -> None:
+    """Readable by all from the first moment, whatever root's umask is."""
+    if not os.path.isdir(folder):
+        umask = os.umask(0o022)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        finally:
+            os.umask(umask)
+        _sync(os.path.dirname(folder))
+
+
+def _sync(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,122 @@
+"""Everything that a reader asks of the operating system, behind one object that is passed in."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import pwd
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._core.errors import ReadError
+from .children import Command, Completed, Task, side_by_side
+
+# sudo, cron and SSH without a login shell can all leave these off the PATH.
+_USUAL_PLACES = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin", "/usr/lib/wsl/lib")
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    home: str
+
+
+class System:
+    def read(self, path: str) -> str:
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read().decode(errors="replace")
+
+    def list_dir(self, path: str) -> list[str]:
+        return os.listdir(path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def read_link(self, path: str) -> str:
+        return os.readlink(path)
+
+    def files_below(self, folder: str) -> Iterator[tuple[str, int]]:
+        """Each file of the folder's own file system, with the bytes that it takes up."""
+        device, waiting = os.stat(folder).st_dev, [folder]
+        while waiting:
+            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    info = entry.stat(follow_symlinks=False)
+                    if info.st_dev == device and entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+                    elif info.st_dev == device:
+                        yield entry.path, info.st_blocks * 512
+
+    def read_needed(self, path: str) -> str:
+        try:
+            return self.read(path)
+        except OSError as error:
+            raise ReadError(f"{path} could not be read: {error.strerror}") from None
+
+    def read_optional(self, path: str) -> str:
+        """For details that only describe, such as a process's owner. Never for evidence of vacancy."""
+        try:
+            return self.read(path)
+        except OSError:
+            return ""
+
+    def which(self, program: str) -> str | None:
+        for folder in (*os.get_exec_path(), *_USUAL_PLACES):
+            path = os.path.join(folder, program)
+            if os.path.isabs(path) and os.path.isfile(path):
+                return path
+        return None
+
+    def start(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Command:
+        """Start a program; with `account`, as that user and within reach of their systemd manager."""
+        env = dict(os.environ, LC_ALL="C", SYSTEMD_COLORS="0")
+        env.pop("NOTIFY_SOCKET", None)
+        identity: dict[str, Any] = {}
+        if account:
+            env.pop("DBUS_SESSION_BUS_ADDRESS", None)
+            if account.uid != self.uid():
+                # The user can read this process's environment, so none of root's goes along.
+                env = {"LC_ALL": "C", "PATH": os.defpath, "HOME": account.home}
+                identity = {"user": account.uid, "group": account.gid, "extra_groups": []}
+            env["XDG_RUNTIME_DIR"] = f"/run/user/{account.uid}"
+        return Command([self.which(argv[0]) or argv[0], *argv[1:]], timeout, env=env, **identity)
+
+    def run(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Completed:
+        return self.start(argv, timeout, account).finish()
+
+    def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
+        return side_by_side(jobs, timeout, meanwhile)
+
+    def pynvml(self) -> Any:
+        return importlib.import_module("pynvml")
+
+    def uid(self) -> int:
+        return os.geteuid()
+
+    def account(self, user: str) -> Account | None:
+        """By name or by uid."""
+        try:
+            entry = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+        except (KeyError, OverflowError):
+            return None
+        return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir)
+
+    def boot_id(self) -> str:
+        return self.read_needed("/proc/sys/kernel/random/boot_id").strip()
+
+    def uptime(self) -> float:
+        """On the clock that systemd stamps its units with."""
+        return time.monotonic()
+
+    def timestamp(self, seconds_ahead: float = 0) -> str:
+        """The wall clock, for people to read. Nothing is decided by it."""
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds_ahead))
+
+
+def quoted(text: str) -> str:
+    """A tool's own words, made fit for one line of a message."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text[:1000]).split())
+    return line if len(line) <= 200 else line[:200] + "..."

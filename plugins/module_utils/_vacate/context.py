@@ -1,0 +1,79 @@
+"""What every step of a vacate works with, whether a module or the host itself takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .._core.coerce import Argv
+from .._core.errors import OptionError, ReadError, Refused
+from .._gpu.reclaim import Reclaimer
+from .._leases.ending import end_bracket
+from .._leases.ledger_file import job_ids
+from .._leases.store import Books
+from .._options.request import parse_request
+from .._options.settings import parse_settings
+from .._workloads.names import DOWN_STATES, UnitName
+from .._workloads.systemd.runtime import Systemd, stop_jobs
+from .options import Bracket, parse_bracket
+from .record import Record
+from .restore_unit import Arming
+from .store import Store
+
+_LEDGER_WITHIN = 5.0  # A process that is stopped with the ledger's lock must not keep the units down.
+
+
+class Step:
+    """What fails in here becomes a warning, as none of it may keep the serving units down."""
+
+    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+        self.store = store
+        self.machine = store.machine
+        self.systemd = Systemd(store.machine)
+        self.options = options
+        self.settings = parse_settings(options)
+        self.request = parse_request(options)
+        self.bracket = parse_bracket(options)
+        self.awaits_units = bool(options.get("await_units"))
+        self.deferred = False  # Whether units were left for a call that awaits their own probes.
+        self.warnings: list[str] = []
+        self.reclaimer = Reclaimer(store.machine, self.settings, self.warnings)
+
+    def kept(self, record: Record) -> Bracket:
+        """What was asked for when the host was claimed."""
+        try:
+            return parse_bracket(Arming(self.machine, record.token).kept_options())
+        except OptionError:
+            return parse_bracket({})
+
+    def end_work(self, record: Record) -> None:
+        self._end_leases(record.token)
+        if record.has_work:
+            self.stop_quietly(record.helpers, "was started for the body")
+            self.run_quietly(self.kept(record).cleanup, "cleanup")
+
+    def _end_leases(self, token: str) -> None:
+        try:
+            ledger = Books(self.machine, _LEDGER_WITHIN).amend(lambda ledger, now: end_bracket(ledger, now, token))[1]
+            jobs = [job.id for lease in ledger.leases if lease.token == token for job in lease.jobs]
+        except (OSError, ReadError, Refused) as error:
+            self.warnings.append(f"The leases of the body could not be ended: {error}")
+            jobs = job_ids(self.machine)  # No other can have been granted while the host was claimed.
+        stop_jobs(self.machine, jobs, block=True)
+
+    def stop_quietly(self, units: Iterable[UnitName], why: str) -> None:
+        for unit, answer in self.systemd.look(units).items():
+            try:
+                if answer["ActiveState"] not in DOWN_STATES or answer.get("Job"):
+                    self.systemd.stop([unit], self.bracket.stop_timeout)
+            except ReadError as error:
+                self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
+
+    def run_quietly(self, commands: Sequence[Argv], kind: str) -> None:
+        for argv in commands:
+            try:
+                code = self.machine.run(argv, self.bracket.settle_timeout).code
+                if code:
+                    self.warnings.append(f"The {kind} command {argv[0]} exited {code}.")
+            except ReadError as error:
+                self.warnings.append(f"The {kind} command {error}.")

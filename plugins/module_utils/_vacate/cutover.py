@@ -1,0 +1,215 @@
+"""A vacate whose record also names successors: try them, prove them, and commit to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from .._core.errors import ReadError, Refused
+from .._gate.host import read_host
+from .._gate.reading import Reading
+from .._options.settings import Settings
+from .._workloads.names import TRIGGER_TYPES, ServingUnit, UnitName, merged
+from .._workloads.systemd.cutover_plan import ousted, plan_succession
+from .._workloads.systemd.systemctl import show_units
+from .context import Step
+from .memory.footprint import declared_size, with_footprints
+from .memory.guard import why_no_room
+from .record import COMMITTING, TRYING, VACATED, Footprint, Mark, Record, Succession
+from .restore import BETWEEN_CALLS
+from .settle import await_vacancy
+from .startup import Startup, Unfinished
+from .survey import Survey, read_if_fit
+from .vacate import Vacate
+
+_HEADING = "The new units did not stay up"
+_REREAD = 1.0
+
+
+class Cutover(Vacate):
+    def __init__(
+        self, step: Step, token: str, start_order: Sequence[str], position: int, mark: Mark | None = None
+    ) -> None:
+        """With a `mark`, it takes up again the cutover that this member rolled back and its peer did not."""
+        super().__init__(step, token, start_order, position)
+        self._id = mark.id if mark else token
+        self._asked = mark.serving if mark else step.bracket.successors
+
+    def is_current(self) -> bool:
+        """Whether the new units already run, at boot too, and no other serving unit does."""
+        self.check_owner()
+        systemd, new = self._step.systemd, [entry.unit for entry in self._entries]
+        reading = read_if_fit(self._step, self._step.settings, self._token)
+        serving = {unit.key: unit for unit in reading.units}
+        old = [unit for unit in reading.units if unit.key not in new and unit.exists]
+        return (
+            reading.vacate is None
+            and all(unit in serving and serving[unit].state == "active" for unit in new)
+            and not any(systemd.enablement(unit) in ("disabled", "linked") for unit in new)
+            and not any(unit.running or systemd.enablement(unit.key) == "enabled" for unit in old)
+        )
+
+    def clear(self) -> None:
+        """End the body's work, and read the host as vacant once more: the body may have left something."""
+        with self._store.step(self._check_state):
+            record = self._own(VACATED, TRYING)
+            if record.phase == TRYING:
+                return
+            self._step.end_work(record)
+            if record.has_work:
+                record = record._replace(has_work=False)
+                self._store.note(self._store.state._replace(record=record))
+            end = self._machine.uptime() + self._step.bracket.settle_timeout
+            try:
+                reading = await_vacancy(self._step, self._settings())
+                while problem := self._why_no_room(record, reading):
+                    if self._machine.uptime() >= end:
+                        raise Refused(problem)
+                    self._machine.sleep(_REREAD)
+            except Refused as error:
+                self._fail(record, str(error))
+
+    def try_out(self) -> None:
+        """Start the successors, as far as the first that has a probe of its own."""
+        with self._store.step(self._check_state):
+            self.clear()
+            record = self._own(VACATED, TRYING)
+            if record.phase == VACATED:
+                record = record.moved(TRYING)
+                self._store.commit(record, cutovers=self._marks(self._succession(record), committed=False))
+            try:
+                self._startup(record).start(self._step.awaits_units)
+            except Unfinished as error:
+                self._fail(record, str(error), error.culprits)
+
+    def prove(self) -> None:
+        with self._store.step(self._check_state):
+            record, probe = self._own(TRYING), self._step.bracket.successor_ready
+            startup, ready_by = self._startup(record), record.ready_by
+            try:
+                if ready_by is None:
+                    if self._step.bracket.unit_probes:
+                        startup.start(awaits=True)
+                    ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
+                    record = record._replace(ready_by=ready_by)
+                    self._store.commit(record)
+                startup.await_ready(probe, ready_by)
+            except Unfinished as error:
+                self._fail(record, str(error), error.culprits)
+            self._check_files(record)
+
+    def commit(self, by: str, regardless: bool = False) -> None:
+        """One write, after which every recovery rolls forward. `regardless` is for when a peer has committed."""
+        with self._store.step() as state:
+            if state.committed == self._id:
+                return
+            if not (regardless and state.record):
+                self._check_state(state)
+            record = state.record if regardless and state.record else self._own(TRYING)
+            succession = self._succession(record)
+            if not regardless:
+                self._check_files(record)
+            new = [entry.unit for entry in succession.serving]
+            settings = self._step.settings.after_cutovers(succession.serving, ())
+            reading = read_host(self._machine, settings.also_reading(each.unit for each in succession.units))
+            vacant = record.levels and record.levels.vacant
+            units = [each._replace(listed=each.unit in new) for each in succession.units]
+            record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
+            record = record.moved(
+                COMMITTING,
+                levels=record.levels and record.levels._replace(vacant=vacant),
+                committed=True,
+                to_undo=False,
+                to_switch=True,
+                keep_down=(),
+                restored_by=by,
+                ready_by=None,
+                problem=None,
+                culprits=(),
+                due=self._machine.uptime() + BETWEEN_CALLS,
+            )
+            retired = tuple(unit for unit in dict.fromkeys((*state.retired, *succession.retiring)) if unit not in new)
+            marks = self._marks(succession, committed=True)
+            self._store.commit(record, cutovers=marks, serving=succession.serving, retired=retired)
+
+    @cached_property
+    def _entries(self) -> tuple[ServingUnit, ...]:
+        """The new units under their own names, as the reading has them."""
+        answers = show_units(self._machine, [entry.unit for entry in self._asked], (), self._step.settings.read_timeout)
+        entries = []
+        for entry in self._asked:
+            answer, account = answers[entry.unit], entry.unit.user and self._machine.account(entry.unit.user)
+            if answer["LoadState"] != "loaded":
+                trouble = "does not exist" if answer["LoadState"] == "not-found" else f"is {answer['LoadState']}"
+                raise Refused(f"Unit {entry.unit} of cutover_units {trouble}. Nothing was stopped.")
+            entries.append(entry._replace(unit=UnitName(answer["Id"], account.name if account else None)))
+        return merged(entries)
+
+    def _settings(self) -> Settings:
+        """A new unit that already runs is stopped and recorded like the old, so that a rollback is exact."""
+        return self._step.settings.also_reading(entry.unit for entry in self._entries)
+
+    def _survey(self, record: Record) -> Survey:
+        new = [entry.unit for entry in self._entries]
+        survey = Survey(self._step, self._settings(), record, new)
+        record, graph, serving, lingering = survey.record, survey.graph, survey.serving, survey.lingering
+        enablement = {unit: self._step.systemd.enablement(unit) for unit in serving}
+        if record.succession is None:
+            for entry in self._entries:
+                if enablement[entry.unit] == "static":
+                    warning = f"Unit {entry.unit} has no [Install] section, so it will not start at boot by itself."
+                    self._step.warnings.append(warning)
+        succession = plan_succession(self._id, record, self._entries, graph, serving, enablement, lingering)
+        for entry in self._entries:
+            for unit in self._step.systemd.enabled_along_with(entry.unit):
+                if unit in succession.retiring:
+                    raise Refused(
+                        f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
+                    )
+        if record.succession is None:
+            for unit in (each.unit for each in record.units if each.unit in ousted(graph, new, succession.retiring)):
+                self._step.warnings.append(
+                    f"Unit {unit} conflicts with the new units, so only a rollback starts it again."
+                )
+        survey.record = record._replace(succession=succession)
+        return survey
+
+    def _startup(self, record: Record) -> Startup:
+        return Startup(self._step, self._succession(record).units, _HEADING, self._step.bracket.unit_probes)
+
+    def _check_files(self, record: Record) -> None:
+        try:
+            self._step.systemd.check_can_enable(entry.unit for entry in self._succession(record).serving)
+        except ReadError as error:
+            self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
+
+    def _why_no_room(self, record: Record, reading: Reading) -> str | None:
+        """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
+        succession = self._succession(record)
+        sizes = {entry.unit: declared_size(entry.memory, reading) for entry in succession.serving}
+        own = {each.unit: each.footprint for each in record.units}
+        units = tuple(
+            each._replace(
+                footprint=Footprint(sizes[each.unit]) if sizes.get(each.unit) else own.get(each.unit, Footprint())
+            )
+            for each in succession.units
+        )
+        if problem := why_no_room(self._step, record._replace(units=units, loose=(), committed=True), units):
+            return f"The new units stay down: {problem}."
+        unsized = [
+            unit for unit, size in sizes.items() if unit.kind not in TRIGGER_TYPES and not size and unit not in own
+        ]
+        if unsized and (problem := why_no_room(self._step, record._replace(committed=True), record.units)):
+            return (
+                f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
+                f"since cutover_units declares no memory for {unsized[0]}."
+            )
+        return None
+
+    def _succession(self, record: Record) -> Succession:
+        if record.succession is None:
+            raise Refused("This host was claimed for a vacate, and not for a cutover.")
+        return record.succession
+
+    def _marks(self, succession: Succession, committed: bool) -> tuple[Mark, ...]:
+        return self._store.state.marks_with(Mark(succession.id, self._start_order, succession.serving, committed))

@@ -1,0 +1,265 @@
+"""One call on one member: which step it is, and whether the caller may take it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._core.coerce import stripped
+from .._core.errors import Busy, OptionError, ReadError, Refused
+from .._core.quantities import span
+from .._gate import messages
+from .._os.machine import NEEDS_ROOT, Machine
+from .context import Step
+from .cutover import Cutover
+from .options import COMING_BACK, CUTTING_OVER, parse_pair
+from .preflight import ANYWHERE, NOWHERE
+from .record import BRACKET, OPERATOR, TRYING, VACATED, Mark, Record, State
+from .restore import Restore
+from .restore_unit import Arming
+from .result import Report, listed
+from .startup import Blocked, NotYetReady
+from .store import Store
+from .vacate import Vacate
+
+_READING = ("read", "compared", "checked")
+
+
+class _NotOurs(Exception):
+    """There is no open record that this call may end."""
+
+
+class Member:
+    def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
+        self._machine, self._options, self._code = machine, options, code
+        self._store = Store(machine)
+        self._step = Step(self._store, options)
+        self._state: str = options["state"]
+        name = stripped(options.get("member"))
+        self._pair, self._start_order = parse_pair(options, name)
+        self._position = self._start_order.index(name) if name else 0
+        token = self._step.request.token or (os.urandom(8).hex() if self._state == "vacated" else None)
+        if token is None and self._state not in COMING_BACK:
+            raise OptionError("token", f"is needed for the step {self._state}")
+        if token is None and not options.get("any_token"):
+            raise OptionError("token", "is needed; to end whichever vacate is open, pass any_token: true")
+        if self._state in CUTTING_OVER and not self._step.bracket.successors:
+            raise OptionError("cutover_units", f"is needed for the step {self._state}")
+        self._by = BRACKET if token else OPERATOR
+        self._report = Report(self._step, self._state, token)
+
+    def call(self, check_mode: bool) -> dict[str, Any]:
+        """Never raises for the host's sake: `done` tells, and `msg` says why not."""
+        try:
+            self._check_pair()
+            with contextlib.suppress(_NotOurs):
+                self._ours(self._store.load())
+            self._report.begin()
+            if self._state in _READING:
+                return self._look(check_mode)
+            if check_mode:
+                return self._preview()
+            return self._report.end(self._come_back() if self._state in COMING_BACK else self._go_on())
+        except NotYetReady as error:
+            return self._report.end(str(error), done=False, pending=True)
+        except Busy as error:
+            return self._busy(error, check_mode)
+        except Blocked as error:
+            return self._report.end(str(error), done=False, pending=self._has_time(self._step.bracket.settle_timeout))
+        except Refused as error:
+            return self._report.end(str(error) + self._report.logs(), done=False)
+        except ReadError as error:
+            return self._report.end(messages.not_read(error.cause), done=False)
+        except OSError as error:
+            return self._report.end(f"The host could not be changed: {error}.", done=False)
+
+    def _look(self, check_mode: bool) -> dict[str, Any]:
+        """The steps that change nothing. `checked` asks all that a claim does."""
+        if self._state == "read":
+            return self._report.end("Read.")
+        if self._state == "compared":
+            current, bracket = self._cutover().is_current(), self._step.bracket
+            new = listed(each.unit for each in bracket.successors)
+            msg = f"Already serves {new}." if current else f"To cut over to {new}."
+            return self._report.end(msg, current=current, deferred=bool(bracket.unit_probes))
+        if not check_mode:
+            self._machine.check_root()
+        record, reach = self._vacate().preview(self._peers_reach())
+        return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "reach": reach}
+
+    def _peers_reach(self) -> int | None:
+        """None where a role has checked the whole pair before this step."""
+        if self._state == "checked":
+            return self._options.get("peers_reach") or NOWHERE
+        if self._state not in ("claimed", "vacated") or (self._pair[1:] and self._options.get("members")):
+            return None
+        return ANYWHERE if self._pair[1:] else NOWHERE
+
+    def _busy(self, error: Busy, check_mode: bool) -> dict[str, Any]:
+        """A member waits only while its pair holds no claim, and so not behind the first to be claimed."""
+        bracket, name = self._step.bracket, stripped(self._options.get("member"))
+        limit = bracket.wait if bracket.wait is not None else bracket.settle_timeout if error.waits_unasked else 0
+        is_first = self._state == "claimed" and self._pair[:1] in ((), (name,))
+        if not check_mode and (is_first or self._state in ("checked", "vacated")) and self._has_time(limit):
+            return self._report.end(f"{span(limit - self._options['waited'])} left: {error}", done=False, pending=True)
+        return self._report.end(f"{error} Nothing was stopped." if error.waits_unasked else str(error), done=False)
+
+    def _has_time(self, limit: float) -> bool:
+        """The caller does the waiting, so that one that is interrupted changes nothing afterwards."""
+        waited: float | None = self._options.get("waited")
+        return waited is not None and waited < limit
+
+    def _check_pair(self) -> None:
+        members = self._options.get("members")
+        if members is None and len(self._pair) > 1 and not self._options.get("alone"):
+            raise Refused(
+                f"This host is one of the pair {listed(self._pair)}, which must not be handled by halves. "
+                "Use the vacate role or the restore playbook, or pass alone: true."
+            )
+        if members is not None and self._state in ("checked", "claimed") and tuple(members) != self._pair:
+            raise Refused(
+                f"Its gpufleet_pair is {listed(self._pair)}, but the vacate is of {listed(members)}. "
+                "Give every member the same list."
+            )
+
+    def _cutover(self) -> Cutover:
+        return Cutover(self._step, self._report.token or "", self._start_order, self._position)
+
+    def _vacate(self) -> Vacate:
+        if self._step.bracket.successors:
+            return self._cutover()
+        return Vacate(self._step, self._report.token or "", self._start_order, self._position)
+
+    def _go_on(self) -> str:
+        self._machine.check_root()
+        steps: dict[str, Callable[[], None]] = {
+            "vacated": self._vacate_alone,
+            "claimed": lambda: self._vacate().claim(self._code, self._peers_reach()),
+            "stopped": self._vacate().stop,
+            "working": self._vacate().begin_work,
+            "cleared": self._cutover().clear,
+            "tried": self._cutover().try_out,
+            "proven": self._cutover().prove,
+            "committed": lambda: self._cutover().commit(BRACKET),
+        }
+        record = self._store.state.record
+        steps[self._state]()
+        if self._state == "vacated" and record and record.phase == VACATED and (now := self._store.state.record):
+            return f"Already vacated, and now until {now.deadline_at}. What runs there meanwhile was not judged."
+        return self._report.progress()
+
+    def _vacate_alone(self) -> None:
+        """With no role around it, the module itself puts back what a failure leaves."""
+        vacate = self._vacate()
+        vacate.claim(self._code, self._peers_reach())
+        try:
+            vacate.stop()
+            if self._step.bracket.start_units or self._step.bracket.cleanup:
+                vacate.begin_work()
+        except (Refused, ReadError) as error:
+            try:
+                ending = self._come_back()
+            except Refused as second:
+                ending = str(second)
+            raise Refused(f"{error} {ending}") from None
+
+    def _come_back(self) -> str:
+        if self._state == "abandoned":
+            self._vacate().check_owner()
+        elif self._behind():
+            self._machine.check_root()
+            self._roll_forward()
+        with contextlib.suppress(_NotOurs):
+            self._ours(self._store.state)
+            self._machine.check_root()
+            revision = self._store.state.revision
+            with self._store.step(self._ours) as state:
+                record, insists = self._ours(state), self._state == "abandoned" or self._step.bracket.force
+                # A unit has just failed in the step that this call waited for, and that outcome is this call's too.
+                if state.revision != revision and record.restored_by and record.culprits and not insists:
+                    raise Refused(record.problem)
+                if self._options.get("together"):
+                    Restore(self._step, record, self._by).prepare()
+                    record, self._report.has_room = self._ours(self._store.state), True
+                restore = Restore(self._step, record, self._by)
+                steps = {"prepared": restore.prepare, "started": restore.start, "abandoned": restore.abandon}
+                steps.get(self._state, restore.finish)()
+                if self._store.state.record is None and not self._store.disk_trouble:
+                    Arming(self._machine, record.token).disarm()
+        # A member that has restored itself holds no peer back. The last step says that it did.
+        return self._report.ending(own=self._by == BRACKET and self._state != "prepared")
+
+    def _behind(self) -> Mark | None:
+        """The cutover that a peer has committed and this member has not. Any other open record comes first."""
+        state, ids = self._store.state, self._options.get("roll_forward") or ()
+        mark = next((each for each in state.cutovers if not each.committed and each.id in ids), None)
+        succession = state.record and state.record.succession
+        return mark if mark and (not state.record or (succession and succession.id == mark.id)) else None
+
+    def _roll_forward(self) -> None:
+        with self._store.step() as state:
+            mark, record = self._behind(), state.record
+            if mark and record and record.phase == TRYING:
+                Cutover(self._step, record.token, mark.start_order, self._position, mark).commit(
+                    self._by, regardless=True
+                )
+            elif mark and self._state == "started":
+                if record:
+                    Restore(self._step, record, self._by).supersede()
+                self._take_up(mark)
+            elif mark and self._state != "prepared":
+                raise Refused(
+                    f"The pair is still split: {listed(each.unit for each in mark.serving)} could not take over here. "
+                    "Mend that and restore again, or cut the pair back."
+                )
+
+    def _take_up(self, mark: Mark) -> None:
+        """After a rollback the new units may no longer start, so they are tried again before the old are given up."""
+        # The pair has decided already, so there is no owner to ask.
+        self._step.request = self._step.request._replace(subject=self._step.settings.owned_by)
+        tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
+        self._report.token = next(token for token in tokens if token not in self._store.state.closed)
+        cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
+        cutover.claim(self._code, None)
+        try:
+            cutover.stop()
+            cutover.try_out()
+            cutover.commit(self._by)
+        except (Refused, ReadError):
+            with contextlib.suppress(Refused):
+                Restore(self._step, self._ours(self._store.state), self._by).supersede()
+            raise
+
+    def _ours(self, state: State) -> Record:
+        """The open record, if this call may end it. A call with no token takes on the one that it finds."""
+        record, token = state.record, self._report.token
+        if record is None or token not in (None, record.token):
+            raise _NotOurs
+        holder = stripped(self._options.get("holder"))
+        login = stripped(self._options.get("login")) if record.format == 1 else None  # 0.1.0 knew no other holder.
+        theirs = token is None and holder and record.holder not in (None, holder, login) and not record.restored_by
+        if theirs and record.seconds_left(self._machine.boot_id(), self._machine.uptime()):
+            raise Refused(
+                f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
+                "To end it under whatever they are running, pass steal=true, or --steal to the gpufleet command."
+            )
+        self._report.token = record.token
+        return record
+
+    def _preview(self) -> dict[str, Any]:
+        if self._machine.uid() != 0:
+            self._step.warnings.append(NEEDS_ROOT)
+        if self._state not in COMING_BACK:
+            return self._report.would(self._vacate().preview(self._peers_reach())[0])
+        mark = self._behind()
+        if mark:
+            return self._report.end(
+                f"Would roll forward to {listed(each.unit for each in mark.serving)}.", changed=True
+            )
+        try:
+            return self._report.would(self._ours(self._store.state))
+        except _NotOurs:
+            return self._report.end(self._report.ending(own=self._by == BRACKET))

@@ -1,0 +1,71 @@
+"""What would make a vacate fail, found while the units still serve."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .._core.quantities import gib
+from .._gate import messages
+from .._gate.admission import judge_occupancy
+from .._gate.occupants import as_occupant, is_tolerated, processes_of
+from .._gate.reading import Process, Reading, Unit
+from .._gate.verdict import Verdict
+from .._leases.ledger import Ledger
+from .._options.request import Request
+from .._options.settings import Settings
+from .._workloads.names import UnitName
+from .._workloads.systemd.graph import Graph
+
+# How far a stop may reach beyond the cgroups of its units. A live process may take a container along, or a worker
+# that it has started on a peer. A stop command, or a serving unit that is only a client, may end anything.
+NOWHERE, ITS_OWN, ANYWHERE = 0, 1, 2
+
+
+class Stop(NamedTuple):
+    """The services that a vacate would stop on one host."""
+
+    services: Sequence[Unit]
+    listed: Collection[UnitName]
+    with_commands: Collection[UnitName]  # Those that run something when they stop.
+    descendants: Collection[int]  # Of their processes, wherever a login has moved them.
+
+
+def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
+    """A vacate does not wait for its own record, its own leases, or the load, which lags. It may be to mend a GPU."""
+    settings = settings._replace(max_load=0, gpu_check="none" if settings.gpu_check == "none" else "auto")
+    return judge_occupancy(reading._replace(vacate=None, ledger=Ledger()), settings, request)
+
+
+def reach_of(stop: Stop, reading: Reading) -> int:
+    live = [unit for unit in stop.services if unit.processes]
+    if stop.with_commands or any(unit.key in stop.listed and not processes_of(reading, unit.cgroup) for unit in live):
+        return ANYWHERE
+    return ITS_OWN if live else NOWHERE
+
+
+def find_obstacle(stop: Stop, graph: Graph, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
+    """`peers_reach` is that of the members that stop before this one."""
+    for unit in stop.services:
+        if graph[unit.key].is_wrapper and unit.state == "activating" and not processes_of(reading, unit.cgroup):
+            return f"Unit {unit.key} is still starting, so its stop would not end what it starts."
+    reach = max(peers_reach, reach_of(stop, reading))
+    serves_itself = any(processes_of(reading, unit.cgroup) for unit in stop.services)
+    if reach == ANYWHERE or (peers_reach and not serves_itself):
+        return None
+    ends_nothing = [unit.key for unit in stop.services if unit.key in stop.listed and not unit.processes]
+    for process in reading.gpu_processes or ():
+        inside = process.pid in stop.descendants or any(process.within(unit.cgroup) for unit in reading.units)
+        may_end = inside or process.cgroup is None or (reach and process.container and not ends_nothing)
+        if not (may_end or is_tolerated(process, settings)):
+            return _beyond_reach(process, ends_nothing, reading)
+    return None
+
+
+def _beyond_reach(process: Process, ends_nothing: Sequence[UnitName], reading: Reading) -> str:
+    who = messages.describe(as_occupant(process, reading.gpus or ()))
+    size = "" if process.gpu_memory is None else f", which holds {gib(process.gpu_memory)}"
+    sentences = [f"No stop would end {who}{size}."]
+    for unit in ends_nothing:
+        sentences.append(f"Stopping {unit} ends nothing; if it started that process, give it an ExecStop=.")
+    return " ".join([*sentences, messages.what_to_list(process) or "End it, or wait for it to end."])

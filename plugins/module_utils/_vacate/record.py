@@ -1,0 +1,188 @@
+"""A host's vacate record, as a state machine, and the state file that holds it.
+
+    vacate:   claimed -> stopping -> vacated -------------------------> restoring -> started -> closed
+    cutover:  claimed -> stopping -> vacated -> trying -> committing -> restoring -> started -> closed
+
+Each phase is saved before the work that it names begins, so whoever finds a record knows what may
+have been done. From every phase the way on is to restore. Committing swaps the record's units for their
+successors, so the same restore rolls back before it and forward after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._options.resources import NOTHING
+from .._workloads.names import ServingUnit, UnitName
+
+CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
+STOPPING = "stopping"  # Any recorded unit may be down.
+VACATED = "vacated"  # The host was read as vacant, and is the bracket's.
+TRYING = "trying"  # The successors may be up, and nothing about them is permanent.
+COMMITTING = "committing"  # The successors are the units now, and there is no way back.
+RESTORING = "restoring"  # The bracket's work is being ended, and the units started.
+STARTED = "started"  # The units are up; the probe and the triggers remain.
+
+_NEXT = {
+    CLAIMED: (STOPPING, RESTORING),
+    STOPPING: (VACATED, RESTORING),
+    VACATED: (STOPPING, TRYING, COMMITTING, RESTORING),
+    TRYING: (COMMITTING, RESTORING),
+    COMMITTING: (RESTORING,),
+    RESTORING: (STARTED,),
+    STARTED: (RESTORING,),
+}
+
+# Who began a restore. Only the first is the bracket's own ending.
+BRACKET, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
+
+OUTCOMES_KEPT = 10
+TOKENS_KEPT = 1000
+
+HOST = "host"
+Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
+
+
+def restore_unit(token: str) -> str:
+    return f"gpufleet-restore-{token}.service"
+
+
+class Footprint(NamedTuple):
+    host: int = 0  # With what is on unified GPUs.
+    gpus: tuple[tuple[str, int], ...] = ()  # By UUID, on discrete ones.
+
+
+class Levels(NamedTuple):
+    """What was available around the stop. The rise is the size of what was stopped, whoever held it and however."""
+
+    before: Sizes
+    attributed: Sizes  # What the units' own processes were seen to hold.
+    unaccounted: int | None  # Of the host's memory, before the stop.
+    vacant: Sizes | None = None  # None unless the host came vacant.
+
+
+class Stopped(NamedTuple):
+    """A unit that goes down, and how it comes back."""
+
+    unit: UnitName
+    stop_first: bool = False  # It would start the others again.
+    start_last: bool = False  # It waits for the probe.
+    steady: bool = True  # It was staying active, so it must again.
+    feeds: str | None = None  # A socket's service.
+    footprint: Footprint = Footprint()
+    unexplained: bool = False  # A serving unit whose GPU processes, if it has any, live outside its cgroup.
+    listed: bool = False  # It is a serving unit, or a listed target or socket stands for it.
+    seen: Sizes = NOTHING  # What its own processes were seen to hold.
+    pulled: bool = False  # systemd stops it whenever nothing needs it, so it comes back with what does.
+    fires: str | None = None  # The service of a timer that was due to fire again.
+
+
+class Loose(NamedTuple):
+    """A GPU process that was in no recorded unit. It may be a container that one of them started."""
+
+    pid: int
+    cgroup: str | None
+    footprint: Footprint
+
+
+class Succession(NamedTuple):
+    """What a cutover puts in the place of the serving units."""
+
+    id: str  # The token that the pair began it under.
+    serving: tuple[ServingUnit, ...]
+    units: tuple[Stopped, ...]  # Those, and the dependents that carry on; in start order.
+    retiring: tuple[UnitName, ...]
+    pulled_in: tuple[UnitName, ...]
+    were_disabled: tuple[UnitName, ...]  # A body may change these two, and a rollback puts them back.
+    were_enabled: tuple[UnitName, ...]
+
+
+class Mark(NamedTuple):
+    """A cutover that was tried here. A pair is split where only some members have committed it."""
+
+    id: str
+    start_order: tuple[str, ...]
+    serving: tuple[ServingUnit, ...]
+    committed: bool
+
+
+class Record(NamedTuple):
+    token: str
+    subject: str | None
+    holder: str | None
+    start_order: tuple[str, ...]  # The members of the pair.
+    opened_at: str
+    opened_boot: str
+    boot: str  # The boot that `due` and `ready_by` count from.
+    due: float  # The uptime at which the host takes over.
+    deadline_at: str
+    phase: str = CLAIMED
+    units: tuple[Stopped, ...] = ()  # In start order.
+    loose: tuple[Loose, ...] = ()
+    margin: int = 0  # Kept free beside the units' footprint.
+    keep_down: tuple[UnitName, ...] = ()  # Down before, and pulled in by a recorded unit.
+    helpers: tuple[UnitName, ...] = ()  # Started for the body.
+    has_work: bool = False  # The body's helpers and cleanup have yet to be seen to.
+    disturbed: bool = False  # Something was stopped here, or had to be started.
+    succession: Succession | None = None
+    to_undo: bool = False  # A cutover's body and successors may have run, and have yet to be rolled back.
+    committed: bool = False
+    to_switch: bool = False  # The old units have yet to be disabled, and the new enabled.
+    restored_by: str | None = None
+    ready_by: float | None = None
+    problem: str | None = None
+    culprits: tuple[UnitName, ...] = ()  # Whose logs explain the problem.
+    format: int = 2  # Of the file. A record keeps the one that it was opened in, and format 1 has none of these:
+    opened_uptime: float | None = None
+    stopped_uptime: float | None = None
+    levels: Levels | None = None
+    starting: bool = False  # The restore has found room for the whole set, and begun to start it.
+
+    def moved(self, phase: str, **changes: Any) -> Record:
+        if phase != self.phase and phase not in _NEXT[self.phase]:
+            raise ValueError(f"a record cannot go from {self.phase} to {phase}")
+        return self._replace(phase=phase, **changes)
+
+    def seconds_left(self, boot: str, uptime: float) -> float:
+        return max(0.0, self.due - uptime) if boot == self.boot else 0.0
+
+    @property
+    def names(self) -> list[str]:
+        return [stopped.unit.name for stopped in self.units]
+
+
+class Outcome(NamedTuple):
+    token: str
+    result: str  # restored, withdrawn, abandoned, cut_over or rolled_back
+    by: str
+    subject: str | None
+    holder: str | None
+    opened_at: str
+    closed_at: str
+    units: tuple[UnitName, ...]
+
+
+class State(NamedTuple):
+    revision: int = 0
+    record: Record | None = None
+    outcomes: tuple[Outcome, ...] = ()  # The newest first.
+    closed: tuple[str, ...] = ()
+    cutovers: tuple[Mark, ...] = ()  # The last that was committed, and those tried since.
+    serving: tuple[ServingUnit, ...] = ()  # Cut over to, whatever the inventory says.
+    retired: tuple[UnitName, ...] = ()  # Cut over from, and so free to be absent.
+
+    @property
+    def committed(self) -> str | None:
+        return next((mark.id for mark in self.cutovers if mark.committed), None)
+
+    def marks_with(self, mark: Mark) -> tuple[Mark, ...]:
+        """A trial never displaces the committed mark, or a second failed cutover would hide a split."""
+        if mark.committed:
+            return (mark,)
+        tried = [mark, *(each for each in self.cutovers if not each.committed and each.id != mark.id)]
+        return (*tried[:OUTCOMES_KEPT], *(each for each in self.cutovers if each.committed))
+
+    def closing(self, outcome: Outcome) -> State:
+        outcomes, closed = (outcome, *self.outcomes), (outcome.token, *self.closed)
+        return self._replace(record=None, outcomes=outcomes[:OUTCOMES_KEPT], closed=closed[:TOKENS_KEPT])

@@ -1,0 +1,88 @@
+"""The file that has the vacate's record. Its copy in memory exists only while the disk cannot be written."""
+
+from __future__ import annotations
+
+from .._state.codec import Data, Migration, each, fields
+from .._state.state_file import StateFile
+from .._workloads.names import ServingUnit, UnitName
+from .record import Footprint, Levels, Loose, Mark, Outcome, Record, State, Stopped, Succession
+
+_RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
+_STOPPED_SINCE_2 = "listed seen pulled fires"
+
+_name = fields(UnitName, "name user")
+_names = each(_name)
+_serving = each(fields(ServingUnit, "memory optional", unit=_name))
+_footprint = fields(Footprint, "host", gpus=each(each()))
+_stopped = each(
+    fields(
+        Stopped, f"stop_first start_last steady feeds unexplained {_STOPPED_SINCE_2}", unit=_name, footprint=_footprint
+    )
+)
+_succession = fields(
+    Succession,
+    "id",
+    serving=_serving,
+    units=_stopped,
+    retiring=_names,
+    pulled_in=_names,
+    were_disabled=_names,
+    were_enabled=_names,
+)
+_record = fields(
+    Record,
+    "token subject holder opened_at opened_boot boot due deadline_at phase margin has_work disturbed to_undo "
+    f"committed to_switch restored_by ready_by problem {_RECORD_SINCE_2}",
+    start_order=each(),
+    units=_stopped,
+    loose=each(fields(Loose, "pid cgroup", footprint=_footprint)),
+    keep_down=_names,
+    helpers=_names,
+    culprits=_names,
+    succession=_succession,
+    levels=fields(Levels, "before attributed unaccounted vacant"),
+)
+_state = fields(
+    State,
+    "revision",
+    record=_record,
+    outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
+    closed=each(),
+    cutovers=each(fields(Mark, "id committed", start_order=each(), serving=_serving)),
+    serving=_serving,
+    retired=_names,
+)
+
+
+def _to_2(state: Data) -> Data:
+    return {**state, "record": state["record"] and {**state["record"], "format": 1}}
+
+
+def _to_1(state: Data) -> Data:
+    def without(data: Data, keys: str) -> Data:
+        return {key: value for key, value in data.items() if key not in keys.split()}
+
+    def with_old_units(owner: Data) -> Data:
+        return {**owner, "units": [without(unit, _STOPPED_SINCE_2) for unit in owner["units"]]}
+
+    if state["record"] is None:
+        return state
+    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels"))
+    return {**state, "record": {**record, "succession": record["succession"] and with_old_units(record["succession"])}}
+
+
+VACATES = StateFile(
+    "vacate.json",
+    _state,
+    State(),
+    "move it aside, and check that the serving units are as they should be",
+    [Migration(_to_2, _to_1)],
+)
+
+
+def encode_state(state: State) -> bytes:
+    """In the format of the open record, whose pinned code knows no other.
+
+    With no record it is format 1, which an older `gpufleet` command, and a restore unit that has yet to end, can read.
+    """
+    return VACATES.encode(state, state.record.format if state.record else 1)

@@ -1,0 +1,234 @@
+"""The way back, from any phase: end the bracket's work, start the record's units, await readiness, and close."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .._core.errors import ReadError
+from .._gate.host import read_host
+from .._workloads.names import DOWN_STATES, UnitName
+from .._workloads.systemd.runtime import is_up
+from .context import Step
+from .memory.guard import why_no_room
+from .record import RESTORING, STARTED, VACATED, Outcome, Record, Stopped, Succession
+from .startup import RETRY_LATE, Blocked, NotYetReady, Startup, Unfinished
+
+# How long the host waits for a controller that is part-way through, before it carries on by itself.
+_BETWEEN_STEPS = 1200.0
+BETWEEN_CALLS = 10.0
+_HEADING = "Not restored"
+
+
+class Restore:
+    """Works on the open record. The caller holds the step's lock. Unfinished leaves the record open."""
+
+    def __init__(self, step: Step, record: Record, by: str) -> None:
+        self._step, self._machine, self._systemd = step, step.machine, step.systemd
+        self._record = record
+        self._by = by
+        self._kept = step.kept(record)
+        self._startup = Startup(step, record.units, _HEADING, {**self._kept.unit_probes, **step.bracket.unit_probes})
+        self._held_until: float | None = None
+
+    def prepare(self) -> None:
+        """All that comes before the first start. A head may start its worker, so a pair first does this everywhere.
+
+        The host keeps its deadline, since it cannot see whether its peers have room.
+        """
+        same_boot = self._record.boot == self._machine.boot_id()
+        self._held_until = self._record.due if same_boot else self._machine.uptime()
+        with self._noting_problems():
+            self._clear_the_way()
+        self._note(problem=None, culprits=())
+
+    def start(self) -> None:
+        """All that can be done before the other members have started."""
+        with self._noting_problems():
+            self._bring_up(self._step.awaits_units)
+        self._note(ready_by=None, due=self._machine.uptime() + _BETWEEN_STEPS)
+
+    def finish(self) -> None:
+        """Returns with the record closed."""
+        record = self._record
+        probing = record.phase == STARTED and record.ready_by is not None and not record.problem
+        with self._noting_problems():
+            try:
+                if not (probing and record.boot == self._machine.boot_id()):
+                    self._bring_up()
+                self._await_ready()
+            except Unfinished as error:
+                # A trigger would start what is being held back; a failed unit or probe is no reason to keep it down.
+                if error.culprits:
+                    with contextlib.suppress(Unfinished):
+                        self._startup.start_triggers()
+                raise
+            if self._record.disturbed:
+                self._startup.start_triggers()
+        if not self._record.disturbed:
+            self._close("withdrawn")
+        else:
+            self._close("cut_over" if record.committed else "rolled_back" if record.succession else "restored")
+
+    def supersede(self) -> None:
+        """End a rollback without awaiting the old units, which cannot come ready beside a peer that has cut over."""
+        self._startup = Startup(self._step, self._record.units, _HEADING, {})
+        with self._noting_problems():
+            self._bring_up()
+        with contextlib.suppress(Unfinished):
+            self._startup.start_triggers()
+        self._close("rolled_back")
+
+    def abandon(self) -> None:
+        """Close the record and start nothing, for units that can never come back."""
+        self._begin()
+        self._close("abandoned")
+
+    def _bring_up(self, awaits: bool = True) -> None:
+        trouble = self._clear_the_way()
+        if self._record.disturbed:
+            self._note(starting=True)
+            try:
+                self._startup.start(awaits)
+            finally:
+                self._step.stop_quietly(self._record.keep_down, "was down before")
+        if trouble:
+            raise Unfinished(trouble, RETRY_LATE)
+        self._note(RESTORING if self._step.deferred else STARTED, problem=None, culprits=())
+
+    def _clear_the_way(self) -> str | None:
+        """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
+        self._begin()
+        succession, trouble = self._record.succession, None
+        if succession and self._record.to_undo:
+            self._roll_back(succession)
+        if succession and self._record.to_switch:
+            trouble = self._switch(succession)
+        self._free_sockets()
+        states = self._systemd.states([stopped.unit for stopped in self._record.units])
+        down = [stopped for stopped in self._record.units if not is_up(states[stopped.unit])]
+        if any(stopped.steady or not stopped.start_last for stopped in down):
+            self._note(disturbed=True, ready_by=None)
+        # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
+        if down or (self._held_until is not None and self._record.levels and not self._record.units):
+            self._guard(down)
+        return trouble
+
+    def _guard(self, down: Sequence[Stopped]) -> None:
+        to_drop = (self._step.bracket.drop_caches or self._kept.drop_caches) and not all(
+            each.start_last for each in down
+        )
+        is_retry = self._record.problem is not None  # A restore that waits does not drop the caches at every try.
+        if to_drop and not is_retry:
+            self._step.reclaimer.drop_caches()
+        if problem := why_no_room(self._step, self._record, down):
+            raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
+        if to_drop and is_retry:
+            self._step.reclaimer.drop_caches()
+
+    def _way_out(self) -> str:
+        if self._held_until is None or self._held_until <= self._machine.uptime():
+            return "The host starts them by itself once they fit"
+        return "Run gpufleet.admission.restore once they fit"
+
+    def _begin(self) -> None:
+        if self._record.phase == VACATED:
+            for unit, state in self._systemd.states([stopped.unit for stopped in self._record.units]).items():
+                if is_up(state):
+                    self._step.warnings.append(f"Unit {unit} was started by something while the host was vacated.")
+        boot = self._machine.boot_id()
+        self._note(
+            RESTORING,
+            restored_by=self._record.restored_by or self._by,
+            boot=boot,
+            due=self._due(0),  # If this process dies, the host takes over as soon as the lock is free.
+            ready_by=self._record.ready_by if self._record.boot == boot else None,
+        )
+        self._step.end_work(self._record)
+        self._note(has_work=False)
+
+    def _roll_back(self, succession: Succession) -> None:
+        self._make_way([stopped.unit for stopped in reversed(succession.units)], "new")
+        self._step.stop_quietly(succession.pulled_in, "came up with the new units")
+        self._step.run_quietly(self._kept.rollback, "rollback")
+        try:
+            strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
+            lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
+            if strays or lapsed:
+                self._systemd.switch(strays, lapsed)
+        except ReadError as error:
+            self._step.warnings.append(f"What starts at boot could not be put back as it was: {error}")
+        self._note(to_undo=False, ready_by=None)
+
+    def _switch(self, succession: Succession) -> str | None:
+        """Returns what went wrong with the links, which is no reason to leave the new units down."""
+        self._make_way(succession.retiring, "old")  # A reboot starts them for as long as they are enabled.
+        try:
+            self._systemd.switch(succession.retiring, [entry.unit for entry in succession.serving])
+        except ReadError as error:
+            return f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
+        self._note(to_switch=False)
+        return None
+
+    def _make_way(self, units: Sequence[UnitName], which: str) -> None:
+        """Old and new never run together, whatever the memory."""
+        self._step.stop_quietly(units, f"is {which}")
+        settings = self._step.settings.also_reading(units)
+        reading = read_host(self._machine, settings._replace(gpu_check="none"))
+        left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
+        for unit, state in self._systemd.states(units).items():
+            if (unit in left or state not in DOWN_STATES) and not self._step.bracket.force:
+                raise Blocked(f"Nothing is started while the {which} unit {unit} has not stopped.")
+
+    def _free_sockets(self) -> None:
+        """systemd will not start a socket while its service runs, so that service has to start over."""
+        pairs = [(each.unit, each.unit._replace(name=each.feeds)) for each in self._record.units if each.feeds]
+        states = self._systemd.states([socket for socket, _service in pairs])
+        self._step.stop_quietly((service for socket, service in pairs if not is_up(states[socket])), "lost its socket")
+
+    def _await_ready(self) -> None:
+        """The caller's probe comes first, so that a corrected one can close a record."""
+        asked, kept = self._step.bracket, self._kept
+        probe = (
+            (asked.successor_ready or kept.successor_ready) if self._record.committed else (asked.ready or kept.ready)
+        )
+        if probe and self._record.disturbed and self._startup.main:
+            ready_by = self._record.ready_by or self._machine.uptime() + probe.timeout
+            self._note(ready_by=ready_by)
+            self._startup.await_ready(probe, ready_by)
+
+    def _close(self, result: str) -> None:
+        record, store = self._record, self._step.store
+        outcome = Outcome(
+            token=record.token,
+            result=result,
+            by=record.restored_by or self._by,
+            subject=record.subject,
+            holder=record.holder,
+            opened_at=record.opened_at,
+            closed_at=self._machine.timestamp(),
+            units=tuple(stopped.unit for stopped in record.units),
+        )
+        store.note(store.state.closing(outcome))
+
+    @contextlib.contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        """Leave on the record why it is still open, and when the host should carry on."""
+        try:
+            yield
+        except NotYetReady:
+            self._note(due=self._due(BETWEEN_CALLS))
+            raise
+        except Unfinished as error:
+            self._note(problem=str(error), culprits=error.culprits, due=self._due(error.retry_in))
+            raise
+
+    def _due(self, seconds: float) -> float:
+        return self._machine.uptime() + seconds if self._held_until is None else self._held_until
+
+    def _note(self, phase: str | None = None, **changes: Any) -> None:
+        record = self._record.moved(phase or self._record.phase, **changes)
+        if record != self._record:
+            self._record = record
+            self._step.store.note(self._step.store.state._replace(record=record))

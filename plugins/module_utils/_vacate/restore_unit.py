@@ -1,0 +1,111 @@
+"""What lets a host restore itself: a pinned copy of this code, the record's options, and a unit that runs them.
+
+The unit runs while the record is open and is wanted at boot. It is named after the token, so systemd has
+never seen it and loads it with no daemon-reload. It has no default dependencies, so no target waits for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._core.errors import ReadError, Refused
+from .._core.quantities import KIB
+from .._os.machine import PRIVATE, PUBLIC, Machine
+from .._state.state_file import FOLDER
+from .._workloads.names import UnitName
+from .._workloads.systemd.runtime import Systemd, unit_word
+from .record import restore_unit
+from .store import SPARE
+
+WATCHDOG = 30
+_SPARE_SIZE = 256 * KIB
+_UNITS = "/etc/systemd/system"
+_UNIT_TEXT = """\
+[Unit]
+Description=Restore what gpufleet.admission stopped, at the deadline or at boot
+DefaultDependencies=no
+After=basic.target{managers}
+RequiresMountsFor={folder}
+Conflicts=shutdown.target
+Before=shutdown.target
+IgnoreOnIsolate=yes
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={python} -I {code} keep {token}
+Restart=on-failure
+RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
+RestartSec=2
+WatchdogSec={watchdog}
+WatchdogSignal=SIGKILL
+OOMScoreAdjust=-1000
+"""
+
+
+class Arming:
+    def __init__(self, machine: Machine, token: str) -> None:
+        self._machine = machine
+        self._token = token
+        self.unit = UnitName(restore_unit(token))
+        self._code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
+        self._unit_file = f"{_UNITS}/{self.unit.name}"
+        self._boot_link = f"{_UNITS}/multi-user.target.wants/{self.unit.name}"
+
+    def arm(self, python: str, code: bytes, options: Mapping[str, Any], users: Iterable[str]) -> None:
+        """Returns once the pinned code has reported in, which proves that it runs on this host."""
+        accounts = filter(None, map(self._machine.account, users))
+        text = _UNIT_TEXT.format(
+            managers="".join(f" user@{account.uid}.service" for account in accounts),
+            folder=FOLDER,
+            python=unit_word(python).replace("%", "%%"),
+            code=self._code,
+            token=self._token,
+            watchdog=WATCHDOG,
+        )
+        try:
+            self._sweep()
+            self._machine.write(self._code, code, PRIVATE)
+            self.keep_options(options)
+            self._machine.write(self._unit_file, text.encode(), PUBLIC)
+            Systemd(self._machine).start_and_wait(self.unit)
+            self._machine.link(self._unit_file, self._boot_link)
+        except (OSError, ReadError) as error:
+            self.disarm()
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Refused(f"The host's own restore could not be armed: {cause}. Nothing was stopped.") from None
+        with contextlib.suppress(OSError):
+            self._machine.write(SPARE, bytes(_SPARE_SIZE), PRIVATE)
+
+    def keep_options(self, options: Mapping[str, Any]) -> None:
+        """For root alone: a probe's headers and a cleanup's words can be secrets."""
+        self._machine.write(self._options, json.dumps({"version": 1, "options": options}).encode(), PRIVATE)
+
+    def kept_options(self) -> dict[str, Any]:
+        """Empty if they are lost. The units can come back without them."""
+        try:
+            return dict(json.loads(self._machine.read(self._options))["options"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+
+    def disarm(self, stop: bool = True) -> None:
+        """If this is interrupted, the unit that still runs finishes it."""
+        with contextlib.suppress(OSError):
+            # Without its code this unit's turn is over, and the spare is the next one's.
+            spare = [SPARE] if self._machine.exists(self._code) else []
+            for path in (self._boot_link, self._unit_file, self._options, *spare, self._code):
+                self._machine.remove(path)
+        if stop:
+            with contextlib.suppress(ReadError):
+                Systemd(self._machine).stop([self.unit])
+
+    def _sweep(self) -> None:
+        """Clear away what an interrupted claim left. The code is written first and removed last, so it marks that."""
+        for name in self._machine.list_dir(FOLDER) if self._machine.exists(FOLDER) else ():
+            match = re.fullmatch(r"restore-([\w-]+)\.pyz", name)
+            if match:
+                Arming(self._machine, match[1]).disarm()

@@ -1,0 +1,159 @@
+"""What came of one call on one member, as the module returns it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._core.errors import Refused
+from .._workloads.names import UnitName
+from .._workloads.systemd.runtime import is_up
+from .context import Step
+from .options import COMING_BACK
+from .record import BOOT, BRACKET, CLAIMED, DEADLINE, OPERATOR, Outcome, Record
+
+_BY = {DEADLINE: "by the host at its deadline", BOOT: "by the host after a reboot", OPERATOR: "by an operator"}
+_ENDINGS = {
+    "restored": "Restored {}.",
+    "rolled_back": "Rolled back to {}.",
+    "cut_over": "Cut over to {}.",
+    "withdrawn": "Withdrawn; nothing had been stopped.",
+    "abandoned": "Abandoned; nothing was started.",
+}
+# For each step: what it did, and what it would do.
+_WORDS = {
+    "claimed": ("Claimed; it will stop {old}.", "Would stop {old}."),
+    "stopped": ("Vacant; stopped {old}.", "Would stop {old}."),
+    "vacated": ("Vacant; stopped {old}.", "Would stop {old}."),
+    "working": ("Started {helpers} for the body.", "Would start {helpers} for the body."),
+    "cleared": ("There is room for {new}.", "Would see that {new} has room."),
+    "tried": ("Started {new}.", "Would start {new}."),
+    "proven": ("Ready with {new}.", "Would await {new}."),
+    "committed": ("Committed to {new}.", "Would enable {new}, and disable {retiring}."),
+    "prepared": ("Has room.", "Would see that there is room."),
+    "started": ("Started {main}.", "Would start {old}."),
+    "restored": ("", "Would start {old}."),
+    "abandoned": ("", "Would close the record, and start nothing."),
+}
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items)) or "nothing"
+
+
+class Report:
+    def __init__(self, step: Step, state: str, token: str | None) -> None:
+        self._step, self._store = step, step.store
+        self._state = state
+        self.token = token
+        self._revision: int | None = None
+        self._stopped_uptime: float | None = None
+        self.has_room = False
+        self._before: dict[UnitName, str] = {}
+
+    def begin(self) -> None:
+        self._revision = self._store.state.revision
+        record = self._record()
+        if record and record.units and record.opened_boot == self._step.machine.boot_id():
+            self._stopped_uptime = record.stopped_uptime
+        self._before = self._step.systemd.states(self._units())
+
+    def end(self, msg: str, **keys: bool) -> dict[str, Any]:
+        if self._store.disk_trouble:
+            self._step.warnings.append(f"{self._store.disk_trouble}. The host keeps its record in memory until it can.")
+        after = self._step.systemd.states(self._units())
+        # A unit that this call put on record was running when it did.
+        before = {unit: self._before.get(unit, "active" if self._state != "claimed" else after[unit]) for unit in after}
+        changed = self._revision not in (None, self._store.state.revision)
+        has_room = self.has_room or keys.get("done", True)
+        return {**self._result(msg, before, after, self._record()), "changed": changed, "has_room": has_room, **keys}
+
+    def would(self, record: Record) -> dict[str, Any]:
+        before = self._step.systemd.states([stopped.unit for stopped in record.units])
+        target = {"vacated": "inactive", "stopped": "inactive", "started": "active", "restored": "active"}
+        after = {unit: target.get(self._state, state) for unit, state in before.items()}
+        return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
+
+    def progress(self) -> str:
+        record = self._record()
+        return self._words(record)[0] if record else self.ending(own=False)
+
+    def ending(self, own: bool) -> str:
+        """Raises Refused where a bracket finds that somebody else has ended it."""
+        outcome = self._outcome()
+        if self._record():
+            return self.progress()
+        if outcome is None:
+            other = "; the open one has another token" if self._store.state.record else ""
+            return f"There is no vacate to restore{other}."
+        if own and outcome.by != BRACKET:
+            how = f"{outcome.result.replace('_', ' ')} {_BY[outcome.by]}"
+            raise Refused(f"This vacate was {how}, so the work did not have the host to itself.")
+        return _ENDINGS[outcome.result].format(listed(outcome.units))
+
+    def logs(self) -> str:
+        """Fetched here and never kept in the record, which all can read."""
+        record = self._record()
+        if not (record and record.culprits and self._step.machine.uid() == 0):
+            return ""
+        logs = ((f"\nThe last log lines of {unit}:", *self._step.systemd.log_of(unit)) for unit in record.culprits)
+        return (" The record stays open." if record.restored_by else "") + "".join(map("\n".join, logs))
+
+    def _words(self, record: Record) -> list[str]:
+        names = {
+            "old": listed(stopped.unit for stopped in record.units),
+            "main": listed(stopped.unit for stopped in record.units if not stopped.start_last),
+            "helpers": listed(self._step.bracket.start_units),
+            "new": listed(entry.unit for entry in self._step.bracket.successors),
+            "retiring": listed(record.succession.retiring if record.succession else ()),
+        }
+        return [text.format(**names) for text in _WORDS[self._state]]
+
+    def _result(
+        self, msg: str, before: Mapping[UnitName, str], after: Mapping[UnitName, str], record: Record | None
+    ) -> dict[str, Any]:
+        outcome, actual = self._outcome(), self._record()
+        stopping = self._state in ("vacated", "stopped") and before != after
+        untouched = (
+            (record.phase == CLAIMED and not stopping) if record else not outcome or outcome.result == "withdrawn"
+        )
+        back = not untouched and (self._state in COMING_BACK or outcome is not None)
+        fact = {
+            "token": self.token,
+            "phase": actual.phase if actual else "closed" if outcome else None,
+            "stopped": [] if untouched else [unit.name for unit in after],
+            "restored": [unit.name for unit, state in after.items() if back and is_up(state)],
+            "units": [{**unit._asdict(), "state": state} for unit, state in after.items()],
+        }
+        sides = (("before", before), ("after", after))
+        return {
+            **fact,
+            "ansible_facts": {"pair_vacated": fact},
+            "msg": msg,
+            "done": True,
+            "pending": False,
+            "downtime": self._downtime(),
+            "deadline_at": actual.deadline_at if actual else None,
+            "committed": self._store.state.committed,
+            "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
+            "deferred": self._step.deferred,
+            "warnings": list(dict.fromkeys(self._step.warnings)),
+        }
+
+    def _downtime(self) -> float | None:
+        """From the stop until now, for the call that finds the units back and ready."""
+        outcome = self._outcome()
+        if self._stopped_uptime is None or outcome is None or outcome.result == "abandoned":
+            return None
+        return round(self._step.machine.uptime() - self._stopped_uptime, 1)
+
+    def _record(self) -> Record | None:
+        record = self._store.state.record
+        return record if record and record.token == self.token else None
+
+    def _outcome(self) -> Outcome | None:
+        return next((each for each in self._store.state.outcomes if each.token == self.token), None)
+
+    def _units(self) -> list[UnitName]:
+        record, outcome = self._record(), self._outcome()
+        return [stopped.unit for stopped in record.units] if record else list(outcome.units if outcome else ())

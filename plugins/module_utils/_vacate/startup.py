@@ -1,0 +1,131 @@
+"""Bringing a set of units up: the old ones in a restore, or the new ones in a cutover's trial."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from .._core.errors import Refused
+from .._core.quantities import span
+from .._workloads.names import UnitName
+from .._workloads.systemd.runtime import active_since
+from .context import Step
+from .options import Probe
+from .probe import why_not_ready
+from .record import Stopped
+
+# Seconds after which the host carries on by itself. Where a unit failed, trying again at once would wear it out.
+RETRY_SOON, RETRY_LATE = 2.0, 30.0
+
+_LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
+
+
+class Unfinished(Refused):
+    """The units are not up and ready. The logs of the culprits may say why."""
+
+    def __init__(self, problem: str, retry_in: float, culprits: tuple[UnitName, ...] = ()) -> None:
+        super().__init__(problem)
+        self.retry_in = retry_in
+        self.culprits = culprits
+
+
+class Blocked(Unfinished):
+    """Something is in the way of the start, and may go by itself."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem, RETRY_SOON)
+
+
+class NotYetReady(Refused):
+    """The probe has time left, but this call has not."""
+
+
+class Startup:
+    """Each method raises Unfinished, after it has tried every unit."""
+
+    def __init__(self, step: Step, units: Sequence[Stopped], heading: str, probes: Mapping[UnitName, Probe]) -> None:
+        """`probes` has the units' own, by the names that they are listed under."""
+        self._step, self._systemd, self._machine = step, step.systemd, step.machine
+        self._heading, self._probes = heading, probes
+        self._began = step.machine.uptime()
+        self.main = [stopped for stopped in units if not stopped.start_last]
+        self._last = [stopped for stopped in units if stopped.start_last]
+
+    def start(self, awaits: bool) -> None:
+        """One at a time, since models that load together can crash. Each is active, and ready, before the next.
+
+        Those that look up are started too: one may have a stop still queued, which this replaces. Without
+        `awaits` it does not wait for them to stay up, and defers the rest at the first unit that has a probe of its
+        own, as that may need a peer to start first.
+        """
+        probes = self._own_probes()
+        failures: dict[UnitName, str] = {}
+        for stopped in (each for each in self.main if not each.pulled):
+            trouble = self._systemd.start([stopped.unit]) or self._watch([stopped], 0)
+            if not trouble and stopped.unit in probes:
+                if not awaits:
+                    self._step.deferred = True
+                    return self._raise_for(failures)
+                trouble = self._await_unit(stopped, probes[stopped.unit])
+            failures.update(trouble)
+        rest = [each for each in self.main if each.unit not in failures]
+        self._raise_for({**failures, **self._watch(rest, self._step.bracket.stable_for if awaits else 0)})
+
+    def start_triggers(self) -> None:
+        failures = self._systemd.start(stopped.unit for stopped in self._last)
+        failures.update(self._watch([each for each in self._last if each.unit not in failures], 0))
+        # A timer that counts from its service's last run has lost that time, and would never fire again.
+        timers = {each.unit: each.unit._replace(name=each.fires) for each in self._last if each.fires}
+        elapsed = [
+            timers[unit] for unit, answer in self._systemd.look(timers).items() if answer["SubState"] == "elapsed"
+        ]
+        self._raise_for({**failures, **self._systemd.start(elapsed)})
+
+    def await_ready(self, probe: Probe | None, ready_by: float) -> None:
+        """Or raise NotYetReady, once this call's patience is spent."""
+        while True:
+            self._raise_for(self._watch(self.main, self._step.bracket.stable_for))
+            if probe is None or (why := self._why_not_ready(probe, ready_by)) is None:
+                return
+            if self._machine.uptime() >= ready_by:
+                services = tuple(each.unit for each in self.main if each.unit.kind == "service")
+                raise Unfinished(f"Not ready within {span(probe.timeout)}: {why}.", RETRY_SOON, services)
+            self._pause("Not ready yet", ready_by, why)
+
+    def _own_probes(self) -> dict[UnitName, Probe]:
+        """By the units' own names, as the record has them."""
+        probes = {}
+        for unit, answer in self._systemd.look(self._probes).items():
+            account = self._machine.account(unit.user) if unit.user else None
+            probes[UnitName(answer["Id"], account.name if account else None)] = self._probes[unit]
+        return probes
+
+    def _await_unit(self, stopped: Stopped, probe: Probe) -> dict[UnitName, str]:
+        """The probe's time runs from the unit's start, so every call finds the same."""
+        since = active_since(self._systemd.look([stopped.unit]).get(stopped.unit))
+        ready_by = (since or self._machine.uptime()) + probe.timeout
+        while (why := self._why_not_ready(probe, ready_by)) is not None:
+            if self._machine.uptime() >= ready_by:
+                return {stopped.unit: f"was not ready within {span(probe.timeout)} ({why})"}
+            if trouble := self._watch([stopped], 0):
+                return trouble
+            self._pause(f"{stopped.unit} is not ready yet", ready_by, why)
+        return {}
+
+    def _why_not_ready(self, probe: Probe, ready_by: float) -> str | None:
+        seconds = max(_SHORTEST_ATTEMPT, min(_LONGEST_ATTEMPT, ready_by - self._machine.uptime()))
+        return why_not_ready(self._machine, probe, seconds)
+
+    def _pause(self, what: str, ready_by: float, why: str) -> None:
+        now, patience = self._machine.uptime(), self._step.bracket.patience
+        if patience is not None and now - self._began >= patience:
+            raise NotYetReady(f"{what}, with {span(ready_by - now)} left: {why}.")
+        self._machine.sleep(_BETWEEN_ATTEMPTS)
+
+    def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
+        steady = [stopped.unit for stopped in units if stopped.steady]
+        return self._systemd.watch(steady, stable_for, self._step.bracket.start_timeout)
+
+    def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
+        if failures:
+            problem = "; ".join(f"{unit} {trouble}" for unit, trouble in failures.items())
+            raise Unfinished(f"{self._heading}: {problem}.", RETRY_LATE, tuple(failures))

@@ -1,0 +1,101 @@
+"""The state of the serving units, and what is alive in their cgroups."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..._core.errors import ReadError
+from ..._gate.reading import Failure, Unit
+from ..._os.cgroups import memory_of, read_cgroup
+from ..._os.system import Account, System
+from ..names import DOWN_STATES, ServingUnit, UnitName
+from .systemctl import Properties, Systemctl
+
+_USER_UNIT_FOLDERS = (
+    "{home}/.config/systemd/user",
+    "{home}/.local/share/systemd/user",
+    "/etc/systemd/user",
+    "/usr/local/lib/systemd/user",
+    "/usr/lib/systemd/user",
+)
+
+
+class UnitReading(NamedTuple):
+    units: dict[UnitName, Unit]  # By the name that each is listed under, which can be an alias.
+    failures: tuple[Failure, ...]
+
+
+def read_units(system: System, user: str | None, entries: Sequence[ServingUnit]) -> UnitReading:
+    """The units of one manager."""
+    names = [entry.unit.name for entry in entries]
+    found = _ask(system, None, names) if user is None else _ask_user(system, user, names)
+    units: dict[UnitName, Unit] = {}
+    failures = []
+    for entry, unit in zip(entries, found):
+        if not (unit.exists or unit.running or entry.optional):
+            cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
+            failures.append(Failure(cause, lasting=True))
+        units[entry.unit] = unit
+    return UnitReading(units, tuple(failures))
+
+
+def in_listed_order(entries: Sequence[ServingUnit], found: Mapping[UnitName, Unit]) -> tuple[Unit, ...]:
+    """With their declared sizes. An alias and its unit are one unit."""
+    units: dict[UnitName, Unit] = {}
+    for entry in entries:
+        if unit := found.get(entry.unit):
+            sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
+            units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
+    return tuple(units.values())
+
+
+def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:
+    answers = Systemctl(system, account).show(names, ("MainPID", "ControlGroup", "Job"))
+    return [_unit(system, account.name if account else None, answer) for answer in answers]
+
+
+def _ask_user(system: System, user: str, names: Sequence[str]) -> list[Unit]:
+    account = system.account(user)
+    if account is None:
+        return [Unit(name, user, exists=False) for name in names]
+    try:
+        return _ask(system, account, names)
+    except ReadError:
+        # Without linger or a login the user has no manager, and so no unit of theirs can be running.
+        manager, boot = Systemctl(system).show([f"user@{account.uid}.service", "multi-user.target"], ["Job"])
+        if manager["ActiveState"] not in DOWN_STATES or system.uid() not in (0, account.uid):
+            raise
+        if manager.get("Job") or (boot.get("Job") and lingers(system, account.name)):
+            raise ReadError(f"the manager of {account.name} is about to start, and may start their units") from None
+    return [Unit(name, account.name, exists=_has_unit_file(system, account, name)) for name in names]
+
+
+def lingers(system: System, user: str) -> bool:
+    return system.exists(f"/var/lib/systemd/linger/{user}")
+
+
+def _has_unit_file(system: System, account: Account, name: str) -> bool:
+    files = {name, re.sub(r"@.*\.", "@.", name)}
+    return any(
+        system.exists(f"{folder.format(home=account.home)}/{file}") for folder in _USER_UNIT_FOLDERS for file in files
+    )
+
+
+def _unit(system: System, user: str | None, answer: Properties) -> Unit:
+    cgroup = answer.get("ControlGroup") or None
+    pids = read_cgroup(system, cgroup) if cgroup else []
+    main_pid = answer.get("MainPID", "")
+    return Unit(
+        name=answer["Id"],
+        user=user,
+        exists=answer["LoadState"] != "not-found",
+        state=answer["ActiveState"],
+        sub_state=answer["SubState"],
+        pid=(int(main_pid) if main_pid.isdecimal() else 0) or min(pids, default=0) or None,
+        cgroup=cgroup,
+        processes=len(pids),
+        host_memory=memory_of(system, cgroup, pids) if cgroup else 0,
+        start_queued=answer["ActiveState"] in DOWN_STATES and bool(answer.get("Job")),
+    )

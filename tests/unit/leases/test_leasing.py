@@ -1,0 +1,191 @@
+"""Taking a lease: what is read outside the lock must still hold under it."""
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, Refused
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES, read_ledger
+from support.fake_host import BUILD
+
+SHARED = {"exclusive": False, "need_memory": "60GiB"}
+
+
+def between_reading_and_lock(host, event):
+    """Once."""
+    lock = host.lock
+
+    def lock_after_it(path, while_waiting):
+        host.lock = lock
+        event()
+        return lock(path, while_waiting)
+
+    host.lock = lock_after_it
+
+
+def count_readings(host):
+    readings, side_by_side = [], host.side_by_side
+    host.side_by_side = lambda *arguments: readings.append(host.now) or side_by_side(*arguments)
+    return readings
+
+
+def test_a_lease_that_was_granted_meanwhile_counts_as_promised(host):
+    between_reading_and_lock(host, lambda: host.leasing("first", **SHARED).acquire(0))
+    assert host.leasing(**SHARED).acquire(0).verdict.verdict == "memory_short"
+    assert [lease.name for lease in read_ledger(host).leases] == ["first"]
+
+
+def test_what_a_lease_that_was_given_back_meanwhile_has_left_is_seen(host):
+    first = host.leasing("first", **SHARED)
+    first.acquire(0)
+    between_reading_and_lock(host, lambda: (host.spawn("server", BUILD, anon=60), first.give_back(False)))
+    assert host.leasing(**SHARED).acquire(0).verdict.available == 52 << 30
+
+
+@pytest.mark.parametrize("steps", [["claimed"], ["vacated", "restored"]])
+def test_so_is_a_vacate(host, steps):
+    host.add(running=False)
+    between_reading_and_lock(host, lambda: (host.does(*steps), host.spawn("server", BUILD, gpu=1)))
+    assert host.leasing().acquire(0).verdict.verdict == "occupied"
+
+
+@pytest.mark.parametrize(("stopped_for", "granted"), [(19, True), (20, False)])
+def test_a_reading_from_before_a_long_stop_is_made_again(host, stopped_for, granted):
+    between_reading_and_lock(host, lambda: (host.sleep(stopped_for), host.spawn("server", BUILD, gpu=1)))
+    assert bool(host.leasing().acquire(0).lease) == granted
+
+
+def test_a_vacates_token_does_not_outlast_its_deadline_in_a_reading(host):
+    host.add()
+    host.does("vacated", deadline=10)
+    between_reading_and_lock(host, lambda: host.sleep(10))
+    assert host.leasing(token="t").acquire(0).verdict.verdict == "occupied"
+
+
+def test_a_renewal_reads_nothing_and_a_preview_changes_nothing(host):
+    assert (host.leasing().preview().lease.name, LEASES.on_disk in host.files) == ("work", False)
+    host.leasing().acquire(0)
+    readings = count_readings(host)
+    host.sleep(100)
+    assert (host.leasing().preview().renewed, host.leasing().acquire(0).renewed, readings) == (True, True, [])
+    assert read_ledger(host).leases[0].expires == host.now + 4 * 3600
+
+
+def test_only_the_first_in_line_reads_the_host_at_every_turn(host):
+    holder, first = host.leasing("holder"), host.leasing("first", holder="a", ttl=1)
+    holder.acquire(0)
+    first.acquire(60, polled=True)
+    start, readings = host.now, count_readings(host)
+    host.after(40, lambda: (holder.give_back(False), first.acquire(0)))
+    assert host.leasing().acquire(60).lease
+    assert [round(at - start) for at in readings] == [0, 15, 30, 40, 40, 41]
+
+
+def test_a_wait_ends_at_its_limit_or_at_once_where_it_cannot_help(host):
+    host.spawn("server", BUILD, gpu=1)
+    start, shown = host.now, []
+    assert host.leasing(need_memory="1T").acquire(60).lease is None
+    assert (host.leasing().acquire(2.5, waiting=shown.append).lease, host.now - start, len(shown)) == (None, 2.5, 3)
+    assert (read_ledger(host).waiters, read_ledger(host).counts.denied) == ((), 2)
+
+
+def test_a_waiter_that_steps_aside_keeps_its_place_and_holds_nobody_up(host):
+    holder, stopped = host.leasing("holder"), host.leasing("stopped", holder="a")
+    holder.acquire(0)
+    stopped.acquire(60, polled=True)
+    holder.give_back(False)
+    assert host.leasing().acquire(0).verdict.reason == "waiter"
+    stopped.step_aside()
+    assert host.leasing().acquire(0).lease
+    assert [each.name for each in read_ledger(host).waiters] == ["stopped"]
+    stopped.withdraw()
+    assert read_ledger(host).waiters == ()
+
+
+@pytest.mark.parametrize(
+    ("options", "strays", "dropped", "granted"),
+    [
+        ({}, 0, [2], True),
+        ({"reclaim_pool": False}, 0, [], False),
+        ({}, 1, [], False),
+        ({"need_memory": "9G"}, 0, [], True),
+    ],
+)
+def test_the_drivers_pool_is_emptied_before_a_lease_refuses_for_memory_alone(host, options, strays, dropped, granted):
+    host.pools, host.pool = True, 74
+    for _stray in range(strays):
+        host.spawn("server", BUILD, gpu=1)
+    leasing = host.leasing(**{"need_memory": "48GiB", **options})
+    assert (leasing.preview().lease is None, host.dropped) == ("need_memory" not in options, [])
+    assert (bool(leasing.acquire(0).lease), host.dropped) == (granted, dropped)
+
+
+def test_a_job_under_a_lease_has_it_emptied_too_but_a_waiter_not_at_every_turn(host):
+    host.leasing("outer", need_memory="60GiB").acquire(0)
+    host.pools, host.pool = True, 74
+    assert host.leasing(job="j", lease="outer", need_memory="48GiB").acquire(0).lease
+    host.dropped.clear()
+    host.leasing(**SHARED).acquire(12)
+    assert host.dropped == [2] * 3
+
+
+def test_a_pool_that_cannot_be_emptied_is_warned_of(host):
+    host.pools, host.pool, host.failing = True, 74, {"drop_caches"}
+    leasing = host.leasing(need_memory="48GiB")
+    assert leasing.result(leasing.acquire(0))["warnings"] == [
+        "The NVIDIA driver's pool could not be emptied: Read-only file system."
+    ]
+
+
+def test_releasing_says_how_to_cancel_a_job_or_a_waiter(host):
+    host.leasing("build", job="j").acquire(0)
+    host.leasing("next").acquire(60, polled=True)
+    assert [host.leasing(name).give_back(False) for name in ("build", "next", "other")] == [
+        (
+            False,
+            "The lease build ends with its running job. To cancel that, "
+            "run systemctl stop gpufleet-job-j.service on the host.",
+        ),
+        (
+            True,
+            "next is a request of ci that is still waiting, and it will ask again. "
+            "To cancel it, interrupt the play or the gpufleet command that waits.",
+        ),
+        (False, "There is no lease other to release."),
+    ]
+
+
+def test_a_plain_lease_is_released_and_a_preemption_stops_its_victim(host):
+    host.leasing().acquire(0)
+    assert [host.leasing().give_back(check) for check in (True, False)] == [
+        (True, "Would release the lease work."), (True, "Released the lease work."),
+    ]  # fmt: skip
+    host.leasing("low", job="j").acquire(0)
+    host.sleep(60)
+    pid = host.spawn("train", "/system.slice/gpufleet-job-j.service/job", gpu=1)
+    host.after(2, lambda: host.end(pid))
+    urgent = host.leasing(priority=1, preempt=True)
+    assert urgent.result(urgent.acquire(0))["preempted"] == ["low"]
+
+
+def test_a_full_disk_a_damaged_ledger_and_a_held_lock_grant_nothing(host):
+    host.leasing("early", **SHARED).acquire(0)
+    host.full = {"/var"}
+    with pytest.raises(
+        Refused, match=r"^Nothing was granted, since /var/lib/gpufleet/leases.json could not be written"
+    ):
+        host.leasing(exclusive=False, need_memory="1G").acquire(0)
+    assert host.leasing("early", **SHARED).acquire(0).renewed
+    host.full = {"/var", "/run"}
+    assert host.leasing().acquire(0).verdict.verdict == "queued"
+    with pytest.raises(Refused, match=r"could not be written: No space left on device\.$"):
+        host.leasing("early").give_back(False)
+    host.full, host.files[LEASES.on_disk] = set(), b"junk"
+    assert (host.leasing().acquire(0).verdict.verdict, host.files[LEASES.on_disk]) == ("not_read", b"junk")
+    host.locked.add("leases.lock")
+    assert host.leasing().acquire(0).verdict.cause == "another process has held /run/gpufleet/leases.lock for 2m"
+
+
+@pytest.mark.parametrize("option", ["name", "label", "holder", "subject"])
+def test_bytes_that_are_not_utf_8_are_refused(host, option):
+    host.leasing(**{option: "caf\xe9"})
+    with pytest.raises(OptionError, match=f"^{option}: has bytes that are not UTF-8"):
+        host.leasing(**{option: "caf\udce9"})

@@ -1,0 +1,83 @@
+"""Limits and defaults that no larger test pins down."""
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import as_mapping
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import (
+    GIB,
+    counted,
+    gib,
+    parse_count,
+    parse_duration,
+    parse_size,
+    span,
+)
+from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import Ending, parse_command
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import Booking, Request, parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.resources import parse_amounts, parse_policy
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import (
+    ServingUnit,
+    UnitName,
+    parse_units,
+)
+
+
+@pytest.mark.parametrize(
+    ("parse", "error"),
+    [
+        (lambda: parse_size("size", True), "size: True is not a size"),
+        (lambda: parse_duration("time", [1]), r"time: \[1\] is not a duration"),
+        (lambda: parse_duration("time", "1h2x"), "time: '1h2x' is not a duration"),
+        (lambda: parse_count("count", "1" * 19), "count: '1+' is not a whole number"),
+        (lambda: as_mapping("map", "a=1 b", "x"), "map: 'a=1 b' is not a mapping"),
+        (lambda: parse_request({"token": "../x"}), "token: '../x' is not 1 to 64 letters"),
+        (lambda: parse_request({"priority": 10**6}), "priority: 1000000 is not a whole number"),
+        (lambda: parse_booking({"name": "a"}), "holder: is needed where there is no subject"),
+        (lambda: parse_command({"cmd": "a", "env": {"A": "\0"}}), "env: the value of A is not plain text"),
+        (lambda: parse_command({"cmd": "a", "env": {"A": 1.5}}), "env: the value of A is not plain text"),
+        (lambda: parse_policy({"max_share": 1.5}), "max_share: 1.5 is not a share"),
+    ],
+)
+def test_just_past_a_limit(parse, error):
+    with pytest.raises(OptionError, match=f"^{error}"):
+        parse()
+
+
+def test_at_a_limit():
+    assert (parse_duration("time", "1d"), parse_count("count", "1" * 18)) == (86400, int("1" * 18))
+    assert [parse_request({"priority": text}).priority for text in ("-999999", "+999999", "7")] == [-999999, 999999, 7]
+    assert parse_request({"holder": "x" * 256}).holder == "x" * 256
+    assert parse_amounts("budgets", {"cpu_time": 1.5}) == {"cpu_time": 2}
+    assert parse_command({"cmd": "a", "env": "A=b=c,N=1"}).env == {"A": "b=c", "N": "1"}
+
+
+def test_figures_in_messages():
+    assert [gib(size) for size in (0, GIB // 20, GIB // 20 + 1)] == ["0.0 GiB", "under 0.1 GiB", "0.1 GiB"]
+    assert [span(seconds) for seconds in (0, 0.25, 1.6, 3601)] == ["0s", "0.2s", "2s", "1h1s"]
+    assert [counted(count, "CPU") for count in (0, 1, 2)] == ["0 CPUs", "1 CPU", "2 CPUs"]
+    assert [str(UnitName("a.service", user)) for user in (None, "svc")] == ["a.service", "a.service (user svc)"]
+
+
+def test_the_defaults_of_a_request_and_of_a_booking():
+    assert parse_request({}) == Request()
+    assert parse_booking({"name": "a", "holder": "me"}).booking == Booking("a", ttl=4 * 3600)
+    assert parse_booking({"holder": "me"}, "id").booking == Booking("job-id", "id", job="id")
+
+
+def test_a_unit_that_is_listed_twice_has_the_larger_size():
+    (entry,) = parse_units("units", [{"name": "a", "memory": "1G"}, {"name": "a", "memory": "2G"}])
+    assert entry.memory == 2 * GIB
+
+
+def test_units_that_the_inventory_does_not_ask_for_may_be_absent():
+    old, new = UnitName("old.service"), UnitName("new.service")
+    settings = parse_settings({"units": "old kept"})
+    assert [each.optional for each in settings.after_cutovers([ServingUnit(new)], [old]).units] == [True, False, True]
+    assert [each.optional for each in settings.also_reading([old, new]).units] == [False, False, True]
+
+
+def test_a_job_is_aborted_unless_it_exits_or_dies_by_itself():
+    assert [Ending(1, cause).aborted for cause in (None, "signal", "memory")] == [False, False, True]

@@ -1,0 +1,8 @@
+import pytest
+
+from support.fake_host import FakeHost
+
+
+@pytest.fixture
+def host():
+    return FakeHost()

@@ -1,0 +1,268 @@
+"""The host's own restore, and the record that it keeps."""
+
+import itertools
+import json
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from support.fake_host import BUILD, WANTED_AT_BOOT
+
+STATE, SPARE = "/var/lib/gpufleet/vacate.json", "/run/gpufleet/vacate.spare"
+UNIT = "gpufleet-restore-t.service"
+OPTIONS = "/var/lib/gpufleet/restore-t.json"
+
+
+@pytest.fixture(autouse=True)
+def model(host):
+    return host.serve()
+
+
+def ours(host):
+    return sorted(path for path in host.files if "gpufleet" in path)
+
+
+def test_it_restores_at_the_deadline_and_leaves_only_the_state(host):
+    host.does("vacated", deadline=100)
+    assert [host.modes[path] for path in (OPTIONS, STATE)] == [0o600, 0o644]
+    host.idle(99)
+    assert host.running == set()
+    host.idle(6)
+    assert (host.running, host.outcome, host.journal) == (
+        {"model"},
+        ("restored", "deadline"),
+        ["Restored model.service."],
+    )
+    assert (ours(host), host.systemd.units[UNIT].is_up) == ([STATE], False)
+    assert host.refuses("restored") == (
+        "This vacate was restored by the host at its deadline, so the work did not have the host to itself."
+    )
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_a_boot_restores_at_once_also_a_soft_one(host, soft):
+    host.does("vacated")
+    host.reboot(soft)
+    host.idle(1)
+    assert (host.running, host.outcome) == ({"model"}, ("restored", "boot"))
+
+
+def test_a_restart_of_the_unit_is_no_boot(host):
+    host.systemd.add("sysinit.target")
+    host.does("vacated")
+    host.restart_keepers()
+    host.idle(10)
+    assert host.record.phase == "vacated"
+
+
+def test_after_a_boot_the_vacate_cannot_go_on(host):
+    host.does("claimed")
+    host.reboot()
+    assert host.refuses("stopped") == "The host has rebooted since it was claimed, and is restoring itself."
+
+
+def test_it_logs_every_failure_and_backs_off(host):
+    host.does("vacated", deadline=1)
+    host.spawn("python", BUILD, gpu=60)
+    counts = []
+    for seconds in (2, 2, 4, 8, 16, 32, 60, 60):
+        host.idle(seconds)
+        counts.append(len(host.journal))
+    assert counts == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert all(line.startswith("The units stay down: ") for line in host.journal)
+
+
+def test_a_failing_unit_is_tried_less_and_less_often_up_to_an_hour(host, model):
+    host.does("vacated", deadline=1)
+    model.dies_after = 0
+    host.idle(12_000, pace=30)
+    starts = [at for what, name, at in host.systemd.log if (what, name) == ("start", "model.service")]
+    gaps = [round(later - earlier) for earlier, later in itertools.pairwise(starts)]
+    assert gaps == [30, 60, 120, 240, 480, 960, 1920, 3600, 3600]
+
+
+def test_state_that_cannot_be_read_at_boot_is_logged_and_tried_again(host):
+    host.does("vacated")
+    host.reboot()
+    host.failing.add(STATE)
+    host.idle(13)
+    assert host.journal == [f"The restore is held up: {STATE} could not be read: Input/output error"] * 3
+    host.failing.clear()
+    host.idle(2)
+    assert host.running == {"model"}
+
+
+def test_a_damaged_file_is_never_overwritten_and_the_units_return(host):
+    host.does("vacated", deadline=10)
+    host.idle(1)
+    host.files[STATE] = b"junk"
+    host.idle(20)
+    assert (host.running, host.files[STATE], ours(host)) == ({"model"}, b"junk", [STATE])
+    assert [line.partition(";")[0] for line in host.journal] == [
+        f"Going on from the record as it was last read: {STATE} is damaged",
+        "Restored model.service.",
+    ]
+
+
+def test_a_file_that_was_moved_aside_is_put_back(host):
+    host.does("vacated")
+    host.idle(1)
+    del host.files[STATE]
+    host.idle(1)
+    assert host.does("restored")["restored"] == ["model.service"]
+
+
+@pytest.mark.parametrize("options", [b"junk", json.dumps({"options": {"deadline": "soon"}}).encode()])
+def test_it_restores_without_its_options(host, options):
+    host.does("vacated")
+    host.files[OPTIONS] = options
+    host.pass_the_deadline()
+    assert host.running == {"model"}
+
+
+def test_it_never_forces_and_does_without_the_pynvml_of_another_python(host):
+    host.unified = False
+    host.systemd.stop(host.systemd.units["model.service"])
+    host.serve(size=70)
+    host.does("vacated", force=True)
+    host.files[OPTIONS] = host.files[OPTIONS].replace(b'"force"', b'"gpu_source": "nvml", "force"')
+    pid = host.spawn("python", BUILD, gpu=60)
+    host.pass_the_deadline()
+    assert host.running == set()
+    host.end(pid)
+    host.idle(2)
+    assert host.running == {"model"}
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+def test_with_every_disk_full_the_cleanup_runs_once_and_the_record_closes_when_there_is_space(host, blocked):
+    host.does("vacated", cleanup=[["tidy"]])
+    host.full = {"/var", "/run"}
+    host.tmpfs["/dev/shm/x"] = 50 * blocked
+    host.pass_the_deadline()
+    host.idle(100)
+    host.tmpfs.clear()
+    host.idle(200)
+    assert (host.ran, host.running, host.journal.count("Restored model.service.")) == (["tidy"], {"model"}, 1)
+    assert f"{STATE} could not be written: No space left on device" in host.journal
+    assert WANTED_AT_BOOT + UNIT in host.files and SPARE not in host.files
+    host.full = set()
+    host.idle(61)
+    assert (host.record, ours(host)) == (None, [STATE])
+
+
+def test_a_record_that_another_has_closed_meanwhile_wins_over_what_could_not_be_saved(host):
+    host.does("vacated")
+    host.full, host.tmpfs["/dev/shm/x"] = {"/var", "/run"}, 50
+    host.pass_the_deadline()
+    host.full = set()
+    host.does("abandoned", token=None, any_token=True)
+    host.tmpfs.clear()
+    host.systemd.start(host.systemd.units[UNIT])
+    host.idle(10)
+    assert (host.running, host.outcome) == (set(), ("abandoned", "operator"))
+
+
+def test_with_only_the_disk_full_the_record_lives_in_memory(host):
+    host.does("vacated")
+    host.full = {"/var"}
+    assert host.does("restored")["warnings"] == [
+        f"{STATE} could not be written: No space left on device. The host keeps its record in memory until it can."
+    ]
+    assert (host.record, host.file["state"]["record"]["phase"], SPARE in host.files) == (None, "vacated", True)
+    assert host.refuses("vacated", token="u") == f"The record could not be written to {STATE}: No space left on device."
+    host.full = set()
+    host.idle(1)
+    assert (host.file["state"]["record"], ours(host)) == (None, [STATE])
+
+
+@pytest.mark.parametrize("trouble", ["/var", "/etc", STATE])
+def test_a_host_that_cannot_be_armed_is_left_as_it_was(host, trouble):
+    host.full = {trouble}
+    assert "No space left on device" in host.refuses("vacated")
+    assert (host.running, ours(host)) == ({"model"}, [])
+
+
+@pytest.mark.parametrize(
+    ("untrusted", "too_old", "chosen"),
+    [
+        (set(), None, "/home/ops/venv/bin/python"),
+        ({"/home/ops/venv/bin/python"}, None, "/usr/bin/python3"),
+        ({"/home/ops/venv/bin/python"}, "/usr/bin/python3", "/usr/libexec/platform-python"),
+    ],
+)
+def test_root_runs_a_python_that_root_alone_can_change(host, untrusted, too_old, chosen):
+    host.python, host.untrusted, host.exits = "/home/ops/venv/bin/python", untrusted, {too_old: 1}
+    assert host.does("vacated")["warnings"] == []
+    assert f'ExecStart="{chosen}" -I '.encode() in host.files[f"/etc/systemd/system/{UNIT}"]
+
+
+def test_where_there_is_none_it_warns(host):
+    host.is_roots_alone = lambda path: False
+    assert host.does("vacated")["warnings"] == [
+        "Root will run /usr/bin/python3, which others can change. Install a Python 3.9 or later that root alone owns."
+    ]
+
+
+def test_holders_are_told_apart_whatever_their_login(host):
+    host.does("vacated", holder="ci", login="ops")
+    anyone = {"token": None, "any_token": True, "login": "ci"}
+    assert host.refuses("restored", holder="eval", **anyone).startswith("This vacate is ci's and is open until 05:23:")
+    host.does("restored", holder="ci", check_mode=True, **anyone)
+    host.sleep(host.record.due - host.now)
+    assert (host.does("restored", holder="eval", **anyone)["msg"], host.outcome[1]) == (
+        "Restored model.service.",
+        "operator",
+    )
+
+
+def test_tokens(host):
+    with pytest.raises(OptionError, match=r"^token: is needed for the step stopped$"):
+        host.call("stopped", token=None)
+    with pytest.raises(OptionError, match=r"^token: is needed; to end whichever"):
+        host.call("restored", token=None)
+    assert host.refuses("stopped") == "This step needs a host that is claimed."
+    first = host.does("vacated", deadline=100)
+    assert (first["changed"], first["phase"], first["stopped"], first["restored"]) == (
+        True,
+        "vacated",
+        ["model.service"],
+        [],
+    )
+    assert first["diff"] == {"before": "model.service: active\n", "after": "model.service: inactive\n"}
+    assert host.does("vacated", deadline=1000)["msg"].startswith("Already vacated, and now until 01:40:00.")
+    assert host.does("vacated", deadline=10)["deadline_at"] == "01:40:00"
+    assert host.does("restored", token="u")["msg"] == "There is no vacate to restore; the open one has another token."
+    assert host.does("restored", check_mode=True)["msg"] == "Would start model.service."
+    assert [host.does("restored")["changed"] for _twice in range(2)] == [True, False]
+    assert host.refuses("vacated") == "The vacate with the token t has closed, and a closed token never reopens."
+
+
+def test_a_claim_that_stopped_nothing_is_withdrawn(host):
+    assert host.does("claimed")["stopped"] == []
+    assert host.does("restored", ready={"argv": ["false"]})["msg"] == "Withdrawn; nothing had been stopped."
+    assert (host.times("start"), host.ran) == ({}, [])
+
+
+def test_a_lease_that_is_granted_during_the_claim_wins(host):
+    write, leasing = host.write, host.leasing(exclusive=False, need_memory="1GiB")
+
+    def write_and_lease(path, data, mode):
+        write(path, data, mode)
+        assert path != OPTIONS or leasing.acquire(0).lease
+
+    host.write = write_and_lease
+    assert host.refuses("vacated").startswith("The lease work of ci is held here, so nothing was stopped.")
+    assert (host.record, OPTIONS in host.files) == (None, False)
+
+
+def test_the_work_that_cannot_be_ended_is_warned_of_and_keeps_nothing_down(host):
+    host.add("builder", running=False, stop_takes=999)
+    host.does("vacated", start_units="builder", cleanup=[["false"], ["hangs"], ["tidy"]])
+    host.exits["false"], host.failing = 1, {"hangs"}
+    assert host.does("restored")["warnings"] == [
+        "Unit builder.service, which was started for the body, did not stop: systemctl did not end within 2m",
+        "The cleanup command false exited 1.",
+        "The cleanup command hangs did not end within 2m.",
+    ]
+    assert (host.ran, "model" in host.running) == (["false", "tidy"], True)
