@@ -9,7 +9,7 @@ module: pair_vacated
 short_description: Stop a host's serving units, and bring back exactly those
 version_added: 0.1.0
 description:
-  - Does one host's part of a vacate. For a pair, or to bracket tasks, use the role C(gpufleet.admission.vacate).
+  - Does one host's part of a vacate. For a pair, or around tasks, use the role C(gpufleet.admission.vacate).
   - Before it stops anything it records every unit that will go down, and arms the host to restore them by itself
     at the deadline and at boot. It never disables, masks, reloads or kills.
   - It needs root.
@@ -269,13 +269,13 @@ from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
 from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, POLICY_OPTIONS, SUBJECT_OPTIONS, TOKEN_OPTIONS
 from ..module_utils._os.machine import Machine
-from ..module_utils._vacate.dispatcher import Member
+from ..module_utils._vacate.dispatcher import StepDispatcher
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, STEP_OPTIONS
 
 
 def pair_vacated(options: Mapping[str, Any], check_mode: bool) -> Result:
     options = {name: value for name, value in options.items() if name not in POLICY_OPTIONS}
-    result = Member(Machine(), options, lambda: bundle(keep)).call(check_mode)
+    result = StepDispatcher(Machine(), options, lambda: bundle(keep)).call(check_mode)
     return {**result, "failed": not result["done"]}
 
 

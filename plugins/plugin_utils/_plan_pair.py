@@ -10,7 +10,7 @@ from ansible.utils.display import Display
 from ..module_utils._core.coerce import as_bool
 from ..module_utils._core.errors import OptionError
 from ..module_utils._options.request import parse_name, parse_request
-from ..module_utils._vacate.options import parse_bracket
+from ..module_utils._vacate.options import parse_vacate_options
 from ._action import Result
 from ._board import Board
 from ._caller import caller
@@ -70,11 +70,11 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
         )
     with action.role_variables(role, _ROLE_OPTIONS.split()) as options:
         parse_request(options)
-        bracket = parse_bracket(options)
+        asked = parse_vacate_options(options)
         body = action.body(role, required=role != "cutover", other_files=["verify_tasks"])
     return {
         **body,
         "holder": options.pop("holder", holder),
         "options": {name: value for name, value in options.items() if name != "cleanup"},  # That can hold secrets.
-        "has_work": bool(bracket.start_units or bracket.cleanup),
+        "has_work": bool(asked.start_units or asked.cleanup),
     }

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from lab.host import rack, renew
-from support.bracket import Bracket
 from support.controller import Controller
 from support.serving import WORKER, serve
+from support.vacating import RoleRunner
 
 
 def measure(folder):
@@ -15,8 +15,8 @@ def measure(folder):
     for name, host in zip(("a1", "a2", "b1", "b2"), hosts):
         serve(host, "vllm", f"{WORKER}\nExecStop=sleep 5")
         controller.add(name, host, gpufleet_pair=[f"{name[0]}1", f"{name[0]}2"])
-    bracket = Bracket(controller, hosts)
-    one, two = (bracket.run(stable_for=3, play={"hosts": pattern}).ends(0).records for pattern in ("a*", "all"))
+    runner = RoleRunner(controller, hosts)
+    one, two = (runner.run(stable_for=3, play={"hosts": pattern}).ends(0).records for pattern in ("a*", "all"))
     runs = Counter(each["__vacate_member"] for record in two for each in record["result"].get("results", ()))
     yield "module runs per member of a vacated pair", max(runs.values()), 12
     yield (

@@ -4,10 +4,10 @@ import pytest
 
 from lab.host import rack, renew
 from lab.image import LAB
-from support.bracket import Bracket
 from support.controller import Controller
 from support.serving import serve
 from support.shell import Shell
+from support.vacating import RoleRunner
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def spark(boot):
 @pytest.fixture
 def alone(controller, spark):
     """A bracket on one host, on which nothing serves yet."""
-    return Bracket(controller, [spark])
+    return RoleRunner(controller, [spark])
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def pair(controller, boot):
     for host in hosts:
         serve(host, "vllm")
     controller.variables["gpufleet_pair"] = ["head", "worker"]
-    return Bracket(controller, hosts)
+    return RoleRunner(controller, hosts)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from lab.host import wait_for
-from support.bracket import NOTHING, Bracket, outcomes, running, snapshot, started_at, state, stopped_at
 from support.serving import IDLE, WORKER, as_user, gpu_pids, http_server, install, serve, stray
+from support.vacating import NOTHING, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
 
 CLOSING = "Outcome: Await readiness and close"
 ROLLED_BACK = [("rolled_back", "bracket")]
@@ -22,7 +22,7 @@ def prepare(controller, boot, *pairs):
         install(host, f"{name}-2", f"ExecCondition=test ! -e /broken\n{WORKER}")
         controller.hosts[name]["gpufleet_pair"] = next(list(pair) for pair in pairs if name in pair)
     controller.variables["cutover_units"] = "{{ inventory_hostname }}-2"
-    return Bracket(controller, hosts, "cutover")
+    return RoleRunner(controller, hosts, "cutover")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import yaml
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._placement.work import parse_work
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_bracket
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._cloud import parse_endpoints
 from lab.image import ROOT
 from support.serving import http_server, serve
@@ -105,7 +105,12 @@ def test_the_variables_that_a_page_shows_are_understood(page):
 
     def parsed(given):
         endpoints = parse_endpoints(given.get("cloud_endpoints"))
-        return parse_settings(given), parse_bracket(given), parse_work({"classes": given.get("classes")}), endpoints
+        return (
+            parse_settings(given),
+            parse_vacate_options(given),
+            parse_work({"classes": given.get("classes")}),
+            endpoints,
+        )
 
     assert options
     for name in set(options) - {"offers"}:

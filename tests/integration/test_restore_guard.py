@@ -5,8 +5,8 @@ import re
 
 from lab import gpu
 from lab.host import wait_for
-from support.bracket import outcomes, running, started_at, state
 from support.serving import IDLE, WORKER, gpu_pids, install, lowest_available, serve, stray
+from support.vacating import outcomes, running, started_at, state
 
 NEED = "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
 BY_ITSELF = "The host starts them by itself once they fit; force overrides."

@@ -5,8 +5,8 @@ import re
 import shlex
 
 from lab.image import ROOT
-from support.bracket import outcomes, running
 from support.serving import IDLE, WORKER, http_server, serve
+from support.vacating import outcomes, running
 
 PAGE = (ROOT / "docs/runbook.md").read_text()
 

@@ -7,8 +7,8 @@ import pytest
 
 from lab.host import wait_for
 from lab.image import ROOT
-from support.bracket import outcomes, running, state
 from support.serving import gpu_pids, serve, stray
+from support.vacating import outcomes, running, state
 
 RELEASE = "7072489"
 

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from lab.host import wait_for
-from support.bracket import outcomes, running, started_at, state
 from support.serving import IDLE, WORKER, gpu_pids, http_server, install, serve, stray
+from support.vacating import outcomes, running, started_at, state
 
 
 def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order(pair):

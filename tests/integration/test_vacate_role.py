@@ -4,8 +4,8 @@ import json
 import re
 
 from lab.host import wait_for
-from support.bracket import NOTHING, Bracket, outcomes, running, snapshot, started_at, state, stopped_at
 from support.serving import IDLE, WORKER, install, serve
+from support.vacating import NOTHING, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
 
 RESTORED = [("restored", "bracket")]
 CLOSING = "Outcome: Await readiness and close"
@@ -123,8 +123,8 @@ def test_two_pairs_do_not_wait_for_each_other(controller, boot):
     for name, host in zip(controller.hosts, hosts):
         serve(host, "vllm", f"{WORKER}\nExecStop=sh -c 'until [ -e /may-stop ]; do sleep 0.1; done'")
         controller.hosts[name]["gpufleet_pair"] = [f"{name[0]}1", f"{name[0]}2"]
-    bracket = Bracket(controller, hosts)
-    run = bracket.run()
+    runner = RoleRunner(controller, hosts)
+    run = runner.run()
     for head in hosts[::2]:
         wait_for(lambda head=head: head.run("systemctl is-active vllm", check=False) == "deactivating", "a stop")
     for host in hosts:
@@ -134,7 +134,7 @@ def test_two_pairs_do_not_wait_for_each_other(controller, boot):
     assert tokens[0] == tokens[1] != tokens[2] == tokens[3]
     steps = [each for record in run.records for each in record["result"].get("results", ())]
     assert sum(each["__vacate_member"] == "a1" for each in steps) == 12
-    bracket.assert_as_before()
+    runner.assert_as_before()
 
 
 def test_worker_that_dies_with_its_head_still_comes_back(pair):

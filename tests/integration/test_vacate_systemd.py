@@ -1,21 +1,21 @@
 """The ways in which systemd makes a stop not hold, or a start not bring things back."""
 
 from lab.host import wait_for
-from support.bracket import NOTHING, outcomes, running, started_at, state
 from support.serving import IDLE, WORKER, as_user, gpu_pids, install, serve, stray
+from support.vacating import NOTHING, outcomes, running, started_at, state
 
 ONESHOT = "Type=oneshot\nRemainAfterExit=yes"
 WRAPPER = f"{ONESHOT}\nExecStart=systemd-run --collect --unit=container gpu-hold 99700"
 
 
-def stopped_during_body(bracket, **options):
+def stopped_during_body(runner, **options):
     """The units that are down while the body runs. Afterwards everything must be as before."""
-    before = running(bracket.hosts[0])
-    run = bracket.in_body(**options)
-    down = before - running(bracket.hosts[0])
-    bracket.resume()
+    before = running(runner.hosts[0])
+    run = runner.in_body(**options)
+    down = before - running(runner.hosts[0])
+    runner.resume()
     run.ends(0)
-    bracket.assert_as_before()
+    runner.assert_as_before()
     return down
 
 

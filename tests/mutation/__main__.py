@@ -55,7 +55,7 @@ SCOPE = {
     (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
     files_of("_leases", "leasing store"): "leases/test_leasing.py",
     ("_jobs/advice",): "jobs",
-    (*files_of("_vacate/memory", "footprint room leftovers"), "_os/holders"): (
+    (*files_of("_vacate/memory", "footprint room leftovers"), "_os/memory_users"): (
         f"vacate/test_footprint.py {ROOM} {CUTOVER}"
     ),
     ("_workloads/systemd/stop_plan",): f"workloads/test_stop_plan.py {START}",

@@ -8,8 +8,8 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._leases.leasing
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import Keeper
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.dispatcher import Member
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import AutoRestorer
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.dispatcher import StepDispatcher
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
 from support.fake_machine import FakeMachine
 
@@ -23,7 +23,7 @@ class FakeHost(FakeMachine):
         super().__init__()
         self.options = {"units": "model", "token": "t"}
         self.journal = []
-        self._keepers = {}
+        self._restorers = {}
 
     def add(self, name="model", **traits):
         return self.systemd.add(name, **traits)
@@ -32,7 +32,7 @@ class FakeHost(FakeMachine):
         return self.add(name, holds={"gpu": size}, **traits)
 
     def call(self, state, check_mode=False, **options):
-        return Member(self, {**self.options, "state": state, **options}, lambda: b"code").call(check_mode)
+        return StepDispatcher(self, {**self.options, "state": state, **options}, lambda: b"code").call(check_mode)
 
     def does(self, *states, **options):
         for state in states:
@@ -59,7 +59,10 @@ class FakeHost(FakeMachine):
         while self.now < end:
             for unit in [each for each in self.systemd.units.values() if each.name.startswith("gpufleet-restore-")]:
                 token = unit.name.removeprefix("gpufleet-restore-").removesuffix(".service")
-                if unit.is_up and self._keepers.setdefault(token, Keeper(self, token, self.journal.append)).tick():
+                if (
+                    unit.is_up
+                    and self._restorers.setdefault(token, AutoRestorer(self, token, self.journal.append)).tick()
+                ):
                     self.systemd.stop(unit)
             self.sleep(pace)
 
@@ -67,12 +70,12 @@ class FakeHost(FakeMachine):
         self.sleep(self.record.due - self.now)
         self.idle(1)
 
-    def restart_keepers(self):
-        self._keepers.clear()
+    def restart_restorers(self):
+        self._restorers.clear()
 
     def reboot(self, soft=False):
         self.cut_power(soft)
-        self.restart_keepers()
+        self.restart_restorers()
         for unit in list(self.systemd.units.values()):
             if unit.enablement == "enabled" or WANTED_AT_BOOT + unit.name in self.files:
                 self.systemd.start(unit)

@@ -15,8 +15,8 @@ import time
 from module_utils._cli.bundle import bundle
 from module_utils._cli.keep import main as keep
 from module_utils._os.machine import Machine
-from module_utils._vacate.dispatcher import Member
-from module_utils._vacate.store import Store
+from module_utils._vacate.dispatcher import StepDispatcher
+from module_utils._vacate.store import RecordStore
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
@@ -61,7 +61,7 @@ class Dying(Machine):
 
 
 def call(machine, token, state, **options):
-    result = Member(machine, {**OPTIONS, "token": token, "state": state, **options}, lambda: KEEPER).call(False)
+    result = StepDispatcher(machine, {**OPTIONS, "token": token, "state": state, **options}, lambda: KEEPER).call(False)
     assert result["done"], result["msg"]
 
 
@@ -88,22 +88,22 @@ def crash_at(point, scenario):
 
 
 def let_the_deadline_pass():
-    store = Store(Machine())
+    store = RecordStore(Machine())
     with store.step() as state:
         if state.record:
-            store.commit(state.record._replace(due=0))
+            store.save_durably(state.record._replace(due=0))
 
 
 def until(condition, what):
     end = time.monotonic() + 60
     while not condition():
-        assert time.monotonic() < end, f"{what}: {Store(Machine()).load().record}"
+        assert time.monotonic() < end, f"{what}: {RecordStore(Machine()).load().record}"
         time.sleep(0.05)
 
 
 def check_guarded(token, before, where):
     """Whatever is down is on a record, and a record has a keeper that runs now and at boot."""
-    store = Store(Machine())
+    store = RecordStore(Machine())
     with store.step() as state:
         keeper = f"gpufleet-restore-{token}.service"
         if state.record:
@@ -117,7 +117,7 @@ def recover(recovery, token, where, **options):
         call(Machine(), token, "restored", **options)
     else:
         let_the_deadline_pass()
-    until(lambda: Store(Machine()).load().record is None and not up([f"gpufleet-restore-{token}.service"]), where)
+    until(lambda: RecordStore(Machine()).load().record is None and not up([f"gpufleet-restore-{token}.service"]), where)
 
 
 def steps(token, *states, **options):
@@ -153,7 +153,7 @@ def cutover(point, token, recovery):
     steps(token, "claimed", "stopped", **options)(Machine())
     where = crash_at(point, steps(token, "tried", "proven", "committed", "restored", **options))
     assert len(enabled()) <= 1 and len(up(MODELS)) <= 1, where
-    winner = new if Store(Machine()).load().committed == token else old
+    winner = new if RecordStore(Machine()).load().committed == token else old
     recover(recovery, token, where, **options)
     assert (up(MODELS), enabled(), os.path.exists("/together")) == ({winner}, {winner}, False), where
     return where and f"{where}: {'forward' if winner == new else 'back'}"

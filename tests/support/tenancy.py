@@ -2,8 +2,7 @@
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases import arbiter
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending as bookkeeping
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases import arbiter, ending
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Ledger, job_cgroup
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
@@ -12,7 +11,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._options.settin
 from support.readings import GB10, process, spark
 
 
-class Tenancy:
+class LeaseReading:
     """120 GiB, of which 112 are available and 6 are headroom. Requests share it unless they say otherwise."""
 
     def __init__(self, gpus=(GB10,), strays=(), **settings):
@@ -73,10 +72,10 @@ class Tenancy:
 
     def end(self, name):
         lease = self.ledger.find(name)
-        self.save(bookkeeping.release(self.ledger, self.now, name, lease.holder, None))
+        self.save(ending.release(self.ledger, self.now, name, lease.holder, None))
         for job in lease.jobs:
             self.jobs.pop(job.id, None)
-            self.save(bookkeeping.end_job(self.ledger, self.now, job.id))
+            self.save(ending.end_job(self.ledger, self.now, job.id))
 
 
 def refusal(decision):

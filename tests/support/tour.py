@@ -13,18 +13,18 @@ _PLAY = """
 """
 
 
-def take_tour(bracket, more=""):
+def take_tour(runner, more=""):
     """`more` is further tasks for the body."""
-    serve(bracket.hosts[0], "vllm")
-    bracket.remember()
+    serve(runner.hosts[0], "vllm")
+    runner.remember()
     job = (
         "- {name: job, gpufleet.admission.guarded_command: {cmd: printenv CUDA_VISIBLE_DEVICES, need_memory: 48GiB}}\n"
     )
-    bracket.controller.write("body.yml", job + more)
-    run = bracket.controller.play(_PLAY).ends(0)
+    runner.controller.write("body.yml", job + more)
+    run = runner.controller.play(_PLAY).ends(0)
     assert run.results("gate")["spark"]["occupant"]["name"] == "vllm.service"
     assert run.results("job")["spark"]["stdout"] == "0"
     assert "vllm.service 97.4 GiB" in run.result["msg"][1]
     assert "last vacate restored" in run.result["msg"][2]
-    bracket.assert_as_before()
+    runner.assert_as_before()
     return run

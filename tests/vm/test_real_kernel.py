@@ -11,9 +11,9 @@ import pytest
 
 from lab import guest as guests
 from lab.host import wait_for
-from support.bracket import outcomes, state
 from support.controller import Controller
 from support.serving import install
+from support.vacating import outcomes, state
 
 HOLD = "/usr/bin/python3 /opt/hold.py"
 FOR_EVER = 99999

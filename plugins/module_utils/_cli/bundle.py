@@ -30,9 +30,9 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
     entry = main.__module__.removeprefix(_PREFIX)
     files = {"__main__": _MAIN.format(entry=entry)}
     for name, source in sorted(_sources(entry, _sources("_payload", {})).items()):
-        path = PurePosixPath("gpufleet", *name.split("."))
-        files.update({f"{folder}/__init__": "" for folder in path.parents if folder.name})
-        files[str(path)] = source
+        file = PurePosixPath("gpufleet", *name.split("."))
+        files.update({f"{folder}/__init__": "" for folder in file.parents if folder.name})
+        files[str(file)] = source
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for path, source in files.items():

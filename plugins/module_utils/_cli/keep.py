@@ -10,7 +10,7 @@ from typing import Any
 from .._os.children import Completed, Task
 from .._os.machine import Machine
 from .._os.system import Account
-from .._vacate.auto_restore import Keeper
+from .._vacate.auto_restore import AutoRestorer
 from .._vacate.restore_unit import WATCHDOG
 
 _BETWEEN_PINGS = 5.0
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     if len(arguments) != 2 or arguments[0] != "keep":
         sys.stderr.write("usage: keep TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n")
         return 4
-    Keeper(_Watched(), arguments[1], _log).run()
+    AutoRestorer(_Watched(), arguments[1], _log).run()
     return 0
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, Options
 from .._os.machine import Machine
-from .._vacate.dispatcher import Member
+from .._vacate.dispatcher import StepDispatcher
 from .._vacate.record_file import VACATES
 from .bundle import bundle
 from .console import report, warn
@@ -39,7 +39,7 @@ def restore(options: Mapping[str, Any]) -> int:
         "login": options["caller"],
         "patience": _SLICE,
     }
-    while (result := Member(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:
+    while (result := StepDispatcher(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:
         warn(f"waiting: {result['msg']}")
     shown = {name: value for name, value in result.items() if name not in ("ansible_facts", "diff", "pending")}
     report(shown, options["json"], result["msg"])

@@ -29,7 +29,7 @@ def read_saved(system: System) -> dict[str, Any]:
             return dict(file["options"])
     except (AttributeError, OSError, KeyError, TypeError, ValueError, RecursionError):
         pass
-    raise ReadError(f"{SETTINGS} is missing or damaged; run the role gpufleet.admission.cli again", lasting=True)
+    raise ReadError(f"{SETTINGS} is missing or damaged; run the role gpufleet.admission.cli again", permanent=True)
 
 
 def _is_valid(spec: Mapping[str, Any], value: object) -> bool:

@@ -12,12 +12,12 @@ class OptionError(Exception):
 
 
 class ReadError(Exception):
-    """A read failed. It is `lasting` when trying again cannot help until somebody mends the cause."""
+    """A read failed. It is `permanent` when trying again cannot help until somebody mends the cause."""
 
-    def __init__(self, cause: str, lasting: bool = False) -> None:
-        super().__init__(cause, lasting)
+    def __init__(self, cause: str, permanent: bool = False) -> None:
+        super().__init__(cause, permanent)
         self.cause = cause
-        self.lasting = lasting
+        self.permanent = permanent
 
     def __str__(self) -> str:
         return self.cause

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._leases.demand import make_claim
+from .._leases.demand import demand_of
 from .._leases.queue import find_queued
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from . import messages
-from .memory import Pool, as_holder, holdings, pools
+from .memory import Pool, as_memory_user, holdings, pools
 from .occupants import find_occupants, ids_of, judged_gpus, memory_on, processes_on
 from .reading import Failure, Reading, total
 from .verdict import (
@@ -25,13 +25,13 @@ from .verdict import (
     Verdict,
 )
 
-_HOLDERS_NAMED = 5
+_USERS_NAMED = 5
 
 
 class _Refusal(NamedTuple):
     verdict: str
     msg: str
-    lasting: bool = False
+    permanent: bool = False
 
 
 def judge_ownership(settings: Settings, request: Request) -> Verdict:
@@ -62,40 +62,40 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
 
 def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
     settings.policy.check_treaty(request.treaty)
-    asked, claim = request, make_claim(reading, settings, request)
-    reading, request = claim.reading, claim.request
+    asked, demand = request, demand_of(reading, settings, request)
+    reading, request = demand.reading, demand.request
     occupants = find_occupants(reading, settings, request)
     failures = [*reading.failures, *_gaps(reading, settings, asked, occupants), *_unusable(reading, settings, request)]
     cause = "; ".join(failure.cause for failure in failures) or None
     memories = pools(reading, settings, request)
     short = sorted((pool for pool in memories if pool.shortfall), key=lambda pool: pool.can_ever_fit)
-    holders = [as_holder(*held) for held in holdings(reading, short[0].gpu)[:_HOLDERS_NAMED]] if short else []
+    users = [as_memory_user(*held) for held in holdings(reading, short[0].gpu)[:_USERS_NAMED]] if short else []
     gpus = judged_gpus(reading, request)
     gpu_used = None if reading.gpus is None else total(memory_on(each, gpus) for each in processes_on(reading, gpus))
 
     refusals = []
     if cause:
-        refusals.append(_Refusal(NOT_READ, messages.not_read(cause), any(failure.lasting for failure in failures)))
+        refusals.append(_Refusal(NOT_READ, messages.not_read(cause), any(failure.permanent for failure in failures)))
     if occupants:
         refusals.append(_Refusal(OCCUPIED, messages.occupied(occupants, reading, request)))
     if _is_overloaded(reading, settings):
         refusals.append(_Refusal(OVERLOADED, messages.overloaded(reading, settings)))
     if short:
         refusals.append(
-            _Refusal(MEMORY_SHORT, messages.memory_short(short[0], holders, reading), not short[0].can_ever_fit)
+            _Refusal(MEMORY_SHORT, messages.memory_short(short[0], users, reading), not short[0].can_ever_fit)
         )
-    queued = find_queued(claim, settings)
+    queued = find_queued(demand, settings)
     if queued:
-        refusals.append(_Refusal(QUEUED, queued.msg, queued.lasting))
+        refusals.append(_Refusal(QUEUED, queued.msg, queued.permanent))
 
     host = memories[0] if reading.memory else None
     shown = short[0] if short else host
     return Verdict(
         verdict=refusals[0].verdict if refusals else UNOCCUPIED,
         admitted=not refusals,
-        msg=_telling(refusals).msg if refusals else messages.unoccupied(memories[0], reading, request),
+        msg=_main_refusal(refusals).msg if refusals else messages.unoccupied(memories[0], reading, request),
         reasons=tuple(refusal.verdict for refusal in refusals),
-        waiting_may_help=bool(refusals) and not any(refusal.lasting for refusal in refusals),
+        waiting_may_help=bool(refusals) and not any(refusal.permanent for refusal in refusals),
         warnings=() if refusals else _warnings(memories[0], reading, request),
         owned_by=settings.owned_by,
         subject=request.subject,
@@ -110,17 +110,17 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         promised=shown.promised if shown else None,
         headroom=shown.headroom if shown else None,
         short_gpu=shown.gpu.index if shown and shown.gpu else None,
-        largest_holders=tuple(holders),
+        largest_holders=tuple(users),
         reason=queued.reason if queued else None,
         holders=queued.holders if queued else (),
         position=queued.position if queued else None,
     )
 
 
-def _telling(refusals: list[_Refusal]) -> _Refusal:
+def _main_refusal(refusals: list[_Refusal]) -> _Refusal:
     """The first; but advice to wait would mislead where the host's policy can never grant the request."""
     first, last = refusals[0], refusals[-1]
-    return last if last.verdict == QUEUED and last.lasting and not first.lasting else first
+    return last if last.verdict == QUEUED and last.permanent and not first.permanent else first
 
 
 def _gaps(reading: Reading, settings: Settings, request: Request, occupants: list[Occupant]) -> list[Failure]:
@@ -153,7 +153,7 @@ def _gaps(reading: Reading, settings: Settings, request: Request, occupants: lis
             f"the driver hides GPU processes from a reader {reading.blind_spot}; "
             "read from the host itself, or set trust_pid_namespace"
         )
-    return [Failure(cause, lasting=True) for cause in causes]
+    return [Failure(cause, permanent=True) for cause in causes]
 
 
 def _unusable(reading: Reading, settings: Settings, request: Request) -> list[Failure]:
@@ -161,7 +161,7 @@ def _unusable(reading: Reading, settings: Settings, request: Request) -> list[Fa
     gpus = judged_gpus(reading, request)
     needs_one = request.need_gpu_memory or (settings.gpu_check == "required" and request.gpu_count != 0)
     if request.gpu_ids or (needs_one and not any(gpu.usable for gpu in gpus)):
-        return [Failure(messages.unusable(gpu), lasting=True) for gpu in gpus if not gpu.usable]
+        return [Failure(messages.unusable(gpu), permanent=True) for gpu in gpus if not gpu.usable]
     return []
 
 

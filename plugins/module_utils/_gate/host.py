@@ -8,14 +8,14 @@ from typing import Any
 
 from .._core.errors import ReadError
 from .._gpu.gpus import read_gpus
-from .._leases.ledger_file import Tenancy, read_tenancy
+from .._leases.ledger_file import LeaseReading, read_leases
 from .._options.settings import Settings
 from .._os.cgroups import read_cgroup
 from .._os.children import Task
 from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
-from .._vacate.record import State, restore_unit
+from .._vacate.record import State, restore_unit_name
 from .._vacate.record_file import VACATES
 from .._workloads.systemd.reader import in_listed_order, read_units
 from .reading import Failure, Reading
@@ -44,10 +44,10 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         if not isinstance(answer, ReadError):
             return answer
         if needed:
-            failures.append(Failure(answer.cause, answer.lasting))
+            failures.append(Failure(answer.cause, answer.permanent))
         return None
 
-    memory, load, largest, stored, tenancy = take(answers[_PROC]) or (None,) * 5
+    memory, load, largest, stored, leases = take(answers[_PROC]) or (None,) * 5
     state, left, guarded = take(stored) or (State(), 0, False)
     current = settings.after_cutovers(state.serving, state.retired)
     if current != settings:
@@ -60,7 +60,7 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
     gpus = take(answers.get(_GPUS))
     failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
-    tenancy, memory = take(tenancy) or Tenancy(), take(memory)
+    leases, memory = take(leases) or LeaseReading(), take(memory)
     if memory:
         # What is seen as taken no longer counts as promised, so it must not count as available either. The readers
         # may have seen it at any moment, and it may have been freed again since.
@@ -83,8 +83,8 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         restore_unit_running=guarded,
         outcomes=state.outcomes,
         cutovers=state.cutovers,
-        ledger=tenancy.ledger,
-        job_memory=tenancy.job_memory,
+        ledger=leases.ledger,
+        job_memory=leases.job_memory,
         uptime=system.uptime(),
         failures=tuple(failures),
     )
@@ -101,7 +101,7 @@ def _unit_jobs(system: System, settings: Settings) -> dict[str, Task]:
 def _read_proc(system: System) -> list[Any]:
     """These are too quick to be worth a process each, but each can fail without the others."""
     answers: list[Any] = []
-    for read in (read_memory, read_load, read_largest, _read_vacate, read_tenancy):
+    for read in (read_memory, read_load, read_largest, _read_vacate, read_leases):
         try:
             answers.append(read(system))
         except ReadError as error:
@@ -114,5 +114,5 @@ def _read_vacate(system: System) -> tuple[State, float, bool]:
     state = VACATES.read(system)
     if state.record is None:
         return state, 0, False
-    running = read_cgroup(system, f"/system.slice/{restore_unit(state.record.token)}")
+    running = read_cgroup(system, f"/system.slice/{restore_unit_name(state.record.token)}")
     return state, state.record.seconds_left(system.boot_id(), system.uptime()), bool(running)

@@ -9,7 +9,7 @@ from .._options.request import Request
 from .._options.settings import Settings
 from .occupants import judged_gpus, memory_on, processes_of, processes_on
 from .reading import NOTABLE, Gpu, Process, Reading, Unit, total
-from .verdict import Holder
+from .verdict import MemoryUser
 
 
 class Pool(NamedTuple):
@@ -94,5 +94,5 @@ def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | Non
     return sorted(notable, key=lambda item: (item[1] is not None, -(item[1] or 0), item[0].pid))
 
 
-def as_holder(process: Process, size: int | None) -> Holder:
-    return Holder(process.name, process.pid, process.user, process.unit, process.container, size)
+def as_memory_user(process: Process, size: int | None) -> MemoryUser:
+    return MemoryUser(process.name, process.pid, process.user, process.unit, process.container, size)

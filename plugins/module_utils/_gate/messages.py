@@ -15,7 +15,7 @@ from .._workloads.names import DOWN_STATES
 from .memory import Pool
 from .occupants import is_taken
 from .reading import Gpu, Memory, Process, Reading
-from .verdict import OCCUPIED, Holder, Occupant, Verdict
+from .verdict import OCCUPIED, MemoryUser, Occupant, Verdict
 
 EMPTY_THE_POOL = "which `echo 2 > /proc/sys/vm/drop_caches` as root gives back"
 
@@ -130,13 +130,13 @@ def describe(occupant: Occupant) -> str:
     return f"unit {occupant.name} ({occupant.state}{left})"
 
 
-def process(who: Occupant | Holder) -> str:
+def process(who: Occupant | MemoryUser) -> str:
     where = ("container", who.container) if who.container else ("unit", who.unit)
     details = ", ".join(f"{key} {value}" for key, value in (("pid", who.pid), ("user", who.user), where) if value)
     return f"{who.name or 'of unknown name'} ({details})"
 
 
-def holding(holder: Holder) -> str:
+def holding(holder: MemoryUser) -> str:
     return f"{process(holder)} with {'a withheld figure' if holder.memory is None else gib(holder.memory)}"
 
 
@@ -147,7 +147,7 @@ def overloaded(reading: Reading, settings: Settings) -> str:
     )
 
 
-def memory_short(pool: Pool, holders: Sequence[Holder], reading: Reading) -> str:
+def memory_short(pool: Pool, holders: Sequence[MemoryUser], reading: Reading) -> str:
     where = f"GPU {pool.gpu.index}" if pool.gpu else "this host"
     need = gib(pool.need) + (f" plus {gib(pool.headroom)} of headroom" if pool.headroom else "")
     if not pool.can_ever_fit:

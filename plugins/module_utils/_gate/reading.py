@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._core.quantities import MIB
 from .._leases.ledger import Ledger
 from .._options.resources import NOTHING, Amounts
-from .._vacate.record import Mark, Outcome, Record
+from .._vacate.record import CutoverAttempt, Outcome, Record
 from .._workloads.names import DOWN_STATES, ServingUnit, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
@@ -18,7 +18,7 @@ class Failure(NamedTuple):
     """A read that was needed and failed."""
 
     cause: str
-    lasting: bool = False
+    permanent: bool = False
 
 
 class Gpu(NamedTuple):
@@ -103,7 +103,7 @@ class Group(NamedTuple):
     memory: int | None
 
 
-class Holders(NamedTuple):
+class MemoryUsers(NamedTuple):
     """Who and what holds the host's memory, apart from what is on the GPUs."""
 
     groups: tuple[Group, ...] = ()
@@ -126,7 +126,7 @@ class Reading(NamedTuple):
     vacate_left: float = 0  # Seconds until the host takes that record over.
     restore_unit_running: bool = False
     outcomes: tuple[Outcome, ...] = ()
-    cutovers: tuple[Mark, ...] = ()
+    cutovers: tuple[CutoverAttempt, ...] = ()
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
     uptime: float = 0

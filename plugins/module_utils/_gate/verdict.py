@@ -27,7 +27,7 @@ class Occupant(NamedTuple):
     gpu_memory: int | None = None
 
 
-class Holder(NamedTuple):
+class MemoryUser(NamedTuple):
     """A process and what it holds of the memory that is short."""
 
     name: str | None
@@ -67,7 +67,7 @@ class Verdict(NamedTuple):
     promised: int | None = None
     headroom: int | None = None
     short_gpu: int | None = None  # Set when the four figures above are a GPU's and not the host's.
-    largest_holders: tuple[Holder, ...] = ()
+    largest_holders: tuple[MemoryUser, ...] = ()
     reason: str | None = None  # Why it is queued.
     holders: tuple[Tenant, ...] = ()
     position: int | None = None

@@ -29,7 +29,7 @@ BAD_INFOROM = "a GPU's infoROM is corrupt, so power-cycle the host, and have the
 
 
 def failed(said: str, remedy: str) -> ReadError:
-    return ReadError(f"{said.rstrip('.')}; {remedy}", lasting=True)
+    return ReadError(f"{said.rstrip('.')}; {remedy}", permanent=True)
 
 
 def check_uuid(uuid: str) -> None:

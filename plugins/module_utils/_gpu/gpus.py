@@ -39,14 +39,14 @@ def read_gpus(system: System, settings: Settings) -> GpuReading:
         sign = _why_a_gpu_is_expected(settings) or _sign_of_a_gpu(system)
         if sign is None:
             return GpuReading()
-        raise ReadError(f"{sign}, but {error}", lasting=True) from None
+        raise ReadError(f"{sign}, but {error}", permanent=True) from None
     if not answer.gpus:
         raise ReadError(f"{answer.source} lists no GPU")
     blind_spot = None if settings.trust_pid_namespace else _blind_spot(system)
     folders = [f"{_KNOWN_GPUS}/{name}" for name in (system.list_dir(_KNOWN_GPUS) if system.exists(_KNOWN_GPUS) else ())]
     numa = set(_numa_gpus(system, folders))
     gpus = tuple(_consistent(gpu, answer.rows)._replace(numa=gpu.uuid in numa) for gpu in answer.gpus)
-    failures = tuple(Failure(cause, lasting=True) for cause in _missing(system, settings, answer, folders))
+    failures = tuple(Failure(cause, permanent=True) for cause in _missing(system, settings, answer, folders))
     return GpuReading(answer.source, gpus, _processes(system, answer), blind_spot, failures)
 
 

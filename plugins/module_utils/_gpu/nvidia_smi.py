@@ -30,7 +30,7 @@ _NEWER_CELL = rf"(?:{_ABSENT}|\[(?:Insufficient Permissions|Function Not Found)\
 _PROCESS_ROW = rf"({_UUID}), ([0-9]{{1,10}}), (?:({_SIZE})|{_ABSENT}|\[Insufficient Permissions\]),(?: (.*))?"
 
 # Bad arguments, no permission, no library, a missing function, version mismatch.
-_LASTING_EXITS = (2, 4, 12, 13, 18)
+_PERMANENT_EXITS = (2, 4, 12, 13, 18)
 _REMEDIES = {14: BAD_INFOROM, 15: LOST}
 _LOST_WORDS = ("requires reset", "GPU is lost", "Unable to determine the device handle")
 _HARMLESS_ACTIONS = ("none", "drain p2p", "recover imex domain")
@@ -99,7 +99,7 @@ def _error(said: str, code: int = 0) -> ReadError:
     remedy = _REMEDIES.get(code) or (BAD_INFOROM if "infoROM" in said else None)
     if remedy or any(words in said for words in _LOST_WORDS):
         return failed(said, remedy or LOST)
-    return ReadError(said, lasting=code in _LASTING_EXITS or "Insufficient Permissions" in said)
+    return ReadError(said, permanent=code in _PERMANENT_EXITS or "Insufficient Permissions" in said)
 
 
 def _lines(done: Completed, header: str) -> list[str]:

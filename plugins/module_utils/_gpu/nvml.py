@@ -12,7 +12,7 @@ from .driver import BAD_INFOROM, LOST, Answer, Row, check_uuid, failed
 
 # NVML's return codes, which are fixed; the classes for them differ between releases of pynvml.
 _BAD_ARGUMENT, _NOT_SUPPORTED, _NO_PERMISSION, _NO_LIBRARY, _NO_FUNCTION, _MISMATCH = 2, 3, 4, 12, 13, 18
-_LASTING = (_NO_PERMISSION, _NO_LIBRARY, _NO_FUNCTION, _MISMATCH)
+_PERMANENT = (_NO_PERMISSION, _NO_LIBRARY, _NO_FUNCTION, _MISMATCH)
 _LACKING = (_BAD_ARGUMENT, _NOT_SUPPORTED, _NO_PERMISSION, _NO_FUNCTION)  # How a driver turns down a newer question.
 _REMEDIES = {14: BAD_INFOROM, 15: LOST, 16: LOST}
 
@@ -54,7 +54,7 @@ def ask_nvml(system: System) -> Answer:
 
 def _error(heading: str, error: Exception) -> ReadError:
     said, remedy = f"{heading}: {quoted(str(error))}", _REMEDIES.get(_code(error) or 0)
-    return failed(said, remedy) if remedy else ReadError(said, _code(error) in _LASTING)
+    return failed(said, remedy) if remedy else ReadError(said, _code(error) in _PERMANENT)
 
 
 def _read(nvml: Any) -> Answer:

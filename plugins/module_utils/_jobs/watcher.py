@@ -14,7 +14,7 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import GIB, gib, span
 from .._leases.ending import end_job
 from .._leases.ledger_file import read_ledger
-from .._leases.store import Books
+from .._leases.store import LedgerStore
 from .._options.settings import parse_settings
 from .._os.machine import Machine
 from .._os.proc import parse_figure
@@ -45,7 +45,7 @@ class Watcher:
         signal.signal(signal.SIGTERM, self._note_stop)
         self._files.keep_from_ageing()
         try:
-            with Books(self._machine).locked():
+            with LedgerStore(self._machine).locked():
                 found = read_ledger(self._machine).job(self._id)
             if found is None or found[1].ending or self._told_to_stop:
                 ending = Ending(KILLED, *self._why_stopped())
@@ -64,7 +64,7 @@ class Watcher:
         # A process that even SIGKILL has not ended still holds its memory, and so its lease.
         if not self._processes.pids():
             try:
-                Books(self._machine).amend(lambda ledger, now: end_job(ledger, now, self._id))
+                LedgerStore(self._machine).amend(lambda ledger, now: end_job(ledger, now, self._id))
             except (ReadError, Refused) as error:
                 ending = _warned(ending, f"The lease ends with the job, but that could not be written down: {error}")
         self._files.close(ending)
@@ -109,12 +109,12 @@ class Watcher:
     def _other_holders(self, at_least: int) -> str | None:
         # Here, since few jobs need these, and the watcher compiles all that it imports before the job can start.
         from .._gate.host import read_host
-        from .._os.holders import read_holders
-        from .._vacate.memory.leftovers import name_holders
+        from .._os.memory_users import read_memory_users
+        from .._vacate.memory.leftovers import name_memory_users
 
         reading = read_host(self._machine, parse_settings({**self._orders.gpu_options, "read_timeout": _NAMED_WITHIN}))
-        holders = read_holders(self._machine, _NAMED_WITHIN)
-        return holders and name_holders(reading, holders, at_least)
+        users = read_memory_users(self._machine, _NAMED_WITHIN)
+        return users and name_memory_users(reading, users, at_least)
 
     def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
         """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""

@@ -13,7 +13,7 @@ from .._options.request import Booking, Request
 from .._options.resources import shown
 from .._options.settings import Settings
 from .budgets import MAX_SHARE
-from .demand import make_claim, own_lease
+from .demand import demand_of, own_lease
 from .ending import PREEMPTED, ending
 from .ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
 from .partial import shrunk
@@ -84,9 +84,9 @@ def new_job(reading: Reading, booking: Booking) -> Job:
 def _grant(
     reading: Reading, settings: Settings, request: Request, booking: Booking, verdict: Verdict, asked: Request
 ) -> Decision:
-    claim, now = make_claim(reading, settings, request), reading.uptime
-    own, gpus = claim.own, None if reading.gpus is None else tuple(gpu.index for gpu in claim.gpus)
-    job = new_job(reading, booking)._replace(amounts=claim.amounts, gpus=gpus, need_gpu_memory=request.need_gpu_memory)
+    demand, now = demand_of(reading, settings, request), reading.uptime
+    own, gpus = demand.own, None if reading.gpus is None else tuple(gpu.index for gpu in demand.gpus)
+    job = new_job(reading, booking)._replace(amounts=demand.amounts, gpus=gpus, need_gpu_memory=request.need_gpu_memory)
     if own and own.jobs:
         raise Refused(f"The lease {own.name} cannot be changed while a job runs under it.")
     lease = Lease(
@@ -98,12 +98,12 @@ def _grant(
         treaty=request.treaty,
         token=request.token if reading.vacate else None,
         exclusive=request.exclusive,
-        whole_host=claim.whole_host,
+        whole_host=demand.whole_host,
         gpus=gpus,
-        unified=sum(gpu.unified for gpu in claim.gpus),
+        unified=sum(gpu.unified for gpu in demand.gpus),
         need_memory=request.need_memory,
         need_gpu_memory=request.need_gpu_memory,
-        amounts=claim.amounts,
+        amounts=demand.amounts,
         asked=_terms(asked),
         grant="full" if request is asked else "partial",
         granted_at=reading.read_at,

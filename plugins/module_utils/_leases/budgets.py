@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._gate.reading import Reading
 from .._options.settings import Settings
-from .demand import Claim
+from .demand import Demand
 from .ledger import Lease
 
 NO_BUDGET, MAX_SHARE = "no_budget", "max_share"
@@ -41,18 +41,18 @@ def budgets_of(reading: Reading, settings: Settings) -> dict[str, int]:
     return {**{kind: size for kind, size in read.items() if size is not None}, **settings.policy.budgets}
 
 
-def limits(claim: Claim, settings: Settings) -> list[Limit]:
-    policy, request = settings.policy, claim.request
-    budgets = budgets_of(claim.reading, settings)
+def limits(demand: Demand, settings: Settings) -> list[Limit]:
+    policy, request = settings.policy, demand.request
+    budgets = budgets_of(demand.reading, settings)
     shares = policy.treaties[request.treaty].max_share if request.treaty else policy.max_share
     result = []
-    for kind, asked in claim.amounts.items():
-        if kind not in budgets and kind in (*_MEMORIES, "cpus", "gpus") and claim.reading.failures:
+    for kind, asked in demand.amounts.items():
+        if kind not in budgets and kind in (*_MEMORIES, "cpus", "gpus") and demand.reading.failures:
             continue  # The verdict is not_read, and that may pass.
-        leases = tuple(lease for lease in claim.reading.ledger.leases if kind in lease.amounts)
+        leases = tuple(lease for lease in demand.reading.ledger.leases if kind in lease.amounts)
         budget = budgets.get(kind, 0)
-        if kind == "gpus" and claim.reading.gpus is not None and asked > claim.choice:
-            budget = min(budget, claim.choice)
+        if kind == "gpus" and demand.reading.gpus is not None and asked > demand.choice:
+            budget = min(budget, demand.choice)
         # Memory itself is judged by what is available, which says more than its total.
         if kind not in _MEMORIES or kind in policy.budgets:
             result.append(Limit(NO_BUDGET, kind, asked, budget, leases))

@@ -13,7 +13,7 @@ from .._options.settings import Settings
 from .ledger import Lease
 
 
-class Claim(NamedTuple):
+class Demand(NamedTuple):
     reading: Reading  # Without the caller's own lease.
     request: Request  # With its GPUs picked.
     own: Lease | None
@@ -23,7 +23,7 @@ class Claim(NamedTuple):
     amounts: Amounts
 
 
-def make_claim(reading: Reading, settings: Settings, request: Request) -> Claim:
+def demand_of(reading: Reading, settings: Settings, request: Request) -> Demand:
     own = own_lease(reading, request)
     if own:
         others = tuple(lease for lease in reading.ledger.leases if lease is not own)
@@ -42,7 +42,7 @@ def make_claim(reading: Reading, settings: Settings, request: Request) -> Claim:
         "gpus": len(gpus) if request.exclusive and not whole_host else 0,
         **request.resources,
     }
-    return Claim(reading, request, own, whole_host, gpus, choice, {kind: n for kind, n in amounts.items() if n})
+    return Demand(reading, request, own, whole_host, gpus, choice, {kind: n for kind, n in amounts.items() if n})
 
 
 def own_lease(reading: Reading, request: Request) -> Lease | None:

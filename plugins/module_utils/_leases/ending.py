@@ -36,7 +36,7 @@ def end_job(ledger: Ledger, now: float, job_id: str) -> Ledger:
     return ledger.holding(lease._replace(jobs=tuple(each for each in lease.jobs if each is not job)), now)
 
 
-def end_bracket(ledger: Ledger, now: float, token: str) -> Ledger:
+def end_leases_of_vacate(ledger: Ledger, now: float, token: str) -> Ledger:
     """End the leases that were granted inside a vacate, and mark their jobs for stopping."""
     for lease in ledger.leases:
         if lease.token == token:

@@ -25,7 +25,7 @@ from .ending import end_job, release, step_aside
 from .ledger import Lease, Ledger, job_unit
 from .ledger_file import LEASES, read_ledger
 from .queue import waiters_ahead
-from .store import Books
+from .store import LedgerStore
 
 _PAUSE = 1.0
 _PER_PLACE = 0.03  # A waiter looks at the queue more often as it nears the front.
@@ -38,7 +38,7 @@ class Leasing:
         if request.booking is None:
             raise ValueError("the request is not one for a lease")
         settings.policy.check_treaty(request.treaty)
-        self._machine, self._books = machine, Books(machine)
+        self._machine, self._store = machine, LedgerStore(machine)
         self._settings, self._request = settings, request
         self._booking: Booking = request.booking
         self._preempted: list[str] = []
@@ -78,17 +78,17 @@ class Leasing:
             after = change(before, self._machine.uptime())
         else:
             self._machine.check_root()
-            before, after = self._books.amend(change)
+            before, after = self._store.amend(change)
         if before.find(name) == after.find(name):
             return before != after, _not_released(name, before)
-        lasting = " It lasts until its running job ends." if after.find(name) else ""
-        return True, f"{'Would release' if check_mode else 'Released'} the lease {name}.{lasting}"
+        rest = " It lasts until its running job ends." if after.find(name) else ""
+        return True, f"{'Would release' if check_mode else 'Released'} the lease {name}.{rest}"
 
     def withdraw(self) -> None:
         """Leave the queue, and give back a lease whose job never started."""
         booking, holder = self._booking, self._request.holder
         with contextlib.suppress(ReadError, Refused):
-            self._books.amend(
+            self._store.amend(
                 lambda ledger, now: release(
                     end_job(ledger, now, booking.job or ""), now, booking.name, holder, booking.entry
                 )
@@ -97,7 +97,7 @@ class Leasing:
     def step_aside(self) -> None:
         """Keep the place in the queue, but hold nobody up until the next request."""
         with contextlib.suppress(ReadError, Refused):
-            self._books.amend(lambda ledger, _now: step_aside(ledger, self._booking.name, self._request.holder))
+            self._store.amend(lambda ledger, _now: step_aside(ledger, self._booking.name, self._request.holder))
 
     def _stop(self, victims: Sequence[Lease]) -> None:
         from .._workloads.systemd.runtime import (
@@ -127,14 +127,14 @@ class Leasing:
             while True:
                 stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
                 reading = None if self._renewal() else self._read()
-                with self._books.locked():
+                with self._store.locked():
                     current = reading and self._machine.uptime() < stale_at and self._brought_up_to_date(reading)
                     decision = self._renewal() or (self._decide(current, waits) if current else None)
                     if decision:
                         self._save(decision)
                         return decision
         except ReadError as error:
-            msg, may_help = messages.not_read(error.cause), not error.lasting
+            msg, may_help = messages.not_read(error.cause), not error.permanent
             return Decision(Verdict(NOT_READ, False, msg, (NOT_READ,), may_help, cause=error.cause), Ledger())
 
     def _read(self) -> Reading:
@@ -166,31 +166,33 @@ class Leasing:
 
     def _save(self, decision: Decision) -> None:
         if decision.victims or (decision.lease and not decision.renewed):
-            self._books.promise(decision.ledger)
+            self._store.save_durably(decision.ledger)
         elif decision.renewed:
-            self._books.note(decision.ledger)
+            self._store.save_best_effort(decision.ledger)
         elif decision.ledger.boot:  # A ledger that went unread has none.
             with contextlib.suppress(Refused):
-                self._books.note(decision.ledger)
+                self._store.save_best_effort(decision.ledger)
 
     def _renewal(self) -> Decision | None:
         if self._booking.job:
             return None
         try:
-            books = Reading("", ledger=read_ledger(self._machine), uptime=self._machine.uptime())
+            store = Reading("", ledger=read_ledger(self._machine), uptime=self._machine.uptime())
         except ReadError:
             return None  # The full reading meets it again, and reports it with the rest.
-        return arbiter.renew(books, self._settings, self._request, self._booking)
+        return arbiter.renew(store, self._settings, self._request, self._booking)
 
     def _decide(self, reading: Reading, waits: bool) -> Decision:
         if self._booking.job and self._request.lease:
-            return self._sublet(reading)
+            return self._admit_under_lease(reading)
         return arbiter.decide(reading, self._settings, self._request, self._booking, waits)
 
-    def _sublet(self, reading: Reading) -> Decision:
-        from .under_lease import sublet  # Here for the same reason.
+    def _admit_under_lease(self, reading: Reading) -> Decision:
+        from .under_lease import admit_under_lease  # Here for the same reason.
 
-        verdict, lease = sublet(reading, self._settings, self._request, arbiter.new_job(reading, self._booking))
+        verdict, lease = admit_under_lease(
+            reading, self._settings, self._request, arbiter.new_job(reading, self._booking)
+        )
         if lease is None:
             return Decision(verdict, reading.ledger)
         return Decision(

@@ -32,7 +32,7 @@ _ledger = fields(
 LEASES = StateFile("leases.json", _ledger, Ledger(), "move it aside, and the other copy of the ledger takes over")
 
 
-class Tenancy(NamedTuple):
+class LeaseReading(NamedTuple):
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING
 
@@ -44,14 +44,16 @@ def read_ledger(system: System) -> Ledger:
     return ledger.current(system.boot_id(), system.uptime(), running)
 
 
-def read_tenancy(system: System) -> Tenancy:
+def read_leases(system: System) -> LeaseReading:
     commands = {each: pids for each in job_ids(system) if (pids := read_cgroup(system, job_cgroup(each)))}
     ledger = read_ledger(system)
     for job_id in commands:
         # Its cgroup again, since it may just have ended.
         if not ledger.job(job_id) and read_cgroup(system, job_cgroup(job_id)):
             raise ReadError(f"{job_unit(job_id)} runs, but the ledger has lost its lease; wait for it, or stop it")
-    return Tenancy(ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()})
+    return LeaseReading(
+        ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()}
+    )
 
 
 def job_ids(system: System) -> list[str]:

@@ -12,7 +12,7 @@ from .._options.request import Request
 from .._options.resources import shown
 from .._options.settings import Settings
 from .budgets import NO_BUDGET, Limit, held, limits
-from .demand import Claim
+from .demand import Demand
 from .ledger import EVERYONE, ITS_HOLDER, Lease, Waiter
 
 AGEING = 60.0  # Waiting this many seconds is worth one step of priority.
@@ -23,24 +23,24 @@ class Queued(NamedTuple):
     reason: str
     msg: str
     holders: tuple[Tenant, ...] = ()
-    lasting: bool = False
+    permanent: bool = False
     position: int | None = None
 
 
-def find_queued(claim: Claim, settings: Settings) -> Queued | None:
+def find_queued(demand: Demand, settings: Settings) -> Queued | None:
     """The first reason, where one that waiting cannot mend comes before all others."""
-    ahead = [] if claim.own else waiters_ahead(claim.reading, claim.request)
+    ahead = [] if demand.own else waiters_ahead(demand.reading, demand.request)
     found = [
-        *_by_leases(claim, settings),
-        *(_spent(each) for each in limits(claim, settings) if each.asked > each.room),
+        *_by_leases(demand, settings),
+        *(_spent(each) for each in limits(demand, settings) if each.asked > each.room),
     ]
     if ahead:
         who = f"{ahead[0].name} of {ahead[0].holder}" + (f" and {len(ahead) - 1} more" if ahead[1:] else "")
         found.append(Queued("waiter", f"Queued behind the request {who}. {_WAIT}"))
     if not found:
         return None
-    first = min(found, key=lambda each: not each.lasting)
-    return first if first.lasting else first._replace(position=len(ahead) + 1)
+    first = min(found, key=lambda each: not each.permanent)
+    return first if first.permanent else first._replace(position=len(ahead) + 1)
 
 
 def own_waiter(reading: Reading, request: Request) -> Waiter | None:
@@ -73,33 +73,33 @@ def _rank(waiter: Waiter, now: float) -> tuple[bool, float]:
     return waiter.first_until <= now, waiter.since - waiter.priority * AGEING
 
 
-def _by_leases(claim: Claim, settings: Settings) -> Iterator[Queued]:
-    reading, request = claim.reading, claim.request
+def _by_leases(demand: Demand, settings: Settings) -> Iterator[Queued]:
+    reading, request = demand.reading, demand.request
     leases = reading.ledger.leases
     namesake = reading.ledger.find(request.booking.name) if request.booking else None
     if namesake:
         text = f"The name {namesake.name} is taken by another lease of {namesake.holder}. Wait, or use another name."
         yield Queued("name_taken", text, _tenants([namesake]))
-    overlapping = [lease for lease in leases if _overlaps(claim, lease)]
+    overlapping = [lease for lease in leases if _overlaps(demand, lease)]
     if overlapping:
         why = "which is exclusive" if overlapping[0].exclusive else "and this request cannot share"
         yield Queued("exclusive", f"Queued behind {_named(overlapping)}, {why}. {_WAIT}", _tenants(overlapping))
     limit = settings.policy.max_concurrent
     if limit is None:
         limit = int(reading.gpus is None or any(gpu.unified for gpu in reading.gpus))  # Unread GPUs may be unified.
-    if limit and len(leases) >= limit and not claim.own:
+    if limit and len(leases) >= limit and not demand.own:
         text = f"Queued behind {_named(leases)}, since max_concurrent is {limit}. {_WAIT}"
         yield Queued("max_concurrent", text, _tenants(leases))
 
 
-def _overlaps(claim: Claim, lease: Lease) -> bool:
-    if not (claim.request.exclusive or lease.exclusive or claim.request.gpu_count):
-        single = [gpu.index for gpu in claim.gpus if gpu.compute_mode == "exclusive_process"]
-        shared_out = any(is_mps_server(process) for process in claim.reading.gpu_processes or ())
-        return claim.request.asks_for_a_gpu and not shared_out and any(index in single for index in lease.gpus or ())
-    if claim.whole_host or lease.whole_host or lease.gpus is None or claim.reading.gpus is None:
+def _overlaps(demand: Demand, lease: Lease) -> bool:
+    if not (demand.request.exclusive or lease.exclusive or demand.request.gpu_count):
+        single = [gpu.index for gpu in demand.gpus if gpu.compute_mode == "exclusive_process"]
+        shared_out = any(is_mps_server(process) for process in demand.reading.gpu_processes or ())
+        return demand.request.asks_for_a_gpu and not shared_out and any(index in single for index in lease.gpus or ())
+    if demand.whole_host or lease.whole_host or lease.gpus is None or demand.reading.gpus is None:
         return True
-    return any(gpu.index in lease.gpus for gpu in claim.gpus)
+    return any(gpu.index in lease.gpus for gpu in demand.gpus)
 
 
 def _spent(limit: Limit) -> Queued:
@@ -112,7 +112,7 @@ def _spent(limit: Limit) -> Queued:
     if limit.asked > limit.size:
         remedy = "use another host" if (limit.kind, limit.reason) == ("gpus", NO_BUDGET) else f"raise {setting}"
         text = f"The request for {limit.kind} is {asked}, and {whose} is {size}, so waiting cannot help."
-        return Queued(limit.reason, f"{text} Ask for less, or {remedy}.", lasting=True)
+        return Queued(limit.reason, f"{text} Ask for less, or {remedy}.", permanent=True)
     text = (
         f"The request for {limit.kind} is {asked}, and {taken} of {whose} of {size} is held by {_named(limit.leases)}."
     )

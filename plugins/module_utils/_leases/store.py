@@ -16,7 +16,7 @@ LOCK_WITHIN = 120.0
 _LOCK = f"{RUN_FOLDER}/leases.lock"
 
 
-class Books:
+class LedgerStore:
     """What is saved must have been read under the same lock, so a ledger that cannot be read is never overwritten."""
 
     def __init__(self, machine: Machine, patience: float = LOCK_WITHIN) -> None:
@@ -33,7 +33,7 @@ class Books:
         with self._machine.lock(_LOCK, give_up_in_time):
             yield
 
-    def promise(self, ledger: Ledger) -> None:
+    def save_durably(self, ledger: Ledger) -> None:
         """Save what others must be able to rely on, or change nothing."""
         data = LEASES.encode(ledger._replace(revision=ledger.revision + 1))
         try:
@@ -45,7 +45,7 @@ class Books:
         with contextlib.suppress(OSError):
             self._machine.write(LEASES.in_memory, data, PUBLIC)
 
-    def note(self, ledger: Ledger) -> None:
+    def save_best_effort(self, ledger: Ledger) -> None:
         """Either copy will do, so that a full disk keeps nobody from giving a lease back."""
         data, errors = LEASES.encode(ledger._replace(revision=ledger.revision + 1)), []
         for path in (LEASES.on_disk, LEASES.in_memory):
@@ -62,5 +62,5 @@ class Books:
             before = read_ledger(self._machine)
             after = change(before, self._machine.uptime())
             if after != before:
-                self.note(after)
+                self.save_best_effort(after)
         return before, after

@@ -16,7 +16,7 @@ from .budgets import NO_BUDGET
 from .ledger import Job, Lease
 
 
-def sublet(reading: Reading, settings: Settings, request: Request, job: Job) -> tuple[Verdict, Lease | None]:
+def admit_under_lease(reading: Reading, settings: Settings, request: Request, job: Job) -> tuple[Verdict, Lease | None]:
     """The verdict and, if that admits, the lease with the job entered."""
     # The lease's own work may be on the GPUs and in the load. But a model may have come up since the grant.
     beside = request._replace(exclusive=False, resources=NOTHING, holder="", need_gpu_memory=0, booking=None)

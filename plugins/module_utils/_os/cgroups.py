@@ -18,7 +18,7 @@ def read_cgroup(system: System, cgroup: str) -> list[int]:
     """The processes in a cgroup and below it."""
     root = cgroup_root(system)
     if root is None:
-        raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", lasting=True)
+        raise ReadError("no cgroup tree is mounted at /sys/fs/cgroup", permanent=True)
     return _pids_below(system, root + cgroup)
 
 

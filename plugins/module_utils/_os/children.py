@@ -81,7 +81,7 @@ class Command:
                 **{"cwd": "/", **popen},
             )
         except OSError as error:
-            raise ReadError(f"{self._name} could not be run: {error.strerror}", lasting=True) from None
+            raise ReadError(f"{self._name} could not be run: {error.strerror}", permanent=True) from None
 
     def finish(self) -> Completed:
         streams = [stream for stream in (self._process.stdout, self._process.stderr) if stream]

@@ -36,7 +36,7 @@ def parse_figure(meminfo: str, name: str) -> int:
     _before, *found = f"\n{meminfo}\n".split(f"\n{name}:")
     match = re.match(r" *([0-9]{1,15}) kB\n", found[0]) if len(found) == 1 else None
     if not match:
-        raise ReadError(f"/proc/meminfo has no usable {name}", lasting=True)
+        raise ReadError(f"/proc/meminfo has no usable {name}", permanent=True)
     return int(match[1]) * KIB
 
 

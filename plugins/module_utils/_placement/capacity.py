@@ -9,7 +9,7 @@ from .._gate.memory import pools
 from .._gate.occupants import judged_gpus
 from .._gate.reading import Reading
 from .._leases.budgets import budgets_of, limits
-from .._leases.demand import make_claim, ranked
+from .._leases.demand import demand_of, ranked
 from .._options.request import Request
 from .._options.settings import Settings
 
@@ -22,7 +22,7 @@ def capacity(reading: Reading, settings: Settings, request: Request, shares_a_gp
     verdicts = [(judge(reading, settings, each), each) for each in choices]
     verdict, chosen = max(verdicts, key=lambda each: (each[0].admitted, each[0].waiting_may_help))
 
-    budgets, bounds = budgets_of(reading, settings), limits(make_claim(reading, settings, chosen), settings)
+    budgets, bounds = budgets_of(reading, settings), limits(demand_of(reading, settings, chosen), settings)
     # If all are too small, the verdict says so.
     large = [gpu for gpu in gpus if gpu.memory_total is None or gpu.memory_total >= request.need_gpu_memory] or gpus
     most = {"cpus": budgets.get("cpus", 0), "gpus": min(len(large), budgets.get("gpus", 0))}

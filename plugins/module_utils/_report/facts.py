@@ -12,7 +12,7 @@ from .._leases.budgets import budgets_of, held
 from .._leases.ledger import Lease
 from .._leases.queue import in_order
 from .._options.settings import Settings
-from .._vacate.record import Mark
+from .._vacate.record import CutoverAttempt
 
 _MEMORY = ("total", "available", "free", "driver_pools")
 
@@ -26,7 +26,7 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         waiters=waiters_summary(reading),
         vacate=_vacate(reading),
         outcomes=plain(reading.outcomes),
-        cutovers=[_cutover(mark) for mark in reading.cutovers],
+        cutovers=[_cutover(attempt) for attempt in reading.cutovers],
     )
     # No ownership was judged, so this must not pass for an admission.
     fact["vacant"] = fact.pop("admitted")
@@ -95,6 +95,6 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
     return {**summary, "units": record.names, **now}
 
 
-def _cutover(mark: Mark) -> dict[str, Any]:
-    units = [entry.unit.name for entry in mark.serving]
-    return {"id": mark.id, "start_order": list(mark.start_order), "units": units, "committed": mark.committed}
+def _cutover(attempt: CutoverAttempt) -> dict[str, Any]:
+    units = [entry.unit.name for entry in attempt.serving]
+    return {"id": attempt.id, "start_order": list(attempt.start_order), "units": units, "committed": attempt.committed}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.quantities import GIB, gib, span
-from .._vacate.record import restore_unit
+from .._vacate.record import restore_unit_name
 
 Fact = Mapping[str, Any]
 
@@ -52,11 +52,11 @@ def _no_fact(result: Fact) -> Fact:
 
 
 def _split(host: str, facts: Mapping[str, Fact]) -> list[str]:
-    for mark in facts[host].get("cutovers", ()):
-        for peer in mark["start_order"]:
+    for attempt in facts[host].get("cutovers", ()):
+        for peer in attempt["start_order"]:
             theirs = {each["id"]: each["committed"] for each in facts.get(peer, {}).get("cutovers", ())}
-            if theirs.get(mark["id"], mark["committed"]) != mark["committed"]:
-                ahead, behind = (host, peer) if mark["committed"] else (peer, host)
+            if theirs.get(attempt["id"], attempt["committed"]) != attempt["committed"]:
+                ahead, behind = (host, peer) if attempt["committed"] else (peer, host)
                 return [f"SPLIT: {ahead} has cut over and {behind} has not; run gpufleet.admission.restore"]
     return []
 
@@ -95,7 +95,7 @@ def _vacate(record: Fact) -> list[str]:
     due = (
         "" if record["restored_by"] and record["seconds_left"] < 60 else f", deadline in {span(record['seconds_left'])}"
     )
-    unguarded = f"THE HOST WILL NOT RESTORE ITSELF: run systemctl start {restore_unit(record['token'])}"
+    unguarded = f"THE HOST WILL NOT RESTORE ITSELF: run systemctl start {restore_unit_name(record['token'])}"
     return [
         f"vacate {f'({who}) ' if who else ''}{record['phase']}{due}",
         f"to bring back: {', '.join(record['units']) or 'nothing'}",

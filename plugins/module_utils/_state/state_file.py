@@ -42,7 +42,7 @@ class StateFile(Generic[Content]):
             version, data = file["version"], file.get("state")
             if version > 1 + len(self._migrations):
                 way_out = "use the release of the collection that wrote it"
-                raise ReadError(f"{path} has the newer format {version}; {way_out}", lasting=True)
+                raise ReadError(f"{path} has the newer format {version}; {way_out}", permanent=True)
             if version >= 1 and data and file["crc32"] == _checksum(data):
                 for migration in self._migrations[version - 1 :]:
                     data = migration.up(data)
@@ -50,7 +50,7 @@ class StateFile(Generic[Content]):
                 return content
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             pass
-        raise ReadError(f"{path} is damaged; {self._way_out}", lasting=True)
+        raise ReadError(f"{path} is damaged; {self._way_out}", permanent=True)
 
     def encode(self, content: Content, version: int = 1) -> bytes:
         data = self._codec.write(content)
@@ -64,7 +64,7 @@ class StateFile(Generic[Content]):
         except FileNotFoundError:
             return self._empty
         except OSError as error:
-            raise ReadError(f"{path} could not be read: {error.strerror}", lasting=True) from None
+            raise ReadError(f"{path} could not be read: {error.strerror}", permanent=True) from None
 
 
 def _checksum(data: Any) -> int:

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import Machine
 from .._workloads.systemd.runtime import Systemd
-from .context import Step
+from .context import VacateContext
 from .record import BOOT, DEADLINE, Record, State
 from .restore import Restore
-from .restore_unit import Arming
+from .restore_unit import RestoreUnit
 from .startup import RETRY_SOON, NotYetReady, Unfinished
-from .store import Store
+from .store import RecordStore
 
 _POLL = 0.5
 _LONGEST_SOON, _LONGEST_LATE = 60.0, 3600.0
 _AN_EARLIER_BOOT = "before a soft reboot"
 
 
-class _Remembering(Store):
+class LastKnownStore(RecordStore):
     """Goes on from what it last saw when the file is damaged or gone, without writing over a damaged one."""
 
     def __init__(self, machine: Machine, log: Callable[[str], None]) -> None:
@@ -45,18 +45,18 @@ class _Remembering(Store):
             self.state = last
         return self.state
 
-    def note(self, state: State) -> None:
+    def save_best_effort(self, state: State) -> None:
         if self._damaged:
             self.state = state
         else:
-            super().note(state)
+            super().save_best_effort(state)
 
 
-class Keeper:
+class AutoRestorer:
     def __init__(self, machine: Machine, token: str, log: Callable[[str], None]) -> None:
         self._machine, self._token, self._log = machine, token, log
-        self._store = _Remembering(machine, log)
-        self._arming = Arming(machine, token)
+        self._store = LastKnownStore(machine, log)
+        self._restore_unit = RestoreUnit(machine, token)
         self._not_before = self._unreadable_until = 0.0
         self._is_new = True
         self._failures: dict[float, int] = {}
@@ -73,10 +73,10 @@ class Keeper:
         try:
             record = self._mine(self._store.load())
             if record is None or self._is_new or self._is_due(record) or self._store.gone:
-                # Again under the lock: a claim arms the keeper before it writes the record.
+                # Again under the lock: a claim arms this unit before it writes the record.
                 with self._store.step() as state:
                     if self._store.gone:
-                        self._store.note(state)
+                        self._store.save_best_effort(state)
                     return self._act(self._mine(state))
         except (OSError, ReadError, Refused) as error:
             self._unreadable_until = self._after_failure(f"The restore is held up: {error}", RETRY_SOON)
@@ -85,7 +85,7 @@ class Keeper:
     def _act(self, record: Record | None) -> bool:
         if record is None:
             self._store.flush()  # While the disk still has the record as open, the next boot needs this unit.
-            self._arming.disarm(stop=False)
+            self._restore_unit.disarm(stop=False)
             return True
         if self._is_new:
             record, self._is_new = self._after_soft_reboot(record), False
@@ -99,27 +99,27 @@ class Keeper:
             return record
         if Systemd(self._machine).booted_since(record.opened_uptime):
             record = record._replace(boot=_AN_EARLIER_BOOT, opened_boot=_AN_EARLIER_BOOT)
-            self._store.note(self._store.state._replace(record=record))
+            self._store.save_best_effort(self._store.state._replace(record=record))
         return record
 
     def _restore(self, record: Record) -> None:
-        options = {**self._arming.kept_options(), "patience": 0, "force": False}
+        options = {**self._restore_unit.kept_options(), "patience": 0, "force": False}
         if options.get("gpu_source") == "nvml":
             options["gpu_source"] = "auto"  # This Python may not be the one that has pynvml.
         try:
-            step = Step(self._store, options)
+            context = VacateContext(self._store, options)
         except OptionError as error:
             self._log(f"Going on without the options of the vacate: {error}.")
-            step = Step(self._store, {})
+            context = VacateContext(self._store, {})
         try:
-            Restore(step, record, DEADLINE if record.boot == self._machine.boot_id() else BOOT).finish()
+            Restore(context, record, DEADLINE if record.boot == self._machine.boot_id() else BOOT).finish()
             self._log(f"Restored {', '.join(record.names) or 'nothing'}.")
         except NotYetReady:
             pass
         except Unfinished as error:
             self._not_before = self._after_failure(str(error), error.retry_in)
         finally:
-            for warning in filter(None, (*step.warnings, self._store.disk_trouble)):
+            for warning in filter(None, (*context.warnings, self._store.disk_trouble)):
                 self._log(warning)
 
     def _after_failure(self, problem: str, retry_in: float) -> float:

@@ -8,43 +8,43 @@ from typing import Any
 from .._core.coerce import Argv
 from .._core.errors import OptionError, ReadError, Refused
 from .._gpu.reclaim import Reclaimer
-from .._leases.ending import end_bracket
+from .._leases.ending import end_leases_of_vacate
 from .._leases.ledger_file import job_ids
-from .._leases.store import Books
+from .._leases.store import LedgerStore
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._workloads.names import DOWN_STATES, UnitName
 from .._workloads.systemd.runtime import Systemd, stop_jobs
-from .options import Bracket, parse_bracket
+from .options import VacateOptions, parse_vacate_options
 from .record import Record
-from .restore_unit import Arming
-from .store import Store
+from .restore_unit import RestoreUnit
+from .store import RecordStore
 
 _LEDGER_WITHIN = 5.0  # A process that is stopped with the ledger's lock must not keep the units down.
 
 
-class Step:
+class VacateContext:
     """What fails in here becomes a warning, as none of it may keep the serving units down."""
 
-    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+    def __init__(self, store: RecordStore, options: Mapping[str, Any]) -> None:
         self.store = store
         self.machine = store.machine
         self.systemd = Systemd(store.machine)
         self.options = options
         self.settings = parse_settings(options)
         self.request = parse_request(options)
-        self.bracket = parse_bracket(options)
+        self.asked = parse_vacate_options(options)
         self.awaits_units = bool(options.get("await_units"))
         self.deferred = False  # Whether units were left for a call that awaits their own probes.
         self.warnings: list[str] = []
         self.reclaimer = Reclaimer(store.machine, self.settings, self.warnings)
 
-    def kept(self, record: Record) -> Bracket:
+    def kept(self, record: Record) -> VacateOptions:
         """What was asked for when the host was claimed."""
         try:
-            return parse_bracket(Arming(self.machine, record.token).kept_options())
+            return parse_vacate_options(RestoreUnit(self.machine, record.token).kept_options())
         except OptionError:
-            return parse_bracket({})
+            return parse_vacate_options({})
 
     def end_work(self, record: Record) -> None:
         self._end_leases(record.token)
@@ -54,7 +54,9 @@ class Step:
 
     def _end_leases(self, token: str) -> None:
         try:
-            ledger = Books(self.machine, _LEDGER_WITHIN).amend(lambda ledger, now: end_bracket(ledger, now, token))[1]
+            ledger = LedgerStore(self.machine, _LEDGER_WITHIN).amend(
+                lambda ledger, now: end_leases_of_vacate(ledger, now, token)
+            )[1]
             jobs = [job.id for lease in ledger.leases if lease.token == token for job in lease.jobs]
         except (OSError, ReadError, Refused) as error:
             self.warnings.append(f"The leases of the body could not be ended: {error}")
@@ -65,14 +67,14 @@ class Step:
         for unit, answer in self.systemd.look(units).items():
             try:
                 if answer["ActiveState"] not in DOWN_STATES or answer.get("Job"):
-                    self.systemd.stop([unit], self.bracket.stop_timeout)
+                    self.systemd.stop([unit], self.asked.stop_timeout)
             except ReadError as error:
                 self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
 
     def run_quietly(self, commands: Sequence[Argv], kind: str) -> None:
         for argv in commands:
             try:
-                code = self.machine.run(argv, self.bracket.settle_timeout).code
+                code = self.machine.run(argv, self.asked.settle_timeout).code
                 if code:
                     self.warnings.append(f"The {kind} command {argv[0]} exited {code}.")
             except ReadError as error:

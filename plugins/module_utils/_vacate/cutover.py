@@ -10,12 +10,12 @@ from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._workloads.names import TRIGGER_TYPES, ServingUnit, UnitName, merged
-from .._workloads.systemd.cutover_plan import ousted, plan_succession
+from .._workloads.systemd.cutover_plan import ousted, plan_cutover
 from .._workloads.systemd.systemctl import show_units
-from .context import Step
+from .context import VacateContext
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
-from .record import COMMITTING, TRYING, VACATED, Footprint, Mark, Record, Succession
+from .record import COMMITTING, TRYING, VACATED, CutoverAttempt, CutoverPlan, Footprint, Record
 from .restore import BETWEEN_CALLS
 from .settle import await_vacancy
 from .startup import Startup, Unfinished
@@ -28,18 +28,23 @@ _REREAD = 1.0
 
 class Cutover(Vacate):
     def __init__(
-        self, step: Step, token: str, start_order: Sequence[str], position: int, mark: Mark | None = None
+        self,
+        context: VacateContext,
+        token: str,
+        start_order: Sequence[str],
+        position: int,
+        attempt: CutoverAttempt | None = None,
     ) -> None:
-        """With a `mark`, it takes up again the cutover that this member rolled back and its peer did not."""
-        super().__init__(step, token, start_order, position)
-        self._id = mark.id if mark else token
-        self._asked = mark.serving if mark else step.bracket.successors
+        """With an `attempt`, it takes up again the cutover that this member rolled back and its peer did not."""
+        super().__init__(context, token, start_order, position)
+        self._id = attempt.id if attempt else token
+        self._asked = attempt.serving if attempt else context.asked.successors
 
     def is_current(self) -> bool:
         """Whether the new units already run, at boot too, and no other serving unit does."""
         self.check_owner()
-        systemd, new = self._step.systemd, [entry.unit for entry in self._entries]
-        reading = read_if_fit(self._step, self._step.settings, self._token)
+        systemd, new = self._context.systemd, [entry.unit for entry in self._entries]
+        reading = read_if_fit(self._context, self._context.settings, self._token)
         serving = {unit.key: unit for unit in reading.units}
         old = [unit for unit in reading.units if unit.key not in new and unit.exists]
         return (
@@ -55,13 +60,13 @@ class Cutover(Vacate):
             record = self._own(VACATED, TRYING)
             if record.phase == TRYING:
                 return
-            self._step.end_work(record)
+            self._context.end_work(record)
             if record.has_work:
                 record = record._replace(has_work=False)
-                self._store.note(self._store.state._replace(record=record))
-            end = self._machine.uptime() + self._step.bracket.settle_timeout
+                self._store.save_best_effort(self._store.state._replace(record=record))
+            end = self._machine.uptime() + self._context.asked.settle_timeout
             try:
-                reading = await_vacancy(self._step, self._settings())
+                reading = await_vacancy(self._context, self._settings())
                 while problem := self._why_no_room(record, reading):
                     if self._machine.uptime() >= end:
                         raise Refused(problem)
@@ -76,23 +81,23 @@ class Cutover(Vacate):
             record = self._own(VACATED, TRYING)
             if record.phase == VACATED:
                 record = record.moved(TRYING)
-                self._store.commit(record, cutovers=self._marks(self._succession(record), committed=False))
+                self._store.save_durably(record, cutovers=self._attempts(self._plan(record), committed=False))
             try:
-                self._startup(record).start(self._step.awaits_units)
+                self._startup(record).start(self._context.awaits_units)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
 
     def prove(self) -> None:
         with self._store.step(self._check_state):
-            record, probe = self._own(TRYING), self._step.bracket.successor_ready
+            record, probe = self._own(TRYING), self._context.asked.successor_ready
             startup, ready_by = self._startup(record), record.ready_by
             try:
                 if ready_by is None:
-                    if self._step.bracket.unit_probes:
+                    if self._context.asked.unit_probes:
                         startup.start(awaits=True)
                     ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
                     record = record._replace(ready_by=ready_by)
-                    self._store.commit(record)
+                    self._store.save_durably(record)
                 startup.await_ready(probe, ready_by)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
@@ -106,11 +111,11 @@ class Cutover(Vacate):
             if not (regardless and state.record):
                 self._check_state(state)
             record = state.record if regardless and state.record else self._own(TRYING)
-            succession = self._succession(record)
+            succession = self._plan(record)
             if not regardless:
                 self._check_files(record)
             new = [entry.unit for entry in succession.serving]
-            settings = self._step.settings.after_cutovers(succession.serving, ())
+            settings = self._context.settings.after_cutovers(succession.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in succession.units))
             vacant = record.levels and record.levels.vacant
             units = [each._replace(listed=each.unit in new) for each in succession.units]
@@ -129,13 +134,15 @@ class Cutover(Vacate):
                 due=self._machine.uptime() + BETWEEN_CALLS,
             )
             retired = tuple(unit for unit in dict.fromkeys((*state.retired, *succession.retiring)) if unit not in new)
-            marks = self._marks(succession, committed=True)
-            self._store.commit(record, cutovers=marks, serving=succession.serving, retired=retired)
+            attempts = self._attempts(succession, committed=True)
+            self._store.save_durably(record, cutovers=attempts, serving=succession.serving, retired=retired)
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
         """The new units under their own names, as the reading has them."""
-        answers = show_units(self._machine, [entry.unit for entry in self._asked], (), self._step.settings.read_timeout)
+        answers = show_units(
+            self._machine, [entry.unit for entry in self._asked], (), self._context.settings.read_timeout
+        )
         entries = []
         for entry in self._asked:
             answer, account = answers[entry.unit], entry.unit.user and self._machine.account(entry.unit.user)
@@ -147,45 +154,45 @@ class Cutover(Vacate):
 
     def _settings(self) -> Settings:
         """A new unit that already runs is stopped and recorded like the old, so that a rollback is exact."""
-        return self._step.settings.also_reading(entry.unit for entry in self._entries)
+        return self._context.settings.also_reading(entry.unit for entry in self._entries)
 
     def _survey(self, record: Record) -> Survey:
         new = [entry.unit for entry in self._entries]
-        survey = Survey(self._step, self._settings(), record, new)
+        survey = Survey(self._context, self._settings(), record, new)
         record, graph, serving, lingering = survey.record, survey.graph, survey.serving, survey.lingering
-        enablement = {unit: self._step.systemd.enablement(unit) for unit in serving}
+        enablement = {unit: self._context.systemd.enablement(unit) for unit in serving}
         if record.succession is None:
             for entry in self._entries:
                 if enablement[entry.unit] == "static":
                     warning = f"Unit {entry.unit} has no [Install] section, so it will not start at boot by itself."
-                    self._step.warnings.append(warning)
-        succession = plan_succession(self._id, record, self._entries, graph, serving, enablement, lingering)
+                    self._context.warnings.append(warning)
+        succession = plan_cutover(self._id, record, self._entries, graph, serving, enablement, lingering)
         for entry in self._entries:
-            for unit in self._step.systemd.enabled_along_with(entry.unit):
+            for unit in self._context.systemd.enabled_along_with(entry.unit):
                 if unit in succession.retiring:
                     raise Refused(
                         f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
                     )
         if record.succession is None:
             for unit in (each.unit for each in record.units if each.unit in ousted(graph, new, succession.retiring)):
-                self._step.warnings.append(
+                self._context.warnings.append(
                     f"Unit {unit} conflicts with the new units, so only a rollback starts it again."
                 )
         survey.record = record._replace(succession=succession)
         return survey
 
     def _startup(self, record: Record) -> Startup:
-        return Startup(self._step, self._succession(record).units, _HEADING, self._step.bracket.unit_probes)
+        return Startup(self._context, self._plan(record).units, _HEADING, self._context.asked.unit_probes)
 
     def _check_files(self, record: Record) -> None:
         try:
-            self._step.systemd.check_can_enable(entry.unit for entry in self._succession(record).serving)
+            self._context.systemd.check_can_enable(entry.unit for entry in self._plan(record).serving)
         except ReadError as error:
             self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
 
     def _why_no_room(self, record: Record, reading: Reading) -> str | None:
         """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
-        succession = self._succession(record)
+        succession = self._plan(record)
         sizes = {entry.unit: declared_size(entry.memory, reading) for entry in succession.serving}
         own = {each.unit: each.footprint for each in record.units}
         units = tuple(
@@ -194,22 +201,24 @@ class Cutover(Vacate):
             )
             for each in succession.units
         )
-        if problem := why_no_room(self._step, record._replace(units=units, loose=(), committed=True), units):
+        if problem := why_no_room(self._context, record._replace(units=units, loose=(), committed=True), units):
             return f"The new units stay down: {problem}."
         unsized = [
             unit for unit, size in sizes.items() if unit.kind not in TRIGGER_TYPES and not size and unit not in own
         ]
-        if unsized and (problem := why_no_room(self._step, record._replace(committed=True), record.units)):
+        if unsized and (problem := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
                 f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
                 f"since cutover_units declares no memory for {unsized[0]}."
             )
         return None
 
-    def _succession(self, record: Record) -> Succession:
+    def _plan(self, record: Record) -> CutoverPlan:
         if record.succession is None:
             raise Refused("This host was claimed for a vacate, and not for a cutover.")
         return record.succession
 
-    def _marks(self, succession: Succession, committed: bool) -> tuple[Mark, ...]:
-        return self._store.state.marks_with(Mark(succession.id, self._start_order, succession.serving, committed))
+    def _attempts(self, succession: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
+        return self._store.state.attempts_with(
+            CutoverAttempt(succession.id, self._start_order, succession.serving, committed)
+        )

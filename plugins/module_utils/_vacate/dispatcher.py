@@ -13,16 +13,16 @@ from .._core.errors import Busy, OptionError, ReadError, Refused
 from .._core.quantities import span
 from .._gate import messages
 from .._os.machine import NEEDS_ROOT, Machine
-from .context import Step
+from .context import VacateContext
 from .cutover import Cutover
 from .options import COMING_BACK, CUTTING_OVER, parse_pair
 from .preflight import ANYWHERE, NOWHERE
-from .record import BRACKET, OPERATOR, TRYING, VACATED, Mark, Record, State
+from .record import ITS_CALLER, OPERATOR, TRYING, VACATED, CutoverAttempt, Record, State
 from .restore import Restore
-from .restore_unit import Arming
+from .restore_unit import RestoreUnit
 from .result import Report, listed
 from .startup import Blocked, NotYetReady
-from .store import Store
+from .store import RecordStore
 from .vacate import Vacate
 
 _READING = ("read", "compared", "checked")
@@ -32,24 +32,24 @@ class _NotOurs(Exception):
     """There is no open record that this call may end."""
 
 
-class Member:
+class StepDispatcher:
     def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
         self._machine, self._options, self._code = machine, options, code
-        self._store = Store(machine)
-        self._step = Step(self._store, options)
+        self._store = RecordStore(machine)
+        self._context = VacateContext(self._store, options)
         self._state: str = options["state"]
         name = stripped(options.get("member"))
         self._pair, self._start_order = parse_pair(options, name)
         self._position = self._start_order.index(name) if name else 0
-        token = self._step.request.token or (os.urandom(8).hex() if self._state == "vacated" else None)
+        token = self._context.request.token or (os.urandom(8).hex() if self._state == "vacated" else None)
         if token is None and self._state not in COMING_BACK:
             raise OptionError("token", f"is needed for the step {self._state}")
         if token is None and not options.get("any_token"):
             raise OptionError("token", "is needed; to end whichever vacate is open, pass any_token: true")
-        if self._state in CUTTING_OVER and not self._step.bracket.successors:
+        if self._state in CUTTING_OVER and not self._context.asked.successors:
             raise OptionError("cutover_units", f"is needed for the step {self._state}")
-        self._by = BRACKET if token else OPERATOR
-        self._report = Report(self._step, self._state, token)
+        self._by = ITS_CALLER if token else OPERATOR
+        self._report = Report(self._context, self._state, token)
 
     def call(self, check_mode: bool) -> dict[str, Any]:
         """Never raises for the host's sake: `done` tells, and `msg` says why not."""
@@ -68,7 +68,7 @@ class Member:
         except Busy as error:
             return self._busy(error, check_mode)
         except Blocked as error:
-            return self._report.end(str(error), done=False, pending=self._has_time(self._step.bracket.settle_timeout))
+            return self._report.end(str(error), done=False, pending=self._has_time(self._context.asked.settle_timeout))
         except Refused as error:
             return self._report.end(str(error) + self._report.logs(), done=False)
         except ReadError as error:
@@ -81,10 +81,10 @@ class Member:
         if self._state == "read":
             return self._report.end("Read.")
         if self._state == "compared":
-            current, bracket = self._cutover().is_current(), self._step.bracket
-            new = listed(each.unit for each in bracket.successors)
+            current, asked = self._cutover().is_current(), self._context.asked
+            new = listed(each.unit for each in asked.successors)
             msg = f"Already serves {new}." if current else f"To cut over to {new}."
-            return self._report.end(msg, current=current, deferred=bool(bracket.unit_probes))
+            return self._report.end(msg, current=current, deferred=bool(asked.unit_probes))
         if not check_mode:
             self._machine.check_root()
         record, reach = self._vacate().preview(self._peers_reach())
@@ -100,8 +100,8 @@ class Member:
 
     def _busy(self, error: Busy, check_mode: bool) -> dict[str, Any]:
         """A member waits only while its pair holds no claim, and so not behind the first to be claimed."""
-        bracket, name = self._step.bracket, stripped(self._options.get("member"))
-        limit = bracket.wait if bracket.wait is not None else bracket.settle_timeout if error.waits_unasked else 0
+        asked, name = self._context.asked, stripped(self._options.get("member"))
+        limit = asked.wait if asked.wait is not None else asked.settle_timeout if error.waits_unasked else 0
         is_first = self._state == "claimed" and self._pair[:1] in ((), (name,))
         if not check_mode and (is_first or self._state in ("checked", "vacated")) and self._has_time(limit):
             return self._report.end(f"{span(limit - self._options['waited'])} left: {error}", done=False, pending=True)
@@ -126,12 +126,12 @@ class Member:
             )
 
     def _cutover(self) -> Cutover:
-        return Cutover(self._step, self._report.token or "", self._start_order, self._position)
+        return Cutover(self._context, self._report.token or "", self._start_order, self._position)
 
     def _vacate(self) -> Vacate:
-        if self._step.bracket.successors:
+        if self._context.asked.successors:
             return self._cutover()
-        return Vacate(self._step, self._report.token or "", self._start_order, self._position)
+        return Vacate(self._context, self._report.token or "", self._start_order, self._position)
 
     def _go_on(self) -> str:
         self._machine.check_root()
@@ -143,7 +143,7 @@ class Member:
             "cleared": self._cutover().clear,
             "tried": self._cutover().try_out,
             "proven": self._cutover().prove,
-            "committed": lambda: self._cutover().commit(BRACKET),
+            "committed": lambda: self._cutover().commit(ITS_CALLER),
         }
         record = self._store.state.record
         steps[self._state]()
@@ -157,7 +157,7 @@ class Member:
         vacate.claim(self._code, self._peers_reach())
         try:
             vacate.stop()
-            if self._step.bracket.start_units or self._step.bracket.cleanup:
+            if self._context.asked.start_units or self._context.asked.cleanup:
                 vacate.begin_work()
         except (Refused, ReadError) as error:
             try:
@@ -177,52 +177,52 @@ class Member:
             self._machine.check_root()
             revision = self._store.state.revision
             with self._store.step(self._ours) as state:
-                record, insists = self._ours(state), self._state == "abandoned" or self._step.bracket.force
+                record, insists = self._ours(state), self._state == "abandoned" or self._context.asked.force
                 # A unit has just failed in the step that this call waited for, and that outcome is this call's too.
                 if state.revision != revision and record.restored_by and record.culprits and not insists:
                     raise Refused(record.problem)
                 if self._options.get("together"):
-                    Restore(self._step, record, self._by).prepare()
+                    Restore(self._context, record, self._by).prepare()
                     record, self._report.has_room = self._ours(self._store.state), True
-                restore = Restore(self._step, record, self._by)
+                restore = Restore(self._context, record, self._by)
                 steps = {"prepared": restore.prepare, "started": restore.start, "abandoned": restore.abandon}
                 steps.get(self._state, restore.finish)()
                 if self._store.state.record is None and not self._store.disk_trouble:
-                    Arming(self._machine, record.token).disarm()
+                    RestoreUnit(self._machine, record.token).disarm()
         # A member that has restored itself holds no peer back. The last step says that it did.
-        return self._report.ending(own=self._by == BRACKET and self._state != "prepared")
+        return self._report.ending(own=self._by == ITS_CALLER and self._state != "prepared")
 
-    def _behind(self) -> Mark | None:
+    def _behind(self) -> CutoverAttempt | None:
         """The cutover that a peer has committed and this member has not. Any other open record comes first."""
         state, ids = self._store.state, self._options.get("roll_forward") or ()
-        mark = next((each for each in state.cutovers if not each.committed and each.id in ids), None)
+        attempt = next((each for each in state.cutovers if not each.committed and each.id in ids), None)
         succession = state.record and state.record.succession
-        return mark if mark and (not state.record or (succession and succession.id == mark.id)) else None
+        return attempt if attempt and (not state.record or (succession and succession.id == attempt.id)) else None
 
     def _roll_forward(self) -> None:
         with self._store.step() as state:
-            mark, record = self._behind(), state.record
-            if mark and record and record.phase == TRYING:
-                Cutover(self._step, record.token, mark.start_order, self._position, mark).commit(
+            attempt, record = self._behind(), state.record
+            if attempt and record and record.phase == TRYING:
+                Cutover(self._context, record.token, attempt.start_order, self._position, attempt).commit(
                     self._by, regardless=True
                 )
-            elif mark and self._state == "started":
+            elif attempt and self._state == "started":
                 if record:
-                    Restore(self._step, record, self._by).supersede()
-                self._take_up(mark)
-            elif mark and self._state != "prepared":
+                    Restore(self._context, record, self._by).supersede()
+                self._take_up(attempt)
+            elif attempt and self._state != "prepared":
                 raise Refused(
-                    f"The pair is still split: {listed(each.unit for each in mark.serving)} could not take over here. "
-                    "Mend that and restore again, or cut the pair back."
+                    f"The pair is still split: {listed(each.unit for each in attempt.serving)} could not take over "
+                    "here. Mend that and restore again, or cut the pair back."
                 )
 
-    def _take_up(self, mark: Mark) -> None:
+    def _take_up(self, attempt: CutoverAttempt) -> None:
         """After a rollback the new units may no longer start, so they are tried again before the old are given up."""
         # The pair has decided already, so there is no owner to ask.
-        self._step.request = self._step.request._replace(subject=self._step.settings.owned_by)
-        tokens = (f"{mark.id}-{number}" for number in itertools.count(2))
+        self._context.request = self._context.request._replace(subject=self._context.settings.owned_by)
+        tokens = (f"{attempt.id}-{number}" for number in itertools.count(2))
         self._report.token = next(token for token in tokens if token not in self._store.state.closed)
-        cutover = Cutover(self._step, self._report.token, mark.start_order, self._position, mark)
+        cutover = Cutover(self._context, self._report.token, attempt.start_order, self._position, attempt)
         cutover.claim(self._code, None)
         try:
             cutover.stop()
@@ -230,7 +230,7 @@ class Member:
             cutover.commit(self._by)
         except (Refused, ReadError):
             with contextlib.suppress(Refused):
-                Restore(self._step, self._ours(self._store.state), self._by).supersede()
+                Restore(self._context, self._ours(self._store.state), self._by).supersede()
             raise
 
     def _ours(self, state: State) -> Record:
@@ -251,15 +251,15 @@ class Member:
 
     def _preview(self) -> dict[str, Any]:
         if self._machine.uid() != 0:
-            self._step.warnings.append(NEEDS_ROOT)
+            self._context.warnings.append(NEEDS_ROOT)
         if self._state not in COMING_BACK:
             return self._report.would(self._vacate().preview(self._peers_reach())[0])
-        mark = self._behind()
-        if mark:
+        attempt = self._behind()
+        if attempt:
             return self._report.end(
-                f"Would roll forward to {listed(each.unit for each in mark.serving)}.", changed=True
+                f"Would roll forward to {listed(each.unit for each in attempt.serving)}.", changed=True
             )
         try:
             return self._report.would(self._ours(self._store.state))
         except _NotOurs:
-            return self._report.end(self._report.ending(own=self._by == BRACKET))
+            return self._report.end(self._report.ending(own=self._by == ITS_CALLER))

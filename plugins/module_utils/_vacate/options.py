@@ -91,7 +91,7 @@ class Probe(NamedTuple):
     validate_certs: bool = True
 
 
-class Bracket(NamedTuple):
+class VacateOptions(NamedTuple):
     ready: Probe | None
     deadline: float
     unit_probes: Mapping[UnitName, Probe]
@@ -117,13 +117,13 @@ class Bracket(NamedTuple):
         return self.deadline + position * min(_LONGEST_STAGGER, self.deadline / 4)
 
 
-def parse_bracket(given: Mapping[str, Any]) -> Bracket:
+def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
     options = with_defaults(given, MEMBER_OPTIONS, CUTOVER_OPTIONS, STEP_OPTIONS)
     ready = parse_probe("ready", options["ready"])
     successors = parse_units("cutover_units", options["cutover_units"])
     if options["cutover"] and not successors:
         raise OptionError("cutover_units", "must name this member's new serving units")
-    return Bracket(
+    return VacateOptions(
         ready=ready,
         deadline=parse_timeout("deadline", options["deadline"]),
         unit_probes=_unit_probes(given),

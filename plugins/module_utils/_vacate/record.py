@@ -18,10 +18,10 @@ from .._workloads.names import ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
 STOPPING = "stopping"  # Any recorded unit may be down.
-VACATED = "vacated"  # The host was read as vacant, and is the bracket's.
+VACATED = "vacated"  # The host was read as vacant, and is the caller's.
 TRYING = "trying"  # The successors may be up, and nothing about them is permanent.
 COMMITTING = "committing"  # The successors are the units now, and there is no way back.
-RESTORING = "restoring"  # The bracket's work is being ended, and the units started.
+RESTORING = "restoring"  # The body's work is being ended, and the units started.
 STARTED = "started"  # The units are up; the probe and the triggers remain.
 
 _NEXT = {
@@ -34,8 +34,8 @@ _NEXT = {
     STARTED: (RESTORING,),
 }
 
-# Who began a restore. Only the first is the bracket's own ending.
-BRACKET, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
+# Who began a restore. Only the first is the vacate's own ending.
+ITS_CALLER, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
 
 OUTCOMES_KEPT = 10
 TOKENS_KEPT = 1000
@@ -44,7 +44,7 @@ HOST = "host"
 Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
 
 
-def restore_unit(token: str) -> str:
+def restore_unit_name(token: str) -> str:
     return f"gpufleet-restore-{token}.service"
 
 
@@ -78,7 +78,7 @@ class Stopped(NamedTuple):
     fires: str | None = None  # The service of a timer that was due to fire again.
 
 
-class Loose(NamedTuple):
+class UnattributedProcess(NamedTuple):
     """A GPU process that was in no recorded unit. It may be a container that one of them started."""
 
     pid: int
@@ -86,7 +86,7 @@ class Loose(NamedTuple):
     footprint: Footprint
 
 
-class Succession(NamedTuple):
+class CutoverPlan(NamedTuple):
     """What a cutover puts in the place of the serving units."""
 
     id: str  # The token that the pair began it under.
@@ -98,7 +98,7 @@ class Succession(NamedTuple):
     were_enabled: tuple[UnitName, ...]
 
 
-class Mark(NamedTuple):
+class CutoverAttempt(NamedTuple):
     """A cutover that was tried here. A pair is split where only some members have committed it."""
 
     id: str
@@ -119,13 +119,13 @@ class Record(NamedTuple):
     deadline_at: str
     phase: str = CLAIMED
     units: tuple[Stopped, ...] = ()  # In start order.
-    loose: tuple[Loose, ...] = ()
+    loose: tuple[UnattributedProcess, ...] = ()
     margin: int = 0  # Kept free beside the units' footprint.
     keep_down: tuple[UnitName, ...] = ()  # Down before, and pulled in by a recorded unit.
     helpers: tuple[UnitName, ...] = ()  # Started for the body.
     has_work: bool = False  # The body's helpers and cleanup have yet to be seen to.
     disturbed: bool = False  # Something was stopped here, or had to be started.
-    succession: Succession | None = None
+    succession: CutoverPlan | None = None
     to_undo: bool = False  # A cutover's body and successors may have run, and have yet to be rolled back.
     committed: bool = False
     to_switch: bool = False  # The old units have yet to be disabled, and the new enabled.
@@ -168,19 +168,19 @@ class State(NamedTuple):
     record: Record | None = None
     outcomes: tuple[Outcome, ...] = ()  # The newest first.
     closed: tuple[str, ...] = ()
-    cutovers: tuple[Mark, ...] = ()  # The last that was committed, and those tried since.
+    cutovers: tuple[CutoverAttempt, ...] = ()  # The last that was committed, and those tried since.
     serving: tuple[ServingUnit, ...] = ()  # Cut over to, whatever the inventory says.
     retired: tuple[UnitName, ...] = ()  # Cut over from, and so free to be absent.
 
     @property
     def committed(self) -> str | None:
-        return next((mark.id for mark in self.cutovers if mark.committed), None)
+        return next((attempt.id for attempt in self.cutovers if attempt.committed), None)
 
-    def marks_with(self, mark: Mark) -> tuple[Mark, ...]:
-        """A trial never displaces the committed mark, or a second failed cutover would hide a split."""
-        if mark.committed:
-            return (mark,)
-        tried = [mark, *(each for each in self.cutovers if not each.committed and each.id != mark.id)]
+    def attempts_with(self, attempt: CutoverAttempt) -> tuple[CutoverAttempt, ...]:
+        """A trial never displaces the committed attempt, or a second failed cutover would hide a split."""
+        if attempt.committed:
+            return (attempt,)
+        tried = [attempt, *(each for each in self.cutovers if not each.committed and each.id != attempt.id)]
         return (*tried[:OUTCOMES_KEPT], *(each for each in self.cutovers if each.committed))
 
     def closing(self, outcome: Outcome) -> State:

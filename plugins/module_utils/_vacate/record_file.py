@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._state.codec import Data, Migration, each, fields
 from .._state.state_file import StateFile
 from .._workloads.names import ServingUnit, UnitName
-from .record import Footprint, Levels, Loose, Mark, Outcome, Record, State, Stopped, Succession
+from .record import CutoverAttempt, CutoverPlan, Footprint, Levels, Outcome, Record, State, Stopped, UnattributedProcess
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
 _STOPPED_SINCE_2 = "listed seen pulled fires"
@@ -19,8 +19,8 @@ _stopped = each(
         Stopped, f"stop_first start_last steady feeds unexplained {_STOPPED_SINCE_2}", unit=_name, footprint=_footprint
     )
 )
-_succession = fields(
-    Succession,
+_plan = fields(
+    CutoverPlan,
     "id",
     serving=_serving,
     units=_stopped,
@@ -35,11 +35,11 @@ _record = fields(
     f"committed to_switch restored_by ready_by problem {_RECORD_SINCE_2}",
     start_order=each(),
     units=_stopped,
-    loose=each(fields(Loose, "pid cgroup", footprint=_footprint)),
+    loose=each(fields(UnattributedProcess, "pid cgroup", footprint=_footprint)),
     keep_down=_names,
     helpers=_names,
     culprits=_names,
-    succession=_succession,
+    succession=_plan,
     levels=fields(Levels, "before attributed unaccounted vacant"),
 )
 _state = fields(
@@ -48,7 +48,7 @@ _state = fields(
     record=_record,
     outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
     closed=each(),
-    cutovers=each(fields(Mark, "id committed", start_order=each(), serving=_serving)),
+    cutovers=each(fields(CutoverAttempt, "id committed", start_order=each(), serving=_serving)),
     serving=_serving,
     retired=_names,
 )

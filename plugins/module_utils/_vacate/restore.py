@@ -1,4 +1,4 @@
-"""The way back, from any phase: end the bracket's work, start the record's units, await readiness, and close."""
+"""The way back, from any phase: end the body's work, start the record's units, await readiness, and close."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from .._core.errors import ReadError
 from .._gate.host import read_host
 from .._workloads.names import DOWN_STATES, UnitName
 from .._workloads.systemd.runtime import is_up
-from .context import Step
+from .context import VacateContext
 from .memory.guard import why_no_room
-from .record import RESTORING, STARTED, VACATED, Outcome, Record, Stopped, Succession
+from .record import RESTORING, STARTED, VACATED, CutoverPlan, Outcome, Record, Stopped
 from .startup import RETRY_LATE, Blocked, NotYetReady, Startup, Unfinished
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
@@ -24,12 +24,14 @@ _HEADING = "Not restored"
 class Restore:
     """Works on the open record. The caller holds the step's lock. Unfinished leaves the record open."""
 
-    def __init__(self, step: Step, record: Record, by: str) -> None:
-        self._step, self._machine, self._systemd = step, step.machine, step.systemd
+    def __init__(self, context: VacateContext, record: Record, by: str) -> None:
+        self._context, self._machine, self._systemd = context, context.machine, context.systemd
         self._record = record
         self._by = by
-        self._kept = step.kept(record)
-        self._startup = Startup(step, record.units, _HEADING, {**self._kept.unit_probes, **step.bracket.unit_probes})
+        self._kept = context.kept(record)
+        self._startup = Startup(
+            context, record.units, _HEADING, {**self._kept.unit_probes, **context.asked.unit_probes}
+        )
         self._held_until: float | None = None
 
     def prepare(self) -> None:
@@ -46,7 +48,7 @@ class Restore:
     def start(self) -> None:
         """All that can be done before the other members have started."""
         with self._noting_problems():
-            self._bring_up(self._step.awaits_units)
+            self._bring_up(self._context.awaits_units)
         self._note(ready_by=None, due=self._machine.uptime() + _BETWEEN_STEPS)
 
     def finish(self) -> None:
@@ -73,7 +75,7 @@ class Restore:
 
     def supersede(self) -> None:
         """End a rollback without awaiting the old units, which cannot come ready beside a peer that has cut over."""
-        self._startup = Startup(self._step, self._record.units, _HEADING, {})
+        self._startup = Startup(self._context, self._record.units, _HEADING, {})
         with self._noting_problems():
             self._bring_up()
         with contextlib.suppress(Unfinished):
@@ -92,10 +94,10 @@ class Restore:
             try:
                 self._startup.start(awaits)
             finally:
-                self._step.stop_quietly(self._record.keep_down, "was down before")
+                self._context.stop_quietly(self._record.keep_down, "was down before")
         if trouble:
             raise Unfinished(trouble, RETRY_LATE)
-        self._note(RESTORING if self._step.deferred else STARTED, problem=None, culprits=())
+        self._note(RESTORING if self._context.deferred else STARTED, problem=None, culprits=())
 
     def _clear_the_way(self) -> str | None:
         """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
@@ -116,16 +118,16 @@ class Restore:
         return trouble
 
     def _guard(self, down: Sequence[Stopped]) -> None:
-        to_drop = (self._step.bracket.drop_caches or self._kept.drop_caches) and not all(
+        to_drop = (self._context.asked.drop_caches or self._kept.drop_caches) and not all(
             each.start_last for each in down
         )
         is_retry = self._record.problem is not None  # A restore that waits does not drop the caches at every try.
         if to_drop and not is_retry:
-            self._step.reclaimer.drop_caches()
-        if problem := why_no_room(self._step, self._record, down):
+            self._context.reclaimer.drop_caches()
+        if problem := why_no_room(self._context, self._record, down):
             raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
         if to_drop and is_retry:
-            self._step.reclaimer.drop_caches()
+            self._context.reclaimer.drop_caches()
 
     def _way_out(self) -> str:
         if self._held_until is None or self._held_until <= self._machine.uptime():
@@ -136,7 +138,7 @@ class Restore:
         if self._record.phase == VACATED:
             for unit, state in self._systemd.states([stopped.unit for stopped in self._record.units]).items():
                 if is_up(state):
-                    self._step.warnings.append(f"Unit {unit} was started by something while the host was vacated.")
+                    self._context.warnings.append(f"Unit {unit} was started by something while the host was vacated.")
         boot = self._machine.boot_id()
         self._note(
             RESTORING,
@@ -145,23 +147,23 @@ class Restore:
             due=self._due(0),  # If this process dies, the host takes over as soon as the lock is free.
             ready_by=self._record.ready_by if self._record.boot == boot else None,
         )
-        self._step.end_work(self._record)
+        self._context.end_work(self._record)
         self._note(has_work=False)
 
-    def _roll_back(self, succession: Succession) -> None:
+    def _roll_back(self, succession: CutoverPlan) -> None:
         self._make_way([stopped.unit for stopped in reversed(succession.units)], "new")
-        self._step.stop_quietly(succession.pulled_in, "came up with the new units")
-        self._step.run_quietly(self._kept.rollback, "rollback")
+        self._context.stop_quietly(succession.pulled_in, "came up with the new units")
+        self._context.run_quietly(self._kept.rollback, "rollback")
         try:
             strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
             lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
             if strays or lapsed:
                 self._systemd.switch(strays, lapsed)
         except ReadError as error:
-            self._step.warnings.append(f"What starts at boot could not be put back as it was: {error}")
+            self._context.warnings.append(f"What starts at boot could not be put back as it was: {error}")
         self._note(to_undo=False, ready_by=None)
 
-    def _switch(self, succession: Succession) -> str | None:
+    def _switch(self, succession: CutoverPlan) -> str | None:
         """Returns what went wrong with the links, which is no reason to leave the new units down."""
         self._make_way(succession.retiring, "old")  # A reboot starts them for as long as they are enabled.
         try:
@@ -173,23 +175,25 @@ class Restore:
 
     def _make_way(self, units: Sequence[UnitName], which: str) -> None:
         """Old and new never run together, whatever the memory."""
-        self._step.stop_quietly(units, f"is {which}")
-        settings = self._step.settings.also_reading(units)
+        self._context.stop_quietly(units, f"is {which}")
+        settings = self._context.settings.also_reading(units)
         reading = read_host(self._machine, settings._replace(gpu_check="none"))
         left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
         for unit, state in self._systemd.states(units).items():
-            if (unit in left or state not in DOWN_STATES) and not self._step.bracket.force:
+            if (unit in left or state not in DOWN_STATES) and not self._context.asked.force:
                 raise Blocked(f"Nothing is started while the {which} unit {unit} has not stopped.")
 
     def _free_sockets(self) -> None:
         """systemd will not start a socket while its service runs, so that service has to start over."""
         pairs = [(each.unit, each.unit._replace(name=each.feeds)) for each in self._record.units if each.feeds]
         states = self._systemd.states([socket for socket, _service in pairs])
-        self._step.stop_quietly((service for socket, service in pairs if not is_up(states[socket])), "lost its socket")
+        self._context.stop_quietly(
+            (service for socket, service in pairs if not is_up(states[socket])), "lost its socket"
+        )
 
     def _await_ready(self) -> None:
         """The caller's probe comes first, so that a corrected one can close a record."""
-        asked, kept = self._step.bracket, self._kept
+        asked, kept = self._context.asked, self._kept
         probe = (
             (asked.successor_ready or kept.successor_ready) if self._record.committed else (asked.ready or kept.ready)
         )
@@ -199,7 +203,7 @@ class Restore:
             self._startup.await_ready(probe, ready_by)
 
     def _close(self, result: str) -> None:
-        record, store = self._record, self._step.store
+        record, store = self._record, self._context.store
         outcome = Outcome(
             token=record.token,
             result=result,
@@ -210,7 +214,7 @@ class Restore:
             closed_at=self._machine.timestamp(),
             units=tuple(stopped.unit for stopped in record.units),
         )
-        store.note(store.state.closing(outcome))
+        store.save_best_effort(store.state.closing(outcome))
 
     @contextlib.contextmanager
     def _noting_problems(self) -> Iterator[None]:
@@ -231,4 +235,4 @@ class Restore:
         record = self._record.moved(phase or self._record.phase, **changes)
         if record != self._record:
             self._record = record
-            self._step.store.note(self._step.store.state._replace(record=record))
+            self._context.store.save_best_effort(self._context.store.state._replace(record=record))

@@ -18,7 +18,7 @@ from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
 from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import Systemd, unit_word
-from .record import restore_unit
+from .record import restore_unit_name
 from .store import SPARE
 
 WATCHDOG = 30
@@ -47,11 +47,11 @@ OOMScoreAdjust=-1000
 """
 
 
-class Arming:
+class RestoreUnit:
     def __init__(self, machine: Machine, token: str) -> None:
         self._machine = machine
         self._token = token
-        self.unit = UnitName(restore_unit(token))
+        self.unit = UnitName(restore_unit_name(token))
         self._code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
         self._unit_file = f"{_UNITS}/{self.unit.name}"
         self._boot_link = f"{_UNITS}/multi-user.target.wants/{self.unit.name}"
@@ -108,4 +108,4 @@ class Arming:
         for name in self._machine.list_dir(FOLDER) if self._machine.exists(FOLDER) else ():
             match = re.fullmatch(r"restore-([\w-]+)\.pyz", name)
             if match:
-                Arming(self._machine, match[1]).disarm()
+                RestoreUnit(self._machine, match[1]).disarm()

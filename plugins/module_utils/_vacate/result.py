@@ -8,9 +8,9 @@ from typing import Any
 from .._core.errors import Refused
 from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import is_up
-from .context import Step
+from .context import VacateContext
 from .options import COMING_BACK
-from .record import BOOT, BRACKET, CLAIMED, DEADLINE, OPERATOR, Outcome, Record
+from .record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
 
 _BY = {DEADLINE: "by the host at its deadline", BOOT: "by the host after a reboot", OPERATOR: "by an operator"}
 _ENDINGS = {
@@ -42,8 +42,8 @@ def listed(items: Iterable[object]) -> str:
 
 
 class Report:
-    def __init__(self, step: Step, state: str, token: str | None) -> None:
-        self._step, self._store = step, step.store
+    def __init__(self, context: VacateContext, state: str, token: str | None) -> None:
+        self._context, self._store = context, context.store
         self._state = state
         self.token = token
         self._revision: int | None = None
@@ -54,14 +54,16 @@ class Report:
     def begin(self) -> None:
         self._revision = self._store.state.revision
         record = self._record()
-        if record and record.units and record.opened_boot == self._step.machine.boot_id():
+        if record and record.units and record.opened_boot == self._context.machine.boot_id():
             self._stopped_uptime = record.stopped_uptime
-        self._before = self._step.systemd.states(self._units())
+        self._before = self._context.systemd.states(self._units())
 
     def end(self, msg: str, **keys: bool) -> dict[str, Any]:
         if self._store.disk_trouble:
-            self._step.warnings.append(f"{self._store.disk_trouble}. The host keeps its record in memory until it can.")
-        after = self._step.systemd.states(self._units())
+            self._context.warnings.append(
+                f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
+            )
+        after = self._context.systemd.states(self._units())
         # A unit that this call put on record was running when it did.
         before = {unit: self._before.get(unit, "active" if self._state != "claimed" else after[unit]) for unit in after}
         changed = self._revision not in (None, self._store.state.revision)
@@ -69,7 +71,7 @@ class Report:
         return {**self._result(msg, before, after, self._record()), "changed": changed, "has_room": has_room, **keys}
 
     def would(self, record: Record) -> dict[str, Any]:
-        before = self._step.systemd.states([stopped.unit for stopped in record.units])
+        before = self._context.systemd.states([stopped.unit for stopped in record.units])
         target = {"vacated": "inactive", "stopped": "inactive", "started": "active", "restored": "active"}
         after = {unit: target.get(self._state, state) for unit, state in before.items()}
         return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
@@ -79,14 +81,14 @@ class Report:
         return self._words(record)[0] if record else self.ending(own=False)
 
     def ending(self, own: bool) -> str:
-        """Raises Refused where a bracket finds that somebody else has ended it."""
+        """Raises Refused where the caller finds that somebody else has ended it."""
         outcome = self._outcome()
         if self._record():
             return self.progress()
         if outcome is None:
             other = "; the open one has another token" if self._store.state.record else ""
             return f"There is no vacate to restore{other}."
-        if own and outcome.by != BRACKET:
+        if own and outcome.by != ITS_CALLER:
             how = f"{outcome.result.replace('_', ' ')} {_BY[outcome.by]}"
             raise Refused(f"This vacate was {how}, so the work did not have the host to itself.")
         return _ENDINGS[outcome.result].format(listed(outcome.units))
@@ -94,17 +96,17 @@ class Report:
     def logs(self) -> str:
         """Fetched here and never kept in the record, which all can read."""
         record = self._record()
-        if not (record and record.culprits and self._step.machine.uid() == 0):
+        if not (record and record.culprits and self._context.machine.uid() == 0):
             return ""
-        logs = ((f"\nThe last log lines of {unit}:", *self._step.systemd.log_of(unit)) for unit in record.culprits)
+        logs = ((f"\nThe last log lines of {unit}:", *self._context.systemd.log_of(unit)) for unit in record.culprits)
         return (" The record stays open." if record.restored_by else "") + "".join(map("\n".join, logs))
 
     def _words(self, record: Record) -> list[str]:
         names = {
             "old": listed(stopped.unit for stopped in record.units),
             "main": listed(stopped.unit for stopped in record.units if not stopped.start_last),
-            "helpers": listed(self._step.bracket.start_units),
-            "new": listed(entry.unit for entry in self._step.bracket.successors),
+            "helpers": listed(self._context.asked.start_units),
+            "new": listed(entry.unit for entry in self._context.asked.successors),
             "retiring": listed(record.succession.retiring if record.succession else ()),
         }
         return [text.format(**names) for text in _WORDS[self._state]]
@@ -136,8 +138,8 @@ class Report:
             "deadline_at": actual.deadline_at if actual else None,
             "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
-            "deferred": self._step.deferred,
-            "warnings": list(dict.fromkeys(self._step.warnings)),
+            "deferred": self._context.deferred,
+            "warnings": list(dict.fromkeys(self._context.warnings)),
         }
 
     def _downtime(self) -> float | None:
@@ -145,7 +147,7 @@ class Report:
         outcome = self._outcome()
         if self._stopped_uptime is None or outcome is None or outcome.result == "abandoned":
             return None
-        return round(self._step.machine.uptime() - self._stopped_uptime, 1)
+        return round(self._context.machine.uptime() - self._stopped_uptime, 1)
 
     def _record(self) -> Record | None:
         record = self._store.state.record

@@ -13,7 +13,7 @@ from .._gate.verdict import NOT_READ
 from .._options.settings import Settings
 from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import is_busy
-from .context import Step
+from .context import VacateContext
 from .memory.room import Room
 from .preflight import judge_vacancy
 from .record import Record, Sizes
@@ -22,24 +22,24 @@ _REREAD, _TO_COMPARE = 0.5, 0.2
 _MEMORY_RETURNS_WITHIN = 60.0
 
 
-def await_vacancy(step: Step, settings: Settings, handlers: Sequence[UnitName] = ()) -> Reading:
+def await_vacancy(context: VacateContext, settings: Settings, handlers: Sequence[UnitName] = ()) -> Reading:
     """Returns the reading that shows it, with the need met. Raises Refused at settle_timeout."""
-    machine, timeout = step.machine, step.bracket.settle_timeout
-    end, to_drop = machine.uptime() + timeout, step.bracket.drop_caches
+    machine, timeout = context.machine, context.asked.settle_timeout
+    end, to_drop = machine.uptime() + timeout, context.asked.drop_caches
     while True:
         # Before the reading, so that whatever a handler did before it ended is seen.
-        busy = [unit for unit, answer in step.systemd.look(handlers).items() if is_busy(answer)]
+        busy = [unit for unit, answer in context.systemd.look(handlers).items() if is_busy(answer)]
         reading = read_host(machine, settings._replace(max_load=0))
-        verdict, late = judge_vacancy(reading, settings, step.request), machine.uptime() >= end
+        verdict, late = judge_vacancy(reading, settings, context.request), machine.uptime() >= end
         if verdict.occupant is None and verdict.verdict != NOT_READ:
             if to_drop:
-                step.reclaimer.drop_caches()
+                context.reclaimer.drop_caches()
                 to_drop = False
                 continue
-            if not (verdict.admitted or late) and step.reclaimer.empty_pool(reading):
+            if not (verdict.admitted or late) and context.reclaimer.empty_pool(reading):
                 continue
         if verdict.admitted and not busy:
-            step.warnings += verdict.warnings
+            context.warnings += verdict.warnings
             return reading
         if verdict.admitted and late:
             raise Refused(f"Unit {busy[0]}, which the stop set off, still runs after {span(timeout)}.")
@@ -48,17 +48,17 @@ def await_vacancy(step: Step, settings: Settings, handlers: Sequence[UnitName] =
         machine.sleep(_REREAD)
 
 
-def measure_vacant(step: Step, settings: Settings, record: Record, reading: Reading) -> Sizes:
+def measure_vacant(context: VacateContext, settings: Settings, record: Record, reading: Reading) -> Sizes:
     """What is available on the vacant host, once that has stopped rising and the driver's pool is empty."""
-    machine = step.machine
-    end = machine.uptime() + min(_MEMORY_RETURNS_WITHIN, step.bracket.settle_timeout)
+    machine = context.machine
+    end = machine.uptime() + min(_MEMORY_RETURNS_WITHIN, context.asked.settle_timeout)
 
     def room_in(reading: Reading) -> Room:
-        return Room(record, record.units, reading, settings, machine.boot_id(), step.reclaimer.keeps_pool)
+        return Room(record, record.units, reading, settings, machine.boot_id(), context.reclaimer.keeps_pool)
 
     last = room_in(reading)
     while True:
-        if not step.reclaimer.empty_pool(last.reading):
+        if not context.reclaimer.empty_pool(last.reading):
             machine.sleep(_TO_COMPARE if last.is_all_back() else _REREAD)
         room = room_in(read_host(machine, settings._replace(max_load=0)))
         is_steady = not room.reading.failures and all(

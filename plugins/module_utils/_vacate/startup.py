@@ -8,7 +8,7 @@ from .._core.errors import Refused
 from .._core.quantities import span
 from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import active_since
-from .context import Step
+from .context import VacateContext
 from .options import Probe
 from .probe import why_not_ready
 from .record import Stopped
@@ -42,11 +42,13 @@ class NotYetReady(Refused):
 class Startup:
     """Each method raises Unfinished, after it has tried every unit."""
 
-    def __init__(self, step: Step, units: Sequence[Stopped], heading: str, probes: Mapping[UnitName, Probe]) -> None:
+    def __init__(
+        self, context: VacateContext, units: Sequence[Stopped], heading: str, probes: Mapping[UnitName, Probe]
+    ) -> None:
         """`probes` has the units' own, by the names that they are listed under."""
-        self._step, self._systemd, self._machine = step, step.systemd, step.machine
+        self._context, self._systemd, self._machine = context, context.systemd, context.machine
         self._heading, self._probes = heading, probes
-        self._began = step.machine.uptime()
+        self._began = context.machine.uptime()
         self.main = [stopped for stopped in units if not stopped.start_last]
         self._last = [stopped for stopped in units if stopped.start_last]
 
@@ -63,12 +65,12 @@ class Startup:
             trouble = self._systemd.start([stopped.unit]) or self._watch([stopped], 0)
             if not trouble and stopped.unit in probes:
                 if not awaits:
-                    self._step.deferred = True
+                    self._context.deferred = True
                     return self._raise_for(failures)
                 trouble = self._await_unit(stopped, probes[stopped.unit])
             failures.update(trouble)
         rest = [each for each in self.main if each.unit not in failures]
-        self._raise_for({**failures, **self._watch(rest, self._step.bracket.stable_for if awaits else 0)})
+        self._raise_for({**failures, **self._watch(rest, self._context.asked.stable_for if awaits else 0)})
 
     def start_triggers(self) -> None:
         failures = self._systemd.start(stopped.unit for stopped in self._last)
@@ -83,7 +85,7 @@ class Startup:
     def await_ready(self, probe: Probe | None, ready_by: float) -> None:
         """Or raise NotYetReady, once this call's patience is spent."""
         while True:
-            self._raise_for(self._watch(self.main, self._step.bracket.stable_for))
+            self._raise_for(self._watch(self.main, self._context.asked.stable_for))
             if probe is None or (why := self._why_not_ready(probe, ready_by)) is None:
                 return
             if self._machine.uptime() >= ready_by:
@@ -116,14 +118,14 @@ class Startup:
         return why_not_ready(self._machine, probe, seconds)
 
     def _pause(self, what: str, ready_by: float, why: str) -> None:
-        now, patience = self._machine.uptime(), self._step.bracket.patience
+        now, patience = self._machine.uptime(), self._context.asked.patience
         if patience is not None and now - self._began >= patience:
             raise NotYetReady(f"{what}, with {span(ready_by - now)} left: {why}.")
         self._machine.sleep(_BETWEEN_ATTEMPTS)
 
     def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
         steady = [stopped.unit for stopped in units if stopped.steady]
-        return self._systemd.watch(steady, stable_for, self._step.bracket.start_timeout)
+        return self._systemd.watch(steady, stable_for, self._context.asked.start_timeout)
 
     def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
         if failures:

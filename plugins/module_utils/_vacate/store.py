@@ -16,7 +16,7 @@ _STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
 SPARE = f"{RUN_FOLDER}/vacate.spare"
 
 
-class Store:
+class RecordStore:
     """`state` is the file as last read or saved. A file that cannot be read raises, and so is never overwritten."""
 
     def __init__(self, machine: Machine) -> None:
@@ -48,7 +48,7 @@ class Store:
             finally:
                 self._stepping = False
 
-    def commit(self, record: Record | None, **changes: Any) -> None:
+    def save_durably(self, record: Record | None, **changes: Any) -> None:
         """Save what must survive a power cut before the next thing is done."""
         state = self.state._replace(revision=self.state.revision + 1, record=record, **changes)
         try:
@@ -57,7 +57,7 @@ class Store:
             raise Refused(f"The record could not be written to {VACATES.on_disk}: {error.strerror}.") from None
         self.state = state
 
-    def note(self, state: State) -> None:
+    def save_best_effort(self, state: State) -> None:
         """Save progress, as far as that can be done. Bringing units back must not depend on it."""
         stored = self.state.revision if self._unsaved_since is None else self._unsaved_since
         self.state = state._replace(revision=self.state.revision + 1)
@@ -70,7 +70,7 @@ class Store:
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""
         if self._unsaved_since is not None or self.machine.exists(VACATES.in_memory):
-            self.commit(self.state.record)
+            self.save_durably(self.state.record)
 
     def _to_disk(self, state: State) -> None:
         self.machine.write(VACATES.on_disk, encode_state(state), PUBLIC)

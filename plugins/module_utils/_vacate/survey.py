@@ -18,7 +18,7 @@ from .._workloads.systemd.graph_reader import read_graph, runs_something_at_stop
 from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.stop_plan import plan_stop, to_keep_down
 from .._workloads.systemd.systemctl import show_units
-from .context import Step
+from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, reach_of
 from .record import CLAIMED, Record
@@ -27,14 +27,16 @@ from .record import CLAIMED, Record
 class Survey:
     """The host as it is now. `record` has every running unit that would go down, and never fewer than it had."""
 
-    def __init__(self, step: Step, settings: Settings, record: Record, successors: Sequence[UnitName] = ()) -> None:
-        self._step, self._machine, self._settings = step, step.machine, settings
-        self._reading = read_if_fit(step, settings, record.token)
+    def __init__(
+        self, context: VacateContext, settings: Settings, record: Record, successors: Sequence[UnitName] = ()
+    ) -> None:
+        self._context, self._machine, self._settings = context, context.machine, settings
+        self._reading = read_if_fit(context, settings, record.token)
         listed = [unit.key for unit in self._reading.units if unit.key not in record.helpers]
         # A user with no manager has nothing running, and nobody to ask.
-        awake = step.systemd.look(unit for unit in listed if unit.user)
+        awake = context.systemd.look(unit for unit in listed if unit.user)
         self.serving = [unit for unit in listed if unit.user is None or unit in awake]
-        helpers = step.bracket.start_units
+        helpers = context.asked.start_units
         self.graph = read_graph(self._machine, [*self.serving, *helpers], settings.read_timeout)
         users = {unit.user for unit in self.graph if unit.user}
         self.lingering = {user for user in users if lingers(self._machine, user)}
@@ -60,7 +62,7 @@ class Survey:
         fresh = plan_stop(self.graph, self.serving, self.lingering, {*known, *record.helpers}, to_start)
         names = [stopped.unit for stopped in fresh]
         if not set(names) <= set(self.serving):
-            self._reading = read_if_fit(self._step, self._settings.also_reading(names), record.token)
+            self._reading = read_if_fit(self._context, self._settings.also_reading(names), record.token)
         if record.phase == CLAIMED:
             record = with_lower_levels(record, self._reading)
         # A member with no unit of its own is measured too, since its peer may stop and start a worker on it.
@@ -71,12 +73,12 @@ class Survey:
         return with_footprints(record, fresh, self._reading, self._settings)._replace(keep_down=tuple(keep_down))
 
 
-def read_if_fit(step: Step, settings: Settings, token: str) -> Reading:
+def read_if_fit(context: VacateContext, settings: Settings, token: str) -> Reading:
     """Refuses now whatever would refuse even on an empty host."""
-    reading = read_host(step.machine, settings)
+    reading = read_host(context.machine, settings)
     check_leases(reading.ledger, token)
     emptied = reading._replace(units=(), gpu_processes=reading.gpu_processes and ())
-    verdict = judge_vacancy(emptied, settings, step.request)
+    verdict = judge_vacancy(emptied, settings, context.request)
     if verdict.verdict == NOT_READ or not (verdict.admitted or verdict.waiting_may_help):
         raise Refused(verdict.msg)
     return reading
@@ -91,11 +93,11 @@ def check_leases(ledger: Ledger, token: str) -> None:
         )
 
 
-def idle_helpers(step: Step, settings: Settings, record: Record) -> tuple[list[UnitName], list[UnitName]]:
+def idle_helpers(context: VacateContext, settings: Settings, record: Record) -> tuple[list[UnitName], list[UnitName]]:
     """Those of start_units that are not running, and what they bring up. The rest is not the vacate's to stop."""
-    helpers = step.bracket.start_units
-    graph = read_graph(step.machine, helpers, settings.read_timeout)
-    names = show_units(step.machine, helpers, (), settings.read_timeout)
+    helpers = context.asked.start_units
+    graph = read_graph(context.machine, helpers, settings.read_timeout)
+    names = show_units(context.machine, helpers, (), settings.read_timeout)
     serving = {*(stopped.unit for stopped in record.units), *(entry.unit for entry in settings.units)}
     for unit in helpers:
         if graph[unit].load != "loaded":

@@ -10,7 +10,7 @@ from .._core.errors import Busy, ReadError, Refused
 from .._gate import messages
 from .._gate.admission import judge_ownership
 from .._leases.ledger_file import read_ledger
-from .._leases.store import Books
+from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
@@ -18,9 +18,9 @@ from .._workloads.names import UnitName
 from .._workloads.systemd.graph_reader import related
 from .._workloads.systemd.runtime import is_up
 from .._workloads.systemd.systemctl import show_units
-from .context import Step
+from .context import VacateContext
 from .record import CLAIMED, STOPPING, VACATED, Record, State
-from .restore_unit import Arming
+from .restore_unit import RestoreUnit
 from .settle import await_vacancy, measure_vacant
 from .survey import Survey, check_leases, idle_helpers
 
@@ -28,12 +28,12 @@ from .survey import Survey, check_leases, idle_helpers
 class Vacate:
     """Each method can be called again, by anyone with the token. One that cannot do its work raises Refused."""
 
-    def __init__(self, step: Step, token: str, start_order: Sequence[str], position: int) -> None:
-        self._step, self._store, self._machine = step, step.store, step.machine
+    def __init__(self, context: VacateContext, token: str, start_order: Sequence[str], position: int) -> None:
+        self._context, self._store, self._machine = context, context.store, context.machine
         self._token = token
         self._start_order = tuple(start_order)
-        self._deadline = step.bracket.deadline_of(position)
-        self._arming = Arming(step.machine, token)
+        self._deadline = context.asked.deadline_of(position)
+        self._restore_unit = RestoreUnit(context.machine, token)
 
     def preview(self, peers_reach: int | None) -> tuple[Record, int]:
         """The record that a claim would write, and how far its stop may reach. `peers_reach` is as for a claim."""
@@ -50,63 +50,65 @@ class Vacate:
         with self._store.step(self._check_state) as state:
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_reach)[0]
             if state.record:
-                self._step.systemd.start_and_wait(self._arming.unit)  # In case somebody has stopped it.
-                self._store.commit(record)
+                self._context.systemd.start_and_wait(self._restore_unit.unit)  # In case somebody has stopped it.
+                self._store.save_durably(record)
                 return
             self._store.flush()
             users = sorted({stopped.unit.user for stopped in record.units if stopped.unit.user})
-            python = trusted_python(self._machine, self._step.warnings)
-            self._arming.arm(python, code(), {**self._step.options, "cleanup": None}, users)
+            python = trusted_python(self._machine, self._context.warnings)
+            self._restore_unit.arm(python, code(), {**self._context.options, "cleanup": None}, users)
             try:
                 # Under the ledger's lock, so that a lease is granted either before this check or not at all.
-                with Books(self._machine).locked():
+                with LedgerStore(self._machine).locked():
                     check_leases(read_ledger(self._machine), self._token)
-                    self._store.commit(record)
+                    self._store.save_durably(record)
             except (ReadError, Refused):
-                self._arming.disarm()
+                self._restore_unit.disarm()
                 raise
 
     def stop(self) -> None:
         with self._store.step(self._check_state):
             record = self._extended(self._survey(self._own(CLAIMED, STOPPING, VACATED)).record)
-            states = self._step.systemd.states([stopped.unit for stopped in record.units])
+            states = self._context.systemd.states([stopped.unit for stopped in record.units])
             if record.phase == VACATED and not any(map(is_up, states.values())):
-                self._store.commit(record)
+                self._store.save_durably(record)
                 return
             handlers = self._idle_handlers(record)
             record = record.moved(
                 STOPPING, disturbed=True, stopped_uptime=record.stopped_uptime or self._machine.uptime()
             )
-            self._store.commit(record)
+            self._store.save_durably(record)
             try:
                 self._stop_units(record)
-                reading = await_vacancy(self._step, self._settings(), handlers)
+                reading = await_vacancy(self._context, self._settings(), handlers)
             except Refused as error:
                 self._fail(record, str(error))
             if record.levels and record.levels.vacant is None:
-                vacant = measure_vacant(self._step, self._settings(), record, reading)
+                vacant = measure_vacant(self._context, self._settings(), record, reading)
                 record = record._replace(levels=record.levels._replace(vacant=vacant))
-            self._store.commit(record.moved(VACATED, to_undo=record.succession is not None))
+            self._store.save_durably(record.moved(VACATED, to_undo=record.succession is not None))
 
     def begin_work(self) -> None:
         """Put the body's helpers and cleanup on record, and then start the helpers."""
         with self._store.step(self._check_state):
             record = self._own(VACATED)
-            idle, pulled_in = idle_helpers(self._step, self._settings(), record)
+            idle, pulled_in = idle_helpers(self._context, self._settings(), record)
             helpers = tuple(dict.fromkeys((*record.helpers, *idle, *pulled_in)))
             try:
-                self._arming.keep_options({**self._arming.kept_options(), "cleanup": self._step.bracket.cleanup})
+                self._restore_unit.keep_options(
+                    {**self._restore_unit.kept_options(), "cleanup": self._context.asked.cleanup}
+                )
             except OSError as error:
                 raise Refused(f"The cleanup could not be put on record: {error.strerror}.") from None
-            self._store.commit(record._replace(helpers=helpers, has_work=True))
+            self._store.save_durably(record._replace(helpers=helpers, has_work=True))
             for unit in idle:
                 try:
-                    self._step.systemd.start_and_wait(unit, self._step.bracket.start_timeout)
+                    self._context.systemd.start_and_wait(unit, self._context.asked.start_timeout)
                 except ReadError as error:
                     raise Refused(f"Unit {unit} of start_units did not start: {error}") from None
 
     def check_owner(self) -> None:
-        ownership = judge_ownership(self._step.settings, self._step.request)
+        ownership = judge_ownership(self._context.settings, self._context.request)
         if not ownership.admitted:
             raise Refused(ownership.msg)
 
@@ -131,21 +133,23 @@ class Vacate:
 
     def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
         """On the way down a failure is final: a repeated call gets the same answer, and the way on is to restore."""
-        self._store.note(self._store.state._replace(record=record._replace(problem=problem, culprits=culprits)))
+        self._store.save_best_effort(
+            self._store.state._replace(record=record._replace(problem=problem, culprits=culprits))
+        )
         raise Refused(problem)
 
     def _checked(self, record: Record | None, peers_reach: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
-        idle_helpers(self._step, self._settings(), survey.record)
+        idle_helpers(self._context, self._settings(), survey.record)
         reach = 0 if record or peers_reach is None else survey.check(peers_reach)
         return self._extended(survey.record), reach
 
     def _survey(self, record: Record) -> Survey:
         """A cutover adds its part of the plan here."""
-        return Survey(self._step, self._settings(), record)
+        return Survey(self._context, self._settings(), record)
 
     def _settings(self) -> Settings:
-        return self._step.settings
+        return self._context.settings
 
     def _extended(self, record: Record) -> Record:
         due = self._machine.uptime() + self._deadline
@@ -157,8 +161,8 @@ class Vacate:
         boot, now = self._machine.boot_id(), self._machine.timestamp()
         return Record(
             token=self._token,
-            subject=self._step.request.subject,
-            holder=stripped(parse_name("holder", self._step.options.get("holder"))),
+            subject=self._context.request.subject,
+            holder=stripped(parse_name("holder", self._context.options.get("holder"))),
             start_order=self._start_order,
             opened_at=now,
             opened_boot=boot,
@@ -170,17 +174,17 @@ class Vacate:
 
     def _idle_handlers(self, record: Record) -> list[UnitName]:
         """What OnFailure= and OnSuccess= will run at the stop. It may well start the unit again."""
-        kinds, timeout = ("OnFailure", "OnSuccess"), self._step.settings.read_timeout
+        kinds, timeout = ("OnFailure", "OnSuccess"), self._context.settings.read_timeout
         answers = show_units(self._machine, [stopped.unit for stopped in record.units], kinds, timeout)
         handlers = [
             other for unit, answer in answers.items() for kind in kinds for other in related(unit, answer, kind)
         ]
-        return [unit for unit, state in self._step.systemd.states(handlers).items() if not is_up(state)]
+        return [unit for unit, state in self._context.systemd.states(handlers).items() if not is_up(state)]
 
     def _stop_units(self, record: Record) -> None:
         try:
             for first in (True, False):
                 units = [each.unit for each in reversed(record.units) if each.stop_first == first and not each.pulled]
-                self._step.systemd.stop(units, self._step.bracket.stop_timeout)
+                self._context.systemd.stop(units, self._context.asked.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None

@@ -200,9 +200,9 @@ def test_at_most_five_holders_are_named_and_a_withheld_figure_comes_first():
 
 
 def test_one_lasting_cause_is_enough_to_end_a_wait():
-    passing, lasting = Failure("it hangs"), Failure("it is gone", lasting=True)
+    passing, permanent = Failure("it hangs"), Failure("it is gone", permanent=True)
     assert verdict_on(spark(failures=(passing, passing))).waiting_may_help
-    assert not verdict_on(spark(failures=(passing, lasting))).waiting_may_help
+    assert not verdict_on(spark(failures=(passing, permanent))).waiting_may_help
     assert not verdict_on(spark(failures=(passing,)), owned_by="a").waiting_may_help
 
 

@@ -65,12 +65,12 @@ def test_available_memory_is_the_number_printed_or_not_read(text):
         (8, "", "has no usable MemAvailable", True),
     ],
 )
-def test_memory_figures_that_cannot_be_used(total, available, cause, lasting):
+def test_memory_figures_that_cannot_be_used(total, available, cause, permanent):
     meminfo = "MemTotal: {} kB\nMemFree: 1 kB\nMemAvailable: {} kB\n"
     assert parse_memory(meminfo.format(8, 8)).available == 8192
     with pytest.raises(ReadError) as caught:
         parse_memory(meminfo.format(total, available))
-    assert (caught.value.cause, caught.value.lasting) == (f"/proc/meminfo {cause}", lasting)
+    assert (caught.value.cause, caught.value.permanent) == (f"/proc/meminfo {cause}", permanent)
 
 
 @given(st.text())
@@ -136,7 +136,7 @@ def test_load_need_not_be_readable_when_it_is_not_judged(host):
 def test_waiting_does_not_mend_bad_arguments_permissions_libraries_or_a_lost_gpu(code):
     with pytest.raises(ReadError) as caught:
         parse_gpus(Completed(code, "", ""))
-    assert caught.value.lasting == (code in (2, 4, 12, 13, 14, 15, 18))
+    assert caught.value.permanent == (code in (2, 4, 12, 13, 14, 15, 18))
 
 
 def test_a_line_in_the_place_of_the_header_is_not_an_empty_list():

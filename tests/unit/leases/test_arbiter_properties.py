@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from support.readings import GB10, h100
-from support.tenancy import Tenancy
+from support.tenancy import LeaseReading
 
 BUDGETS = {"cpus": 8, "disk": 10 * GIB, "cpu_time": 10, "gpu_time": 10, "network": 10 * GIB, "file_handles": 10}
 FLOOR = 3
@@ -46,7 +46,7 @@ def total(leases, kind):
 class Arbiter(RuleBasedStateMachine):
     @initialize(gpus=st.sampled_from([(GB10,), (h100(0), h100(1), h100(2))]), at_once=st.sampled_from([0, 0, 3]))
     def boot(self, gpus, at_once):
-        self.host = Tenancy(gpus, budgets=BUDGETS, treaties=TREATIES, max_concurrent=at_once)
+        self.host = LeaseReading(gpus, budgets=BUDGETS, treaties=TREATIES, max_concurrent=at_once)
         self.numbers, self.counts = itertools.count(), Counter()
         self.waiting, self.granted = {}, {}
 

@@ -2,11 +2,11 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, MIB
 from support.readings import EIGHT, h100, process
-from support.tenancy import Tenancy
+from support.tenancy import LeaseReading
 
 
 def test_all_or_nothing_unless_partial_is_asked_for():
-    host = Tenancy(budgets={"cpus": 8})
+    host = LeaseReading(budgets={"cpus": 8})
     host.ask("a", need_memory="70GiB", resources={"cpus": 6})
     terms = {"need_memory": "36GiB", "need_gpu_memory": "12GiB", "resources": {"cpus": 4}}
     assert host.ask("b", **terms).lease is None
@@ -18,13 +18,13 @@ def test_all_or_nothing_unless_partial_is_asked_for():
 
 
 def test_a_partial_grant_takes_the_free_gpus_and_what_is_left_on_them():
-    host = Tenancy([h100(0), h100(1), h100(2)], strays=[process(GIB, gpu=1)], max_share=1)
+    host = LeaseReading([h100(0), h100(1), h100(2)], strays=[process(GIB, gpu=1)], max_share=1)
     lease = host.ask("a", partial=True, resources={"gpus": 3}, need_gpu_memory="90GiB").lease
     assert (lease.gpus, lease.need_gpu_memory, lease.grant) == ((0, 2), 80 * GIB, "partial")
 
 
 def test_a_partial_grant_is_in_whole_mib_and_says_that_it_is_partial():
-    host = Tenancy(strays=[process(60 * GIB + 1)])
+    host = LeaseReading(strays=[process(60 * GIB + 1)])
     decision = host.ask("a", partial=True, need_memory="80GiB")
     assert decision.lease.need_memory == 46 * GIB - MIB
     assert decision.verdict.msg.startswith("Granted the lease a in part for 4h: memory 46.0 GiB. ")
@@ -32,8 +32,8 @@ def test_a_partial_grant_is_in_whole_mib_and_says_that_it_is_partial():
 
 @pytest.mark.parametrize(("left", "granted"), [(MIB, MIB), (MIB - 1, None), (-GIB, None)])
 def test_no_need_is_granted_as_nothing(left, granted):
-    unified = Tenancy(strays=[process(106 * GIB - left)])
-    discrete = Tenancy([h100(0)], strays=[process(80 * GIB - max(0, left))])
+    unified = LeaseReading(strays=[process(106 * GIB - left)])
+    discrete = LeaseReading([h100(0)], strays=[process(80 * GIB - max(0, left))])
     for host, need in ((unified, "need_memory"), (discrete, "need_gpu_memory")):
         lease = host.ask("a", partial=True, resources={"cpus": 1}, **{need: "9GiB"}).lease
         assert (lease and getattr(lease, need)) == granted
@@ -41,7 +41,7 @@ def test_no_need_is_granted_as_nothing(left, granted):
 
 def test_each_memory_of_a_discrete_host_shrinks_on_its_own():
     def granted(need_memory, need_gpu_memory, **budgets):
-        host = Tenancy(EIGHT[:2], max_share=1, budgets=budgets)
+        host = LeaseReading(EIGHT[:2], max_share=1, budgets=budgets)
         lease = host.ask("a", partial=True, need_memory=need_memory, need_gpu_memory=need_gpu_memory).lease
         return lease.need_memory, lease.need_gpu_memory
 
@@ -51,5 +51,5 @@ def test_each_memory_of_a_discrete_host_shrinks_on_its_own():
 
 
 def test_a_gpu_that_is_short_of_memory_counts_for_a_partial_grant():
-    host = Tenancy([h100(0)], max_share=1)
+    host = LeaseReading([h100(0)], max_share=1)
     assert host.ask("a", partial=True, resources={"gpus": 1}, need_gpu_memory="90GiB").lease.need_gpu_memory == 80 * GIB

@@ -2,14 +2,14 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Failure
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending as bookkeeping
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.queue import in_order
 from support.readings import EIGHT, process, record, unit
-from support.tenancy import Tenancy, refusal
+from support.tenancy import LeaseReading, refusal
 
 
 def test_waiters_go_by_priority_then_age_and_age_raises_priority():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("held", exclusive=True)
     queue = {"old": 0}
     for _step in range(3):
@@ -28,7 +28,7 @@ def test_waiters_go_by_priority_then_age_and_age_raises_priority():
 
 
 def test_a_small_request_does_not_overtake_until_the_waiter_stops_asking():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="60GiB")
     host.ask("large", waits=True, need_memory="60GiB")
     host.now += 44
@@ -38,7 +38,7 @@ def test_a_small_request_does_not_overtake_until_the_waiter_stops_asking():
 
 
 def test_a_waiter_at_its_share_keeps_only_its_own_holder_back():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", holder="x", need_memory="60GiB")
     host.ask("b", holder="x", waits=True, need_memory="30GiB")
     assert host.ask("c", holder="x", need_memory="1GiB").verdict.reason == "waiter"
@@ -46,25 +46,25 @@ def test_a_waiter_at_its_share_keeps_only_its_own_holder_back():
 
 
 def test_a_waiter_for_a_serving_unit_keeps_nobody_back():
-    host = Tenancy(EIGHT)
+    host = LeaseReading(EIGHT)
     host.ask("a", waits=True, exclusive=True, reading=host.reading(units=(unit(),)))
     assert (len(host.ledger.waiters), host.ask("b", need_memory="1GiB").lease.name) == (1, "b")
 
 
 def test_a_waiter_for_a_stray_keeps_nobody_back():
-    host = Tenancy(EIGHT, strays=[process(GIB, gpu=3)])
+    host = LeaseReading(EIGHT, strays=[process(GIB, gpu=3)])
     host.ask("a", waits=True, exclusive=True, gpu_ids=3)
     assert (len(host.ledger.waiters), host.ask("b", resources={"gpus": 1}).lease.gpus) == (1, (0,))
 
 
 def test_a_waiter_on_an_unread_host_keeps_nobody_back():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", waits=True, exclusive=True, reading=host.reading(failures=(Failure("it hangs"),)))
     assert (len(host.ledger.waiters), host.ask("b", need_memory="1GiB").lease.name) == (1, "b")
 
 
 def test_a_waiter_for_a_leases_own_process_keeps_its_place():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", job=True, need_memory="9GiB")
     host.use("a", GIB)
     assert refusal(host.ask("b", waits=True, exclusive=True)) == ("occupied", "exclusive", True)
@@ -72,7 +72,7 @@ def test_a_waiter_for_a_leases_own_process_keeps_its_place():
 
 
 def test_the_message_counts_those_ahead_and_the_holder_of_a_lease_passes_them():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="60GiB")
     for name in "bc":
         host.ask(name, waits=True, need_memory="60GiB")
@@ -84,7 +84,7 @@ def test_the_message_counts_those_ahead_and_the_holder_of_a_lease_passes_them():
 
 @pytest.mark.parametrize(("waited", "order"), [(59, ["new", "old"]), (60, ["old", "new"])])
 def test_a_minute_of_waiting_is_worth_one_step_of_priority(waited, order):
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("held", exclusive=True)
     for step in (30, waited - 30):
         host.ask("old", waits=True, exclusive=True)
@@ -95,7 +95,7 @@ def test_a_minute_of_waiting_is_worth_one_step_of_priority(waited, order):
 
 @pytest.mark.parametrize(("priority", "preempt", "granted"), [(2, True, True), (2, False, False), (1, True, False)])
 def test_only_a_preemptor_passes_an_aged_waiter_and_only_one_of_lower_priority(priority, preempt, granted):
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("held", need_memory="60GiB")
     for _step in range(5):
         host.ask("old", waits=True, need_memory="60GiB", priority=1)
@@ -104,7 +104,7 @@ def test_only_a_preemptor_passes_an_aged_waiter_and_only_one_of_lower_priority(p
 
 
 def test_inside_a_vacate_only_its_own_waiters_are_ahead():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("held", need_memory="60GiB")
     host.ask("outside", waits=True, need_memory="60GiB")
 
@@ -115,14 +115,14 @@ def test_inside_a_vacate_only_its_own_waiters_are_ahead():
     assert inside("a", "1GiB").lease.token == "t"
     assert inside("b", "60GiB").lease is None
     assert inside("c", "1GiB").verdict.msg.startswith("Queued behind the request b of b. ")
-    ledger = bookkeeping.end_bracket(host.ledger, host.now, "t")
+    ledger = ending.end_leases_of_vacate(host.ledger, host.now, "t")
     assert [waiter.name for waiter in ledger.waiters] == ["outside"]
 
 
 def test_a_release_takes_a_waiter_out_of_the_queue():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("held", exclusive=True)
     for name in "ab":
         host.ask(name, waits=True, exclusive=True)
-    assert [waiter.name for waiter in bookkeeping.release(host.ledger, host.now, "a", "a", None).waiters] == ["b"]
-    assert bookkeeping.release(host.ledger, host.now, "a", "another", None) == host.ledger
+    assert [waiter.name for waiter in ending.release(host.ledger, host.now, "a", "a", None).waiters] == ["b"]
+    assert ending.release(host.ledger, host.now, "a", "another", None) == host.ledger

@@ -5,17 +5,17 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Refused
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Job
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.under_lease import sublet
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.under_lease import admit_under_lease
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from support.readings import EIGHT, process, unit
-from support.tenancy import Tenancy
+from support.tenancy import LeaseReading
 
 JOB_IDS = map(str, itertools.count(100))
 
 
 def sublease(host, reading=None, **options):
     request = parse_request({"lease": "a", **options})
-    verdict, lease = sublet(reading or host.reading(), host.settings, request, Job(next(JOB_IDS), 1e9))
+    verdict, lease = admit_under_lease(reading or host.reading(), host.settings, request, Job(next(JOB_IDS), 1e9))
     if lease:
         host.save(host.ledger.holding(lease, host.now))
         return lease.jobs[-1].gpus
@@ -23,7 +23,7 @@ def sublease(host, reading=None, **options):
 
 
 def test_jobs_inside_a_lease_share_what_it_has():
-    host = Tenancy(EIGHT)
+    host = LeaseReading(EIGHT)
     host.ask("a", need_memory="30GiB", need_gpu_memory="60GiB", gpu_ids=[2, 3], resources={"cpus": 4})
     one_gpu = {"need_memory": "10GiB", "need_gpu_memory": "50GiB", "resources": {"gpus": 1, "cpus": 2}}
     assert [sublease(host, **one_gpu) for _job in range(2)] == [(2,), (3,)]
@@ -48,7 +48,7 @@ def test_jobs_inside_a_lease_share_what_it_has():
 
 
 def test_a_job_inside_a_lease_is_refused_beside_a_model_that_has_come_up_since():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", exclusive=True, need_memory="48GiB")
     assert sublease(host, host.reading(units=(unit(),)))[1].startswith("Occupied by unit vllm.service")
     host.strays = (process(97 * GIB),)
@@ -57,13 +57,13 @@ def test_a_job_inside_a_lease_is_refused_beside_a_model_that_has_come_up_since()
 
 
 def test_a_job_is_not_held_back_by_the_load_of_its_own_lease():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="9GiB")
     assert sublease(host, host.reading(load=99.0), need_memory="9GiB") == (0,)
 
 
 def test_on_unified_memory_a_jobs_two_needs_are_one():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="30GiB")
     assert sublease(host, need_memory="10GiB", need_gpu_memory="21GiB") == (
         False,
@@ -77,7 +77,7 @@ def test_on_unified_memory_a_jobs_two_needs_are_one():
 
 
 def test_a_job_has_what_is_left_on_the_fullest_of_its_gpus():
-    host = Tenancy(EIGHT)
+    host = LeaseReading(EIGHT)
     host.ask("a", need_gpu_memory="60GiB", gpu_ids=[2, 3])
     assert sublease(host, need_gpu_memory="50GiB", gpu_ids=2) == (2,)
     assert "the lease a has 10.0 GiB left" in sublease(host, need_gpu_memory=10 * GIB + 1)[1]
@@ -86,7 +86,7 @@ def test_a_job_has_what_is_left_on_the_fullest_of_its_gpus():
 
 @pytest.mark.parametrize("options", [{"need_memory": "1B"}, {"need_gpu_memory": "1B"}, {"resources": "gpus=1"}])
 def test_a_lease_has_none_of_what_it_did_not_ask_for(options):
-    host = Tenancy(EIGHT)
+    host = LeaseReading(EIGHT)
     host.ask("a", resources={"cpus": 1})
     waiting_may_help, msg = sublease(host, **options)
     assert (waiting_may_help, msg.endswith(" left. Lease more.")) == (False, True)
@@ -94,12 +94,12 @@ def test_a_lease_has_none_of_what_it_did_not_ask_for(options):
 
 
 def test_a_jobs_floor_is_its_headroom_and_a_refusal_is_a_whole_verdict():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="9GiB")
 
     def verdict(floor, need):
         request = parse_request({"lease": "a", "need_memory": need * GIB})
-        found = sublet(host.reading(), host.settings, request, Job("1", 1e9, floor * GIB))[0]
+        found = admit_under_lease(host.reading(), host.settings, request, Job("1", 1e9, floor * GIB))[0]
         return found.verdict, found.admitted, found.headroom // GIB
 
     assert [verdict(2, 9), verdict(104, 9), verdict(2, 10)] == [
@@ -110,7 +110,7 @@ def test_a_jobs_floor_is_its_headroom_and_a_refusal_is_a_whole_verdict():
 
 
 def test_no_job_starts_once_the_leases_time_is_over():
-    host = Tenancy()
+    host = LeaseReading()
     host.ask("a", need_memory="9GiB", ttl=30)
     host.now += 29
     assert sublease(host) == (0,)

@@ -10,9 +10,9 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce im
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_bracket
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore_unit import Arming
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore_unit import RestoreUnit
 from lab.image import ROOT
 from support.fake_host import FakeHost
 
@@ -52,7 +52,7 @@ def test_version_1_means_what_it_meant():
 
 
 def test_version_1_of_the_kept_options_and_the_commands_settings():
-    bracket = parse_bracket(Arming(Samples(), "sample").kept_options())
+    bracket = parse_vacate_options(RestoreUnit(Samples(), "sample").kept_options())
     assert (bracket.ready.url, bracket.cleanup) == ("http://localhost:8000/health", (("docker", "rm", "-f", "build"),))
     settings = parse_settings(read_saved(Samples()))
     assert (settings.units[0].memory, settings.policy.budgets) == (98 * GIB, {"disk": 100 * GIB})

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import (
     Footprint,
-    Loose,
     Outcome,
     State,
     Stopped,
+    UnattributedProcess,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import UnitName
@@ -20,7 +20,11 @@ MODEL = UnitName("model.service", "svc")
 FOOTPRINT = Footprint(5, (("GPU-a0", 7),))
 STATE = State(
     3,
-    record(units=(Stopped(MODEL, footprint=FOOTPRINT),), loose=(Loose(9, "/x", FOOTPRINT),), keep_down=(MODEL,)),
+    record(
+        units=(Stopped(MODEL, footprint=FOOTPRINT),),
+        loose=(UnattributedProcess(9, "/x", FOOTPRINT),),
+        keep_down=(MODEL,),
+    ),
     (Outcome("old", "restored", "boot", None, "me", "then", "later", (MODEL,)),),
     ("old",),
 )

@@ -50,7 +50,7 @@ def test_a_boot_restores_at_once_also_a_soft_one(host, soft):
 def test_a_restart_of_the_unit_is_no_boot(host):
     host.systemd.add("sysinit.target")
     host.does("vacated")
-    host.restart_keepers()
+    host.restart_restorers()
     host.idle(10)
     assert host.record.phase == "vacated"
 

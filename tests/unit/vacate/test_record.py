@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_bracket, parse_pair
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_pair, parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Outcome, State
 from support.readings import record
 
@@ -39,8 +39,8 @@ def test_ten_outcomes_are_kept_and_closed_tokens_outlast_them():
 
 
 def test_deadlines_are_staggered_in_start_order():
-    assert [parse_bracket({}).deadline_of(position) for position in (0, 1)] == [14400, 14430]
-    assert parse_bracket({"deadline": 20}).deadline_of(2) == 30
+    assert [parse_vacate_options({}).deadline_of(position) for position in (0, 1)] == [14400, 14430]
+    assert parse_vacate_options({"deadline": 20}).deadline_of(2) == 30
 
 
 def test_pair():
@@ -80,5 +80,5 @@ def test_bad_value_gets_an_error_that_names_the_option(options, error):
     with pytest.raises(OptionError) as caught:
         parse_pair(options, "a")
         parse_request(options)
-        parse_bracket(options)
+        parse_vacate_options(options)
     assert str(caught.value) == error

@@ -55,7 +55,7 @@ class Vacates(RuleBasedStateMachine):
         try:
             yield
         except Crash:
-            self.host.restart_keepers()
+            self.host.restart_restorers()
         finally:
             self.host.changes_left = None
 

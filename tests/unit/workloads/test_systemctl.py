@@ -28,7 +28,7 @@ class Answering(System):
 def failure(system, user=None):
     with pytest.raises(ReadError) as caught:
         show_units(system, [UnitName("a.service", user)], (), 1)
-    return caught.value.cause, caught.value.lasting
+    return caught.value.cause, caught.value.permanent
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,8 @@ def test_a_manager_that_cannot_be_asked_is_not_worth_waiting_for():
 @pytest.mark.parametrize(
     ("words", "lasting"), [("Connection timed out", False), ("System has not been booted with systemd", True)]
 )
-def test_a_failed_call_is_not_read_whatever_it_printed(words, lasting):
-    assert failure(Answering(code=1, stderr=words)) == (f"systemctl show exited 1: {words}", lasting)
+def test_a_failed_call_is_not_read_whatever_it_printed(words, permanent):
+    assert failure(Answering(code=1, stderr=words)) == (f"systemctl show exited 1: {words}", permanent)
 
 
 @pytest.mark.parametrize("line", ["noise", "ActiveState=inactive"])

@@ -9,7 +9,7 @@ from ..._gate.memory import holdings
 from ..._gate.occupants import is_tolerated, memory_on, processes_of
 from ..._gate.reading import Gpu, Memory, Process, Reading, Unit
 from ..._options.settings import Settings
-from ..record import HOST, Footprint, Levels, Loose, Record, Sizes, Stopped
+from ..record import HOST, Footprint, Levels, Record, Sizes, Stopped, UnattributedProcess
 
 
 def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, settings: Settings) -> Record:
@@ -29,7 +29,9 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
     return record._replace(
         units=sized,
-        loose=tuple(Loose(process.pid, process.cgroup, whole_footprint(process, reading)) for process in outside),
+        loose=tuple(
+            UnattributedProcess(process.pid, process.cgroup, whole_footprint(process, reading)) for process in outside
+        ),
         # A host that ran with less than the headroom free must be able to go back to that.
         margin=min(settings.headroom_of(reading.memory.total), reading.memory.available // 2),
         levels=levels if record.format > 1 else None,

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Sequence
 
 from ..._core.quantities import gib
 from ..._gate import messages
-from ..._gate.memory import as_holder
+from ..._gate.memory import as_memory_user
 from ..._gate.occupants import memory_on, processes_on
-from ..._gate.reading import NOTABLE, Gpu, Group, Holders, Reading, Unit, total
+from ..._gate.reading import NOTABLE, Gpu, Group, MemoryUsers, Reading, Unit, total
 from .footprint import unaccounted
 from .room import Room, Shortage
 
 _NAMED = 3
 
 
-def describe(short: Shortage, room: Room, holders: Holders) -> str:
+def describe(short: Shortage, room: Room, users: MemoryUsers) -> str:
     where = f"GPU {short.gpu.index}" if short.gpu else "the host"
     text = f"they need {gib(short.need)}" + (f" plus {gib(short.margin)} of headroom" if short.margin else "")
     text += f", and {where} has {gib(short.available)} available"
     if short.promised:
         text += f", of which {gib(short.promised)} is promised to leases or other serving units"
-    if held := _named(room.reading, short.gpu, holders, room.running):
+    if held := _named(room.reading, short.gpu, users, room.running):
         text += f". Memory is held by {held}"
     nobody = 0 if short.gpu else unaccounted(room.reading) or 0
     if nobody >= NOTABLE:
@@ -31,20 +31,20 @@ def describe(short: Shortage, room: Room, holders: Holders) -> str:
     return text
 
 
-def name_holders(reading: Reading, holders: Holders, at_least: int) -> str | None:
+def name_memory_users(reading: Reading, users: MemoryUsers, at_least: int) -> str | None:
     """The largest holders of the host's memory, if between them all they have this much."""
-    held = total(group.memory for group in _groups(reading, None, holders))
-    return _named(reading, None, holders) if held is None or held + _shared(reading, None) >= at_least else None
+    held = total(group.memory for group in _groups(reading, None, users))
+    return _named(reading, None, users) if held is None or held + _shared(reading, None) >= at_least else None
 
 
-def is_explained(short: Shortage, room: Room, holders: Holders) -> bool:
+def is_explained(short: Shortage, room: Room, users: MemoryUsers) -> bool:
     """For a host that was never measured as vacant, where nothing else tells an overestimate from a leftover.
 
     Half of what is missing will do, so that a leftover blocks even while more memory is in transit, and a small
     daemon does not.
     """
     reading = room.reading
-    groups = _groups(reading, short.gpu, holders, room.running)
+    groups = _groups(reading, short.gpu, users, room.running)
     held = total(group.memory for group in groups)
     if held is None or (reading.gpu_processes is None and reading.failures):
         return True
@@ -55,8 +55,8 @@ def is_explained(short: Shortage, room: Room, holders: Holders) -> bool:
     return 2 * held >= short.missing
 
 
-def _named(reading: Reading, gpu: Gpu | None, holders: Holders, back: Sequence[Unit] = ()) -> str:
-    groups, files = _groups(reading, gpu, holders, back)[:_NAMED], () if gpu else holders.files[:_NAMED]
+def _named(reading: Reading, gpu: Gpu | None, users: MemoryUsers, back: Sequence[Unit] = ()) -> str:
+    groups, files = _groups(reading, gpu, users, back)[:_NAMED], () if gpu else users.files[:_NAMED]
     held = [*map(_group, groups), *(f"the file {path} with {gib(size)}" for path, size in files)]
     if _shared(reading, gpu) - sum(size for _path, size in files) >= NOTABLE:
         held.append(f"shared memory and tmpfs with {gib(_shared(reading, gpu))} in all")
@@ -67,10 +67,10 @@ def _shared(reading: Reading, gpu: Gpu | None) -> int:
     return reading.memory.shared if reading.memory and not gpu else 0
 
 
-def _groups(reading: Reading, gpu: Gpu | None, holders: Holders, back: Sequence[Unit] = ()) -> list[Group]:
+def _groups(reading: Reading, gpu: Gpu | None, users: MemoryUsers, back: Sequence[Unit] = ()) -> list[Group]:
     """By cgroup, the largest first and before them the unknown. The units that are back are no leftovers."""
     gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.uses_host_memory]
-    groups = {group.largest.cgroup: group for group in (() if gpu else holders.groups)}
+    groups = {group.largest.cgroup: group for group in (() if gpu else users.groups)}
     on_gpus: dict[str | None, list[Group]] = {}
     for process in processes_on(reading, gpus):
         on_gpus.setdefault(process.cgroup, []).append(Group(process, 1, memory_on(process, gpus)))
@@ -92,7 +92,7 @@ def _largest_first(groups: Iterable[Group]) -> list[Group]:
 
 
 def _group(group: Group) -> str:
-    text = messages.holding(as_holder(group.largest, group.memory))
+    text = messages.holding(as_memory_user(group.largest, group.memory))
     if group.processes == 1:
         return text
     process = group.largest

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ..._core.errors import Refused
-from ..._vacate.record import Record, Succession
+from ..._vacate.record import CutoverPlan, Record
 from ..names import ServingUnit, UnitName
 from .graph import CONFLICTS, PULLS, STOPS, Graph, closure, is_vital, neighbours
 from .stop_plan import as_stopped, in_start_order, to_keep_down
@@ -13,7 +13,7 @@ from .stop_plan import as_stopped, in_start_order, to_keep_down
 _PULLED_BY = ("RequiredBy", "BoundBy", "WantedBy", "UpheldBy", "TriggeredBy")
 
 
-def plan_succession(
+def plan_cutover(
     cutover_id: str,
     record: Record,
     entries: Sequence[ServingUnit],
@@ -21,7 +21,7 @@ def plan_succession(
     serving: Sequence[UnitName],
     enablement: Mapping[UnitName, str],
     lingering: Collection[str],
-) -> Succession:
+) -> CutoverPlan:
     """The new units replace all of the serving units; one that is among both stays."""
     new = [entry.unit for entry in entries]
     retiring = [unit for unit in serving if unit not in new and graph[unit].load == "loaded"]
@@ -39,7 +39,7 @@ def plan_succession(
     fresh = {unit: as_stopped(graph, unit, new, new)._replace(steady=not graph[unit].runs_once) for unit in new}
     # What came up only for the old units' sake is not expected back.
     units = {**fresh, **{unit: stopped for unit, stopped in carried.items() if not stopped.pulled}}
-    return Succession(
+    return CutoverPlan(
         id=cutover_id,
         serving=tuple(entries),
         units=tuple(units[unit] for unit in in_start_order(graph, [unit for unit in units if unit in graph])),

@@ -36,7 +36,7 @@ def read_units(system: System, user: str | None, entries: Sequence[ServingUnit])
     for entry, unit in zip(entries, found):
         if not (unit.exists or unit.running or entry.optional):
             cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
-            failures.append(Failure(cause, lasting=True))
+            failures.append(Failure(cause, permanent=True))
         units[entry.unit] = unit
     return UnitReading(units, tuple(failures))
 

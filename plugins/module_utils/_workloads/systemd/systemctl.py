@@ -32,7 +32,7 @@ class Systemctl:
         done = self.run(verb, names)
         if done.code != 0:
             words = quoted(done.stderr or done.stdout)
-            raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", lasting="not been booted" in words)
+            raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", permanent="not been booted" in words)
         return done.stdout
 
     def show(self, names: Sequence[str], properties: Sequence[str] = ()) -> list[Properties]:
@@ -43,7 +43,7 @@ class Systemctl:
 def manager_of(system: System, user: str | None, timeout: float) -> Systemctl:
     account = None if user is None else system.account(user)
     if user is not None and account is None:
-        raise ReadError(f"there is no user {user}", lasting=True)
+        raise ReadError(f"there is no user {user}", permanent=True)
     return Systemctl(system, account, timeout)
 
 

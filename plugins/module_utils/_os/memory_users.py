@@ -9,22 +9,22 @@ import re
 from collections.abc import Iterator
 
 from .._core.quantities import KIB
-from .._gate.reading import NOTABLE, Group, Holders
+from .._gate.reading import NOTABLE, Group, MemoryUsers
 from .processes import Describer, parse_cgroup
 from .system import System, quoted
 
 _FILES_KEPT, _FILES_SEEN = 8, 20_000
 
 
-def read_holders(system: System, timeout: float) -> Holders | None:
+def read_memory_users(system: System, timeout: float) -> MemoryUsers | None:
     """None if they could not be read in time."""
     answer = system.side_by_side({"the holders": lambda: _read(system)}, timeout)["the holders"]
-    return answer if isinstance(answer, Holders) else None
+    return answer if isinstance(answer, MemoryUsers) else None
 
 
-def _read(system: System) -> Holders:
+def _read(system: System) -> MemoryUsers:
     largest = heapq.nlargest(_FILES_KEPT, _tmpfs_files(system), key=lambda file: file[1])
-    return Holders(tuple(_groups(system)), tuple((quoted(path), size) for path, size in largest if size >= NOTABLE))
+    return MemoryUsers(tuple(_groups(system)), tuple((quoted(path), size) for path, size in largest if size >= NOTABLE))
 
 
 def _groups(system: System) -> Iterator[Group]:

@@ -48,7 +48,7 @@ def stopped_at(host, unit):
     return int(json.loads(lines.splitlines()[-1])["__MONOTONIC_TIMESTAMP"]) if lines else None
 
 
-class Bracket:
+class RoleRunner:
     def __init__(self, controller, hosts, role="vacate"):
         self.role = role
         self.controller, self.hosts = controller, hosts
