@@ -16,7 +16,7 @@ from ..module_utils._core.errors import OptionError
 from ..module_utils._core.options import Options, is_absent
 from ..module_utils._core.quantities import parse_duration, span
 from ..module_utils._vacate.options import UNIT_LISTS
-from ..module_utils._workloads.names import parse_units
+from ..module_utils._workloads.units import parse_units
 from ._caller import caller
 from ._private import target_variables, templated
 from ._spelling import warn_of_unknown_variables

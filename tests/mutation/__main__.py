@@ -43,7 +43,7 @@ ROOM, START, KEEP, CUTOVER, CHECK = tests_of("vacate", "room startup auto_restor
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {
-    (*files_of("_core", "quantities coerce"), "_workloads/names", "_jobs/job"): f"{OPTIONS} {POLICY}",
+    (*files_of("_core", "quantities coerce"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
     (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
     files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),
     ("_gpu/nvidia_smi", "_os/proc"): PARSERS,

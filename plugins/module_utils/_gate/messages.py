@@ -11,7 +11,7 @@ from .._leases.ledger import JOB_PREFIX
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from .._vacate.record import Record
-from .._workloads.names import DOWN_STATES
+from .._workloads.units import DOWN_STATES
 from .memory import Pool
 from .occupants import is_taken
 from .reading import Gpu, Memory, Process, Reading

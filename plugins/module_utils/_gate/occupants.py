@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from .._options.request import Request
 from .._options.settings import Settings
 from .._vacate.record import VACATED
-from .._workloads.names import TRIGGER_TYPES
+from .._workloads.units import TRIGGER_TYPES
 from .reading import Gpu, Process, Reading, Unit, total
 from .verdict import START_QUEUED, Occupant
 

@@ -9,7 +9,7 @@ from .._core.quantities import MIB
 from .._leases.ledger import Ledger
 from .._options.resources import NOTHING, Amounts
 from .._vacate.record import CutoverAttempt, Outcome, Record
-from .._workloads.names import DOWN_STATES, ServingUnit, UnitName
+from .._workloads.units import DOWN_STATES, ServingUnit, UnitName
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
 

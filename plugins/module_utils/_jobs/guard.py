@@ -21,9 +21,9 @@ from .._os.interpreter import trusted_python
 from .._os.machine import Machine
 from .._os.proc import read_memory
 from .._os.system import quoted
-from .._workloads.names import DOWN_STATES, UnitName
 from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.runtime import Systemd, stop_jobs, unit_word
+from .._workloads.units import DOWN_STATES, UnitName
 from .advice import advise
 from .files import STREAMS, JobFiles, Orders
 from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_command

@@ -9,7 +9,7 @@ from .._core.coerce import as_list, check_keys, stripped
 from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, with_defaults
 from .._core.quantities import GIB, parse_count, parse_ratio, parse_size, parse_timeout
-from .._workloads.names import ServingUnit, UnitName, merged, parse_units
+from .._workloads.units import ServingUnit, UnitName, merged, parse_units
 from .resources import Policy, parse_policy
 
 ANYONE = "anyone"

@@ -13,8 +13,8 @@ from .._leases.ledger_file import job_ids
 from .._leases.store import LedgerStore
 from .._options.request import parse_request
 from .._options.settings import parse_settings
-from .._workloads.names import DOWN_STATES, UnitName
 from .._workloads.systemd.runtime import Systemd, stop_jobs
+from .._workloads.units import DOWN_STATES, UnitName
 from .options import VacateOptions, parse_vacate_options
 from .record import Record
 from .restore_unit import RestoreUnit

@@ -9,9 +9,9 @@ from .._core.errors import ReadError, Refused
 from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._options.settings import Settings
-from .._workloads.names import TRIGGER_TYPES, ServingUnit, UnitName, merged
 from .._workloads.systemd.cutover_plan import ousted, plan_cutover
 from .._workloads.systemd.systemctl import show_units
+from .._workloads.units import TRIGGER_TYPES, ServingUnit, UnitName, merged
 from .context import VacateContext
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room

@@ -14,8 +14,8 @@ from .._gate.verdict import Verdict
 from .._leases.ledger import Ledger
 from .._options.request import Request
 from .._options.settings import Settings
-from .._workloads.names import UnitName
 from .._workloads.systemd.graph import Graph
+from .._workloads.units import UnitName
 
 # How far a stop may reach beyond the cgroups of its units. A live process may take a container along, or a worker
 # that it has started on a peer. A stop command, or a serving unit that is only a client, may end anything.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._state.codec import Data, Migration, each, fields
 from .._state.state_file import StateFile
-from .._workloads.names import ServingUnit, UnitName
+from .._workloads.units import ServingUnit, UnitName
 from .record import CutoverAttempt, CutoverPlan, Footprint, Levels, Outcome, Record, State, Stopped, UnattributedProcess
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"

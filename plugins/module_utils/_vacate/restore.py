@@ -8,8 +8,8 @@ from typing import Any
 
 from .._core.errors import ReadError
 from .._gate.host import read_host
-from .._workloads.names import DOWN_STATES, UnitName
 from .._workloads.systemd.runtime import is_up
+from .._workloads.units import DOWN_STATES, UnitName
 from .context import VacateContext
 from .memory.guard import why_no_room
 from .record import RESTORING, STARTED, VACATED, CutoverPlan, Outcome, Record, Stopped

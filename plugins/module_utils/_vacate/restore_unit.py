@@ -16,8 +16,8 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
-from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import Systemd, unit_word
+from .._workloads.units import UnitName
 from .record import restore_unit_name
 from .store import SPARE
 

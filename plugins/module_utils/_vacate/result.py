@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
-from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import is_up
+from .._workloads.units import UnitName
 from .context import VacateContext
 from .options import COMING_BACK
 from .record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record

@@ -11,8 +11,8 @@ from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ
 from .._options.settings import Settings
-from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import is_busy
+from .._workloads.units import UnitName
 from .context import VacateContext
 from .memory.room import Room
 from .preflight import judge_vacancy

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from .._core.errors import Refused
 from .._core.quantities import span
-from .._workloads.names import UnitName
 from .._workloads.systemd.runtime import active_since
+from .._workloads.units import UnitName
 from .context import VacateContext
 from .options import Probe
 from .probe import why_not_ready

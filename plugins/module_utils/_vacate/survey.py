@@ -12,12 +12,12 @@ from .._leases.ledger import Ledger
 from .._options.settings import Settings
 from .._os.cgroups import read_cgroup
 from .._os.lineage import with_descendants
-from .._workloads.names import UnitName
 from .._workloads.systemd.graph import PULLS, closure
 from .._workloads.systemd.graph_reader import read_graph, runs_something_at_stop
 from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.stop_plan import plan_stop, to_keep_down
 from .._workloads.systemd.systemctl import show_units
+from .._workloads.units import UnitName
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, reach_of

@@ -14,10 +14,10 @@ from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
-from .._workloads.names import UnitName
 from .._workloads.systemd.graph_reader import related
 from .._workloads.systemd.runtime import is_up
 from .._workloads.systemd.systemctl import show_units
+from .._workloads.units import UnitName
 from .context import VacateContext
 from .record import CLAIMED, STOPPING, VACATED, Record, State
 from .restore_unit import RestoreUnit

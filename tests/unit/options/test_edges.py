@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import Booking, Request, parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.resources import parse_amounts, parse_policy
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import (
     ServingUnit,
     UnitName,
     parse_units,

@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantitie
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import ServingUnit, UnitName
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import ServingUnit, UnitName
 
 
 def error_of(options):

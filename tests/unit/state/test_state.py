@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record 
     UnattributedProcess,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import UnitName
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 from support.readings import record
 
 MODEL = UnitName("model.service", "svc")

@@ -1,12 +1,12 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Refused
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import UnitName
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.graph import Node
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.stop_plan import (
     plan_stop,
     to_keep_down,
 )
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 
 MODEL = UnitName("model.service")
 

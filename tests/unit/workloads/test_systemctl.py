@@ -3,11 +3,11 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account, System
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.names import UnitName
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import (
     parse_show,
     show_units,
 )
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 
 SHOWN = "Id=a.service\nLoadState=loaded\nActiveState=active\nSubState=running\n"
 SVC = Account("svc", 1000, 1000, "/home/svc")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..._core.errors import Refused
 from ..._vacate.record import CutoverPlan, Record
-from ..names import ServingUnit, UnitName
+from ..units import ServingUnit, UnitName
 from .graph import CONFLICTS, PULLS, STOPS, Graph, closure, is_vital, neighbours
 from .stop_plan import as_stopped, in_start_order, to_keep_down
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..names import DOWN_STATES, UnitName
+from ..units import DOWN_STATES, UnitName
 
 STOPS = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
 PULLS = ("Wants", "Requires", "BindsTo", "Upholds")

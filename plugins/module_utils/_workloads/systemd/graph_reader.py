@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 
 from ..._os.system import System
-from ..names import UnitName
+from ..units import UnitName
 from .graph import FOLLOWED, Graph, Node, is_vital
 from .systemctl import Properties, manager_of, show_units
 

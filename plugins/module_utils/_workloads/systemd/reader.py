@@ -10,7 +10,7 @@ from ..._core.errors import ReadError
 from ..._gate.reading import Failure, Unit
 from ..._os.cgroups import memory_of, read_cgroup
 from ..._os.system import Account, System
-from ..names import DOWN_STATES, ServingUnit, UnitName
+from ..units import DOWN_STATES, ServingUnit, UnitName
 from .systemctl import Properties, Systemctl
 
 _USER_UNIT_FOLDERS = (

@@ -12,7 +12,7 @@ from ..._leases.ledger import job_unit
 from ..._os.machine import Machine
 from ..._os.system import quoted
 from ..._vacate.options import SETTLE_TIMEOUT, START_TIMEOUT
-from ..names import DOWN_STATES, UnitName, by_manager
+from ..units import DOWN_STATES, UnitName, by_manager
 from .systemctl import Properties, manager_of, show_units
 
 _ANSWER_TIME = 60.0

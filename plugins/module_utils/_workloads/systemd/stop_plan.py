@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
 from ..._vacate.record import Stopped
-from ..names import TRIGGER_TYPES, UnitName
+from ..units import TRIGGER_TYPES, UnitName
 from .graph import CONFLICTS, NEEDED_BY, PULLS, STOPS, Graph, closure, is_vital, neighbours
 
 _WAKERS = ("timer", "path")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ..._core.errors import ReadError
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
-from ..names import KNOWN_STATES, UnitName, by_manager
+from ..units import KNOWN_STATES, UnitName, by_manager
 
 _ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
 
