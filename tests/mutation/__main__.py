@@ -61,7 +61,10 @@ SCOPE = {
     ("_workloads/systemd/stop_plan",): f"workloads/test_stop_plan.py {START}",
     files_of("_vacate", "preflight survey"): f"{CHECK} {START} {ROOM}",
     (*files_of("_vacate", "memory/guard settle"), "_gpu/reclaim"): f"{ROOM} {START} {CUTOVER} leases/test_leasing.py",
-    ("_vacate/startup", "_workloads/systemd/runtime"): f"{START} {CUTOVER} {KEEP}",
+    (
+        "_vacate/startup",
+        *files_of("_workloads", "registry systemd/runtime systemd/control systemd/boot"),
+    ): f"{START} {CUTOVER} {KEEP} {CHECK}",
     (*files_of("_vacate", "auto_restore store restore_unit context"), "_os/interpreter"): f"{KEEP} {START} {ROOM}",
     files_of("_vacate", "vacate restore cutover dispatcher"): f"{CUTOVER} {KEEP} {CHECK} {START} state/test_formats.py",
 }

@@ -1,18 +1,13 @@
 """Readings made by hand, for the pure policy."""
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Gpu, GpuUse, Memory, Process
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import (
-    Gpu,
-    GpuUse,
-    Memory,
-    Process,
-    Reading,
-    Unit,
-)
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Reading
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Record
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import Unit
 
 GB10 = Gpu(0, "GPU-a0", "GB10", True, None, None)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 
 class OptionError(Exception):
     """An option has a value that cannot be used. Raised before anything changes."""
@@ -33,3 +35,10 @@ class Busy(Refused):
     def __init__(self, msg: str, waits_unasked: bool) -> None:
         super().__init__(msg)
         self.waits_unasked = waits_unasked
+
+
+class Failure(NamedTuple):
+    """A read that was needed and failed."""
+
+    cause: str
+    permanent: bool = False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._core.errors import Failure
+from .._core.figures import total
 from .._leases.demand import demand_of
 from .._leases.queue import find_queued
 from .._options.request import Request
@@ -11,7 +13,7 @@ from .._options.settings import ANYONE, Settings
 from . import messages
 from .memory import Pool, as_memory_user, holdings, pools
 from .occupants import find_occupants, ids_of, judged_gpus, memory_on, processes_on
-from .reading import Failure, Reading, total
+from .reading import Reading
 from .verdict import (
     MEMORY_SHORT,
     NOT_OWNER,

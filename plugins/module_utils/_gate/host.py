@@ -6,19 +6,18 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from .._core.errors import ReadError
+from .._core.errors import Failure, ReadError
 from .._gpu.gpus import read_gpus
 from .._leases.ledger_file import LeaseReading, read_leases
 from .._options.settings import Settings
-from .._os.cgroups import read_cgroup
 from .._os.children import Task
 from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
-from .._vacate.record import State, restore_unit_name
+from .._vacate.record import State
 from .._vacate.record_file import VACATES
-from .._workloads.systemd.reader import in_listed_order, read_units
-from .reading import Failure, Reading
+from .._workloads.readers import in_listed_order, restore_unit_runs, unit_readers
+from .reading import Reading
 
 _GPUS, _PROC = "the GPUs", "/proc and the state files"
 
@@ -26,7 +25,7 @@ _GPUS, _PROC = "the GPUs", "/proc and the state files"
 def read_host(system: System, settings: Settings, meanwhile: Task | None = None) -> Reading:
     """Never raises for the host's sake: what could not be read is None, with its cause in `failures`."""
     read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
-    unit_jobs = _unit_jobs(system, settings)
+    unit_jobs = unit_readers(system, settings.units)
     gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
     jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}
     samples: list[int] = []
@@ -52,7 +51,7 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
     current = settings.after_cutovers(state.serving, state.retired)
     if current != settings:
         # The state is read beside the units, so only a host whose inventory lags pays for a second round.
-        unit_jobs = _unit_jobs(system, current)
+        unit_jobs = unit_readers(system, current.units)
         answers.update(system.side_by_side(unit_jobs, end - system.uptime(), sample))
     parts = [part for part in (take(answers[name]) for name in unit_jobs) if part]
     units = {name: unit for part in parts for name, unit in part.units.items()}
@@ -90,14 +89,6 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
     )
 
 
-def _unit_jobs(system: System, settings: Settings) -> dict[str, Task]:
-    jobs: dict[str, Task] = {}
-    for user in dict.fromkeys(entry.unit.user for entry in settings.units):
-        entries = [entry for entry in settings.units if entry.unit.user == user]
-        jobs["the units" if user is None else f"the units of {user}"] = partial(read_units, system, user, entries)
-    return jobs
-
-
 def _read_proc(system: System) -> list[Any]:
     """These are too quick to be worth a process each, but each can fail without the others."""
     answers: list[Any] = []
@@ -114,5 +105,5 @@ def _read_vacate(system: System) -> tuple[State, float, bool]:
     state = VACATES.read(system)
     if state.record is None:
         return state, 0, False
-    running = read_cgroup(system, f"/system.slice/{restore_unit_name(state.record.token)}")
-    return state, state.record.seconds_left(system.boot_id(), system.uptime()), bool(running)
+    runs = restore_unit_runs(system, state.record.token)
+    return state, state.record.seconds_left(system.boot_id(), system.uptime()), runs

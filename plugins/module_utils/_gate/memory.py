@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._core.figures import NOTABLE, Gpu, Process, total
 from .._leases.ledger import Lease, job_cgroup
 from .._options.request import Request
 from .._options.settings import Settings
+from .._workloads.units import Unit
 from .occupants import judged_gpus, memory_on, processes_of, processes_on
-from .reading import NOTABLE, Gpu, Process, Reading, Unit, total
+from .reading import Reading
 from .verdict import MemoryUser
 
 

@@ -6,15 +6,16 @@ import json
 import re
 from collections.abc import Sequence
 
+from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
 from .._leases.ledger import JOB_PREFIX
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from .._vacate.record import Record
-from .._workloads.units import DOWN_STATES
+from .._workloads.units import DOWN_STATES, could_be_listed
 from .memory import Pool
 from .occupants import is_taken
-from .reading import Gpu, Memory, Process, Reading
+from .reading import Reading
 from .verdict import OCCUPIED, MemoryUser, Occupant, Verdict
 
 EMPTY_THE_POOL = "which `echo 2 > /proc/sys/vm/drop_caches` as root gives back"
@@ -101,7 +102,7 @@ def what_to_list(process: Process) -> str | None:
 
 def _unit_entry(process: Process) -> str | None:
     unit = process.unit or ""
-    if process.container or not unit.endswith(".service") or unit.startswith(("user@", JOB_PREFIX)):
+    if process.container or not could_be_listed(unit) or unit.startswith(JOB_PREFIX):
         return None
     return f"{{name: {unit}, user: {process.user}}}" if "/user@" in (process.cgroup or "") else unit
 

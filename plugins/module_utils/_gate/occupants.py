@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from .._core.figures import Gpu, Process, total
 from .._options.request import Request
 from .._options.settings import Settings
 from .._vacate.record import VACATED
-from .._workloads.units import TRIGGER_TYPES
-from .reading import Gpu, Process, Reading, Unit, total
+from .._workloads.units import Unit
+from .reading import Reading
 from .verdict import START_QUEUED, Occupant
 
 
@@ -92,7 +93,7 @@ def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
         return True
     # A model that is still loading has yet to take its memory. GPUs that went unread may be unified.
     unified = reading.gpus is None or any(gpu.unified for gpu in reading.gpus)
-    return unified and unit.declared_memory is None and unit.key.kind not in TRIGGER_TYPES
+    return unified and unit.declared_memory is None and not unit.key.is_trigger
 
 
 def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:

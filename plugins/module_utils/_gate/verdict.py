@@ -13,7 +13,7 @@ QUEUED = "queued"
 UNOCCUPIED = "unoccupied"
 OWNER = "owner"
 
-START_QUEUED = "start queued"  # An occupant's state, for a unit that systemd still calls inactive.
+START_QUEUED = "start queued"  # An occupant's state, for a unit that its runtime still calls inactive.
 
 
 class Occupant(NamedTuple):

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from .._core.errors import ReadError
-from .._gate.reading import Gpu
+from .._core.figures import Gpu
 
 
 class Row(NamedTuple):

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._core.errors import ReadError
+from .._core.errors import Failure, ReadError
+from .._core.figures import Gpu, GpuUse, Process, total
 from .._core.quantities import counted
-from .._gate.reading import Failure, Gpu, GpuUse, Process, total
 from .._options.settings import Settings
 from .._os.processes import Describer
 from .._os.system import System

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from .._core.errors import ReadError
+from .._core.figures import Gpu
 from .._core.quantities import MIB
-from .._gate.reading import Gpu
 from .._os.children import Completed
 from .._os.system import System, quoted
 from .driver import BAD_INFOROM, LOST, Answer, Row, check_uuid, failed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.errors import ReadError
-from .._gate.reading import Gpu
+from .._core.figures import Gpu
 from .._os.system import System, quoted
 from .driver import BAD_INFOROM, LOST, Answer, Row, check_uuid, failed
 

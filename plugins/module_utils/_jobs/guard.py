@@ -11,6 +11,7 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.quantities import KIB
+from .._leases.job_units import job_state, stop_jobs
 from .._leases.leasing import Leasing
 from .._leases.ledger import JOB_SLICE, Lease, job_unit, job_unit_cgroup
 from .._leases.options import parse_booking
@@ -22,8 +23,8 @@ from .._os.machine import Machine
 from .._os.proc import read_memory
 from .._os.system import quoted
 from .._workloads.systemd.reader import lingers
-from .._workloads.systemd.runtime import Systemd, stop_jobs, unit_word
-from .._workloads.units import DOWN_STATES, UnitName
+from .._workloads.systemd.systemctl import unit_word
+from .._workloads.units import DOWN_STATES, UNKNOWN
 from .advice import advise
 from .files import STREAMS, JobFiles, Orders
 from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, parse_command
@@ -172,14 +173,13 @@ class Guard:
                 )
 
     def _has_started(self) -> bool:
-        end, unit = self._machine.uptime() + _TO_ANSWER, UnitName(job_unit(self.id))
-        while (state := Systemd(self._machine).states([unit])[unit]) == "unknown" and self._machine.uptime() < end:
+        end = self._machine.uptime() + _TO_ANSWER
+        while (state := job_state(self._machine, self.id)) == UNKNOWN and self._machine.uptime() < end:
             self._machine.sleep(_LONGEST_POLL)
         return state not in DOWN_STATES or self.files.is_closed()
 
     def _is_running(self) -> bool:
         """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
-        unit = UnitName(job_unit(self.id))
         if read_cgroup(self._machine, job_unit_cgroup(self.id)):
             return True
-        return Systemd(self._machine).states([unit])[unit] not in DOWN_STATES
+        return job_state(self._machine, self.id) not in DOWN_STATES

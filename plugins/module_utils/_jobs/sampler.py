@@ -8,8 +8,8 @@ import resource
 import struct
 
 from .._core.errors import ReadError
+from .._core.figures import total
 from .._gate.occupants import memory_on
-from .._gate.reading import total
 from .._gpu.gpus import GpuReading, read_gpus
 from .._options.settings import Settings
 from .._os.machine import Machine

@@ -100,9 +100,7 @@ class Leasing:
             self._store.amend(lambda ledger, _now: step_aside(ledger, self._booking.name, self._request.holder))
 
     def _stop(self, victims: Sequence[Lease]) -> None:
-        from .._workloads.systemd.runtime import (
-            stop_jobs,
-        )  # Here, since a module compiles all that it imports on every run.
+        from .job_units import stop_jobs  # Here, since a module compiles all that it imports on every run.
 
         stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
         self._preempted += [lease.name for lease in victims]

@@ -8,8 +8,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from .._core.figures import NOTABLE, Group, MemoryUsers
 from .._core.quantities import KIB
-from .._gate.reading import NOTABLE, Group, MemoryUsers
 from .processes import Describer, parse_cgroup
 from .system import System, quoted
 

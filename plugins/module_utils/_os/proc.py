@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from .._core.errors import ReadError
+from .._core.figures import Memory
 from .._core.quantities import KIB
-from .._gate.reading import Memory
 from .system import System, quoted
 
 _ACCOUNTED = ("AnonPages", "Shmem", "SUnreclaim", "KernelStack", "PageTables", "Hugetlb")

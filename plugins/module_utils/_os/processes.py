@@ -6,7 +6,7 @@ import heapq
 import os
 import re
 
-from .._gate.reading import NOTABLE, GpuUse, Process, total
+from .._core.figures import NOTABLE, GpuUse, Process, total
 from .system import System, quoted
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")

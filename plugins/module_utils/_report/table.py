@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.quantities import GIB, gib, span
-from .._vacate.record import restore_unit_name
+from .._workloads.units import restore_unit_name
 
 Fact = Mapping[str, Any]
 

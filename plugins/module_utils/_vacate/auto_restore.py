@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import Machine
-from .._workloads.systemd.runtime import Systemd
 from .context import VacateContext
 from .record import BOOT, DEADLINE, Record, State
 from .restore import Restore
@@ -97,7 +96,7 @@ class AutoRestorer:
         """The record then belongs to another boot, for everybody who reads it."""
         if record.opened_uptime is None or record.opened_boot != self._machine.boot_id():
             return record
-        if Systemd(self._machine).booted_since(record.opened_uptime):
+        if self._restore_unit.has_booted_since(record.opened_uptime):
             record = record._replace(boot=_AN_EARLIER_BOOT, opened_boot=_AN_EARLIER_BOOT)
             self._store.save_best_effort(self._store.state._replace(record=record))
         return record

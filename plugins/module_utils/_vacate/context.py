@@ -9,12 +9,13 @@ from .._core.coerce import Argv
 from .._core.errors import OptionError, ReadError, Refused
 from .._gpu.reclaim import Reclaimer
 from .._leases.ending import end_leases_of_vacate
+from .._leases.job_units import stop_jobs
 from .._leases.ledger_file import job_ids
 from .._leases.store import LedgerStore
 from .._options.request import parse_request
 from .._options.settings import parse_settings
-from .._workloads.systemd.runtime import Systemd, stop_jobs
-from .._workloads.units import DOWN_STATES, UnitName
+from .._workloads.registry import Workloads
+from .._workloads.units import UnitName
 from .options import VacateOptions, parse_vacate_options
 from .record import Record
 from .restore_unit import RestoreUnit
@@ -29,9 +30,9 @@ class VacateContext:
     def __init__(self, store: RecordStore, options: Mapping[str, Any]) -> None:
         self.store = store
         self.machine = store.machine
-        self.systemd = Systemd(store.machine)
         self.options = options
         self.settings = parse_settings(options)
+        self.workloads = Workloads(store.machine, self.settings.read_timeout)
         self.request = parse_request(options)
         self.asked = parse_vacate_options(options)
         self.awaits_units = bool(options.get("await_units"))
@@ -64,10 +65,10 @@ class VacateContext:
         stop_jobs(self.machine, jobs, block=True)
 
     def stop_quietly(self, units: Iterable[UnitName], why: str) -> None:
-        for unit, answer in self.systemd.look(units).items():
+        for unit, status in self.workloads.status(units).items():
             try:
-                if answer["ActiveState"] not in DOWN_STATES or answer.get("Job"):
-                    self.systemd.stop([unit], self.asked.stop_timeout)
+                if not status.is_down:
+                    self.workloads.stop([unit], self.asked.stop_timeout)
             except ReadError as error:
                 self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
 

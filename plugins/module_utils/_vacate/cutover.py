@@ -9,13 +9,12 @@ from .._core.errors import ReadError, Refused
 from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._options.settings import Settings
-from .._workloads.systemd.cutover_plan import ousted, plan_cutover
-from .._workloads.systemd.systemctl import show_units
-from .._workloads.units import TRIGGER_TYPES, ServingUnit, UnitName, merged
+from .._workloads.plans import CutoverPlan, Footprint
+from .._workloads.units import ACTIVE, ServingUnit, merged
 from .context import VacateContext
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
-from .record import COMMITTING, TRYING, VACATED, CutoverAttempt, CutoverPlan, Footprint, Record
+from .record import COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .restore import BETWEEN_CALLS
 from .settle import await_vacancy
 from .startup import Startup, Unfinished
@@ -43,15 +42,15 @@ class Cutover(Vacate):
     def is_current(self) -> bool:
         """Whether the new units already run, at boot too, and no other serving unit does."""
         self.check_owner()
-        systemd, new = self._context.systemd, [entry.unit for entry in self._entries]
+        workloads, new = self._context.workloads, [entry.unit for entry in self._entries]
         reading = read_if_fit(self._context, self._context.settings, self._token)
         serving = {unit.key: unit for unit in reading.units}
         old = [unit for unit in reading.units if unit.key not in new and unit.exists]
         return (
             reading.vacate is None
-            and all(unit in serving and serving[unit].state == "active" for unit in new)
-            and not any(systemd.enablement(unit) in ("disabled", "linked") for unit in new)
-            and not any(unit.running or systemd.enablement(unit.key) == "enabled" for unit in old)
+            and all(unit in serving and serving[unit].state == ACTIVE for unit in new)
+            and not any(workloads.starts_at_boot(unit) is False for unit in new)
+            and not any(unit.running or workloads.starts_at_boot(unit.key) for unit in old)
         )
 
     def clear(self) -> None:
@@ -111,14 +110,14 @@ class Cutover(Vacate):
             if not (regardless and state.record):
                 self._check_state(state)
             record = state.record if regardless and state.record else self._own(TRYING)
-            succession = self._plan(record)
+            plan = self._plan(record)
             if not regardless:
                 self._check_files(record)
-            new = [entry.unit for entry in succession.serving]
-            settings = self._context.settings.after_cutovers(succession.serving, ())
-            reading = read_host(self._machine, settings.also_reading(each.unit for each in succession.units))
+            new = [entry.unit for entry in plan.serving]
+            settings = self._context.settings.after_cutovers(plan.serving, ())
+            reading = read_host(self._machine, settings.also_reading(each.unit for each in plan.units))
             vacant = record.levels and record.levels.vacant
-            units = [each._replace(listed=each.unit in new) for each in succession.units]
+            units = [each._replace(listed=each.unit in new) for each in plan.units]
             record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
             record = record.moved(
                 COMMITTING,
@@ -133,24 +132,18 @@ class Cutover(Vacate):
                 culprits=(),
                 due=self._machine.uptime() + BETWEEN_CALLS,
             )
-            retired = tuple(unit for unit in dict.fromkeys((*state.retired, *succession.retiring)) if unit not in new)
-            attempts = self._attempts(succession, committed=True)
-            self._store.save_durably(record, cutovers=attempts, serving=succession.serving, retired=retired)
+            retired = tuple(unit for unit in dict.fromkeys((*state.retired, *plan.retiring)) if unit not in new)
+            attempts = self._attempts(plan, committed=True)
+            self._store.save_durably(record, cutovers=attempts, serving=plan.serving, retired=retired)
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
         """The new units under their own names, as the reading has them."""
-        answers = show_units(
-            self._machine, [entry.unit for entry in self._asked], (), self._context.settings.read_timeout
-        )
-        entries = []
-        for entry in self._asked:
-            answer, account = answers[entry.unit], entry.unit.user and self._machine.account(entry.unit.user)
-            if answer["LoadState"] != "loaded":
-                trouble = "does not exist" if answer["LoadState"] == "not-found" else f"is {answer['LoadState']}"
-                raise Refused(f"Unit {entry.unit} of cutover_units {trouble}. Nothing was stopped.")
-            entries.append(entry._replace(unit=UnitName(answer["Id"], account.name if account else None)))
-        return merged(entries)
+        found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
+        for unit, status in found.items():
+            if status.defect:
+                raise Refused(f"Unit {unit} of cutover_units {status.defect}. Nothing was stopped.")
+        return merged(entry._replace(unit=found[entry.unit].own_name) for entry in self._asked)
 
     def _settings(self) -> Settings:
         """A new unit that already runs is stopped and recorded like the old, so that a rollback is exact."""
@@ -159,26 +152,12 @@ class Cutover(Vacate):
     def _survey(self, record: Record) -> Survey:
         new = [entry.unit for entry in self._entries]
         survey = Survey(self._context, self._settings(), record, new)
-        record, graph, serving, lingering = survey.record, survey.graph, survey.serving, survey.lingering
-        enablement = {unit: self._context.systemd.enablement(unit) for unit in serving}
+        record = survey.record
+        begun = CutoverPlan(self._id, self._entries, record.units)
+        plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers)
         if record.succession is None:
-            for entry in self._entries:
-                if enablement[entry.unit] == "static":
-                    warning = f"Unit {entry.unit} has no [Install] section, so it will not start at boot by itself."
-                    self._context.warnings.append(warning)
-        succession = plan_cutover(self._id, record, self._entries, graph, serving, enablement, lingering)
-        for entry in self._entries:
-            for unit in self._context.systemd.enabled_along_with(entry.unit):
-                if unit in succession.retiring:
-                    raise Refused(
-                        f"Unit {entry.unit} has Also={unit.name}, which would enable a unit that is being retired."
-                    )
-        if record.succession is None:
-            for unit in (each.unit for each in record.units if each.unit in ousted(graph, new, succession.retiring)):
-                self._context.warnings.append(
-                    f"Unit {unit} conflicts with the new units, so only a rollback starts it again."
-                )
-        survey.record = record._replace(succession=succession)
+            self._context.warnings += warnings
+        survey.record = record._replace(succession=plan)
         return survey
 
     def _startup(self, record: Record) -> Startup:
@@ -186,26 +165,24 @@ class Cutover(Vacate):
 
     def _check_files(self, record: Record) -> None:
         try:
-            self._context.systemd.check_can_enable(entry.unit for entry in self._plan(record).serving)
+            self._context.workloads.check_can_boot(entry.unit for entry in self._plan(record).serving)
         except ReadError as error:
             self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
 
     def _why_no_room(self, record: Record, reading: Reading) -> str | None:
         """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
-        succession = self._plan(record)
-        sizes = {entry.unit: declared_size(entry.memory, reading) for entry in succession.serving}
+        plan = self._plan(record)
+        sizes = {entry.unit: declared_size(entry.memory, reading) for entry in plan.serving}
         own = {each.unit: each.footprint for each in record.units}
         units = tuple(
             each._replace(
                 footprint=Footprint(sizes[each.unit]) if sizes.get(each.unit) else own.get(each.unit, Footprint())
             )
-            for each in succession.units
+            for each in plan.units
         )
         if problem := why_no_room(self._context, record._replace(units=units, loose=(), committed=True), units):
             return f"The new units stay down: {problem}."
-        unsized = [
-            unit for unit, size in sizes.items() if unit.kind not in TRIGGER_TYPES and not size and unit not in own
-        ]
+        unsized = [unit for unit, size in sizes.items() if not unit.is_trigger and not size and unit not in own]
         if unsized and (problem := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
                 f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
@@ -218,7 +195,5 @@ class Cutover(Vacate):
             raise Refused("This host was claimed for a vacate, and not for a cutover.")
         return record.succession
 
-    def _attempts(self, succession: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
-        return self._store.state.attempts_with(
-            CutoverAttempt(succession.id, self._start_order, succession.serving, committed)
-        )
+    def _attempts(self, plan: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
+        return self._store.state.attempts_with(CutoverAttempt(plan.id, self._start_order, plan.serving, committed))

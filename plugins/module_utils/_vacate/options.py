@@ -11,6 +11,7 @@ from .._core.coerce import Argv, as_argv, as_bool, as_list, as_mapping, check_ke
 from .._core.errors import OptionError
 from .._core.options import SEALED_OPTIONS, Options, with_defaults
 from .._core.quantities import parse_duration, parse_timeout
+from .._workloads.runtime import SETTLE_TIMEOUT
 from .._workloads.units import ServingUnit, UnitName, parse_unit_probes, parse_units
 
 _PROBE: Mapping[str, Any] = {
@@ -76,7 +77,6 @@ STEP_OPTIONS: Options = {
     "members": {"type": "list", "elements": "str"},
 }
 
-SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
 _LONGEST_STAGGER = 30.0
 
 

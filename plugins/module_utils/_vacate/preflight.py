@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from .._core.figures import Process
 from .._core.quantities import gib
 from .._gate import messages
 from .._gate.admission import judge_occupancy
 from .._gate.occupants import as_occupant, is_tolerated, processes_of
-from .._gate.reading import Process, Reading, Unit
+from .._gate.reading import Reading
 from .._gate.verdict import Verdict
 from .._leases.ledger import Ledger
 from .._options.request import Request
 from .._options.settings import Settings
-from .._workloads.systemd.graph import Graph
-from .._workloads.units import UnitName
+from .._workloads.units import Unit, UnitName
 
 # How far a stop may reach beyond the cgroups of its units. A live process may take a container along, or a worker
 # that it has started on a peer. A stop command, or a serving unit that is only a client, may end anything.
@@ -29,6 +29,7 @@ class Stop(NamedTuple):
     listed: Collection[UnitName]
     with_commands: Collection[UnitName]  # Those that run something when they stop.
     descendants: Collection[int]  # Of their processes, wherever a login has moved them.
+    still_starting: Collection[UnitName]
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
@@ -44,10 +45,10 @@ def reach_of(stop: Stop, reading: Reading) -> int:
     return ITS_OWN if live else NOWHERE
 
 
-def find_obstacle(stop: Stop, graph: Graph, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
+def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
     """`peers_reach` is that of the members that stop before this one."""
     for unit in stop.services:
-        if graph[unit.key].is_wrapper and unit.state == "activating" and not processes_of(reading, unit.cgroup):
+        if unit.key in stop.still_starting and not processes_of(reading, unit.cgroup):
             return f"Unit {unit.key} is still starting, so its stop would not end what it starts."
     reach = max(peers_reach, reach_of(stop, reading))
     serves_itself = any(processes_of(reading, unit.cgroup) for unit in stop.services)

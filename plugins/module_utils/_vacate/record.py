@@ -10,10 +10,9 @@ successors, so the same restore rolls back before it and forward after it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._options.resources import NOTHING
+from .._workloads.plans import CutoverPlan, Footprint, Sizes, Stopped
 from .._workloads.units import ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
@@ -40,18 +39,6 @@ ITS_CALLER, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
 OUTCOMES_KEPT = 10
 TOKENS_KEPT = 1000
 
-HOST = "host"
-Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
-
-
-def restore_unit_name(token: str) -> str:
-    return f"gpufleet-restore-{token}.service"
-
-
-class Footprint(NamedTuple):
-    host: int = 0  # With what is on unified GPUs.
-    gpus: tuple[tuple[str, int], ...] = ()  # By UUID, on discrete ones.
-
 
 class Levels(NamedTuple):
     """What was available around the stop. The rise is the size of what was stopped, whoever held it and however."""
@@ -62,40 +49,12 @@ class Levels(NamedTuple):
     vacant: Sizes | None = None  # None unless the host came vacant.
 
 
-class Stopped(NamedTuple):
-    """A unit that goes down, and how it comes back."""
-
-    unit: UnitName
-    stop_first: bool = False  # It would start the others again.
-    start_last: bool = False  # It waits for the probe.
-    steady: bool = True  # It was staying active, so it must again.
-    feeds: str | None = None  # A socket's service.
-    footprint: Footprint = Footprint()
-    unexplained: bool = False  # A serving unit whose GPU processes, if it has any, live outside its cgroup.
-    listed: bool = False  # It is a serving unit, or a listed target or socket stands for it.
-    seen: Sizes = NOTHING  # What its own processes were seen to hold.
-    pulled: bool = False  # systemd stops it whenever nothing needs it, so it comes back with what does.
-    fires: str | None = None  # The service of a timer that was due to fire again.
-
-
 class UnattributedProcess(NamedTuple):
     """A GPU process that was in no recorded unit. It may be a container that one of them started."""
 
     pid: int
     cgroup: str | None
     footprint: Footprint
-
-
-class CutoverPlan(NamedTuple):
-    """What a cutover puts in the place of the serving units."""
-
-    id: str  # The token that the pair began it under.
-    serving: tuple[ServingUnit, ...]
-    units: tuple[Stopped, ...]  # Those, and the dependents that carry on; in start order.
-    retiring: tuple[UnitName, ...]
-    pulled_in: tuple[UnitName, ...]
-    were_disabled: tuple[UnitName, ...]  # A body may change these two, and a rollback puts them back.
-    were_enabled: tuple[UnitName, ...]
 
 
 class CutoverAttempt(NamedTuple):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from .._state.codec import Data, Migration, each, fields
 from .._state.state_file import StateFile
+from .._workloads.plans import CutoverPlan, Footprint, Stopped
 from .._workloads.units import ServingUnit, UnitName
-from .record import CutoverAttempt, CutoverPlan, Footprint, Levels, Outcome, Record, State, Stopped, UnattributedProcess
+from .record import CutoverAttempt, Levels, Outcome, Record, State, UnattributedProcess
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
 _STOPPED_SINCE_2 = "listed seen pulled fires"

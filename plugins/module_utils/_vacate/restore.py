@@ -8,11 +8,11 @@ from typing import Any
 
 from .._core.errors import ReadError
 from .._gate.host import read_host
-from .._workloads.systemd.runtime import is_up
-from .._workloads.units import DOWN_STATES, UnitName
+from .._workloads.plans import CutoverPlan, Stopped
+from .._workloads.units import DOWN_STATES, UnitName, is_up
 from .context import VacateContext
 from .memory.guard import why_no_room
-from .record import RESTORING, STARTED, VACATED, CutoverPlan, Outcome, Record, Stopped
+from .record import RESTORING, STARTED, VACATED, Outcome, Record
 from .startup import RETRY_LATE, Blocked, NotYetReady, Startup, Unfinished
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
@@ -25,7 +25,7 @@ class Restore:
     """Works on the open record. The caller holds the step's lock. Unfinished leaves the record open."""
 
     def __init__(self, context: VacateContext, record: Record, by: str) -> None:
-        self._context, self._machine, self._systemd = context, context.machine, context.systemd
+        self._context, self._machine, self._workloads = context, context.machine, context.workloads
         self._record = record
         self._by = by
         self._kept = context.kept(record)
@@ -102,13 +102,14 @@ class Restore:
     def _clear_the_way(self) -> str | None:
         """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
         self._begin()
-        succession, trouble = self._record.succession, None
-        if succession and self._record.to_undo:
-            self._roll_back(succession)
-        if succession and self._record.to_switch:
-            trouble = self._switch(succession)
-        self._free_sockets()
-        states = self._systemd.states([stopped.unit for stopped in self._record.units])
+        plan, trouble = self._record.succession, None
+        if plan and self._record.to_undo:
+            self._roll_back(plan)
+        if plan and self._record.to_switch:
+            trouble = self._switch(plan)
+        for unit, why in self._workloads.in_the_way(self._record.units).items():
+            self._context.stop_quietly([unit], why)
+        states = self._workloads.states([stopped.unit for stopped in self._record.units])
         down = [stopped for stopped in self._record.units if not is_up(states[stopped.unit])]
         if any(stopped.steady or not stopped.start_last for stopped in down):
             self._note(disturbed=True, ready_by=None)
@@ -136,7 +137,7 @@ class Restore:
 
     def _begin(self) -> None:
         if self._record.phase == VACATED:
-            for unit, state in self._systemd.states([stopped.unit for stopped in self._record.units]).items():
+            for unit, state in self._workloads.states([stopped.unit for stopped in self._record.units]).items():
                 if is_up(state):
                     self._context.warnings.append(f"Unit {unit} was started by something while the host was vacated.")
         boot = self._machine.boot_id()
@@ -150,24 +151,24 @@ class Restore:
         self._context.end_work(self._record)
         self._note(has_work=False)
 
-    def _roll_back(self, succession: CutoverPlan) -> None:
-        self._make_way([stopped.unit for stopped in reversed(succession.units)], "new")
-        self._context.stop_quietly(succession.pulled_in, "came up with the new units")
+    def _roll_back(self, plan: CutoverPlan) -> None:
+        self._make_way([stopped.unit for stopped in reversed(plan.units)], "new")
+        self._context.stop_quietly(plan.pulled_in, "came up with the new units")
         self._context.run_quietly(self._kept.rollback, "rollback")
         try:
-            strays = [unit for unit in succession.were_disabled if self._systemd.enablement(unit) == "enabled"]
-            lapsed = [unit for unit in succession.were_enabled if self._systemd.enablement(unit) == "disabled"]
+            strays = [unit for unit in plan.were_disabled if self._workloads.starts_at_boot(unit)]
+            lapsed = [unit for unit in plan.were_enabled if self._workloads.starts_at_boot(unit) is False]
             if strays or lapsed:
-                self._systemd.switch(strays, lapsed)
+                self._workloads.switch_boot(strays, lapsed)
         except ReadError as error:
             self._context.warnings.append(f"What starts at boot could not be put back as it was: {error}")
         self._note(to_undo=False, ready_by=None)
 
-    def _switch(self, succession: CutoverPlan) -> str | None:
+    def _switch(self, plan: CutoverPlan) -> str | None:
         """Returns what went wrong with the links, which is no reason to leave the new units down."""
-        self._make_way(succession.retiring, "old")  # A reboot starts them for as long as they are enabled.
+        self._make_way(plan.retiring, "old")  # A reboot starts them for as long as they are enabled.
         try:
-            self._systemd.switch(succession.retiring, [entry.unit for entry in succession.serving])
+            self._workloads.switch_boot(plan.retiring, [entry.unit for entry in plan.serving])
         except ReadError as error:
             return f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
         self._note(to_switch=False)
@@ -179,17 +180,9 @@ class Restore:
         settings = self._context.settings.also_reading(units)
         reading = read_host(self._machine, settings._replace(gpu_check="none"))
         left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
-        for unit, state in self._systemd.states(units).items():
+        for unit, state in self._workloads.states(units).items():
             if (unit in left or state not in DOWN_STATES) and not self._context.asked.force:
                 raise Blocked(f"Nothing is started while the {which} unit {unit} has not stopped.")
-
-    def _free_sockets(self) -> None:
-        """systemd will not start a socket while its service runs, so that service has to start over."""
-        pairs = [(each.unit, each.unit._replace(name=each.feeds)) for each in self._record.units if each.feeds]
-        states = self._systemd.states([socket for socket, _service in pairs])
-        self._context.stop_quietly(
-            (service for socket, service in pairs if not is_up(states[socket])), "lost its socket"
-        )
 
     def _await_ready(self) -> None:
         """The caller's probe comes first, so that a corrected one can close a record."""

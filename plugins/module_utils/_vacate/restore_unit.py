@@ -16,9 +16,9 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
-from .._workloads.systemd.runtime import Systemd, unit_word
-from .._workloads.units import UnitName
-from .record import restore_unit_name
+from .._workloads.systemd.control import Control
+from .._workloads.systemd.systemctl import unit_word
+from .._workloads.units import UnitName, restore_unit_name
 from .store import SPARE
 
 WATCHDOG = 30
@@ -72,7 +72,7 @@ class RestoreUnit:
             self._machine.write(self._code, code, PRIVATE)
             self.keep_options(options)
             self._machine.write(self._unit_file, text.encode(), PUBLIC)
-            Systemd(self._machine).start_and_wait(self.unit)
+            self.start()
             self._machine.link(self._unit_file, self._boot_link)
         except (OSError, ReadError) as error:
             self.disarm()
@@ -80,6 +80,14 @@ class RestoreUnit:
             raise Refused(f"The host's own restore could not be armed: {cause}. Nothing was stopped.") from None
         with contextlib.suppress(OSError):
             self._machine.write(SPARE, bytes(_SPARE_SIZE), PRIVATE)
+
+    def start(self) -> None:
+        Control(self._machine).start_and_wait(self.unit)
+
+    def has_booted_since(self, uptime: float) -> bool:
+        """A soft reboot keeps the boot id, the uptime and /run, but goes through the early targets again."""
+        found = Control(self._machine).status([UnitName("sysinit.target")], strict=False)
+        return any((status.active_since or 0) > uptime for status in found.values())
 
     def keep_options(self, options: Mapping[str, Any]) -> None:
         """For root alone: a probe's headers and a cleanup's words can be secrets."""
@@ -101,7 +109,7 @@ class RestoreUnit:
                 self._machine.remove(path)
         if stop:
             with contextlib.suppress(ReadError):
-                Systemd(self._machine).stop([self.unit])
+                Control(self._machine).stop([self.unit])
 
     def _sweep(self) -> None:
         """Clear away what an interrupted claim left. The code is written first and removed last, so it marks that."""

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
-from .._workloads.systemd.runtime import is_up
-from .._workloads.units import UnitName
+from .._workloads.units import ACTIVE, INACTIVE, UnitName, is_up
 from .context import VacateContext
 from .options import COMING_BACK
 from .record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
@@ -56,23 +55,23 @@ class Report:
         record = self._record()
         if record and record.units and record.opened_boot == self._context.machine.boot_id():
             self._stopped_uptime = record.stopped_uptime
-        self._before = self._context.systemd.states(self._units())
+        self._before = self._context.workloads.states(self._units())
 
     def end(self, msg: str, **keys: bool) -> dict[str, Any]:
         if self._store.disk_trouble:
             self._context.warnings.append(
                 f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
             )
-        after = self._context.systemd.states(self._units())
+        after = self._context.workloads.states(self._units())
         # A unit that this call put on record was running when it did.
-        before = {unit: self._before.get(unit, "active" if self._state != "claimed" else after[unit]) for unit in after}
+        before = {unit: self._before.get(unit, ACTIVE if self._state != "claimed" else after[unit]) for unit in after}
         changed = self._revision not in (None, self._store.state.revision)
         has_room = self.has_room or keys.get("done", True)
         return {**self._result(msg, before, after, self._record()), "changed": changed, "has_room": has_room, **keys}
 
     def would(self, record: Record) -> dict[str, Any]:
-        before = self._context.systemd.states([stopped.unit for stopped in record.units])
-        target = {"vacated": "inactive", "stopped": "inactive", "started": "active", "restored": "active"}
+        before = self._context.workloads.states([stopped.unit for stopped in record.units])
+        target = {"vacated": INACTIVE, "stopped": INACTIVE, "started": ACTIVE, "restored": ACTIVE}
         after = {unit: target.get(self._state, state) for unit, state in before.items()}
         return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
 
@@ -98,7 +97,10 @@ class Report:
         record = self._record()
         if not (record and record.culprits and self._context.machine.uid() == 0):
             return ""
-        logs = ((f"\nThe last log lines of {unit}:", *self._context.systemd.log_of(unit)) for unit in record.culprits)
+        logs = (
+            (f"\nThe last log lines of {unit}:", *self._context.workloads.of(unit).log_of(unit))
+            for unit in record.culprits
+        )
         return (" The record stays open." if record.restored_by else "") + "".join(map("\n".join, logs))
 
     def _words(self, record: Record) -> list[str]:

@@ -11,12 +11,12 @@ from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ
 from .._options.settings import Settings
-from .._workloads.systemd.runtime import is_busy
+from .._workloads.plans import Sizes
 from .._workloads.units import UnitName
 from .context import VacateContext
 from .memory.room import Room
 from .preflight import judge_vacancy
-from .record import Record, Sizes
+from .record import Record
 
 _REREAD, _TO_COMPARE = 0.5, 0.2
 _MEMORY_RETURNS_WITHIN = 60.0
@@ -28,7 +28,7 @@ def await_vacancy(context: VacateContext, settings: Settings, handlers: Sequence
     end, to_drop = machine.uptime() + timeout, context.asked.drop_caches
     while True:
         # Before the reading, so that whatever a handler did before it ended is seen.
-        busy = [unit for unit, answer in context.systemd.look(handlers).items() if is_busy(answer)]
+        busy = [unit for unit, status in context.workloads.status(handlers).items() if status.is_busy]
         reading = read_host(machine, settings._replace(max_load=0))
         verdict, late = judge_vacancy(reading, settings, context.request), machine.uptime() >= end
         if verdict.occupant is None and verdict.verdict != NOT_READ:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from .._core.errors import Refused
 from .._core.quantities import span
-from .._workloads.systemd.runtime import active_since
+from .._workloads.plans import Stopped
 from .._workloads.units import UnitName
 from .context import VacateContext
 from .options import Probe
 from .probe import why_not_ready
-from .record import Stopped
 
 # Seconds after which the host carries on by itself. Where a unit failed, trying again at once would wear it out.
 RETRY_SOON, RETRY_LATE = 2.0, 30.0
@@ -46,7 +45,7 @@ class Startup:
         self, context: VacateContext, units: Sequence[Stopped], heading: str, probes: Mapping[UnitName, Probe]
     ) -> None:
         """`probes` has the units' own, by the names that they are listed under."""
-        self._context, self._systemd, self._machine = context, context.systemd, context.machine
+        self._context, self._workloads, self._machine = context, context.workloads, context.machine
         self._heading, self._probes = heading, probes
         self._began = context.machine.uptime()
         self.main = [stopped for stopped in units if not stopped.start_last]
@@ -62,7 +61,7 @@ class Startup:
         probes = self._own_probes()
         failures: dict[UnitName, str] = {}
         for stopped in (each for each in self.main if not each.pulled):
-            trouble = self._systemd.start([stopped.unit]) or self._watch([stopped], 0)
+            trouble = self._workloads.start([stopped.unit]) or self._watch([stopped], 0)
             if not trouble and stopped.unit in probes:
                 if not awaits:
                     self._context.deferred = True
@@ -73,14 +72,9 @@ class Startup:
         self._raise_for({**failures, **self._watch(rest, self._context.asked.stable_for if awaits else 0)})
 
     def start_triggers(self) -> None:
-        failures = self._systemd.start(stopped.unit for stopped in self._last)
+        failures = self._workloads.start(stopped.unit for stopped in self._last)
         failures.update(self._watch([each for each in self._last if each.unit not in failures], 0))
-        # A timer that counts from its service's last run has lost that time, and would never fire again.
-        timers = {each.unit: each.unit._replace(name=each.fires) for each in self._last if each.fires}
-        elapsed = [
-            timers[unit] for unit, answer in self._systemd.look(timers).items() if answer["SubState"] == "elapsed"
-        ]
-        self._raise_for({**failures, **self._systemd.start(elapsed)})
+        self._raise_for({**failures, **self._workloads.start(self._workloads.to_catch_up(self._last))})
 
     def await_ready(self, probe: Probe | None, ready_by: float) -> None:
         """Or raise NotYetReady, once this call's patience is spent."""
@@ -89,22 +83,18 @@ class Startup:
             if probe is None or (why := self._why_not_ready(probe, ready_by)) is None:
                 return
             if self._machine.uptime() >= ready_by:
-                services = tuple(each.unit for each in self.main if each.unit.kind == "service")
+                services = tuple(each.unit for each in self.main if each.unit.is_program)
                 raise Unfinished(f"Not ready within {span(probe.timeout)}: {why}.", RETRY_SOON, services)
             self._pause("Not ready yet", ready_by, why)
 
     def _own_probes(self) -> dict[UnitName, Probe]:
         """By the units' own names, as the record has them."""
-        probes = {}
-        for unit, answer in self._systemd.look(self._probes).items():
-            account = self._machine.account(unit.user) if unit.user else None
-            probes[UnitName(answer["Id"], account.name if account else None)] = self._probes[unit]
-        return probes
+        return {status.own_name: self._probes[unit] for unit, status in self._workloads.status(self._probes).items()}
 
     def _await_unit(self, stopped: Stopped, probe: Probe) -> dict[UnitName, str]:
         """The probe's time runs from the unit's start, so every call finds the same."""
-        since = active_since(self._systemd.look([stopped.unit]).get(stopped.unit))
-        ready_by = (since or self._machine.uptime()) + probe.timeout
+        status = self._workloads.status([stopped.unit]).get(stopped.unit)
+        ready_by = ((status and status.active_since) or self._machine.uptime()) + probe.timeout
         while (why := self._why_not_ready(probe, ready_by)) is not None:
             if self._machine.uptime() >= ready_by:
                 return {stopped.unit: f"was not ready within {span(probe.timeout)} ({why})"}
@@ -125,7 +115,7 @@ class Startup:
 
     def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
         steady = [stopped.unit for stopped in units if stopped.steady]
-        return self._systemd.watch(steady, stable_for, self._context.asked.start_timeout)
+        return self._workloads.watch(steady, stable_for, self._context.asked.start_timeout)
 
     def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
         if failures:

@@ -14,15 +14,12 @@ from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
-from .._workloads.systemd.graph_reader import related
-from .._workloads.systemd.runtime import is_up
-from .._workloads.systemd.systemctl import show_units
-from .._workloads.units import UnitName
+from .._workloads.units import UnitName, is_up
 from .context import VacateContext
 from .record import CLAIMED, STOPPING, VACATED, Record, State
 from .restore_unit import RestoreUnit
 from .settle import await_vacancy, measure_vacant
-from .survey import Survey, check_leases, idle_helpers
+from .survey import Survey, check_leases, plan_helpers
 
 
 class Vacate:
@@ -50,7 +47,7 @@ class Vacate:
         with self._store.step(self._check_state) as state:
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_reach)[0]
             if state.record:
-                self._context.systemd.start_and_wait(self._restore_unit.unit)  # In case somebody has stopped it.
+                self._restore_unit.start()  # In case somebody has stopped it.
                 self._store.save_durably(record)
                 return
             self._store.flush()
@@ -69,11 +66,11 @@ class Vacate:
     def stop(self) -> None:
         with self._store.step(self._check_state):
             record = self._extended(self._survey(self._own(CLAIMED, STOPPING, VACATED)).record)
-            states = self._context.systemd.states([stopped.unit for stopped in record.units])
+            states = self._context.workloads.states([stopped.unit for stopped in record.units])
             if record.phase == VACATED and not any(map(is_up, states.values())):
                 self._store.save_durably(record)
                 return
-            handlers = self._idle_handlers(record)
+            handlers = self._context.workloads.started_by_stop(stopped.unit for stopped in record.units)
             record = record.moved(
                 STOPPING, disturbed=True, stopped_uptime=record.stopped_uptime or self._machine.uptime()
             )
@@ -92,7 +89,7 @@ class Vacate:
         """Put the body's helpers and cleanup on record, and then start the helpers."""
         with self._store.step(self._check_state):
             record = self._own(VACATED)
-            idle, pulled_in = idle_helpers(self._context, self._settings(), record)
+            idle, pulled_in = plan_helpers(self._context, self._settings(), record)
             helpers = tuple(dict.fromkeys((*record.helpers, *idle, *pulled_in)))
             try:
                 self._restore_unit.keep_options(
@@ -103,7 +100,7 @@ class Vacate:
             self._store.save_durably(record._replace(helpers=helpers, has_work=True))
             for unit in idle:
                 try:
-                    self._context.systemd.start_and_wait(unit, self._context.asked.start_timeout)
+                    self._context.workloads.of(unit).start_and_wait(unit, self._context.asked.start_timeout)
                 except ReadError as error:
                     raise Refused(f"Unit {unit} of start_units did not start: {error}") from None
 
@@ -140,7 +137,7 @@ class Vacate:
 
     def _checked(self, record: Record | None, peers_reach: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
-        idle_helpers(self._context, self._settings(), survey.record)
+        plan_helpers(self._context, self._settings(), survey.record)
         reach = 0 if record or peers_reach is None else survey.check(peers_reach)
         return self._extended(survey.record), reach
 
@@ -172,19 +169,10 @@ class Vacate:
             opened_uptime=self._machine.uptime(),
         )
 
-    def _idle_handlers(self, record: Record) -> list[UnitName]:
-        """What OnFailure= and OnSuccess= will run at the stop. It may well start the unit again."""
-        kinds, timeout = ("OnFailure", "OnSuccess"), self._context.settings.read_timeout
-        answers = show_units(self._machine, [stopped.unit for stopped in record.units], kinds, timeout)
-        handlers = [
-            other for unit, answer in answers.items() for kind in kinds for other in related(unit, answer, kind)
-        ]
-        return [unit for unit, state in self._context.systemd.states(handlers).items() if not is_up(state)]
-
     def _stop_units(self, record: Record) -> None:
         try:
             for first in (True, False):
                 units = [each.unit for each in reversed(record.units) if each.stop_first == first and not each.pulled]
-                self._context.systemd.stop(units, self._context.asked.stop_timeout)
+                self._context.workloads.stop(units, self._context.asked.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None

@@ -1,4 +1,4 @@
-"""How a systemd unit is named, and the words for its state."""
+"""A unit is whatever a runtime starts and stops. This is how one is named, and what is read of it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .._core.coerce import as_list, check_keys, stripped
-from .._core.errors import OptionError
+from .._core.errors import Failure, OptionError
 from .._core.quantities import parse_size
 
+ACTIVE, INACTIVE, UNKNOWN = "active", "inactive", "unknown"
 DOWN_STATES = ("inactive", "failed")
-KNOWN_STATES = (*DOWN_STATES, "active", "activating", "deactivating", "reloading", "maintenance", "refreshing")
 
-TRIGGER_TYPES = ("timer", "path", "socket")
-_TYPES = ("service", "socket", "timer", "path", "target", "scope", "slice", "mount", "automount", "swap", "device")
+_TRIGGERS = ("timer", "path", "socket")
+_PASSIVE = ("target", "scope", "slice", "mount", "automount", "swap", "device")
+_TYPES = ("service", *_TRIGGERS, *_PASSIVE)
 
 
 class UnitName(NamedTuple):
@@ -30,6 +31,16 @@ class UnitName(NamedTuple):
     def kind(self) -> str:
         return self.name.rpartition(".")[2]
 
+    @property
+    def is_trigger(self) -> bool:
+        """It starts another unit, and holds no memory itself."""
+        return self.kind in _TRIGGERS
+
+    @property
+    def is_program(self) -> bool:
+        """Starting it starts processes of its own."""
+        return self.kind not in (*_TRIGGERS, *_PASSIVE)
+
 
 class ServingUnit(NamedTuple):
     """An entry of `units` or `optional_units`."""
@@ -37,6 +48,46 @@ class ServingUnit(NamedTuple):
     unit: UnitName
     memory: int | None = None
     optional: bool = False
+
+
+class Unit(NamedTuple):
+    name: str  # The unit's own name, where it was listed by an alias.
+    user: str | None = None
+    exists: bool = True
+    state: str = "inactive"
+    sub_state: str = "dead"
+    pid: int | None = None
+    cgroup: str | None = None
+    processes: int = 0
+    host_memory: int = 0
+    declared_memory: int | None = None
+    start_queued: bool = False
+
+    @property
+    def key(self) -> UnitName:
+        return UnitName(self.name, self.user)
+
+    @property
+    def running(self) -> bool:
+        return self.state not in DOWN_STATES or self.processes > 0 or self.start_queued
+
+
+class UnitReading(NamedTuple):
+    units: dict[UnitName, Unit]  # By the name that each is listed under, which can be an alias.
+    failures: tuple[Failure, ...]
+
+
+def is_up(state: str) -> bool:
+    return state not in (*DOWN_STATES, "deactivating", UNKNOWN)
+
+
+def could_be_listed(name: str) -> bool:
+    """Whether a process's unit is one that `units` could have, unlike a login's scope or a user's manager."""
+    return name.endswith(".service") and not name.startswith("user@")
+
+
+def restore_unit_name(token: str) -> str:
+    return f"gpufleet-restore-{token}.service"
 
 
 def parse_units(option: str, value: object, optional: bool = False) -> tuple[ServingUnit, ...]:

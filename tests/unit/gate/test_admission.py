@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Failure
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import GpuUse, Memory, Process
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, MIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Failure, GpuUse, Memory, Process
 from support.readings import GB10, h100, process, record, spark, unit, verdict_on
 
 IN_UNIT = "/system.slice/vllm.service"

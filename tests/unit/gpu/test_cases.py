@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import plain
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Gpu, GpuUse
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, MIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Gpu, GpuUse
 from lab import gpu
 
 GONE = 4194303

@@ -1,7 +1,7 @@
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.queue import in_order
 from support.readings import EIGHT, process, record, unit

@@ -2,15 +2,15 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Memory
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Memory
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.memory.footprint import (
     unaccounted,
     with_footprints,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.memory.room import Room
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Stopped
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.plans import Stopped
 from support.readings import h100, process, record, spark, unit, verdict_on
 
 OWN = "/system.slice/vllm.service"

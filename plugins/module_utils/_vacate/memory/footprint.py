@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ..._core.figures import Gpu, Memory, Process
 from ..._gate.memory import holdings
 from ..._gate.occupants import is_tolerated, memory_on, processes_of
-from ..._gate.reading import Gpu, Memory, Process, Reading, Unit
+from ..._gate.reading import Reading
 from ..._options.settings import Settings
-from ..record import HOST, Footprint, Levels, Record, Sizes, Stopped, UnattributedProcess
+from ..._workloads.plans import HOST, Footprint, Sizes, Stopped
+from ..._workloads.units import Unit
+from ..record import Levels, Record, UnattributedProcess
 
 
 def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, settings: Settings) -> Record:
@@ -90,7 +93,7 @@ def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:
     return stopped._replace(
         footprint=on_gpus._replace(host=max(declared, on_gpus.host + unit.host_memory)),
         seen=held_by([unit], reading),
-        unexplained=stopped.listed and stopped.unit.kind == "service" and not own and not declared,
+        unexplained=stopped.listed and stopped.unit.is_program and not own and not declared,
     )
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..._core.figures import MemoryUsers
 from ..._gate.host import read_host
-from ..._gate.reading import MemoryUsers
 from ..._os.memory_users import read_memory_users
+from ..._workloads.plans import Stopped
 from ..context import VacateContext
-from ..record import Record, Stopped
+from ..record import Record
 from . import leftovers
 from .room import Room
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ..._core.figures import NOTABLE, Gpu, Group, MemoryUsers, total
 from ..._core.quantities import gib
 from ..._gate import messages
 from ..._gate.memory import as_memory_user
 from ..._gate.occupants import memory_on, processes_on
-from ..._gate.reading import NOTABLE, Gpu, Group, MemoryUsers, Reading, Unit, total
+from ..._gate.reading import Reading
+from ..._workloads.units import Unit
 from .footprint import unaccounted
 from .room import Room, Shortage
 

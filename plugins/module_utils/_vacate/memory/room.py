@@ -6,12 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._core.figures import Gpu
 from ..._core.quantities import gib
 from ..._gate.memory import promised_to_lease, promised_to_unit
 from ..._gate.occupants import is_tolerated, processes_of
-from ..._gate.reading import Gpu, Reading, Unit
+from ..._gate.reading import Reading
 from ..._options.settings import Settings
-from ..record import HOST, Record, Sizes, Stopped
+from ..._workloads.plans import HOST, Sizes, Stopped
+from ..._workloads.units import Unit
+from ..record import Record
 from .footprint import added, available, declared_size, held_by, sizes_of, unaccounted, whole_footprint
 
 _NOISE = 100  # Two readings of an empty host can differ by this part of its memory.
@@ -55,9 +58,7 @@ class Room:
 
     def unread(self) -> str | None:
         """The memory that the units need and the reading does not have. That does not fit."""
-        if not self.reading.memory and (
-            not self.record.units or any(each.unit.kind == "service" for each in self._down)
-        ):
+        if not self.reading.memory and (not self.record.units or any(each.unit.is_program for each in self._down)):
             return "the host's memory"
         return next(
             (f"GPU {pool}" for pool, need in self._needs().items() if need and pool not in self.available), None
@@ -196,7 +197,7 @@ class Room:
 
 
 def _serves(stopped: Stopped) -> bool:
-    return stopped.listed and stopped.unit.kind == "service"
+    return stopped.listed and stopped.unit.is_program
 
 
 def _capped(sizes: Sizes, limits: Sizes) -> Sizes:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from ..._core.errors import Refused
-from ..._vacate.record import CutoverPlan, Record
-from ..units import ServingUnit, UnitName
+from ..plans import CutoverPlan
+from ..units import UnitName
 from .graph import CONFLICTS, PULLS, STOPS, Graph, closure, is_vital, neighbours
 from .stop_plan import as_stopped, in_start_order, to_keep_down
 
@@ -14,16 +14,15 @@ _PULLED_BY = ("RequiredBy", "BoundBy", "WantedBy", "UpheldBy", "TriggeredBy")
 
 
 def plan_cutover(
-    cutover_id: str,
-    record: Record,
-    entries: Sequence[ServingUnit],
+    plan: CutoverPlan,
+    helpers: Collection[UnitName],
     graph: Graph,
     serving: Sequence[UnitName],
     enablement: Mapping[UnitName, str],
     lingering: Collection[str],
 ) -> CutoverPlan:
     """The new units replace all of the serving units; one that is among both stays."""
-    new = [entry.unit for entry in entries]
+    new = [entry.unit for entry in plan.serving]
     retiring = [unit for unit in serving if unit not in new and graph[unit].load == "loaded"]
     for unit in new:
         _check_new(graph, unit, retiring, lingering)
@@ -33,18 +32,16 @@ def plan_cutover(
     left_out = (*new, *retiring, *ousted(graph, new, retiring))
     carried = {
         stopped.unit: stopped
-        for stopped in record.units
+        for stopped in plan.units
         if stopped.unit not in left_out and not (stopped.start_last and stopped.unit.kind == "service")
     }
     fresh = {unit: as_stopped(graph, unit, new, new)._replace(steady=not graph[unit].runs_once) for unit in new}
     # What came up only for the old units' sake is not expected back.
     units = {**fresh, **{unit: stopped for unit, stopped in carried.items() if not stopped.pulled}}
-    return CutoverPlan(
-        id=cutover_id,
-        serving=tuple(entries),
+    return plan._replace(
         units=tuple(units[unit] for unit in in_start_order(graph, [unit for unit in units if unit in graph])),
         retiring=tuple(retiring),
-        pulled_in=tuple(unit for unit in to_keep_down(graph, new) if unit not in (*units, *record.helpers)),
+        pulled_in=tuple(unit for unit in to_keep_down(graph, new) if unit not in (*units, *helpers)),
         were_disabled=tuple(unit for unit in new if enablement[unit] == "disabled"),
         were_enabled=tuple(unit for unit in serving if enablement[unit] == "enabled"),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ..._os.system import System
 from ..units import UnitName
 from .graph import FOLLOWED, Graph, Node, is_vital
-from .systemctl import Properties, manager_of, show_units
+from .systemctl import Properties, show_units
 
 _EDGES = (*FOLLOWED, "After")
 _TRAITS = ("Job", "Transient", "Type", "RemainAfterExit", "RefuseManualStop", "RefuseManualStart", "StopWhenUnneeded")
@@ -25,12 +25,6 @@ def read_graph(system: System, seeds: Iterable[UnitName], timeout: float) -> Gra
         onward = (other for unit in front for kind in FOLLOWED for other in graph[unit].edges.get(kind, ()))
         front = [unit for unit in dict.fromkeys(onward) if unit not in graph]
     return graph
-
-
-def runs_something_at_stop(system: System, unit: UnitName, timeout: float) -> bool:
-    """Its commands are not parsed, since they can hold secrets and line breaks."""
-    verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
-    return bool(manager_of(system, unit.user, timeout).call(verb, [unit.name]).strip())
 
 
 def related(unit: UnitName, answer: Properties, kind: str) -> tuple[UnitName, ...]:

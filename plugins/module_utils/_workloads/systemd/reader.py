@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from ..._core.errors import ReadError
-from ..._gate.reading import Failure, Unit
+from ..._core.errors import Failure, ReadError
 from ..._os.cgroups import memory_of, read_cgroup
 from ..._os.system import Account, System
-from ..units import DOWN_STATES, ServingUnit, UnitName
+from ..units import DOWN_STATES, ServingUnit, Unit, UnitName, UnitReading
 from .systemctl import Properties, Systemctl
 
 _USER_UNIT_FOLDERS = (
@@ -22,14 +20,21 @@ _USER_UNIT_FOLDERS = (
 )
 
 
-class UnitReading(NamedTuple):
-    units: dict[UnitName, Unit]  # By the name that each is listed under, which can be an alias.
-    failures: tuple[Failure, ...]
+def groups(entries: Sequence[ServingUnit]) -> dict[str, list[ServingUnit]]:
+    """One for each manager."""
+    found: dict[str, list[ServingUnit]] = {}
+    for entry in entries:
+        found.setdefault(f"the units of {entry.unit.user}" if entry.unit.user else "the units", []).append(entry)
+    return found
 
 
-def read_units(system: System, user: str | None, entries: Sequence[ServingUnit]) -> UnitReading:
+def has_processes(system: System, service: str) -> bool:
+    return bool(read_cgroup(system, f"/system.slice/{service}"))
+
+
+def read_units(system: System, entries: Sequence[ServingUnit]) -> UnitReading:
     """The units of one manager."""
-    names = [entry.unit.name for entry in entries]
+    names, user = [entry.unit.name for entry in entries], entries[0].unit.user
     found = _ask(system, None, names) if user is None else _ask_user(system, user, names)
     units: dict[UnitName, Unit] = {}
     failures = []
@@ -39,16 +44,6 @@ def read_units(system: System, user: str | None, entries: Sequence[ServingUnit])
             failures.append(Failure(cause, permanent=True))
         units[entry.unit] = unit
     return UnitReading(units, tuple(failures))
-
-
-def in_listed_order(entries: Sequence[ServingUnit], found: Mapping[UnitName, Unit]) -> tuple[Unit, ...]:
-    """With their declared sizes. An alias and its unit are one unit."""
-    units: dict[UnitName, Unit] = {}
-    for entry in entries:
-        if unit := found.get(entry.unit):
-            sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
-            units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
-    return tuple(units.values())
 
 
 def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:

@@ -1,188 +1,98 @@
-"""Starting, stopping and enabling units. Nothing here masks or reloads."""
+"""systemd as a runtime: it reads the dependencies that a plan is drawn from."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from ..._core.errors import ReadError
-from ..._leases.ledger import job_unit
+from ..._core.errors import Refused
 from ..._os.machine import Machine
-from ..._os.system import quoted
-from ..._vacate.options import SETTLE_TIMEOUT, START_TIMEOUT
-from ..units import DOWN_STATES, UnitName, by_manager
-from .systemctl import Properties, manager_of, show_units
+from ..plans import CutoverPlan, StartPlan, Stopped, StopPlan
+from ..units import UnitName, is_up
+from .boot import BootLinks
+from .control import Control
+from .cutover_plan import ousted, plan_cutover
+from .graph import PULLS, Graph, closure
+from .graph_reader import read_graph, related
+from .reader import lingers
+from .stop_plan import plan_stop, to_keep_down
+from .systemctl import manager_of, show_units
 
-_ANSWER_TIME = 60.0
-_LOG_LINES = 10
-_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.2
-_TO_ANSWER_AGAIN = 30.0  # As after a daemon-reexec.
-_TO_KILL = 10.0  # After a unit's own time to stop, systemd has yet to kill it.
-_LOOKED_AT = ("Job", "ActiveEnterTimestampMonotonic", "TimeoutStartUSec", "TimeoutStopUSec")
-_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-
-NOT_FOUND = "not-found"
+_HANDLERS = ("OnFailure", "OnSuccess")
 
 
-class Systemd:
-    """A call that fails raises ReadError, unless it returns its failures unit by unit."""
+class Systemd(Control, BootLinks):
+    """See Runtime for what each method does."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, read_timeout: float) -> None:
+        super().__init__(machine)
+        self._timeout = read_timeout
 
-    def look(self, units: Iterable[UnitName]) -> dict[UnitName, Properties]:
-        """A unit whose manager does not answer is left out, so that it cannot keep the others down."""
-        answers = {}
-        for user, names in by_manager(units).items():
-            with contextlib.suppress(ReadError):
-                wanted = [UnitName(name, user) for name in names]
-                answers.update(show_units(self._machine, wanted, _LOOKED_AT, _ANSWER_TIME))
-        return answers
+    def runs(self, unit: UnitName) -> bool:
+        return True  # So it stands last among the runtimes.
 
-    def states(self, units: Sequence[UnitName]) -> dict[UnitName, str]:
-        answers = self.look(units)
-        return {unit: answers[unit]["ActiveState"] if unit in answers else "unknown" for unit in units}
+    def plan_stop(
+        self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
+    ) -> StopPlan:
+        serving = self._askable(serving)
+        graph = read_graph(self._machine, [*serving, *to_start], self._timeout)
+        fresh = plan_stop(graph, serving, self._lingering(graph), recorded, to_start)
+        starting = (unit for unit, node in graph.items() if node.is_wrapper and node.state == "activating")
+        return StopPlan(tuple(fresh), tuple(to_keep_down(graph, [each.unit for each in fresh])), tuple(starting))
 
-    def stop(self, units: Sequence[UnitName], timeout: float | None = _ANSWER_TIME) -> None:
-        """With no timeout it allows the default, or the longest of the units' own."""
-        if timeout is None:
-            own = (_seconds(answer, "TimeoutStopUSec") + _TO_KILL for answer in self.look(units).values())
-            timeout = max([SETTLE_TIMEOUT, *own])
-        for user, run in itertools.groupby(units, lambda unit: unit.user):
-            manager_of(self._machine, user, timeout).call(["stop"], [unit.name for unit in run])
-
-    def start(self, units: Iterable[UnitName]) -> dict[UnitName, str]:
-        """Queue the starts, each on its own, and return why any was turned down."""
-        failures = {}
+    def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
+        graph, status = read_graph(self._machine, units, self._timeout), self.status(units, strict=True)
         for unit in units:
-            try:
-                manager = manager_of(self._machine, unit.user, _ANSWER_TIME)
-                # This clears its start limit. It fails for a unit that is not loaded, which has none.
-                with contextlib.suppress(ReadError):
-                    manager.call(["reset-failed"], [unit.name])
-                manager.call(["start", "--no-block"], [unit.name])
-            except ReadError as error:
-                failures[unit] = f"could not be started ({error})"
-        return failures
+            if graph[unit].load != "loaded":
+                raise Refused(f"Unit {unit} of start_units is {graph[unit].load}.")
+            pulled = [status[unit].own_name, *closure(graph, [unit], *PULLS)]
+            for other in (other for other in pulled if other in kept_down):
+                raise Refused(f"Unit {unit} of start_units would start {other}, which the vacate keeps down.")
+        idle = [unit for unit in units if not graph[unit].running]
+        return StartPlan(tuple(idle), tuple(to_keep_down(graph, idle)))
 
-    def start_and_wait(self, unit: UnitName, timeout: float | None = _ANSWER_TIME) -> None:
-        timeout = timeout or _time_to_start(self.look([unit]).get(unit, {}))
-        manager_of(self._machine, unit.user, timeout).call(["start"], [unit.name])
+    def plan_cutover(
+        self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
+    ) -> tuple[CutoverPlan, list[str]]:
+        serving, new = self._askable(serving), [entry.unit for entry in plan.serving]
+        graph = read_graph(self._machine, [*serving, *(each.unit for each in plan.units)], self._timeout)
+        enablement = {unit: self.enablement(unit) for unit in serving}
+        whole = plan_cutover(plan, helpers, graph, serving, enablement, self._lingering(graph))
+        for unit in new:
+            for other in (other for other in self.enabled_along_with(unit) if other in whole.retiring):
+                raise Refused(f"Unit {unit} has Also={other.name}, which would enable a unit that is being retired.")
+        static = [unit for unit in new if enablement[unit] == "static"]
+        left_down = [each.unit for each in plan.units if each.unit in ousted(graph, new, whole.retiring)]
+        return whole, [
+            *(f"Unit {unit} has no [Install] section, so it will not start at boot by itself." for unit in static),
+            *(f"Unit {unit} conflicts with the new units, so only a rollback starts it again." for unit in left_down),
+        ]
 
-    def enablement(self, unit: UnitName) -> str:
-        """As the files have it, such as `enabled` or `static`. NOT_FOUND for a unit that has none."""
-        done = manager_of(self._machine, unit.user, _ANSWER_TIME).run(["is-enabled"], [unit.name])
-        if not done.stdout.strip() and "No such file" not in done.stderr:  # Before 253 it is an error, and no word.
-            raise ReadError(f"systemctl is-enabled exited {done.code}: {quoted(done.stderr)}")
-        return done.stdout.strip() or NOT_FOUND
+    def runs_commands_at_stop(self, unit: UnitName) -> bool:
+        """Its commands are not parsed, since they can hold secrets and line breaks."""
+        verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
+        return bool(manager_of(self._machine, unit.user, self._timeout).call(verb, [unit.name]).strip())
 
-    def booted_since(self, uptime: float) -> bool:
-        """A soft reboot keeps the boot id, the uptime and /run, but goes through the early targets again."""
-        sysinit = UnitName("sysinit.target")
-        return (active_since(self.look([sysinit]).get(sysinit)) or 0) > uptime
+    def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
+        answers = show_units(self._machine, units, _HANDLERS, self._timeout).items()
+        handlers = [other for unit, answer in answers for kind in _HANDLERS for other in related(unit, answer, kind)]
+        running = [unit for unit, answer in self.look(handlers).items() if is_up(answer["ActiveState"])]
+        return [unit for unit in handlers if unit not in running]
 
-    def enabled_along_with(self, unit: UnitName) -> list[UnitName]:
-        """Also= is no property of the loaded unit, so it is read from the files."""
-        text = manager_of(self._machine, unit.user, _ANSWER_TIME).run(["cat"], [unit.name]).stdout
-        return [unit._replace(name=name) for line in re.findall(r"(?m)^\s*Also\s*=(.*)", text) for name in line.split()]
+    def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
+        """systemd will not start a socket while its service runs, so that service has to start over."""
+        services = {each.unit: each.unit._replace(name=each.feeds) for each in units if each.feeds}
+        up = [socket for socket, answer in self.look(services).items() if is_up(answer["ActiveState"])]
+        return {service: "lost its socket" for socket, service in services.items() if socket not in up}
 
-    def switch(self, old: Sequence[UnitName], new: Sequence[UnitName]) -> None:
-        """The old are disabled on the disk before the new are enabled, so that no boot starts both."""
-        self.check_can_enable(new)
-        for verb, units, before in (("disable", old, ("enabled",)), ("enable", new, ("disabled", "linked"))):
-            for unit in (unit for unit in units if self.enablement(unit) in before):
-                manager_of(self._machine, unit.user, _ANSWER_TIME).call([verb, "--no-reload"], [unit.name])
-                if (state := self.enablement(unit)) == before[0]:
-                    raise ReadError(f"{unit} is {state} after systemctl {verb}")
-            self._machine.sync()
+    def to_catch_up(self, triggers: Sequence[Stopped]) -> list[UnitName]:
+        """A timer that counts from its service's last run has lost that time."""
+        services = {each.unit: each.unit._replace(name=each.fires) for each in triggers if each.fires}
+        return [services[timer] for timer, answer in self.look(services).items() if answer["SubState"] == "elapsed"]
 
-    def check_can_enable(self, units: Iterable[UnitName]) -> None:
-        for unit in units:
-            if (state := self.enablement(unit)) in (NOT_FOUND, "masked", "masked-runtime", "bad"):
-                raise ReadError(f"the file of {unit} is {'gone' if state == NOT_FOUND else state}")
+    def _askable(self, units: Sequence[UnitName]) -> list[UnitName]:
+        """A user with no manager has nothing running, and nobody to ask."""
+        awake = self.look(unit for unit in units if unit.user)
+        return [unit for unit in units if unit.user is None or unit in awake]
 
-    def watch(self, units: Sequence[UnitName], stable_for: float, timeout: float | None) -> dict[UnitName, str]:
-        """Read each unit until it has stayed active, and return what became of those that did not.
-
-        With no timeout each has the default, or its own if that is longer.
-        """
-        start, pause = self._machine.uptime(), _SHORTEST_POLL
-        waiting, failures, answered = list(units), {}, dict.fromkeys(units, start)
-        first_seen: dict[UnitName, float] = {}
-        while waiting:
-            # Those that have passed are read too: one may yet fall with another.
-            answers, now = self.look(unit for unit in units if unit not in failures), self._machine.uptime()
-            waiting = []
-            for unit in (unit for unit in units if unit not in failures):
-                answer, since = answers.get(unit), active_since(answers.get(unit))
-                if answer is None:
-                    trouble = "could not be read back" if now - answered[unit] >= _TO_ANSWER_AGAIN else None
-                elif since is not None and first_seen.setdefault(unit, since) != since:
-                    trouble = "died and was restarted"
-                else:
-                    answered[unit], trouble = now, _trouble(answer)
-                    if not trouble and since is None and now - start >= (timeout or _time_to_start(answer)):
-                        trouble = f"is still {answer['ActiveState']} at start_timeout"
-                if trouble:
-                    failures[unit] = trouble
-                elif since is None or now - since < stable_for:
-                    waiting.append(unit)
-            self._machine.sleep(pause if waiting else 0)
-            pause = min(2 * pause, _LONGEST_POLL)
-        return failures
-
-    def log_of(self, unit: UnitName) -> list[str]:
-        account = self._machine.account(unit.user) if unit.user else None
-        which = [f"_SYSTEMD_USER_UNIT={unit.name}", f"_UID={account.uid}"] if account else [f"--unit={unit.name}"]
-        argv = ["journalctl", "--no-pager", "--quiet", "--output=cat", f"--lines={_LOG_LINES}", *which]
-        try:
-            return [line[:500] for line in self._machine.run(argv, _ANSWER_TIME).stdout.splitlines()[-_LOG_LINES:]]
-        except ReadError as error:
-            return [f"({error})"]
-
-
-def stop_jobs(machine: Machine, job_ids: Iterable[str], block: bool) -> None:
-    """A unit that is not there has ended, or will find the ledger's mark when it starts."""
-    if units := [job_unit(each) for each in job_ids]:
-        with contextlib.suppress(ReadError):
-            verb = ["stop"] if block else ["stop", "--no-block"]
-            manager_of(machine, None, 3 * _ANSWER_TIME).run(verb, units)
-
-
-def unit_word(text: str) -> str:
-    """Quoted as one word of an Exec line."""
-    return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
-
-
-def is_up(state: str) -> bool:
-    return state not in (*DOWN_STATES, "deactivating", "unknown")
-
-
-def is_busy(answer: Properties) -> bool:
-    return bool(answer.get("Job")) or answer["SubState"] not in ("dead", "exited", "failed", "active")
-
-
-def active_since(answer: Properties | None) -> float | None:
-    if answer and answer["ActiveState"] in ("active", "reloading", "refreshing"):
-        return int(answer["ActiveEnterTimestampMonotonic"]) / 1e6
-    return None
-
-
-def _time_to_start(answer: Properties) -> float:
-    return max(START_TIMEOUT, _seconds(answer, "TimeoutStartUSec"))
-
-
-def _seconds(answer: Properties, name: str) -> float:
-    """From a span such as `1min 30s`. 0 for `infinity`."""
-    parts = re.findall(r"([0-9.]+)([a-z]+)", answer.get(name, ""))
-    return sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
-
-
-def _trouble(answer: Properties) -> str | None:
-    if answer["SubState"].startswith("auto-restart"):
-        return "died and is being restarted"
-    if answer["ActiveState"] in DOWN_STATES and not answer.get("Job"):
-        return f"is {answer['ActiveState']}"
-    return None
+    def _lingering(self, graph: Graph) -> set[str]:
+        return {user for user in {unit.user for unit in graph} if user and lingers(self._machine, user)}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
-from ..._vacate.record import Stopped
-from ..units import TRIGGER_TYPES, UnitName
+from ..plans import Stopped
+from ..units import UnitName
 from .graph import CONFLICTS, NEEDED_BY, PULLS, STOPS, Graph, closure, is_vital, neighbours
 
 _WAKERS = ("timer", "path")
@@ -109,7 +109,7 @@ def as_stopped(
     fired = [each.name for each in triggered if is_due and each not in serving]
     return Stopped(
         unit,
-        stop_first=unit.kind in TRIGGER_TYPES or is_watchdog or bool(node.edges.get("Upholds")),
+        stop_first=unit.is_trigger or is_watchdog or bool(node.edges.get("Upholds")),
         start_last=unit.kind in _WAKERS or is_watchdog or node.runs_once,
         steady=not node.runs_once and not node.sub_state.startswith("auto-restart"),
         feeds=fed[0] if fed else None,

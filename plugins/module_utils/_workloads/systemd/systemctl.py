@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from ..._core.errors import ReadError
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
-from ..units import KNOWN_STATES, UnitName, by_manager
+from ..units import DOWN_STATES, UnitName, by_manager
 
 _ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
+
+_STATES = (*DOWN_STATES, "active", "activating", "deactivating", "reloading", "maintenance", "refreshing")
 
 Properties = dict[str, str]
 
@@ -75,6 +78,11 @@ def _parse_block(block: str, name: str) -> Properties:
     for key in _ALWAYS:
         if not properties.get(key):
             raise ReadError(f"systemctl gave no {key} for {name}")
-    if properties["ActiveState"] not in KNOWN_STATES:
+    if properties["ActiveState"] not in _STATES:
         raise ReadError(f"unit {name} is in the unknown state {quoted(properties['ActiveState'])!r}")
     return properties
+
+
+def unit_word(text: str) -> str:
+    """Quoted as one word of an Exec line."""
+    return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'

@@ -1,0 +1,56 @@
+"""What a runtime plans to stop and to start, as a record keeps it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .units import ServingUnit, UnitName
+
+HOST = "host"
+Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
+_NO_SIZES: Sizes = {}
+
+
+class Footprint(NamedTuple):
+    host: int = 0  # With what is on unified GPUs.
+    gpus: tuple[tuple[str, int], ...] = ()  # By UUID, on discrete ones.
+
+
+class Stopped(NamedTuple):
+    """A unit that goes down, and how it comes back."""
+
+    unit: UnitName
+    stop_first: bool = False  # It would start the others again.
+    start_last: bool = False  # It waits for the probe.
+    steady: bool = True  # It was staying active, so it must again.
+    feeds: str | None = None  # A socket's service.
+    footprint: Footprint = Footprint()
+    unexplained: bool = False  # A serving unit whose GPU processes, if it has any, live outside its cgroup.
+    listed: bool = False  # It is a serving unit, or a listed target or socket stands for it.
+    seen: Sizes = _NO_SIZES  # What its own processes were seen to hold.
+    pulled: bool = False  # It stops whenever nothing needs it, so it comes back with what does.
+    fires: str | None = None  # The service of a timer that was due to fire again.
+
+
+class CutoverPlan(NamedTuple):
+    """What a cutover puts in the place of the serving units."""
+
+    id: str  # The token that the pair began it under.
+    serving: tuple[ServingUnit, ...] = ()
+    units: tuple[Stopped, ...] = ()  # Those, and the dependents that carry on; in start order.
+    retiring: tuple[UnitName, ...] = ()
+    pulled_in: tuple[UnitName, ...] = ()
+    were_disabled: tuple[UnitName, ...] = ()  # A body may change these two, and a rollback puts them back.
+    were_enabled: tuple[UnitName, ...] = ()
+
+
+class StopPlan(NamedTuple):
+    units: tuple[Stopped, ...] = ()  # In start order.
+    keep_down: tuple[UnitName, ...] = ()  # Down now, and brought up by one of those.
+    still_starting: tuple[UnitName, ...] = ()  # Until they are up, their stop would not end what they start.
+
+
+class StartPlan(NamedTuple):
+    units: tuple[UnitName, ...] = ()  # Those that are not running.
+    pulled_in: tuple[UnitName, ...] = ()  # All that would come up with them.

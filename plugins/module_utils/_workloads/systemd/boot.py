@@ -1,0 +1,51 @@
+"""What starts at boot, as the unit files and their links have it."""
+
+from __future__ import annotations
+
+import re
+
+from ..._core.errors import ReadError
+from ..._os.machine import Machine
+from ..._os.system import quoted
+from ..units import UnitName
+from .control import ANSWER_TIME
+from .systemctl import Systemctl, manager_of
+
+_NOT_FOUND = "not-found"
+_STARTS = {"enabled": True, "disabled": False, "linked": False}
+
+
+class BootLinks:
+    """See Runtime for what each method does."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def enablement(self, unit: UnitName) -> str:
+        """Such as `enabled` or `static`, and `not-found` for a unit that has no file."""
+        done = self._manager(unit).run(["is-enabled"], [unit.name])
+        if not done.stdout.strip() and "No such file" not in done.stderr:  # Before 253 it is an error, and no word.
+            raise ReadError(f"systemctl is-enabled exited {done.code}: {quoted(done.stderr)}")
+        return done.stdout.strip() or _NOT_FOUND
+
+    def enabled_along_with(self, unit: UnitName) -> list[UnitName]:
+        """Also= is no property of the loaded unit, so it is read from the files."""
+        text = self._manager(unit).run(["cat"], [unit.name]).stdout
+        return [unit._replace(name=name) for line in re.findall(r"(?m)^\s*Also\s*=(.*)", text) for name in line.split()]
+
+    def starts_at_boot(self, unit: UnitName) -> bool | None:
+        return _STARTS.get(self.enablement(unit))
+
+    def check_can_boot(self, unit: UnitName) -> None:
+        if (state := self.enablement(unit)) in (_NOT_FOUND, "masked", "masked-runtime", "bad"):
+            raise ReadError(f"the file of {unit} is {'gone' if state == _NOT_FOUND else state}")
+
+    def set_boot(self, unit: UnitName, starts: bool) -> None:
+        verb, opposite = ("enable", "disabled") if starts else ("disable", "enabled")
+        if self.starts_at_boot(unit) is (not starts):
+            self._manager(unit).call([verb, "--no-reload"], [unit.name])
+            if self.enablement(unit) == opposite:
+                raise ReadError(f"{unit} is {opposite} after systemctl {verb}")
+
+    def _manager(self, unit: UnitName) -> Systemctl:
+        return manager_of(self._machine, unit.user, ANSWER_TIME)
