@@ -11,8 +11,9 @@ action_groups:
     - pair_vacated
     - place_survey
 plugin_routing:
-  action: &plans
+  action: &internal
     lease_plan: {redirect: gpufleet.admission._plan}
     pair_plan: {redirect: gpufleet.admission._plan}
     place_plan: {redirect: gpufleet.admission._plan}
-  modules: *plans
+    place_round: {redirect: gpufleet.admission._place_round}
+  modules: *internal

@@ -5,9 +5,9 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: step_report
-short_description: Say how a step went on each member of a pair
+short_description: "[INTERNAL] Say how a step went on each member of a pair"
 version_added: 0.1.0
-description: It reports a loop of M(gpufleet.admission.pair_vacated).
+description: It reports a loop of M(gpufleet.admission.pair_vacated), in the words of the roles, which may change.
 author: gpufleet maintainers (!UNKNOWN)
 options:
   _input:

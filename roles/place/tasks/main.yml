@@ -68,7 +68,7 @@
       when: inventory_hostname in __place_choice.terms
 
 - name: Fail everywhere unless it finished everywhere # noqa: run-once[task]
-  gpufleet.admission.place_round:
+  gpufleet.admission._place_round:
     step: conclude
   when: __place_outcome.placement.state == 'placed'
   run_once: true

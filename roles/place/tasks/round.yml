@@ -19,7 +19,7 @@
   ignore_unreachable: true
 
 - name: Choose the hosts # noqa: run-once[task]
-  gpufleet.admission.place_round:
+  gpufleet.admission._place_round:
     step: choose
   register: __place_choice
   no_log: "{{ __place_plan.secret }}" # An endpoint's query can hold a key.
@@ -73,7 +73,7 @@
   ignore_unreachable: true
 
 - name: See whether all have granted # noqa: run-once[task]
-  gpufleet.admission.place_round:
+  gpufleet.admission._place_round:
     step: settle
   register: __place_outcome
   no_log: "{{ __place_plan.secret }}"
@@ -92,7 +92,7 @@
   ignore_unreachable: true
 
 - name: Wait for the next round # noqa: run-once[task]
-  gpufleet.admission.place_round:
+  gpufleet.admission._place_round:
     step: pause
   when: __place_outcome.again
   run_once: true
