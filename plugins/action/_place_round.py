@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections.abc import Sequence
 
 from ansible.utils.display import Display
 
@@ -11,7 +12,6 @@ from ..module_utils._core.coerce import plain
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.quantities import span
 from ..module_utils._placement.routing import place, route_of
-from ..module_utils._placement.shape import PLACED, QUEUED
 from ..module_utils._placement.work import CLOUD, Route, parse_candidates, parse_work
 from ..plugin_utils import _placing
 from ..plugin_utils._action import FleetAction, Result
@@ -24,7 +24,13 @@ class ActionModule(FleetAction):
     INVENTORY = ()
 
     def act(self, args: Result) -> Result:
-        steps = {"choose": self._choose, "settle": self._settle, "pause": self._pause, "conclude": self._conclude}
+        steps = {
+            "choose": self._choose,
+            "tally": self._tally,
+            "settle": self._settle,
+            "pause": self._pause,
+            "conclude": self._conclude,
+        }
         if args.get("step") not in steps or "__place_plan" not in self._task_vars:
             raise OptionError("step", "is for the role gpufleet.admission.place")
         self._plan, last = self._task_vars["__place_plan"], self._task_vars.get("__place_outcome", {})
@@ -51,47 +57,40 @@ class ActionModule(FleetAction):
             for name, plan in plans.items()
         ]
         placement = place(parse_candidates(hosts), work)
-        terms = {
-            share.name: {
-                **_placing.terms(work, plans[share.name]["lease"]["resources"], share.cpus, share.gpus),
-                "gpu_ids": list(surveys[share.name]["gpu_ids"]) or "all",
-            }
+        is_alone = len(placement.hosts) == 1
+        leases = {
+            share.name: _placing.lease_options(work, plans[share.name]["lease"], share, surveys[share.name], is_alone)
             for share in placement.hosts
         }
         # Racing jobs ask the same host first, so that one of them gets all rather than each some.
-        first = min(terms, default=None)
+        first = min(leases, default=None)
         return {
             "placement": plain(placement),
-            "terms": terms,
+            "leases": leases,
             "first": first,
             "leader": next(iter(plans)),
             "hopeful": [name for name, survey in surveys.items() if _placing.may_admit(survey)],
         }
 
+    def _tally(self) -> Result:
+        asked = self._task_vars["__place_choice"]["leases"]
+        whole = {name: self._of(name, "__place_plan")["lease"] for name in asked}
+        return {"extensions": _placing.extensions(asked, self._answers(_LEASE_STEPS[:-1]), whole)}
+
     def _settle(self) -> Result:
-        choice, last = self._task_vars["__place_choice"], self._round
-        leases = {}
-        for name in choice["terms"]:
-            results = [self._of(name, step) for step in _LEASE_STEPS]
-            leases[name] = next((each for each in reversed(results) if not each.get("skipped")), results[0])
-        placement = _placing.settled(choice["placement"], leases)
-        broken = {name: {"msg": each.get("msg")} for name, each in leases.items() if _placing.is_broken(each)}
-        lost = bool(leases) and placement["state"] != PLACED
-        state = {**last, "lost": last["lost"] + lost, "broken": {**last["broken"], **broken}}
-        at_once = lost and state["lost"] < _placing.RACES_LOST
-        hopeless = placement["lane"] != CLOUD and set(choice["hopeful"]) <= set(state["broken"])
-        waits = placement["state"] == QUEUED and time.monotonic() < last["start"] + last["wait"]
-        again = not hopeless and (at_once or waits)
-        for warning in () if again else placement["warnings"]:
+        choice = self._task_vars["__place_choice"]
+        outcome = _placing.after_round(choice, self._answers(_LEASE_STEPS), self._round, time.monotonic())
+        for warning in () if outcome["again"] else outcome["placement"]["warnings"]:
             Display().warning(warning)
-        return {
-            "placement": placement,
-            "asked": [name for name, each in leases.items() if each.get("admitted") or each.get("unreachable")],
-            "again": again,
-            "at_once": at_once,
-            "round": state,
-            "entry": self._plan["lease"]["entry"],
-        }
+        return {**outcome, "entry": self._plan["lease"]["entry"]}
+
+    def _answers(self, steps: Sequence[str]) -> dict[str, Result]:
+        """Each chosen host's result of the last of these tasks that ran on it."""
+        answers = {}
+        for name in self._task_vars["__place_choice"]["leases"]:
+            results = [self._of(name, step) for step in steps]
+            answers[name] = next((each for each in reversed(results) if not each.get("skipped")), results[0])
+        return answers
 
     def _pause(self) -> Result:
         outcome, waited = self._task_vars["__place_outcome"], time.monotonic() - self._round["start"]
@@ -106,7 +105,7 @@ class ActionModule(FleetAction):
     def _conclude(self) -> Result:
         """A job is one thing, so its failure on one host is the failure of the play."""
         choice, entry = self._task_vars["__place_choice"], self._plan["lease"]["entry"]
-        ran = choice["terms"] or [choice["leader"]]
+        ran = choice["leases"] or [choice["leader"]]
         failed = [name for name in ran if self._task_vars["hostvars"][name].get("__place_finished") != entry]
         return {"failed": True, "msg": f"The job did not finish on {', '.join(failed)}."} if failed else {}
 

@@ -9,6 +9,8 @@ from ..plugin_utils._plan_lease import plan_lease
 from ..plugin_utils._plan_pair import plan_pair
 from ..plugin_utils._plan_place import plan_placement
 
+_PLANS = {"lease": plan_lease, "place": plan_placement}
+
 
 class ActionModule(PlanAction):
     INVENTORY = ({"pair": {}, "start_order": {}, "holder": {}},)
@@ -18,13 +20,7 @@ class ActionModule(PlanAction):
         # The older names lease_plan and place_plan lead here, and pass no role.
         role = args.get("role") or self._task.action.rpartition(".")[2].removesuffix("_plan")
         try:
-            plan = (
-                plan_lease(self)
-                if role == "lease"
-                else plan_placement(self)
-                if role == "place"
-                else plan_pair(self, args)
-            )
+            plan = _PLANS[role](self) if role in _PLANS else plan_pair(self, args)
         except Refused as error:
             # This result is registered in the place of the outer role's plan, which that has yet to end with.
             outer = self._task_vars.get(f"__{'vacate' if role == 'cutover' else role}_plan", {})

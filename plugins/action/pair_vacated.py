@@ -129,9 +129,8 @@ def _role_options(plan: Result, own: Result | None) -> Result:
         options["_cleanup_from"] = f"{plan['kind']}_"
     return {
         **options,
-        **{name: plan[name] for name in ("members", "token", "holder")},
+        **{name: plan[name] for name in ("members", "token", "holder", "cutover")},
         "any_token": plan["token"] is None,
-        "cutover": plan["kind"] == "cutover",
         "_since": plan["since"],  # The whole pair has one wait.
     }
 

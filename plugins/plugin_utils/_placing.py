@@ -7,24 +7,57 @@ from typing import Any
 
 from ..module_utils._gate.verdict import UNOCCUPIED
 from ..module_utils._placement.routing import route_of, shares_a_gpu
-from ..module_utils._placement.shape import QUEUED
-from ..module_utils._placement.work import CPU, GPU, Route, Work
+from ..module_utils._placement.shape import PLACED, QUEUED, Share
+from ..module_utils._placement.work import CLOUD, CPU, GPU, Route, Work
 
 Result = Mapping[str, Any]
 
 # A lost race means that somebody else has won, and other hosts may be free, so it is no reason to give up at once.
 RACES_LOST = 10
+_UNTIL_ALL_HAVE_GRANTED = "5m"
 _SHORTEST_PAUSE = 2.0
 # The pause is this part of the time so far. Each round is an include inside the last, so there must be few.
 _GROWTH = 0.2
 
 
-def terms(work: Work, others: Mapping[str, int], cpus: int, gpus: int) -> Result:
+def survey_options(work: Work, lease: Result) -> Result:
+    """The least that the job could ask of a host."""
+    asking = {name: value for name, value in lease.items() if name not in ("name", "label", "entry", "ttl")}
+    return {
+        **asking,
+        **_terms(work, lease, 1, 1),
+        "shares_a_gpu": shares_a_gpu(route_of(work) or Route(CPU), work.shape),
+    }
+
+
+def lease_options(work: Work, lease: Result, share: Share, survey: Result, is_alone: bool) -> Result:
+    """Until all of the hosts have granted, a lease is short, so that one that drops out is not held for long."""
+    return {
+        **lease,
+        **_terms(work, lease, share.cpus, share.gpus),
+        **({} if is_alone else {"ttl": _UNTIL_ALL_HAVE_GRANTED}),
+        "gpu_ids": list(survey["gpu_ids"]) or "all",
+        "on_refusal": "report",
+    }
+
+
+def extensions(asked: Mapping[str, Result], answers: Mapping[str, Result], whole: Mapping[str, Result]) -> Result:
+    """The same leases for their whole time, once every host has granted a short one. `whole` is as the role asks."""
+    if len(asked) < 2 or not all(answers[name].get("admitted") for name in asked):
+        return {}
+    return {name: {**whole[name], **{key: asked[name][key] for key in asked[name] if key != "ttl"}} for name in asked}
+
+
+def release_options(lease: Result) -> Result:
+    return {"state": "absent", **{key: lease[key] for key in ("name", "entry", "holder", "subject") if key in lease}}
+
+
+def _terms(work: Work, lease: Result, cpus: int, gpus: int) -> Result:
     """What to ask of one host. A job that is exclusive by default has its GPUs; one that says so has the host."""
     route, shape = route_of(work) or Route(CPU), work.shape
     counts = {} if shape.exclusive or shares_a_gpu(route, shape) else {"gpus": gpus if route.lane == GPU else 0}
     exclusive = route.lane == GPU if shape.exclusive is None else shape.exclusive
-    return {"exclusive": exclusive, "resources": {**others, "cpus": cpus, **counts}}
+    return {"exclusive": exclusive, "resources": {**lease["resources"], "cpus": cpus, **counts}}
 
 
 def as_candidate(survey: Result) -> Result:
@@ -40,7 +73,28 @@ def may_admit(survey: Result) -> bool:
     return bool(candidate["verdict"] == UNOCCUPIED or candidate.get("waiting_may_help", True))
 
 
-def settled(placement: Result, leases: Mapping[str, Result]) -> dict[str, Any]:
+def after_round(choice: Result, leases: Mapping[str, Result], last: Result, now: float) -> dict[str, Any]:
+    """The placement, what to give back, and whether to try again. `last` is the `round` that the one before left."""
+    placement = _settled(choice["placement"], leases)
+    is_placed = placement["state"] == PLACED
+    lost = bool(leases) and not is_placed
+    broken = {name: {"msg": each.get("msg")} for name, each in leases.items() if _is_broken(each)}
+    state = {**last, "lost": last["lost"] + lost, "broken": {**last["broken"], **broken}}
+    at_once = lost and state["lost"] < RACES_LOST
+    waits = placement["state"] == QUEUED and now < last["start"] + last["wait"]
+    hopeless = placement["lane"] != CLOUD and set(choice["hopeful"]) <= set(state["broken"])
+    # One that dropped out may have granted before it did.
+    holding = [name for name, each in leases.items() if each.get("admitted") or each.get("unreachable")]
+    return {
+        "placement": placement,
+        "to_give_back": [] if is_placed else holding,
+        "again": not hopeless and (at_once or waits),
+        "at_once": at_once,
+        "round": state,
+    }
+
+
+def _settled(placement: Result, leases: Mapping[str, Result]) -> dict[str, Any]:
     """The placement with what was really granted; or queued, unless all of its hosts have granted."""
     # One that was never asked has no verdict, and is not to blame.
     refusals = [(name, each) for name, each in leases.items() if not each.get("admitted")]
@@ -56,7 +110,7 @@ def settled(placement: Result, leases: Mapping[str, Result]) -> dict[str, Any]:
     return {**placement, "hosts": hosts}
 
 
-def is_broken(lease: Result) -> bool:
+def _is_broken(lease: Result) -> bool:
     """It neither answered with a verdict nor dropped out, as when the disk is full. Asking again would not help."""
     return not (lease.get("verdict") or lease.get("unreachable") or lease.get("skipped"))
 

@@ -41,7 +41,13 @@ def plan_pair(action: PlanAction, args: Result) -> Result:
     board = action.entry(
         plan["start_order"], [each for each in plan["start_order"] if each in variables["ansible_play_batch"]]
     )
-    plan.update(kind=role, board=board, token=None if role == "restore" else board, since=time.monotonic())
+    plan.update(
+        kind=role,
+        cutover=role == "cutover",
+        board=board,
+        token=None if role == "restore" else board,
+        since=time.monotonic(),
+    )
     Board(board).join(variables["inventory_hostname"], plan)
     return plan
 

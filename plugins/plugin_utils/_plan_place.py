@@ -9,12 +9,12 @@ from ..module_utils._core.quantities import parse_duration, parse_ratio
 from ..module_utils._leases.options import parse_booking
 from ..module_utils._options.request import Request
 from ..module_utils._options.resources import parse_amounts
-from ..module_utils._placement.routing import makes_offer, rejection, route_of, shares_a_gpu
+from ..module_utils._placement.routing import makes_offer, rejection, route_of
 from ..module_utils._placement.shape import SHAPE_KEYS, parse_shape
 from ..module_utils._placement.work import CLOUD, CPU, GPU, Route, parse_offers, parse_work
 from ._action import Result
 from ._cloud import parse_endpoints
-from ._placing import terms
+from ._placing import release_options, survey_options
 from ._plan import PlanAction
 
 _LEASE = "name label holder subject need_memory need_gpu_memory gpu_ids resources priority treaty max_concurrent ttl"
@@ -62,7 +62,8 @@ def plan_placement(action: PlanAction) -> Result:
         "candidate": not rejection(work) and makes_offer(offers, route),
         "lease": lease,
         "secret": any("?" in url for url, _probe in endpoints),
-        "least": {**terms(work, lease["resources"], 1, 1), "shares_a_gpu": shares_a_gpu(route, work.shape)},
+        "survey": survey_options(work, lease),
+        "release": release_options(lease),
         "report": given.get("on_refusal") == "report",
         "round": {"start": time.monotonic(), "wait": 0 if action.task.check_mode else wait, "lost": 0, "broken": {}},
     }

@@ -1,4 +1,8 @@
+"""The import rules, file by file. An import counts wherever it stands, and through any number of other files."""
+
 import ast
+import graphlib
+import re
 import sys
 
 import pytest
@@ -6,42 +10,92 @@ import pytest
 from lab.image import ROOT
 
 UTILS = ROOT / "plugins/module_utils"
-MAY_IMPORT = {
-    "_model": set(),
-    "_read": {"_model"},
-    "_judge": {"_model"},
-    "_act": {"_model", "_read", "_judge"},
-    "_cli": {"_model", "_read", "_judge", "_act"},
-}
+ADAPTER = "ansible_collections.gpufleet.admission.plugins.module_utils._ansible"
+FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(UTILS.rglob("*.py"))}
+PURE = """
+    _core/.* _options/.* _placement/.* _report/.* _state/codec _gpu/driver _jobs/advice
+    _gate/(admission|memory|messages|occupants|reading|verdict)
+    _leases/(arbiter|budgets|demand|ending|ledger|options|partial|preemption|queue|under_lease)
+    _vacate/(options|preflight|record|memory/(footprint|leftovers|room))
+    _workloads/(plans|runtime|units|systemd/(cutover_plan|graph|stop_plan))
+"""
+IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
+# Which packages the basic ones may import. The features may import each other's files, as long as there is no cycle.
+BASIC = {"_core": "", "_os": "_core", "_state": "_core _os", "_workloads": "_core _os", "_options": "_core _workloads"}
+SYSTEMDS_WORDS = r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b"
 
 
 def imports_of(path):
+    """The files of module_utils that it imports, and the libraries."""
+    files, libraries = set(), set()
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
+            libraries |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            libraries.add(node.module)
         elif isinstance(node, ast.ImportFrom):
-            yield node.level, node.module or ""
+            target = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            targets = [target / alias.name for alias in node.names] if target.is_dir() else [target]
+            files |= {str(each.relative_to(UTILS)) for each in targets}
+    return files, {name.partition(".")[0] for name in libraries}
 
 
-@pytest.mark.parametrize("path", sorted(UTILS.glob("_*/*.py")), ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_imports_go_one_way_and_need_only_the_standard_library(path):
-    allowed = {0: sys.stdlib_module_names, 2: MAY_IMPORT[path.parent.name]}
-    wrong = [
-        name for level, name in imports_of(path) if level != 1 and name.split(".")[0] not in allowed.get(level, ())
-    ]
-    assert wrong == []
-    if path.parent.name in ("_model", "_judge"):
-        assert not {"os", "subprocess", "time"} & {name for level, name in imports_of(path) if level == 0}
+GRAPH = {name: imports_of(path)[0] for name, path in FILES.items()}
 
 
-@pytest.mark.parametrize("module", ["admit", "host_occupancy", "lease_info"])
-def test_a_module_that_only_reads_ships_nothing_that_acts(module):
-    layers = {name.split(".")[1] for level, name in imports_of(ROOT / f"plugins/modules/{module}.py") if level}
-    assert layers == {"_model", "_read", "_judge"}
+def reached_from(names):
+    found, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += GRAPH[name]
+    return found
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("plugins/modules/*.py")), ids=lambda path: path.name)
+def payload_of(module):
+    return reached_from({"_ansible", *imports_of(ROOT / f"plugins/modules/{module}.py")[0]})
+
+
+def test_there_is_no_cycle():
+    assert sorted(graphlib.TopologicalSorter(GRAPH).static_order()) == sorted(FILES)
+
+
+def test_a_host_needs_only_the_standard_library():
+    others = {name: imports_of(path)[1] - sys.stdlib_module_names for name, path in FILES.items()}
+    assert {name: libraries for name, libraries in others.items() if libraries} == {"_ansible": {"ansible"}}
+
+
+@pytest.mark.parametrize("pattern", PURE.split())
+def test_the_pure_files_reach_nothing_that_touches_a_host(pattern):
+    reached = reached_from(name for name in FILES if re.fullmatch(pattern, name))
+    assert reached
+    assert [name for name in reached if name.startswith("_os/") or imports_of(FILES[name])[1] & IMPURE_LIBRARIES] == []
+
+
+@pytest.mark.parametrize("package", BASIC)
+def test_the_basic_packages_know_no_feature(package):
+    reached = reached_from(name for name in FILES if name.startswith(f"{package}/"))
+    assert {name.partition("/")[0] for name in reached} == {package, *BASIC[package].split()}
+
+
+def test_only_the_command_imports_the_command():
+    assert [name for name in FILES if "_cli/" not in name and any("_cli/" in each for each in GRAPH[name])] == []
+
+
+def test_a_module_that_only_reads_ships_no_machine():
+    modules = ["admit", "host_occupancy", "lease_info", "place_survey", "lease", "pair_vacated"]
+    assert [module for module in modules if "_os/machine" in payload_of(module)] == ["lease", "pair_vacated"]
+
+
+def test_the_gate_and_the_vacate_reach_systemd_only_through_the_runtime():
+    """The host's own restore is a systemd unit, whatever it restores."""
+    ours = [name for name in FILES if name.startswith(("_gate/", "_vacate/"))]
+    assert [name for name in ours if any("/systemd/" in each for each in GRAPH[name])] == ["_vacate/restore_unit"]
+    assert [name for name in ours if re.search(SYSTEMDS_WORDS, FILES[name].read_text())] == ["_vacate/restore_unit"]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("plugins/modules/[a-z]*.py")), ids=lambda path: path.name)
 def test_a_module_imports_the_adapter_first_and_by_its_full_name(path):
     """It speeds up the imports after it, and Mitogen recognises a module by such an import."""
-    ours = [name for _level, name in imports_of(path) if "module_utils" in name]
-    assert ours[:1] in ([], ["ansible_collections.gpufleet.admission.plugins.module_utils._ansible"])
+    names = [node.module for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom)]
+    assert next(name for name in names if "module_utils" in name) == ADAPTER

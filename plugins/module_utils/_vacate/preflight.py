@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.figures import Process
@@ -30,6 +30,7 @@ class Stop(NamedTuple):
     with_commands: Collection[UnitName]  # Those that run something when they stop.
     descendants: Collection[int]  # Of their processes, wherever a login has moved them.
     still_starting: Collection[UnitName]
+    advice: Mapping[UnitName, str]  # For one whose stop ends nothing.
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
@@ -54,7 +55,9 @@ def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach:
     serves_itself = any(processes_of(reading, unit.cgroup) for unit in stop.services)
     if reach == ANYWHERE or (peers_reach and not serves_itself):
         return None
-    ends_nothing = [unit.key for unit in stop.services if unit.key in stop.listed and not unit.processes]
+    ends_nothing = {
+        unit.key: stop.advice[unit.key] for unit in stop.services if unit.key in stop.listed and not unit.processes
+    }
     for process in reading.gpu_processes or ():
         inside = process.pid in stop.descendants or any(process.within(unit.cgroup) for unit in reading.units)
         may_end = inside or process.cgroup is None or (reach and process.container and not ends_nothing)
@@ -63,10 +66,10 @@ def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach:
     return None
 
 
-def _beyond_reach(process: Process, ends_nothing: Sequence[UnitName], reading: Reading) -> str:
+def _beyond_reach(process: Process, ends_nothing: Mapping[UnitName, str], reading: Reading) -> str:
     who = messages.describe(as_occupant(process, reading.gpus or ()))
     size = "" if process.gpu_memory is None else f", which holds {gib(process.gpu_memory)}"
     sentences = [f"No stop would end {who}{size}."]
-    for unit in ends_nothing:
-        sentences.append(f"Stopping {unit} ends nothing; if it started that process, give it an ExecStop=.")
+    for unit, advice in ends_nothing.items():
+        sentences.append(f"Stopping {unit} ends nothing; if it started that process, {advice}.")
     return " ".join([*sentences, messages.what_to_list(process) or "End it, or wait for it to end."])

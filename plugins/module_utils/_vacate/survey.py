@@ -44,6 +44,7 @@ class Survey:
             with_commands=[unit.key for unit in services if workloads.of(unit.key).runs_commands_at_stop(unit.key)],
             descendants=with_descendants(self._machine, pids),
             still_starting=self._plan.still_starting,
+            advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
         )
         if obstacle := find_obstacle(stop, self._reading, self._settings, peers_reach):
             raise Busy(obstacle, waits_unasked=True)

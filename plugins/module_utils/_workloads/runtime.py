@@ -47,6 +47,9 @@ class Runtime(Protocol):
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
         """Such a stop may end processes that are not the unit's own."""
 
+    def advice_on_stop(self, unit: UnitName) -> str:
+        """How to make its stop end what it has started elsewhere, as the end of a sentence."""
+
     def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
         """The idle units that the stop of these may set off."""
 

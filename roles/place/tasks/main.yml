@@ -38,7 +38,7 @@
         place_peers: "{{ __place_outcome.placement.hosts | map(attribute='name') | list }}"
         place_share: "{{ __place_outcome.placement.hosts[place_peers.index(inventory_hostname)] }}"
         place_rank: "{{ place_share.rank }}"
-      when: inventory_hostname in __place_choice.terms
+      when: inventory_hostname in __place_choice.leases
 
     # Once, and on the controller, since no host was leased for it.
     - name: Run the body for the cloud
@@ -59,13 +59,9 @@
         __place_finished: "{{ __place_plan.lease.entry }}"
   always:
     - name: Release the leases
-      gpufleet.admission.lease:
-        state: absent
-        name: "{{ __place_plan.lease.name | default(omit) }}"
-        entry: "{{ __place_plan.lease.entry | default(omit) }}"
-        holder: "{{ __place_plan.lease.holder | default(omit) }}"
-        subject: "{{ __place_plan.lease.subject | default(omit) }}"
-      when: inventory_hostname in __place_choice.terms
+      gpufleet.admission.lease: # noqa: args[module]
+        _options: "{{ __place_plan.release }}"
+      when: inventory_hostname in __place_choice.leases
 
 - name: Fail everywhere unless it finished everywhere # noqa: run-once[task]
   gpufleet.admission._place_round:

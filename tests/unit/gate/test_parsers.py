@@ -58,7 +58,7 @@ def test_available_memory_is_the_number_printed_or_not_read(text):
 
 
 @pytest.mark.parametrize(
-    ("total", "available", "cause", "lasting"),
+    ("total", "available", "cause", "permanent"),
     [
         (0, 0, "gives figures that cannot be true", False),
         (8, 9, "gives figures that cannot be true", False),

@@ -119,13 +119,14 @@ def test_a_unit_that_is_restarted_while_it_is_watched_is_not_back(host):
     model = host.add()
     host.does("vacated")
     host.after(1, lambda: (host.systemd.stop(model), host.systemd.start(model)))
-    assert host.refuses("started").startswith("Not restored: model.service died and was restarted.")
+    assert host.does("started")["msg"] == "Started model.service."  # The next member need not wait for the watch.
+    assert host.refuses("restored").startswith("Not restored: model.service died and was restarted.")
 
 
 def test_the_members_probe_is_awaited_in_slices_on_one_clock_and_timers_start_after_it(host):
     host.add(ready_after=500)
     host.add("model.timer", Triggers="model.service")
-    host.does("vacated", "started", ready=ready("model", timeout=60))
+    host.does("vacated", "started", ready=ready("model", timeout=60), await_units=True)
     results = [host.call("restored", patience=25) for _slice in range(2)]
     assert [each["msg"] for each in results] == [
         f"Not ready yet, with {left}s left: ready exited 1." for left in (35, 10)

@@ -46,7 +46,7 @@ def test_a_manager_that_cannot_be_asked_is_not_worth_waiting_for():
 
 
 @pytest.mark.parametrize(
-    ("words", "lasting"), [("Connection timed out", False), ("System has not been booted with systemd", True)]
+    ("words", "permanent"), [("Connection timed out", False), ("System has not been booted with systemd", True)]
 )
 def test_a_failed_call_is_not_read_whatever_it_printed(words, permanent):
     assert failure(Answering(code=1, stderr=words)) == (f"systemctl show exited 1: {words}", permanent)

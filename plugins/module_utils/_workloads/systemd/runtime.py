@@ -72,6 +72,9 @@ class Systemd(Control, BootLinks):
         verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
         return bool(manager_of(self._machine, unit.user, self._timeout).call(verb, [unit.name]).strip())
 
+    def advice_on_stop(self, unit: UnitName) -> str:
+        return "give it an ExecStop="
+
     def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
         answers = show_units(self._machine, units, _HANDLERS, self._timeout).items()
         handlers = [other for unit, answer in answers for kind in _HANDLERS for other in related(unit, answer, kind)]

@@ -1,0 +1,213 @@
+"""Whose turn is next on a pair, and what came of it all."""
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
+    BODY,
+    CHECKS,
+    CLOSE,
+    DOWN,
+    START,
+    TRIAL,
+    Progress,
+)
+
+DOWN_UNIT = [{"name": "vllm.service", "state": "inactive"}]
+LOST = {"done": False, "unreachable": True, "has_room": False, "msg": "No route."}
+FAILED = {"done": False, "msg": "No good."}
+FULL = {"done": False, "has_room": False, "msg": "No room.", "deadline_at": "noon"}
+WAITS = "Unreachable; if it was claimed, it restores itself at the deadline. No route."
+
+
+class Entry:
+    """A role on members that do all that they are asked, but for the answers given by `state member`."""
+
+    def __init__(self, role="vacate", members="a b", answers=None, **changes):
+        members = members.split()
+        token = None if role == "restore" else "t"
+        self.progress = Progress(role, token, members, members[::-1], members, [], False, {}, [])._replace(**changes)
+        self.given, self.calls = {key: list(value) for key, value in (answers or {}).items()}, []
+
+    def take(self, *stages):
+        """The turns that were taken."""
+        taken = []
+        for stage in stages:
+            for turn in self.progress.turns(stage):
+                if (options := self.progress.options(stage, turn)) is not None:
+                    taken.append(key := f"{options['state']} {turn.member}")
+                    self.calls.append((key, options))
+                    usual = {"done": True, "has_room": True, "units": DOWN_UNIT, "msg": f"Is {options['state']}."}
+                    given = self.given[key].pop(0) if self.given.get(key) else {}
+                    self.progress.answers.append({"stage": stage, "member": turn.member, **options, **usual, **given})
+        return ", ".join(taken)
+
+    def passes(self, *parts, hosts=None):
+        self.progress.passed.update(dict.fromkeys(parts, hosts or self.progress.members))
+
+    def options_of(self, key):
+        return [options for each, options in self.calls if each == key]
+
+
+def test_a_pair_is_checked_and_claimed_whole_stops_in_order_and_starts_in_reverse():
+    entry = Entry(with_work=["b"])
+    assert entry.take(DOWN) == "checked a, checked b, claimed a, claimed b, stopped a, stopped b, working b"
+    assert entry.take(START) == "prepared a, started b, started a"
+    assert entry.take(CLOSE) == "restored b, restored a"
+    assert (entry.progress.failure(DOWN), entry.progress.ending("a")) == ([], [])
+    # Neither waits for its units to stay up before the other has started.
+    assert [entry.options_of(f"started {member}") for member in "ba"] == [
+        [{"state": "started", "together": True, "patience": 0, "roll_forward": []}],
+        [{"state": "started", "roll_forward": []}],
+    ]
+
+
+@pytest.mark.parametrize(("size", "runs"), [(1, 3), (2, 6), (4, 6), (26, 6)])
+def test_the_runs_on_a_member_do_not_grow_with_the_group(size, runs):
+    members = [f"m{number}" for number in range(size)]
+    entry = Entry(members=" ".join(members))
+    entry.take(DOWN, START, CLOSE)
+    assert max(sum(key.split()[1] == member for key, _options in entry.calls) for member in members) == runs
+
+
+def test_a_member_is_checked_with_the_reach_of_those_that_stop_before_it():
+    entry = Entry(members="a b c", answers={"checked a": [{"reach": 2}], "checked b": [{"reach": 1}]})
+    entry.take(DOWN)
+    assert [entry.options_of(f"checked {member}")[0]["peers_reach"] for member in "abc"] == [0, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("failing", "back"),
+    [
+        ("checked b", ""),
+        ("claimed a", "restored a"),
+        ("claimed b", "prepared a, started b, started a, restored b, restored a"),
+        ("stopped a", "prepared a, started b, started a, restored b, restored a"),
+    ],
+)
+def test_the_first_failure_ends_the_way_down_and_whoever_may_be_claimed_is_restored(failing, back):
+    entry = Entry(answers={failing: [FAILED]})
+    assert entry.take(DOWN).endswith(failing)
+    state, member = failing.split()
+    assert entry.progress.failure(DOWN) == [*[f"a: Is {state}."] * (member == "b"), f"{member}: No good."]
+    assert entry.take(START, CLOSE) == back
+
+
+def test_no_member_starts_until_all_have_room():
+    entry = Entry(answers={"prepared a": [FULL]})
+    entry.take(DOWN)
+    assert entry.take(START) == "prepared a, prepared b"
+    assert entry.take(CLOSE) == "prepared a, started b, started a, restored b, restored a"
+    assert ["patience" in options for options in entry.options_of("prepared a")] == [True, False]
+    assert entry.progress.ending("a") == []
+
+
+@pytest.mark.parametrize(
+    ("full", "taken"), [("prepared a", "prepared a, prepared b"), ("started b", "prepared a, started b")]
+)
+def test_a_member_that_stays_full_holds_the_pair_down(full, taken):
+    entry = Entry(answers={full: [FULL, FULL]})
+    entry.take(DOWN)
+    assert [entry.take(START), entry.take(CLOSE)] == [taken, taken]
+    assert entry.progress.ending("a") == [
+        f"{full[-1]}: No room.",
+        "No member was started; gpufleet.admission.restore starts them. None starts by itself before noon; "
+        "at its deadline each judges only itself.",
+    ]
+
+
+def test_a_member_that_gives_no_answer_about_its_room_has_none():
+    entry = Entry(answers={"prepared a": [{"done": False, "has_room": None, "msg": "MODULE FAILURE"}] * 2})
+    assert "started" not in entry.take(DOWN, START, CLOSE)
+
+
+def test_a_lost_member_holds_nobody_back_and_its_peer_does_not_wait_for_a_probe_that_needs_it():
+    entry = Entry(answers={f"{state} b": [LOST, LOST] for state in ("started", "restored")})
+    entry.take(DOWN)
+    assert entry.take(START, CLOSE) == "prepared a, started b, started a, started b, restored b, restored a"
+    assert entry.options_of("restored a")[0]["patience"] == 0
+    assert entry.progress.ending("a") == [f"b: {WAITS}", "a: Is restored."]
+
+
+@pytest.mark.parametrize("first", [FAILED, {"deferred": True}])
+def test_a_member_that_has_not_started_all_is_started_again_after_its_peer(first):
+    entry = Entry(answers={"started b": [first]})
+    entry.take(DOWN, START)
+    assert entry.take(CLOSE) == "started b, restored b, restored a"
+    assert ("patience" in entry.options_of("restored a")[0], entry.progress.ending("a")) == (False, [])
+
+
+def test_the_summary_has_each_members_ending_and_downtime():
+    entry = Entry(answers={"restored a": [{"downtime": 125.4}], "restored b": [{"downtime": 0.2}]})
+    entry.take(DOWN, START, CLOSE)
+    assert entry.progress.summary() == "b: Is restored. a: Is restored. Downtime: b 0s, a 2m5s."
+
+
+def tried(**changes):
+    entry = Entry("cutover", **changes)
+    assert entry.take(DOWN).startswith("compared a, compared b, checked a")
+    entry.passes(BODY)
+    assert entry.take(TRIAL) == "cleared a, tried b, tried a, proven b, proven a"
+    return entry
+
+
+@pytest.mark.parametrize("has_checks", [False, True])
+def test_a_cutover_commits_once_every_host_has_passed(has_checks):
+    entry = tried(has_checks=has_checks)
+    entry.passes(CHECKS)
+    assert (
+        entry.take(START, CLOSE)
+        == "proven b, proven a, " * has_checks + "committed a, committed b, restored b, restored a"
+    )
+    assert entry.progress.ending("a") == []
+
+
+def test_a_host_that_fails_the_body_keeps_the_trial_from_beginning():
+    entry = Entry("cutover")
+    entry.take(DOWN)
+    entry.passes(BODY, hosts=["a"])
+    assert (entry.take(TRIAL), entry.progress.failure(TRIAL)) == (
+        "",
+        ["b did not get past the body, so the pair rolls back."],
+    )
+    assert "committed" not in entry.take(START, CLOSE)
+
+
+def test_a_host_that_fails_the_checks_rolls_the_pair_back_and_keeps_its_own_error():
+    entry = tried()
+    entry.passes(CHECKS, hosts=["a"])
+    assert entry.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a"
+    assert entry.options_of("restored b")[0]["roll_forward"] == []
+    assert [entry.progress.ending(host) for host in "ab"] == [
+        ["b did not get past the checks, so the pair rolls back."],
+        [],
+    ]
+
+
+def test_a_member_outside_the_play_need_not_pass():
+    entry = tried(present=["a"])
+    entry.passes(CHECKS, hosts=["a"])
+    assert entry.take(START) == "committed a, committed b"
+
+
+@pytest.mark.parametrize(
+    ("answer", "forward"), [(LOST, ["t"]), ({**FAILED, "committed": None}, []), ({**FAILED, "committed": "older"}, [])]
+)
+def test_a_commit_with_no_answer_may_have_happened_so_the_peer_rolls_forward(answer, forward):
+    entry = tried(answers={"committed a": [answer]})
+    entry.passes(CHECKS)
+    assert entry.take(START, CLOSE) == "committed a, prepared a, started b, started a, restored b, restored a"
+    assert entry.options_of("started b")[0]["roll_forward"] == forward
+
+
+@pytest.mark.parametrize(("both", "last"), [(True, "compared b"), (False, "stopped b")])
+def test_a_cutover_does_nothing_only_where_every_member_is_current(both, last):
+    entry = Entry("cutover", answers={"compared a": [{"current": True}], "compared b": [{"current": both}]})
+    assert (entry.take(DOWN).endswith(last), entry.progress.is_current) == (True, both)
+    entry.passes(BODY, CHECKS)
+    assert (entry.take(TRIAL, START, CLOSE) == "") == both
+
+
+def test_the_restore_playbook_rolls_forward_to_what_any_member_has_committed():
+    entry = Entry("restore", answers={"read a": [{"committed": "c"}], "read b": [{"committed": None}]})
+    assert entry.take(START, CLOSE) == "read b, read a, prepared a, started b, started a, restored b, restored a"
+    assert entry.options_of("started b")[0]["roll_forward"] == ["c"]
