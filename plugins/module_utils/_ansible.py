@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ._core.errors import OptionError, ReadError, Refused
 from ._core.options import Options, with_defaults
-from ._payload import compile_once
+from ._payload import compile_once, imports_are_done, skip_the_teardown
 
 compile_once()  # It takes effect for the layers that have yet to be imported.
 
@@ -23,8 +22,7 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     """Call `body(options, check_mode)` and exit with its result. `failed` and `warnings` in it are acted on."""
     spec = {name: dict(option) for group in groups for name, option in group.items()}
     module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
-    gc.freeze()  # The readers fork, and from then on every page that the collector touches has to be copied.
-    gc.enable()
+    imports_are_done()
     try:
         result = {"changed": False, **body(with_defaults(_unsealed(module.params, spec), *groups), module.check_mode)}
     except OptionError as error:
@@ -37,7 +35,9 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     result = json.loads(json.dumps(result, ensure_ascii=False).encode(errors="replace"))
     for warning in result.pop("warnings", ()):
         module.warn(warning)
-    if result.pop("failed", False):
+    failed = result.pop("failed", False)
+    skip_the_teardown(int(failed))
+    if failed:
         module.fail_json(**result)
     module.exit_json(**result)
 

@@ -171,33 +171,31 @@ position:
 """
 
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
+from ..module_utils._payload import compile_on_first_use
+
+compile_on_first_use()
+
 from ..module_utils._core.coerce import plain
 from ..module_utils._core.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
+from ..module_utils._gate import admission
 from ..module_utils._gate.host import read_host
 from ..module_utils._options.request import parse_request
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.system import System
 
 
-def _policy() -> ModuleType:
-    """Compiling it takes about as long as reading the host, so it is loaded while the readers run."""
-    from ..module_utils._gate import admission
-
-    return admission
-
-
 def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
     settings, request = parse_settings(options), parse_request(options)
     if options["occupancy"]:
-        reading = read_host(System(), settings, meanwhile=_policy)
-        verdict = _policy().judge(reading, settings, request)
+        # Naming a function of the policy gets that compiled while the readers run.
+        reading = read_host(System(), settings, meanwhile=lambda: admission.judge, with_past=False)
+        verdict = admission.judge(reading, settings, request)
     else:
-        verdict = _policy().judge_ownership(settings, request)
+        verdict = admission.judge_ownership(settings, request)
     return {**plain(verdict), "failed": not verdict.admitted and options["on_refusal"] == "fail"}
 
 

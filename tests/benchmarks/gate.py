@@ -7,8 +7,8 @@ from lab.host import rack, renew
 from support.controller import Controller
 from support.serving import serve
 
-ROUNDS = 25
-LIMITS = {"admit": 1.3, "lease": 1.4}
+ROUNDS = 40
+LIMITS = {"admit": 1.2, "lease": 1.4}
 # With another priority each time, so that it is read, judged and booked, and not just renewed.
 SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 

@@ -36,7 +36,7 @@ def admit(options: Mapping[str, Any]) -> int:
     end = system.uptime() + parse_duration("wait", options.get("wait", 0))
     while True:
         if options.get("occupancy", True):
-            verdict = judge(read_host(system, settings), settings, request)
+            verdict = judge(read_host(system, settings, with_past=False), settings, request)
         else:
             verdict = judge_ownership(settings, request)
         left = end - system.uptime()

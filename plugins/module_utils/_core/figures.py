@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .errors import Failure
 from .quantities import MIB
 
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
@@ -50,6 +51,14 @@ class Process(NamedTuple):
 
     def within(self, cgroup: str | None) -> bool:
         return bool(cgroup) and f"{self.cgroup}/".startswith(f"{cgroup}/")
+
+
+class GpuReading(NamedTuple):
+    source: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    processes: tuple[Process, ...] = ()
+    blind_spot: str | None = None
+    failures: tuple[Failure, ...] = ()  # Why the list is not whole.
 
 
 class Memory(NamedTuple):

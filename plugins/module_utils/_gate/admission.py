@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from .._core.errors import Failure
 from .._core.figures import total
-from .._leases.demand import demand_of
-from .._leases.queue import find_queued
+from .._leases import queue
+from .._leases.demand import demand_of, may_queue
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from . import messages
@@ -86,7 +86,7 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         refusals.append(
             _Refusal(MEMORY_SHORT, messages.memory_short(short[0], users, reading), not short[0].can_ever_fit)
         )
-    queued = find_queued(demand, settings)
+    queued = queue.find_queued(demand, settings) if may_queue(demand, settings) else None
     if queued:
         refusals.append(_Refusal(QUEUED, queued.msg, queued.permanent))
 

@@ -7,27 +7,29 @@ from functools import partial
 from typing import Any
 
 from .._core.errors import Failure, ReadError
-from .._gpu.gpus import read_gpus
-from .._leases.ledger_file import LeaseReading, read_leases
+from .._gpu import gpus as gpu_reader
 from .._options.settings import Settings
 from .._os.children import Task
 from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
-from .._vacate.record import State
-from .._vacate.record_file import VACATES
-from .._workloads.readers import in_listed_order, restore_unit_runs, unit_readers
-from .reading import Reading
+from .._workloads.readers import in_listed_order, unit_readers
+from . import reading, stored
 
 _GPUS, _PROC = "the GPUs", "/proc and the state files"
 
 
-def read_host(system: System, settings: Settings, meanwhile: Task | None = None) -> Reading:
-    """Never raises for the host's sake: what could not be read is None, with its cause in `failures`."""
+def read_host(
+    system: System, settings: Settings, meanwhile: Task | None = None, with_past: bool = True
+) -> reading.Reading:
+    """Never raises for the host's sake: what could not be read is None, with its cause in `failures`.
+
+    A gate has no use for past vacates and leases. Without them it need not decode a state file that has nothing else.
+    """
     read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
     unit_jobs = unit_readers(system, settings.units)
-    gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
-    jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}
+    gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: lambda: gpu_reader.read_gpus(system, settings)}
+    jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system, with_past)}
     samples: list[int] = []
 
     def sample() -> None:
@@ -46,9 +48,9 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
             failures.append(Failure(answer.cause, answer.permanent))
         return None
 
-    memory, load, largest, stored, leases = take(answers[_PROC]) or (None,) * 5
-    state, left, guarded = take(stored) or (State(), 0, False)
-    current = settings.after_cutovers(state.serving, state.retired)
+    memory, load, largest, vacates, leases = take(answers[_PROC]) or (None,) * 5
+    of_vacates = take(vacates) or {}
+    current = settings.after_cutovers(of_vacates.pop("serving", ()), of_vacates.pop("retired", ()))
     if current != settings:
         # The state is read beside the units, so only a host whose inventory lags pays for a second round.
         unit_jobs = unit_readers(system, current.units)
@@ -59,13 +61,13 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
     gpus = take(answers.get(_GPUS))
     failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
-    leases, memory = take(leases) or LeaseReading(), take(memory)
+    of_leases, memory = take(leases) or {}, take(memory)
     if memory:
         # What is seen as taken no longer counts as promised, so it must not count as available either. The readers
         # may have seen it at any moment, and it may have been freed again since.
         sample()
         memory = memory._replace(available=min([memory.available, *samples]))
-    return Reading(
+    return reading.Reading(
         read_at=read_at,
         units=in_listed_order(current.units, units),
         unread_units=tuple(entry for entry in current.units if entry.unit not in units),
@@ -77,33 +79,21 @@ def read_host(system: System, settings: Settings, meanwhile: Task | None = None)
         largest=largest or (),
         load=load,
         cpus=cpus,
-        vacate=state.record,
-        vacate_left=left,
-        restore_unit_running=guarded,
-        outcomes=state.outcomes,
-        cutovers=state.cutovers,
-        ledger=leases.ledger,
-        job_memory=leases.job_memory,
         uptime=system.uptime(),
         failures=tuple(failures),
+        **of_vacates,
+        **of_leases,
     )
 
 
-def _read_proc(system: System) -> list[Any]:
+def _read_proc(system: System, with_past: bool) -> list[Any]:
     """These are too quick to be worth a process each, but each can fail without the others."""
+    reads: list[Task] = [partial(read, system) for read in (read_memory, read_load, read_largest)]
+    reads += [partial(read, system, with_past) for read in (stored.read_vacates, stored.read_leases)]
     answers: list[Any] = []
-    for read in (read_memory, read_load, read_largest, _read_vacate, read_leases):
+    for read in reads:
         try:
-            answers.append(read(system))
+            answers.append(read())
         except ReadError as error:
             answers.append(error)
     return answers
-
-
-def _read_vacate(system: System) -> tuple[State, float, bool]:
-    """The state, the seconds until the host takes its record over, and whether the unit that would do so runs."""
-    state = VACATES.read(system)
-    if state.record is None:
-        return state, 0, False
-    runs = restore_unit_runs(system, state.record.token)
-    return state, state.record.seconds_left(system.boot_id(), system.uptime()), runs

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._core.figures import NOTABLE, Gpu, Process, total
-from .._leases.ledger import Lease, job_cgroup
+from .._leases.job_names import job_cgroup
+from .._leases.ledger import Lease
 from .._options.request import Request
 from .._options.settings import Settings
 from .._workloads.units import Unit

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
-from .._leases.ledger import JOB_PREFIX
+from .._leases.job_names import JOB_PREFIX
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
-from .._vacate.record import Record
+from .._vacate import record as records
 from .._workloads.units import DOWN_STATES, could_be_listed
 from .memory import Pool
 from .occupants import is_taken
@@ -58,7 +58,7 @@ def occupied(occupants: Sequence[Occupant], reading: Reading, request: Request) 
     return f"{text}. {_way_past(first, reading, request)}"
 
 
-def held_by(record: Record) -> str:
+def held_by(record: records.Record) -> str:
     whose = (f" of {record.subject}" if record.subject else "") + (f" by {record.holder}" if record.holder else "")
     state = "which is being restored" if record.restored_by else f"open until {record.deadline_at}"
     return f"Occupied by a vacate{whose}, {state}. Wait for it, or finish it with gpufleet.admission.restore."

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 from .._core.figures import Gpu, Process, total
 from .._options.request import Request
 from .._options.settings import Settings
-from .._vacate.record import VACATED
 from .._workloads.units import Unit
 from .reading import Reading
 from .verdict import START_QUEUED, Occupant
@@ -83,7 +82,7 @@ def as_occupant(process: Process, gpus: Sequence[Gpu]) -> Occupant:
 def _vacate(reading: Reading, request: Request) -> list[Occupant]:
     """Its own token opens a host only until the deadline, when the units are about to come back."""
     record = reading.vacate
-    if record is None or (record.token == request.token and record.phase == VACATED and reading.vacate_left):
+    if record is None or (record.is_vacated_for(request.token) and reading.vacate_left):
         return []
     return [Occupant("vacate", record.subject or record.token, record.phase, user=record.holder)]
 

@@ -8,7 +8,7 @@ from .._core.errors import Failure
 from .._core.figures import Gpu, Memory, Process
 from .._leases.ledger import Ledger
 from .._options.resources import NOTHING, Amounts
-from .._vacate.record import CutoverAttempt, Outcome, Record
+from .._vacate import record
 from .._workloads.units import ServingUnit, Unit
 
 
@@ -24,11 +24,11 @@ class Reading(NamedTuple):
     largest: tuple[Process, ...] = ()  # By host memory.
     load: float | None = None
     cpus: int | None = None
-    vacate: Record | None = None
+    vacate: record.Record | None = None
     vacate_left: float = 0  # Seconds until the host takes that record over.
     restore_unit_running: bool = False
-    outcomes: tuple[Outcome, ...] = ()
-    cutovers: tuple[CutoverAttempt, ...] = ()
+    outcomes: tuple[record.Outcome, ...] = ()
+    cutovers: tuple[record.CutoverAttempt, ...] = ()
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
     uptime: float = 0

@@ -5,31 +5,21 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from .._core.errors import Failure, ReadError
-from .._core.figures import Gpu, GpuUse, Process, total
+from .._core.figures import Gpu, GpuReading, GpuUse, Process, total
 from .._core.quantities import counted
 from .._options.settings import Settings
 from .._os.processes import Describer
 from .._os.system import System
+from . import nvidia_smi, nvml
 from .driver import Answer, Row
-from .nvidia_smi import ask_nvidia_smi
-from .nvml import NvmlAbsent, NvmlUnusable, ask_nvml
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _MAX_PID = 1 << 22
 _DRIVER_PATHS = ("/proc/driver/nvidia", "/sys/module/nvidia", "/dev/nvidiactl", "/dev/nvidia0", "/dev/nvgpu")
 _KNOWN_GPUS = "/proc/driver/nvidia/gpus"
 _PCI = "/sys/bus/pci/devices"
-
-
-class GpuReading(NamedTuple):
-    source: str | None = None
-    gpus: tuple[Gpu, ...] = ()
-    processes: tuple[Process, ...] = ()
-    blind_spot: str | None = None
-    failures: tuple[Failure, ...] = ()  # Why the list is not whole.
 
 
 def read_gpus(system: System, settings: Settings) -> GpuReading:
@@ -90,15 +80,15 @@ def _ask(system: System, source: str) -> Answer:
     has_tool = source != "nvml" and system.which("nvidia-smi") is not None
     if source != "nvidia-smi":
         try:
-            return ask_nvml(system)
-        except NvmlUnusable as error:
-            if not has_tool and not isinstance(error, NvmlAbsent):
+            return nvml.ask_nvml(system)
+        except nvml.NvmlUnusable as error:
+            if not has_tool and not isinstance(error, nvml.NvmlAbsent):
                 raise
             if source == "nvml":
                 raise _NothingToAsk(error.cause) from None
     if not has_tool:
         raise _NothingToAsk("nvidia-smi is not installed")
-    return ask_nvidia_smi(system)
+    return nvidia_smi.ask_nvidia_smi(system)
 
 
 def _sign_of_a_gpu(system: System) -> str | None:

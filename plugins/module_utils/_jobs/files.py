@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._core.quantities import KIB
-from .._leases.ledger import JOB_PREFIX
+from .._leases.job_names import JOB_PREFIX
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.codec import each, fields
 from .._state.state_file import RUN_FOLDER

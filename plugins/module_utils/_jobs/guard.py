@@ -11,9 +11,10 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.quantities import KIB
+from .._leases.job_names import JOB_SLICE, job_unit, job_unit_cgroup
 from .._leases.job_units import job_state, stop_jobs
 from .._leases.leasing import Leasing
-from .._leases.ledger import JOB_SLICE, Lease, job_unit, job_unit_cgroup
+from .._leases.ledger import Lease
 from .._leases.options import parse_booking
 from .._leases.store import LOCK_WITHIN
 from .._options.settings import parse_settings

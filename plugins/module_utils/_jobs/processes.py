@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from .._core.errors import ReadError
-from .._leases.ledger import job_cgroup, job_unit_cgroup
+from .._leases.job_names import job_cgroup, job_unit_cgroup
 from .._os import children
 from .._os.cgroups import cgroup_root, memory_of, read_cgroup
 from .._os.lineage import start_time, with_descendants

@@ -8,9 +8,9 @@ import resource
 import struct
 
 from .._core.errors import ReadError
-from .._core.figures import total
+from .._core.figures import GpuReading, total
 from .._gate.occupants import memory_on
-from .._gpu.gpus import GpuReading, read_gpus
+from .._gpu.gpus import read_gpus
 from .._options.settings import Settings
 from .._os.machine import Machine
 from .files import JobFiles

@@ -22,7 +22,8 @@ from .._vacate.record_file import VACATES
 from . import arbiter
 from .arbiter import Decision
 from .ending import end_job, release, step_aside
-from .ledger import Lease, Ledger, job_unit
+from .job_names import job_unit
+from .ledger import Lease, Ledger
 from .ledger_file import LEASES, read_ledger
 from .queue import waiters_ahead
 from .store import LedgerStore

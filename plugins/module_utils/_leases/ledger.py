@@ -7,24 +7,8 @@ from typing import Any, NamedTuple
 
 from .._options.resources import NOTHING, Amounts
 
-JOB_SLICE = "/system.slice"
-JOB_PREFIX = "gpufleet-job-"
-
 # Whom a waiter keeps behind it. One that no release can help keeps nobody.
 EVERYONE, ITS_HOLDER, NOBODY = "everyone", "holder", "nobody"
-
-
-def job_unit(job_id: str) -> str:
-    return f"{JOB_PREFIX}{job_id}.service"
-
-
-def job_unit_cgroup(job_id: str) -> str:
-    return f"{JOB_SLICE}/{job_unit(job_id)}"
-
-
-def job_cgroup(job_id: str) -> str:
-    """The command's own, below the one that it shares with its watcher."""
-    return f"{job_unit_cgroup(job_id)}/job"
 
 
 class Job(NamedTuple):

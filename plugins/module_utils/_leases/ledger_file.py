@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from .._core.errors import ReadError
 from .._options.resources import NOTHING, Amounts
-from .._os.cgroups import cgroup_root, memory_of, read_cgroup
+from .._os.cgroups import memory_of, read_cgroup, services_after
 from .._os.system import System
 from .._state.codec import each, fields
 from .._state.state_file import StateFile
-from .ledger import JOB_PREFIX, JOB_SLICE, Counts, Job, Lease, Ledger, Waiter, job_cgroup, job_unit, job_unit_cgroup
+from .job_names import JOB_PREFIX, job_cgroup, job_unit, job_unit_cgroup
+from .ledger import Counts, Job, Lease, Ledger, Waiter
 
 _job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
 _lease = fields(
@@ -45,7 +46,9 @@ def read_ledger(system: System) -> Ledger:
 
 
 def read_leases(system: System) -> LeaseReading:
-    commands = {each: pids for each in job_ids(system) if (pids := read_cgroup(system, job_cgroup(each)))}
+    commands = {
+        each: pids for each in services_after(system, JOB_PREFIX) if (pids := read_cgroup(system, job_cgroup(each)))
+    }
     ledger = read_ledger(system)
     for job_id in commands:
         # Its cgroup again, since it may just have ended.
@@ -54,9 +57,3 @@ def read_leases(system: System) -> LeaseReading:
     return LeaseReading(
         ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()}
     )
-
-
-def job_ids(system: System) -> list[str]:
-    root = cgroup_root(system)
-    names = system.list_dir(root + JOB_SLICE) if root and system.exists(root + JOB_SLICE) else []
-    return [name.removeprefix(JOB_PREFIX).removesuffix(".service") for name in names if name.startswith(JOB_PREFIX)]

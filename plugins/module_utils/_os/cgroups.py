@@ -26,6 +26,13 @@ def cgroup_root(system: System) -> str | None:
     return next((root for root in _CGROUP_ROOTS if system.exists(f"{root}/cgroup.procs")), None)
 
 
+def services_after(system: System, prefix: str) -> list[str]:
+    """What follows the prefix, in the name of each system service that begins with it and has a cgroup."""
+    root = cgroup_root(system)
+    names = system.list_dir(f"{root}/system.slice") if root and system.exists(f"{root}/system.slice") else []
+    return [name.removeprefix(prefix).removesuffix(".service") for name in names if name.startswith(prefix)]
+
+
 def _pids_below(system: System, folder: str) -> list[int]:
     try:
         names = system.list_dir(folder)

@@ -9,11 +9,12 @@ from .._core.coerce import Argv
 from .._core.errors import OptionError, ReadError, Refused
 from .._gpu.reclaim import Reclaimer
 from .._leases.ending import end_leases_of_vacate
+from .._leases.job_names import JOB_PREFIX
 from .._leases.job_units import stop_jobs
-from .._leases.ledger_file import job_ids
 from .._leases.store import LedgerStore
 from .._options.request import parse_request
 from .._options.settings import parse_settings
+from .._os.cgroups import services_after
 from .._workloads.registry import Workloads
 from .._workloads.units import UnitName
 from .options import VacateOptions, parse_vacate_options
@@ -61,7 +62,9 @@ class VacateContext:
             jobs = [job.id for lease in ledger.leases if lease.token == token for job in lease.jobs]
         except (OSError, ReadError, Refused) as error:
             self.warnings.append(f"The leases of the body could not be ended: {error}")
-            jobs = job_ids(self.machine)  # No other can have been granted while the host was claimed.
+            jobs = services_after(
+                self.machine, JOB_PREFIX
+            )  # No other can have been granted while the host was claimed.
         stop_jobs(self.machine, jobs, block=True)
 
     def stop_quietly(self, units: Iterable[UnitName], why: str) -> None:

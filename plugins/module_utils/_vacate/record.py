@@ -103,6 +103,9 @@ class Record(NamedTuple):
             raise ValueError(f"a record cannot go from {self.phase} to {phase}")
         return self._replace(phase=phase, **changes)
 
+    def is_vacated_for(self, token: str | None) -> bool:
+        return self.token == token and self.phase == VACATED
+
     def seconds_left(self, boot: str, uptime: float) -> float:
         return max(0.0, self.due - uptime) if boot == self.boot else 0.0
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from ..._core.errors import Failure, ReadError
-from ..._os.cgroups import memory_of, read_cgroup
+from ..._os import cgroups
 from ..._os.system import Account, System
 from ..units import DOWN_STATES, ServingUnit, Unit, UnitName, UnitReading
-from .systemctl import Properties, Systemctl
+from . import systemctl
 
 _USER_UNIT_FOLDERS = (
     "{home}/.config/systemd/user",
@@ -29,7 +29,7 @@ def groups(entries: Sequence[ServingUnit]) -> dict[str, list[ServingUnit]]:
 
 
 def has_processes(system: System, service: str) -> bool:
-    return bool(read_cgroup(system, f"/system.slice/{service}"))
+    return bool(cgroups.read_cgroup(system, f"/system.slice/{service}"))
 
 
 def read_units(system: System, entries: Sequence[ServingUnit]) -> UnitReading:
@@ -47,7 +47,7 @@ def read_units(system: System, entries: Sequence[ServingUnit]) -> UnitReading:
 
 
 def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:
-    answers = Systemctl(system, account).show(names, ("MainPID", "ControlGroup", "Job"))
+    answers = systemctl.Systemctl(system, account).show(names, ("MainPID", "ControlGroup", "Job"))
     return [_unit(system, account.name if account else None, answer) for answer in answers]
 
 
@@ -59,7 +59,7 @@ def _ask_user(system: System, user: str, names: Sequence[str]) -> list[Unit]:
         return _ask(system, account, names)
     except ReadError:
         # Without linger or a login the user has no manager, and so no unit of theirs can be running.
-        manager, boot = Systemctl(system).show([f"user@{account.uid}.service", "multi-user.target"], ["Job"])
+        manager, boot = systemctl.Systemctl(system).show([f"user@{account.uid}.service", "multi-user.target"], ["Job"])
         if manager["ActiveState"] not in DOWN_STATES or system.uid() not in (0, account.uid):
             raise
         if manager.get("Job") or (boot.get("Job") and lingers(system, account.name)):
@@ -78,9 +78,9 @@ def _has_unit_file(system: System, account: Account, name: str) -> bool:
     )
 
 
-def _unit(system: System, user: str | None, answer: Properties) -> Unit:
+def _unit(system: System, user: str | None, answer: systemctl.Properties) -> Unit:
     cgroup = answer.get("ControlGroup") or None
-    pids = read_cgroup(system, cgroup) if cgroup else []
+    pids = cgroups.read_cgroup(system, cgroup) if cgroup else []
     main_pid = answer.get("MainPID", "")
     return Unit(
         name=answer["Id"],
@@ -91,6 +91,6 @@ def _unit(system: System, user: str | None, answer: Properties) -> Unit:
         pid=(int(main_pid) if main_pid.isdecimal() else 0) or min(pids, default=0) or None,
         cgroup=cgroup,
         processes=len(pids),
-        host_memory=memory_of(system, cgroup, pids) if cgroup else 0,
+        host_memory=cgroups.memory_of(system, cgroup, pids) if cgroup else 0,
         start_queued=answer["ActiveState"] in DOWN_STATES and bool(answer.get("Job")),
     )

@@ -1,0 +1,17 @@
+"""What the unit and the cgroups of a job are called."""
+
+JOB_SLICE = "/system.slice"
+JOB_PREFIX = "gpufleet-job-"
+
+
+def job_unit(job_id: str) -> str:
+    return f"{JOB_PREFIX}{job_id}.service"
+
+
+def job_unit_cgroup(job_id: str) -> str:
+    return f"{JOB_SLICE}/{job_unit(job_id)}"
+
+
+def job_cgroup(job_id: str) -> str:
+    """The command's own, below the one that it shares with its watcher."""
+    return f"{job_unit_cgroup(job_id)}/job"
