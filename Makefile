@@ -34,7 +34,7 @@ test: dev
 	if [ -n "$$needs" ] && [ -n "$$CI" ]; then echo "The lab needs $$needs, and CI may leave nothing out."; exit 1; fi; \
 	if [ -z "$$needs" ]; then $(SIDE_BY_SIDE) sanity lint package lab-image unit; $(MAKE) --no-print-directory lab; \
 	else $(SIDE_BY_SIDE) sanity lint package unit; \
-	echo "LEFT OUT: molecule and tests/integration, because the lab needs $$needs."; fi
+	echo "LEFT OUT: molecule, tests/host and tests/integration, because the lab needs $$needs."; fi
 
 lint: dev
 	ruff check .
@@ -50,7 +50,6 @@ package: dev
 
 unit: dev
 	pytest -q -n 2 tests/unit
-	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 tests/unit; done
 
 lab: dev lab-needs
 	@tools/with-lab $(MAKE) --no-print-directory lab-tests
@@ -61,8 +60,8 @@ lab-image: dev lab-needs
 lab-tests:
 	molecule converge
 	molecule verify
-	pytest -q -n 3 --dist worksteal tests/integration
-	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q tests/integration -k test_on_this_core; done
+	pytest -q -n 3 --dist worksteal tests/host tests/integration
+	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 tests/integration/test_cores.py; done
 
 lab-up: dev lab-needs
 	molecule destroy

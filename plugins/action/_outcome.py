@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._board import Board
 from ..plugin_utils._private import shown_always
+from ..plugin_utils._turns import as_message
 
 
 class ActionModule(FleetAction):
@@ -20,6 +21,6 @@ class ActionModule(FleetAction):
             return {}
         progress = board.progress()
         if failure := progress.ending(host):
-            return {"failed": True, "msg": failure}
+            return {"failed": True, "msg": as_message(failure)}
         result = {"msg": progress.summary()}
         return shown_always(result) if result["msg"] and board.leader("summary", host) == host else result

@@ -40,7 +40,7 @@ from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._board import Board
 from ..plugin_utils._plan import COLLECTION
-from ..plugin_utils._turns import DOWN
+from ..plugin_utils._turns import DOWN, as_message
 
 _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
 _LABELS = {
@@ -61,7 +61,7 @@ class LookupModule(LookupBase):
             return _turns(board, stage, host)
         progress = board.progress()
         if question == "failure":
-            return progress.failure(stage)
+            return [as_message(progress.failure(stage))]
         if progress.failure(stage):
             return [os.path.join(_TASKS, "refuse.yml")]
         file = plan["tasks" if stage == DOWN else "verify_tasks"]

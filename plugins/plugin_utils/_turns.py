@@ -17,6 +17,7 @@ Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's r
 DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
 BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.
 
+_ROLLS_BACK = "so the pair rolls back."
 _BACK = ("read", "prepared", "started", "restored")
 
 
@@ -228,6 +229,11 @@ def lines(answers: Sequence[Answer]) -> list[str]:
     return found
 
 
+def as_message(failure: Sequence[str]) -> list[str] | str:
+    """For a failed task. What members have said is a list of lines, and the role's own one sentence is a string."""
+    return failure[0] if len(failure) == 1 and failure[0].endswith(_ROLLS_BACK) else list(failure)
+
+
 def _has_started(answer: Answer) -> bool:
     return bool(answer.get("done")) or answer.get("phase") == "started"
 
@@ -237,4 +243,4 @@ def _step(answer: Answer) -> tuple[str, str]:
 
 
 def _left_behind(members: Sequence[str], stage: str) -> str:
-    return f"{', '.join(members)} did not get past {stage}, so the pair rolls back."
+    return f"{', '.join(members)} did not get past {stage}, {_ROLLS_BACK}"

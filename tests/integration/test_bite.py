@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from integration import test_gate, test_vacate_role, test_vacate_systemd
+from integration import test_gate, test_vacate_role
 
 from lab.image import ROOT
 
@@ -28,5 +28,5 @@ def test_the_stray_test_fails_and_the_vacated_control_passes(controller, pair):
     test_vacate_role.test_body_runs_on_a_vacant_pair_which_then_returns_in_reverse(pair, controller)
     del controller.variables["gpufleet_owned_by"]
     with pytest.raises(AssertionError):
-        test_vacate_systemd.test_stray_on_either_member_is_named_and_left_alive(pair)
+        test_vacate_role.test_a_stray_on_the_worker_keeps_the_body_from_running(pair)
     assert set(controller.runs[-1].results("body")) == {"head", "worker"}

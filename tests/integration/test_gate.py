@@ -54,29 +54,6 @@ def test_serving_worker_refuses_a_build_until_it_is_stopped(controller, spark):
     assert spark.run("ls /built") == "/built"
 
 
-def test_unit_states_on_real_systemd(controller, spark):
-    install(spark, "looping", "ExecStart=false\nRestart=always\nRestartSec=1h")
-    install(spark, "failing", "ExecStart=false")
-    serve(spark, "stopping", f"{IDLE}\nExecStop=sleep infinity\nTimeoutStopSec=1h")
-    serve(spark, "leaky", "ExecStart=sh -c 'sleep infinity & exec sleep infinity'\nKillMode=process")
-    spark.run("systemctl start looping failing; systemctl stop leaky; systemctl stop --no-block stopping")
-    install(spark, "before", "Type=oneshot\nExecStart=sleep infinity")
-    install(spark, "queued", unit="Wants=before.service\nAfter=before.service")
-    spark.run("systemctl start --no-block queued")
-    names = ["looping", "stopping", "leaky", "queued", "sshd", "failing", "vlm"]
-    results = gates(controller, *(f"units: {name}" for name in names), "optional_units: vlm")
-    assert [result["msg"].split(";")[0] for result in results] == [
-        "Occupied by unit looping.service (activating)",
-        "Occupied by unit stopping.service (deactivating)",
-        "Occupied by unit leaky.service (inactive, with processes left in its cgroup)",
-        "Occupied by unit queued.service (start queued)",
-        "Occupied by unit ssh.service (active)",
-        "Unoccupied: 113.1 GiB is available.",
-        "Could not read this host: unit vlm.service does not exist",
-        "Unoccupied: 113.1 GiB is available.",
-    ]
-
-
 def test_user_units(controller, spark):
     entry, misspelt = "units: [{name: model, user: svc}]", "units: [{name: modle, user: svc}]"
     install(spark, "model", user="svc")
@@ -176,13 +153,6 @@ def test_gate_reads_afresh_in_one_module_run_and_for_real_in_check_mode(controll
     assert run.records[0]["result"]["ansible_facts"]["host_occupancy"]["vacant"] is True
     assert run.result["verdict"] == "occupied"
     assert run.output.split("TASK [gpufleet.admission.admit]")[1].count("SSH: EXEC") == 1
-
-
-def test_ownership_alone_admits_as_owner(controller, spark):
-    stray(spark, "99700")
-    controller.variables["gpufleet_owned_by"] = "a"
-    mine, theirs = gates(controller, "occupancy: false, subject: a", "occupancy: false, subject: b")
-    assert [(each["verdict"], each["admitted"]) for each in (mine, theirs)] == [("owner", True), ("not_owner", False)]
 
 
 def test_wait_shows_what_it_waits_for_and_admits_once_it_is_gone(controller, spark):

@@ -1,11 +1,10 @@
 import json
-import signal
 from collections import Counter
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from lab import gpu
 from lab.host import wait_for
-from support.serving import serve, stray
+from support.serving import serve
 from support.shell import ended
 
 GIB = 1 << 30
@@ -37,7 +36,8 @@ def test_of_ten_controllers_three_win_30_gib_and_one_wins_the_host(controller, s
 
 
 def test_playbooks_and_the_shell_share_one_ledger_and_one_verdict(controller, shell, spark):
-    assert shell.install().result["changed"] is False
+    install = "- {hosts: all, roles: [gpufleet.admission.cli]}"
+    assert controller.play(install).ends(0).result["changed"] is False
     assert controller.adhoc("spark", "lease", "name=a holder=ci", "--check").ends(0).result["changed"]
     assert shell.run("admit", user="svc").returncode == 0
     assert controller.adhoc("spark", "lease", "name=a holder=ci", "-e", "ansible_user=ops").ends(2).failure == (
@@ -66,106 +66,8 @@ def test_playbooks_and_the_shell_share_one_ledger_and_one_verdict(controller, sh
     assert ended(waiting).stdout == "ran\n"
     assert (second.ends(0).result["grant"], list(shell.leases())) == ("full", ["b"])
     assert "waiting: [spark]" in second.output
-
-
-def test_exit_codes(shell, spark):
-    shell.install(gpufleet_owned_by="team", gpufleet_subject="team", gpufleet_optional_units="vllm")
-    codes = {
-        "admit --need-memory 48GiB": 0,
-        "admit --max-load 0.01": 2,
-        "admit --need-memory 110GiB": 3,
-        "admit --need-memory 48": 4,
-        "admit --bogus": 4,
-        "frobnicate": 4,
-        "admit --units missing": 6,
-        "admit --subject other": 7,
-        "run -- sh -c 'exit 42'": 42,
-        "run -- no-such-program": 127,
-        "run --subject other -- true": 75,
-        "run": 4,
-        "restore": 0,
-    }
-    assert {line: shell.run(line).returncode for line in codes} == codes
-    assert shell.run("admit --need-memory 48").stderr.startswith("gpufleet: --need-memory: '48' is ambiguous")
-    assert shell.run("run -- true", user="svc").returncode == 4
-    serve(spark, "vllm")
-    assert shell.run("admit --optional-units ''").returncode == 5
-    shell.controller.adhoc("spark", "pair_vacated", "state=vacated stable_for=0 holder=gone").ends(0)
-    assert "This vacate is gone's" in shell.json("restore", 1)["msg"]
-    assert shell.run("restore --steal").stdout == "Restored vllm.service.\n"
-    spark.run("rm /etc/gpufleet/settings.json")
-    assert shell.run("admit").returncode == 6
-    shell.install(cli_state="absent")
+    controller.play(install, "-e", "cli_state=absent").ends(0)
     assert spark.run("ls /usr/local/bin | grep -c gpufleet", check=False) == "0"
-
-
-def test_jobs_get_distinct_free_gpus_and_are_told_which(controller, shell, spark):
-    spark.write("/var/lib/gpulab/devices", gpu.discrete(8))
-    stray(spark, "5000@1")
-    hold = """sh -c 'echo $CUDA_VISIBLE_DEVICES; exec gpu-hold 9000@${CUDA_VISIBLE_DEVICES%,*}'"""
-    racing = [shell.start(f"run --resources gpus=2 -- {hold}") for _job in range(3)]
-    assert sorted(job.stdout.readline() for job in racing) == ["0,2\n", "3,4\n", "5,6\n"]
-    assert shell.json("run --resources gpus=2 -- true", 75)["verdict"] == "queued"
-    last = 'argv=\'["sh", "-c", "echo $CUDA_VISIBLE_DEVICES; timeout 1 gpu-hold 9216@7 >&2 || true"]\''
-    result = controller.adhoc("spark", "guarded_command", f"resources=gpus=1 need_gpu_memory=4G {last}").ends(0).result
-    assert (result["stdout"], result["granted"]["gpu_ids"]) == ("7", [7])
-    for trait in ("reset", "prohibited", "mig"):
-        spark.write("/var/lib/gpulab/traits", f"7 {trait}")
-        assert shell.json("run --resources gpus=1 -- true", 75)["verdict"] == "queued"
-    assert (
-        controller.adhoc("spark", "admit", "gpu_count=9").ends(2).result["cause"].startswith("nvml lists 8 GPUs, but ")
-    )
-    figures = [result[f"{which}_gpu_memory"] for which in ("declared", "peak", "suggested")]
-    assert figures == [4 * GIB, 9 * GIB, 11 * GIB]
-
-
-def test_preemption_stops_the_victim_tells_it_and_waits_for_its_memory(controller, shell, spark):
-    shared = "--no-exclusive --need-memory 50GiB"
-    older = shell.job(f"{shared} --name older --holder a", "gpu-hold 51000")
-    newer = shell.job(f"{shared} --name newer --holder b --on-abort 'touch /told'", "gpu-hold -l 3 51000")
-    terms = "name=urgent holder=c exclusive=false need_memory=50GiB preempt=true"
-    assert controller.adhoc("spark", "lease", terms).ends(2).result["preempted"] == []
-    result = controller.adhoc("spark", "lease", f"{terms} priority=1").ends(0).result
-    assert (result["preempted"], result["available"] > 60 * GIB) == (["newer"], True)
-    victim = ended(newer)
-    assert victim.returncode == 137
-    assert victim.stderr == "gpufleet: The job was preempted by the request urgent of c, at priority 1.\n"
-    assert (older.poll(), list(shell.leases()), spark.run("ls /told")) == (None, ["older", "urgent"], "/told")
-
-
-def test_a_full_disk_a_damaged_ledger_and_a_reboot_never_promise_twice(controller, shell, spark):
-    spark.run("for dir in lib log; do mount --mkdir -t tmpfs -o size=1m,mode=755 small /var/$dir/gpufleet; done")
-    chatty = "sh -c 'echo up; until [ -e /go ]; do sleep 0.1; done; seq 1000000'"
-    job = shell.job("--name a --no-exclusive --need-memory 60GiB", chatty)
-    spark.run("cat /dev/zero >/var/lib/gpufleet/fill || true")
-    assert shell.json("run --no-exclusive --need-memory 1GiB -- true", 75)["msg"] == (
-        f"Nothing was granted, since {LEDGER} could not be written: No space left on device."
-    )
-    spark.run("touch /go")
-    done = ended(job)
-    assert (done.returncode, "Some output is lost" in done.stderr, shell.leases()) == (0, True, {})
-    spark.run("umount /var/lib/gpufleet /var/log/gpufleet")
-
-    job = shell.job("--name b --need-memory 60GiB")
-    spark.run(f"echo junk >{LEDGER}")
-    assert shell.json("run -- true", 75)["cause"] == (
-        f"{LEDGER} is damaged; move it aside, and the other copy of the ledger takes over"
-    )
-    assert spark.run(f"cat {LEDGER}; rm {LEDGER}") == "junk"
-    assert list(shell.leases()) == ["b"]
-    spark.run("rm /run/gpufleet/leases.json")
-    assert "runs, but the ledger has lost its lease" in shell.json("admit --no-exclusive --need-memory 1G", 6)["cause"]
-    spark.run("sed -i 's/ [0-9]* / 2000000 /' /var/lib/gpulab/idle")
-    assert "available memory fell" in ended(job).stderr
-    spark.write("/var/lib/gpulab/idle", " ".join(map(str, gpu.SPARK_IDLE)))
-
-    wait_for(lambda: shell.run("admit").returncode == 0, "the memory")
-    shell.job("--name c")
-    spark.cut_power()
-    spark.power_on()
-    spark.wait_until_up()
-    status = shell.json("status")
-    assert (status["verdict"], status["leases"], status["gpu_processes"]) == ("unoccupied", [], [])
 
 
 def test_the_role_brackets_its_body_and_carries_the_lease(controller, spark):
@@ -245,38 +147,8 @@ def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone,
     assert build(vacate=True, build_chdir="/nope").ends(2).failure.startswith("chdir: '/nope' is not")
     assert spark.run("ls /var/lib/gpufleet") == "leases.json"
     assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
-    assert build(vacate=True).ends(0).results("Stop every member") == {}
+    assert build(vacate=True).ends(0).turns == []
     alone.assert_as_before()
-
-
-def test_memory_that_a_job_takes_and_frees_in_turns_is_never_granted_behind_a_slow_driver(shell, spark):
-    spark.write("/var/lib/gpulab/idle", f"{64 << 20} {57 << 20} {57 << 20}")
-    shared = "--no-exclusive --need-memory 40GiB --gpu-source nvidia-smi"
-    job = shell.job(shared, "sh -c 'while :; do timeout 0.4 gpu-hold 40960; sleep 0.6; done'")
-    spark.write("/var/lib/gpulab/fault", "slow")
-    asks = [shell.json(f"run {shared} --holder b -- true", 75)["verdict"] for _ask in range(8)]
-    assert (asks, job.poll()) == (["memory_short"] * 8, None)
-
-
-def test_a_suspended_waiter_holds_nobody_up_and_a_long_queue_empties(controller, shell, spark):
-    controller.adhoc("spark", "lease", "name=whole holder=ci").ends(0)
-    suspended = shell.start("run --wait 5m --name first -- echo first")
-    wait_for(lambda: shell.json("status")["waiters"], "the first")
-    assert (
-        controller.adhoc("spark", "lease", "name=first state=absent", "--check")
-        .ends(0)
-        .result["msg"]
-        .endswith("To cancel it, interrupt the play or the gpufleet command that waits.")
-    )
-    shell.signal("TSTP", "first")
-    others = [shell.start("run --wait 5m --no-exclusive --need-memory 1GiB -- echo ran") for _waiter in range(12)]
-    wait_for(lambda: len(shell.json("status")["waiters"]) >= 12, "the others")
-    assert "nobody" in spark.run(f"cat {LEDGER}")
-    controller.adhoc("spark", "lease", "name=whole holder=ci state=absent").ends(0)
-    assert ([ended(each).stdout for each in others], suspended.poll()) == (["ran\n"] * 12, None)
-    shell.signal("CONT", "first")
-    suspended.send_signal(signal.SIGCONT)  # nsenter has stopped along with it.
-    assert ended(suspended).stdout == "first\n"
 
 
 def test_bytes_that_are_not_utf_8_are_refused_and_those_of_an_older_release_do_no_harm(controller, shell, spark):

@@ -57,20 +57,26 @@ def four(controller, boot):
     return boot("n1", "n2", "n3", "n4")
 
 
-@pytest.mark.parametrize(
-    ("request_", "cpus", "running"),
-    [
-        ({"nodes": 4}, [2, 2, 2, 2], 2),
-        ({"nodes": 4, "ntasks": 1}, [2], 2),
-        ({"nodes": 4, "ntasks": 1, "cpus_per_task": 1}, [2], 2),
-        ({"nodes": 2, "ntasks": 1}, [2], 2),
-        ({"nodes": 4, "ntasks_per_node": 1}, [2, 2, 2, 2], 2),
-        ({"nodes": 4, "cpus_per_task": 4}, [4, 4, 4, 4], 1),
-        ({"nodes": 4, "exclusive": True}, [4, 4, 4, 4], 1),
-    ],
-    ids=str,
-)
-def test_two_identical_jobs_at_once(controller, four, request_, cpus, running):
+# A request; the CPUs that are then held on each host; and how many of the two jobs run.
+TWICE = [
+    ({"nodes": 4}, [2, 2, 2, 2], 2),
+    ({"nodes": 4, "ntasks": 1}, [2], 2),
+    ({"nodes": 4, "ntasks": 1, "cpus_per_task": 1}, [2], 2),
+    ({"nodes": 2, "ntasks": 1}, [2], 2),
+    ({"nodes": 4, "ntasks_per_node": 1}, [2, 2, 2, 2], 2),
+    ({"nodes": 4, "cpus_per_task": 4}, [4, 4, 4, 4], 1),
+    ({"nodes": 4, "exclusive": True}, [4, 4, 4, 4], 1),
+]
+
+
+def test_two_identical_jobs_at_once(controller, four):
+    for case in TWICE:
+        run_twice(controller, four, *case)
+        for path in (controller.folder / "go", *controller.folder.glob("in.*")):
+            path.unlink()
+
+
+def run_twice(controller, four, request_, cpus, running):
     runs = [job(controller, body=until(controller, "go"), on_refusal="report", **request_) for _job in range(2)]
     wait_for(
         lambda: len(list(controller.folder.glob("in.*"))) + sum(r.process.poll() is not None for r in runs) == 2,
@@ -80,7 +86,7 @@ def test_two_identical_jobs_at_once(controller, four, request_, cpus, running):
     held = [sum(lease["amounts"]["cpus"] for lease in ledger(host)) for host in four]
     (controller.folder / "go").touch()
     states = sorted(placements(run.ends(0))[0]["state"] for run in runs)
-    assert (states, list(filter(None, held))) == (["placed"] * running + ["queued"] * (2 - running), cpus)
+    assert (states, list(filter(None, held))) == (["placed"] * running + ["queued"] * (2 - running), cpus), request_
     assert [ledger(host) for host in four] == [[]] * 4
     warning = f"[WARNING]: requested {request_['nodes']} nodes but only 1 task; using 1 node"
     assert (warning in runs[0].output) == ("ntasks" in request_)

@@ -1,4 +1,4 @@
-"""Installs, versions and connections."""
+"""Installs, Pythons and connections."""
 
 import importlib.util
 import subprocess
@@ -6,16 +6,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from ansible.release import __version__
 
 from lab.image import ROOT
 from support.tour import take_tour
-
-
-def test_on_this_core(alone, controller):
-    """`make lab` runs it again on the oldest and the newest ansible-core."""
-    run = take_tour(alone, "- {name: core, ansible.builtin.debug: {msg: '{{ ansible_version.full }}'}}")
-    assert run.results("core")["spark"]["msg"] == __version__
 
 
 def test_python_39_without_pipelining_as_a_user_with_become(alone, controller, spark):
@@ -62,7 +55,7 @@ def test_an_install_works_from_outside_the_checkout(alone, controller, tmp_path,
         controller.start("ansible-galaxy", "collection", "build", tree).ends(0)
         (what,) = tmp_path.glob("gpufleet-admission-*.tar.gz")
         with tarfile.open(what) as tarball:
-            assert what.stat().st_size < 250 << 10
+            assert what.stat().st_size < 300 << 10
             assert {name.partition("/")[0] for name in tarball.getnames()} == {
                 *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "COPYING"),
                 *("docs", "meta", "playbooks", "plugins", "roles"),

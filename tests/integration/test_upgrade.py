@@ -7,6 +7,8 @@ import pytest
 
 from lab.host import wait_for
 from lab.image import ROOT
+from support.interface import released
+from support.results import result_keys
 from support.serving import gpu_pids, serve, stray
 from support.vacating import outcomes, running, state
 
@@ -77,9 +79,7 @@ def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_pow
     assert blocked[0].startswith("spark: The units stay down: they need 97.4 GiB")
     assert (versions(spark), spark.run("cksum /var/lib/gpufleet/restore-t.pyz")) == ([1, 1], pinned)
 
-    spark.cut_power()
-    spark.power_on()
-    spark.wait_until_up()
+    spark.power_cycle()
     alone.assert_as_before(in_time=True)
     assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "operator")], True)
 
@@ -88,3 +88,7 @@ def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_pow
     assert "has the newer format 2" in spark.run("gpufleet admit --need-memory 1G || [ $? = 6 ]")
     alone.module(f"state=restored token={token}")
     assert spark.run("gpufleet admit --need-memory 1G || [ $? = 5 ]").startswith("occupied: ")
+
+
+def test_every_released_result_key_is_still_returned(controller, spark):
+    assert sorted(set(released("result")) - set(result_keys(controller, spark))) == []

@@ -2,13 +2,13 @@
 
 import json
 import re
+from collections import Counter
 
 from lab.host import wait_for
-from support.serving import IDLE, WORKER, install, serve
+from support.serving import IDLE, WORKER, install, serve, stray
 from support.vacating import NOTHING, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
 
 RESTORED = [("restored", "bracket")]
-CLOSING = "Outcome: Await readiness and close"
 BUILD = """
     - {name: body, gpufleet.admission.admit: {need_memory: 48GiB, subject: group-a}}
     - name: look
@@ -26,8 +26,20 @@ def test_body_runs_on_a_vacant_pair_which_then_returns_in_reverse(pair, controll
     assert {result["verdict"] for result in run.results("body").values()} == {"unoccupied"}
     assert [each["stdout"].strip() for each in run.results("look")["head"]["results"]] == ["inactive", "inactive"]
     assert stopped_at(head, "vllm") < stopped_at(worker, "vllm") < started_at(worker, "vllm") < started_at(head, "vllm")
-    assert run.results(CLOSING)["head"]["msg"] == ["worker: Restored vllm.service.", "head: Restored vllm.service."]
+    assert re.fullmatch(
+        r"worker: Restored vllm.service. head: Restored vllm.service. Downtime: worker \w+s, head \w+s.",
+        run.results("Outcome")["head"]["msg"],
+    )
     assert (outcomes(head), head.run("ls /var/lib/gpufleet")) == (RESTORED, "vacate.json")
+    pair.assert_as_before()
+
+
+def test_a_stray_on_the_worker_keeps_the_body_from_running(pair):
+    serve(pair.hosts[0], "hook", f"{IDLE}\nExecStop=true", "PartOf=vllm.service")  # So only the stop can show it.
+    pid = stray(pair.hosts[1], "8000")
+    run = pair.run(settle_timeout=1).ends(2)
+    assert run.failure[-1].startswith(f"worker: Still occupied 1s after the stop by GPU process gpu-hold (pid {pid},")
+    assert run.results("body") == {}
     pair.assert_as_before()
 
 
@@ -89,10 +101,7 @@ def test_refused_before_anything_stops(pair, controller):
 
 def test_check_mode_changes_nothing_and_the_diff_shows_what_would_stop(pair):
     run = pair.run("- {name: gate, gpufleet.admission.admit: {need_memory: 48GiB}}", "--check", "--diff").ends(0)
-    assert run.results("Outcome: Stop every member")["head"]["msg"] == [
-        "head: Would stop vllm.service.",
-        "worker: Would stop vllm.service.",
-    ]
+    assert run.said("stopped") == ["head: Would stop vllm.service.", "worker: Would stop vllm.service."]
     assert "-vllm.service: active\n+vllm.service: inactive\n" in run.output
     assert [host.run("ls -d /var/lib/gpufleet /run/gpufleet", check=False) for host in pair.hosts] == ["", ""]
     pair.assert_nothing_stopped(run)
@@ -132,8 +141,7 @@ def test_two_pairs_do_not_wait_for_each_other(controller, boot):
     assert len(run.ends(0).results("body")) == 4
     tokens = [state(host)["outcomes"][0]["token"] for host in hosts]
     assert tokens[0] == tokens[1] != tokens[2] == tokens[3]
-    steps = [each for record in run.records for each in record["result"].get("results", ())]
-    assert sum(each["__vacate_member"] == "a1" for each in steps) == 12
+    assert Counter(member for member, _state, _result in run.turns) == {"a1": 6, "a2": 5, "b1": 6, "b2": 5}
     runner.assert_as_before()
 
 
@@ -153,7 +161,7 @@ def test_member_unreachable_at_the_start_leaves_the_other_alone(pair):
     pair.remember()
     pair.hosts[1].run("systemctl stop ssh")
     run = pair.run().ends(2)
-    assert run.results("Outcome: Check every member")["head"]["msg"][1].startswith("worker: Unreachable; ")
+    assert run.failures["head"][1].startswith("worker: Unreachable; ")
     pair.hosts[1].run("systemctl start ssh")
     assert outcomes(pair.hosts[0]) == []
     pair.assert_nothing_stopped(run)
@@ -168,7 +176,7 @@ def test_member_lost_during_the_body_is_restored_by_its_peer(pair):
     pair.reached("second")
     worker.run("systemctl start ssh")
     pair.resume("second")
-    assert list(run.ends(4).results(CLOSING)) == ["head"]
+    assert list(run.ends(4).results("Outcome")) == ["head"]
     assert outcomes(worker) == RESTORED
     pair.assert_as_before()
 
@@ -214,7 +222,7 @@ def test_body_can_be_a_role_whose_handlers_run_inside_and_entries_can_loop(alone
 
 
 def test_body_file_is_the_callers_and_a_nested_vacate_is_refused(alone, controller, spark):
-    name = "body.yml"  # The vacate role has a file of this name too.
+    name = "role.yml"  # The vacate role has a file of this name too.
     serve(spark, "vllm")
     enter = {"ansible.builtin.import_role": {"name": "gpufleet.admission.vacate"}, "vars": {"vacate_tasks": name}}
     nested = {"ansible.builtin.include_role": {"name": "gpufleet.admission.vacate"}}

@@ -39,9 +39,7 @@ def main(arguments):
     if verb == "cut-power":
         return host.cut_power()
     if verb == "boot":
-        host.cut_power()
-        host.power_on()
-        return host.wait_until_up()
+        return host.power_cycle()
     return __doc__
 
 

@@ -108,6 +108,11 @@ class Host(Scriptable):
         wait_for(all_dead, f"{self.name} to die")
         wait_for(cgroups_removed, f"the cgroups of {self.name} to go")
 
+    def power_cycle(self):
+        self.cut_power()
+        self.power_on()
+        self.wait_until_up()
+
     def destroy(self):
         self.cut_power()
         if self.folder.exists():

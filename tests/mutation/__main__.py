@@ -39,7 +39,8 @@ POLICY = (
 ARBITER = f"{POLICY} leases/test_arbiter_properties.py"
 GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases condition')}"
-ROOM, START, KEEP, CUTOVER, CHECK = tests_of("vacate", "room startup auto_restore cutover preflight").split()
+ROOM = tests_of("vacate", "room room_units room_caches")
+START, KEEP, CUTOVER, CHECK = tests_of("vacate", "startup auto_restore cutover preflight").split()
 
 # The tests that must catch a file's mutants, the quick ones first.
 SCOPE = {

@@ -49,6 +49,16 @@ class Run:
         return {record["host"]: record["result"] for record in self.records if record["task"] == task}
 
     @property
+    def turns(self):
+        """The module runs of the vacate's roles, as (member, state, result)."""
+        items = [item for record in self.records for item in record["result"].get("results", ())]
+        taken = [item for item in items if item.get("__vacate_turn", {}).get("state") and not item.get("skipped")]
+        return [(item["__vacate_turn"]["member"], item["__vacate_turn"]["state"], item) for item in taken]
+
+    def said(self, state):
+        return [f"{member}: {result['msg']}" for member, each, result in self.turns if each == state]
+
+    @property
     def result(self):
         """That of the last task."""
         return self.records[-1]["result"]

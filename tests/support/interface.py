@@ -10,6 +10,12 @@ from pathlib import Path
 import yaml
 
 PACKAGE = "ansible_collections.gpufleet.admission.plugins"
+REDIRECTED = ("lease_plan", "pair_plan", "place_plan", "place_round")
+
+
+def released(*kinds):
+    lines = Path(__file__).parents[1].joinpath("data/released.txt").read_text().splitlines()
+    return [line for line in lines if line.partition(" ")[0] in kinds]
 
 
 def interface(more_modules=()):

@@ -8,13 +8,13 @@ from lab.host import wait_for
 
 
 class Shell:
-    def __init__(self, controller, host):
-        self.controller, self.host = controller, host
+    def __init__(self, direct, host):
+        self._direct, self.host = direct, host
         self._started = []
 
-    def install(self, **variables):
-        self.controller.variables.update(variables)
-        return self.controller.play("- {hosts: all, roles: [gpufleet.admission.cli]}").ends(0)
+    def install(self, **options):
+        self._direct.options.update(options)
+        return self._direct.succeeds("cli_installed")
 
     def start(self, line, user="root"):
         script = f"exec setpriv --reuid={user} --regid={user} --clear-groups gpufleet {line}"

@@ -1,6 +1,6 @@
 """Runs on a lab host, below Ansible: dies before or after the Nth change of a scenario, for every N.
 
-usage: sweep.py vacate|cutover controller|host, with the collection's module_utils beside it.
+usage: sweep.py vacate|cutover controller|host before|after, with the collection's code beside it.
 Prints the points that it covered.
 """
 
@@ -12,11 +12,13 @@ import subprocess
 import sys
 import time
 
-from module_utils._cli.bundle import bundle
-from module_utils._cli.keep import main as keep
-from module_utils._os.machine import Machine
-from module_utils._vacate.dispatcher import StepDispatcher
-from module_utils._vacate.store import RecordStore
+from call import age
+
+from plugins.module_utils._cli.bundle import bundle
+from plugins.module_utils._cli.keep import main as keep
+from plugins.module_utils._os.machine import Machine
+from plugins.module_utils._vacate.dispatcher import StepDispatcher
+from plugins.module_utils._vacate.store import RecordStore
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
@@ -87,13 +89,6 @@ def crash_at(point, scenario):
         return log.read() or None
 
 
-def let_the_deadline_pass():
-    store = RecordStore(Machine())
-    with store.step() as state:
-        if state.record:
-            store.save_durably(state.record._replace(due=0))
-
-
 def until(condition, what):
     end = time.monotonic() + 60
     while not condition():
@@ -116,7 +111,7 @@ def recover(recovery, token, where, **options):
     if recovery == "controller":
         call(Machine(), token, "restored", **options)
     else:
-        let_the_deadline_pass()
+        age(float("inf"))
     until(lambda: RecordStore(Machine()).load().record is None and not up([f"gpufleet-restore-{token}.service"]), where)
 
 
@@ -159,10 +154,9 @@ def cutover(point, token, recovery):
     return where and f"{where}: {'forward' if winner == new else 'back'}"
 
 
-def main(scenario, recovery):
+def main(scenario, recovery, when):
     points = []
-    # Dying after one change leaves what dying before the next does, so each recovery meets every state.
-    for point in itertools.count({"controller": 0, "host": 1}[recovery], 2):
+    for point in itertools.count(("before", "after").index(when), 2):
         token = f"t{point}"
         where = {"vacate": vacate, "cutover": cutover}[scenario](point, token, recovery)
         if where is None:

@@ -10,6 +10,7 @@ LIST = "list-units --plain --no-legend --state=active,activating,deactivating --
 # A login brings these, and so does each SSH connection.
 LOGINS = ("user@", "user-runtime-dir@")
 
+NEED = "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
 NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
 
 
@@ -48,15 +49,32 @@ def stopped_at(host, unit):
     return int(json.loads(lines.splitlines()[-1])["__MONOTONIC_TIMESTAMP"]) if lines else None
 
 
-class RoleRunner:
-    def __init__(self, controller, hosts, role="vacate"):
-        self.role = role
-        self.controller, self.hosts = controller, hosts
-        self._before = None
-        controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2, gpufleet_settle_timeout=60)
+class Snapshots:
+    def __init__(self, hosts):
+        self.hosts, self._before = hosts, None
 
     def remember(self):
         self._before = self._before or [snapshot(host) for host in self.hosts]
+
+    def assert_as_before(self, in_time=False):
+        """With `in_time` the hosts may first finish by themselves."""
+        for host, before in zip(self.hosts, self._before):
+            if in_time:
+                wait_for(lambda host=host: not state(host)["record"], f"{host.name} to close its record", 150)
+                wait_for(lambda host=host: not any("gpufleet" in unit for unit in running(host)), "the keeper")
+            assert snapshot(host) == before
+            assert state(host)["record"] is None
+
+    def assert_never_stopped(self):
+        assert [stopped_at(host, "vllm") for host in self.hosts] == [None] * len(self.hosts)
+        self.assert_as_before()
+
+
+class RoleRunner(Snapshots):
+    def __init__(self, controller, hosts, role="vacate"):
+        super().__init__(hosts)
+        self.controller, self.role = controller, role
+        controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2, gpufleet_settle_timeout=60)
 
     def run(self, body=NOTHING, *flags, play=None, **options):
         self.remember()
@@ -91,16 +109,6 @@ class RoleRunner:
         self.reached()
         return run
 
-    def assert_as_before(self, in_time=False):
-        """With `in_time` the hosts may first finish by themselves."""
-        for host, before in zip(self.hosts, self._before):
-            if in_time:
-                wait_for(lambda host=host: not state(host)["record"], f"{host.name} to close its record", 150)
-                wait_for(lambda host=host: not any("gpufleet" in unit for unit in running(host)), "the keeper")
-            assert snapshot(host) == before
-            assert state(host)["record"] is None
-
     def assert_nothing_stopped(self, run):
-        assert [stopped_at(host, "vllm") for host in self.hosts] == [None] * len(self.hosts)
         assert run.results("body") == {}
-        self.assert_as_before()
+        self.assert_never_stopped()

@@ -15,7 +15,7 @@ FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(U
 PURE = """
     _core/.* _options/.* _placement/.* _report/.* _state/codec _gpu/driver _jobs/advice
     _gate/(admission|memory|messages|occupants|reading|verdict)
-    _leases/(arbiter|budgets|demand|ending|ledger|options|partial|preemption|queue|under_lease)
+    _leases/(arbiter|budgets|demand|ending|job_names|ledger|options|partial|preemption|queue|under_lease)
     _vacate/(options|preflight|record|memory/(footprint|leftovers|room))
     _workloads/(plans|runtime|units|systemd/(cutover_plan|graph|stop_plan))
 """

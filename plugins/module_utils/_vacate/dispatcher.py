@@ -190,6 +190,7 @@ class StepDispatcher:
                 if self._store.state.record is None and not self._store.disk_trouble:
                     RestoreUnit(self._machine, record.token).disarm()
         # A member that has restored itself holds no peer back. The last step says that it did.
+        self._report.has_room = True
         return self._report.ending(own=self._by == ITS_CALLER and self._state != "prepared")
 
     def _behind(self) -> CutoverAttempt | None:

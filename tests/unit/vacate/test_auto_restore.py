@@ -266,3 +266,12 @@ def test_the_work_that_cannot_be_ended_is_warned_of_and_keeps_nothing_down(host)
         "The cleanup command hangs did not end within 2m.",
     ]
     assert (host.ran, "model" in host.running) == (["false", "tidy"], True)
+
+
+def test_a_member_that_has_restored_itself_has_room_for_its_pair_to_start(host):
+    host.serve()
+    host.does("vacated")
+    host.pass_the_deadline()
+    host.idle(10)
+    result = host.call("started", together=True)
+    assert (result["done"], result["has_room"]) == (False, True)

@@ -1,4 +1,4 @@
-"""The size of what is stopped. tests/unit/act/test_room.py has what a restore makes of it."""
+"""The size of what is stopped. test_room.py has what a restore makes of it."""
 
 import pytest
 

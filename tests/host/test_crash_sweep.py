@@ -3,18 +3,15 @@ import json
 
 import pytest
 
-from lab.image import ROOT
+from support.direct import shared_code
 from support.serving import IDLE, WORKER, install, serve
 
-
-def copy_sweep(host):
-    files = {f"/opt/{path.relative_to(ROOT / 'plugins')}": path for path in ROOT.glob("plugins/module_utils/**/*.py")}
-    files["/opt/sweep.py"] = ROOT / "tests/support/sweep.py"
-    for target, source in files.items():
-        host.write(target, source.read_text())
+pytestmark = [
+    pytest.mark.parametrize("recovery", ["controller", "host"]),
+    pytest.mark.parametrize("when", ["before", "after"]),
+]
 
 
-@pytest.mark.parametrize(("recovery", "when"), [("controller", "before"), ("host", "after")])
 def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery, when):
     install(spark, "wanted")
     install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
@@ -24,9 +21,8 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     spark.run("systemctl start vllm.socket; systemctl start vllm vllm.timer")
     serve(spark, "proxy", IDLE, "Requires=vllm.service")
     spark.run("systemctl stop wanted")
-    copy_sweep(spark)
     alone.remember()
-    points = json.loads(spark.run(f"python3 /opt/sweep.py vacate {recovery}"))
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py vacate {recovery} {when}"))
     assert points[0] == f"{when} write /var/lib/gpufleet/restore-TOKEN.pyz"
     assert points[-1].endswith(" stop -- gpufleet-restore-TOKEN.service")
     assert {point.split()[0] for point in points} == {when}
@@ -34,13 +30,11 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     alone.assert_as_before()
 
 
-@pytest.mark.parametrize("recovery", ["controller", "host"])
-def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery):
+def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery, when):
     for name, other in (("v1", "v2"), ("v2", "v1")):
         install(spark, name, f"ExecStartPre=sh -c '! systemctl is-active {other} || touch /together'\n{WORKER}")
     spark.run("systemctl enable --no-reload --now v1")
-    copy_sweep(spark)
-    points = json.loads(spark.run(f"python3 /opt/sweep.py cutover {recovery}"))
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py cutover {recovery} {when}"))
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert sides == ["back", "forward"]
     assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [1, 1]

@@ -1,0 +1,47 @@
+"""Every role and playbook, on the ansible-core that runs pytest. `make lab` repeats it on the oldest and the newest."""
+
+import json
+
+from ansible.release import __version__
+
+from support.cutting import ROLLED_BACK, assert_serving
+from support.serving import WORKER, install
+from support.tour import take_tour
+from support.vacating import outcomes
+
+
+def test_the_gate_a_vacate_and_the_roles_cli_lease_and_place(alone, controller):
+    controller.write(
+        "job.yml", "- {name: inner, gpufleet.admission.guarded_command: {cmd: printenv CUDA_VISIBLE_DEVICES}}"
+    )
+    more = """
+- {name: core, ansible.builtin.debug: {msg: '{{ ansible_version.full }}'}}
+- {ansible.builtin.include_role: {name: gpufleet.admission.cli}}
+- {ansible.builtin.include_role: {name: gpufleet.admission.lease}, vars: {lease_tasks: job.yml}}
+- {ansible.builtin.include_role: {name: gpufleet.admission.place}, vars: {place_gpus: 1, place_tasks: job.yml}}
+- {name: command, ansible.builtin.raw: gpufleet status --json}
+"""
+    run = take_tour(alone, more)
+    assert run.results("core")["spark"]["msg"] == __version__
+    assert [record["result"]["stdout"] for record in run.records if record["task"] == "inner"] == ["0", "0"]
+    assert json.loads(run.results("command")["spark"]["stdout"])["vacate"]["phase"] == "vacated"
+
+
+def test_a_pair_rolls_back_then_cuts_over_and_has_nothing_to_restore(pair, controller):
+    for host in pair.hosts:
+        install(host, "vllm-2", WORKER)
+        host.run("systemctl enable --no-reload vllm")
+    controller.write("fail.yml", "- {ansible.builtin.fail: {msg: no good}, when: inventory_hostname == 'worker'}")
+    controller.variables["cutover_units"] = "vllm-2"
+    assert controller.playbook("cutover", "-e", "target=all cutover_tasks=fail.yml").ends(2).failures == {
+        "worker": "no good",
+        "head": "worker did not get past the body, so the pair rolls back.",
+    }
+    assert [outcomes(host) for host in pair.hosts] == [ROLLED_BACK] * 2
+    run = controller.play("""
+        - {hosts: all, roles: [gpufleet.admission.cutover]}
+        - {ansible.builtin.import_playbook: gpufleet.admission.restore, vars: {target: all}}
+    """).ends(0)
+    assert "worker: Cut over to vllm-2.service. head: Cut over to vllm-2.service. Downtime: " in run.output
+    assert run.result["msg"] == "worker: There is no vacate to restore. head: There is no vacate to restore."
+    assert_serving(pair.hosts, "vllm-2", "vllm-2")
