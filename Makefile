@@ -7,6 +7,7 @@
 PYTHON ?= python3
 VENV := .venv
 OTHER_CORES := oldest newest
+ON_EVERY_CORE := tests/integration/test_cores.py tests/unit/placement/test_routing.py
 SECONDS ?= 60
 SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync=target
 LINK := .build/collections/ansible_collections/gpufleet/admission
@@ -61,7 +62,7 @@ lab-tests:
 	molecule converge
 	molecule verify
 	pytest -q -n 3 --dist worksteal tests/host tests/integration
-	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 tests/integration/test_cores.py; done
+	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 $(ON_EVERY_CORE); done
 
 lab-up: dev lab-needs
 	molecule destroy

@@ -9,11 +9,12 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ._core.errors import OptionError, ReadError, Refused
-from ._core.options import Options, with_defaults
 from ._payload import compile_once, imports_are_done, skip_the_teardown
 
-compile_once()  # It takes effect for the layers that have yet to be imported.
+compile_once()  # It takes effect for the files that have yet to be imported.
+
+from ._core.errors import OptionError, ReadError, Refused
+from ._core.options import Options, with_defaults
 
 Result = dict[str, Any]
 

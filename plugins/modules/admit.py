@@ -175,8 +175,9 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._payload import compile_on_first_use
+from ..module_utils._payload import GATE_FILES, compile_ahead, compile_on_first_use
 
+compile_ahead(GATE_FILES)
 compile_on_first_use()
 
 from ..module_utils._core.coerce import plain

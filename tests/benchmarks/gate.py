@@ -8,8 +8,7 @@ from support.controller import Controller
 from support.serving import serve
 
 ROUNDS = 40
-LIMITS = {"admit": 1.2, "lease": 1.4}
-# With another priority each time, so that it is read, judged and booked, and not just renewed.
+LIMITS = {"admit": 1.2, "lease": 1.5, "beside": 1.35}
 SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 
 
@@ -22,7 +21,9 @@ CONTENDERS = {
     "ping": [{"ansible.builtin.ping": None}],
     "admit through nvidia-smi": admit("nvidia-smi"),
     "admit through NVML": admit("nvml"),
-    "lease through NVML": [{"gpufleet.admission.lease": {**SHARING, "name": "a", "priority": "{{ 999999 | random }}"}}],
+    "lease through NVML": [{"gpufleet.admission.lease": {**SHARING, "name": "a"}}],
+    "beside that lease, admit through NVML": admit("nvml"),
+    "its release": [{"gpufleet.admission.lease": {"name": "a", "state": "absent"}}],
     "hand-written gate": [
         {"ansible.builtin.command": "systemctl is-active vllm", "register": "unit"},
         {"ansible.builtin.command": "nvidia-smi --query-compute-apps=pid --format=csv,noheader", "register": "apps"},

@@ -3,17 +3,17 @@
 import json
 
 from lab.host import rack, renew
-from support.controller import Controller
+from support.direct import Direct
 from support.shell import Shell
 
 # On the host, with the installed command's own code.
 LIFETIME = """
 import sys, time, json, statistics
 sys.path.insert(0, "/usr/local/bin/gpufleet")
-from gpufleet._act.leasing import Leasing
-from gpufleet._act.machine import Machine
-from gpufleet._model.booking import parse_booking
-from gpufleet._model.settings import parse_settings
+from gpufleet._leases.leasing import Leasing
+from gpufleet._os.machine import Machine
+from gpufleet._leases.options import parse_booking
+from gpufleet._options.settings import parse_settings
 
 def grant_and_release(number):
     start = time.perf_counter()
@@ -58,13 +58,14 @@ start=$(date +%s%N); touch /open; wait; echo $(( $(date +%s%N) - start )); rm /o
 """
 
 
-def measure(folder):
+def measure(_folder):
     host = rack(0)[0]
     renew([host])
-    controller = Controller(folder)
-    controller.add("spark", host)
-    shell = Shell(controller, host)
-    shell.install(gpufleet_max_concurrent=0)
+    direct = Direct()
+    direct.add("spark", host)
+    shell = Shell(direct, host)
+    shell.install(max_concurrent=0)
+    direct.close()
     ten, forty = (int(host.run(QUEUE.format(count=count))) / count for count in (10, 40))
     yield "time per waiter in a queue of 40 / in one of 10", forty / ten, 1.3
     yield "the 10,000th grant and release / the first", float(host.run("python3 -", LIFETIME)), 1.2

@@ -1,5 +1,6 @@
-"""The bracket's own cost, and whether a second pair makes the first wait."""
+"""The role's module runs, and whether a second pair makes the first wait."""
 
+import re
 from collections import Counter
 
 from lab.host import rack, renew
@@ -12,15 +13,23 @@ def measure(folder):
     hosts = rack(0)
     renew(hosts)
     controller = Controller(folder)
+    controller.env["ANSIBLE_VERBOSITY"] = "3"
     for name, host in zip(("a1", "a2", "b1", "b2"), hosts):
         serve(host, "vllm", f"{WORKER}\nExecStop=sleep 5")
         controller.add(name, host, gpufleet_pair=[f"{name[0]}1", f"{name[0]}2"])
     runner = RoleRunner(controller, hosts)
-    one, two = (runner.run(stable_for=3, play={"hosts": pattern}).ends(0).records for pattern in ("a*", "all"))
-    runs = Counter(each["__vacate_member"] for record in two for each in record["result"].get("results", ()))
-    yield "module runs per member of a vacated pair", max(runs.values()), 12
-    yield (
-        "two pairs / one pair (2 if they took turns)",
-        (two[-1]["at"] - two[0]["at"]) / (one[-1]["at"] - one[0]["at"]),
-        1.5,
-    )
+    one, two = (runner.run(stable_for=3, play={"hosts": pattern}).ends(0) for pattern in ("a*", "all"))
+    yield "two pairs / one pair (2 if they took turns)", seconds(two) / seconds(one), 1.5
+    yield "module runs per member of a pair", most_runs(one), 6
+    for variables in controller.hosts.values():
+        variables["gpufleet_pair"] = list(controller.hosts)
+    yield "module runs per member of a group of four", most_runs(runner.run(stable_for=3).ends(0)), 6
+
+
+def seconds(run):
+    return run.records[-1]["at"] - run.records[0]["at"]
+
+
+def most_runs(run):
+    """Counted where they arrive, since a turn that has to wait runs the module again."""
+    return max(Counter(re.findall(r"<(\w+)> SSH: EXEC .*python", run.output)).values())

@@ -38,7 +38,7 @@ def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
         for path, source in files.items():
             zipped.writestr(zipfile.ZipInfo(f"{path}.py"), source)
             if compiled:
-                code = marshal.dumps(compile(_untyped(source), f"{path}.py", "exec", dont_inherit=True))
+                code = marshal.dumps(compile(source, f"{path}.py", "exec", dont_inherit=True))
                 zipped.writestr(zipfile.ZipInfo(f"{path}.pyc"), importlib.util.MAGIC_NUMBER + _UNCHECKED + code)
     return archive.getvalue()
 
@@ -55,20 +55,6 @@ def is_same_bundle(one: bytes, other: bytes) -> bool:
         return essence(one) == essence(other)
     except zipfile.BadZipFile:
         return False
-
-
-def _untyped(source: str) -> ast.Module:
-    """Without its annotations. NamedTuple would compile each of them anew at every start."""
-    tree = ast.parse(source)
-    tree.body = [node for node in tree.body if getattr(node, "module", None) != "__future__"]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.AnnAssign):
-            node.annotation = ast.Name("object", ast.Load())
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
-    return ast.fix_missing_locations(tree)
 
 
 def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
