@@ -1,14 +1,14 @@
 """A gate beside ping and beside the usual hand-written gate, taken in turns over one SSH connection."""
 
 import json
+import operator
 from statistics import median
 
 from lab.host import rack, renew
 from support.controller import Controller
 from support.serving import serve
 
-ROUNDS = 40
-LIMITS = {"admit": 1.2, "lease": 1.5, "beside": 1.35}
+LIMITS = {"admit": 1.2, "lease": 1.4, "beside": 1.3}
 SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 
 
@@ -17,10 +17,8 @@ def admit(source):
     return [{"gpufleet.admission.admit": arguments}]
 
 
-CONTENDERS = {
-    "ping": [{"ansible.builtin.ping": None}],
-    "admit through nvidia-smi": admit("nvidia-smi"),
-    "admit through NVML": admit("nvml"),
+GATES = {"admit through nvidia-smi": admit("nvidia-smi"), "admit through NVML": admit("nvml")}
+OTHERS = {
     "lease through NVML": [{"gpufleet.admission.lease": {**SHARING, "name": "a"}}],
     "beside that lease, admit through NVML": admit("nvml"),
     "its release": [{"gpufleet.admission.lease": {"name": "a", "state": "absent"}}],
@@ -39,14 +37,20 @@ def measure(folder):
     serve(host, "vllm")
     controller = Controller(folder)
     controller.add("spark", host)
-    one_round = [{"name": name, **task} for name, tasks in CONTENDERS.items() for task in tasks]
-    records = controller.play(json.dumps([{"hosts": "spark", "tasks": one_round * (ROUNDS + 1)}])).ends(0).records
-    times = {name: [0] * ROUNDS for name in CONTENDERS}
+    ping, ratios = in_turns(controller, GATES, 100)
+    yield "ping, in seconds", ping, None
+    for name, ratio in {**ratios, **in_turns(controller, OTHERS, 20)[1]}.items():
+        yield f"{name} / ping", ratio, LIMITS.get(name.split()[0])
+
+
+def in_turns(controller, contenders, rounds):
+    """The median time of ping, and each contender's median ratio to the ping of its round."""
+    contenders = {"ping": [{"ansible.builtin.ping": None}], **contenders}
+    one_round = [{"name": name, **task} for name, tasks in contenders.items() for task in tasks]
+    records = controller.play(json.dumps([{"hosts": "spark", "tasks": one_round * (rounds + 1)}])).ends(0).records
+    times = {name: [0] * rounds for name in contenders}
     # The first round opens the connection and packs the modules.
     for index in range(len(one_round), len(records)):
         times[records[index]["task"]][index // len(one_round) - 1] += records[index]["at"] - records[index - 1]["at"]
     pings = times.pop("ping")
-    yield "ping, in seconds", median(pings), None
-    for name, taken in times.items():
-        ratio = median(seconds / ping for seconds, ping in zip(taken, pings))
-        yield f"{name} / ping", ratio, LIMITS.get(name.split()[0])
+    return median(pings), {name: median(map(operator.truediv, taken, pings)) for name, taken in times.items()}
