@@ -269,7 +269,6 @@ def test_the_work_that_cannot_be_ended_is_warned_of_and_keeps_nothing_down(host)
 
 
 def test_a_member_that_has_restored_itself_has_room_for_its_pair_to_start(host):
-    host.serve()
     host.does("vacated")
     host.pass_the_deadline()
     host.idle(10)
