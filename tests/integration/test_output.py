@@ -44,7 +44,7 @@ def test_a_slow_stop_and_a_slow_start_show_progress(alone, spark):
     run = alone.run()
     wait_for(lambda: "waiting: [spark] Stopping the units and reading the host as vacant, for 1" in run.output, "it")
     spark.run("rm /slow-stop")
-    wait_for(lambda: run.results("body") and "waiting: [spark] " in run.output.partition("TASK [body]")[2], "it")
+    wait_for(lambda: run.results("body") and "waiting: [spark] " in run.output.partition(" : body]")[2], "it")
     spark.run("rm /slow-start")
     run.ends(0)
     alone.assert_as_before()
