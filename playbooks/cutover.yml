@@ -16,6 +16,9 @@
 
     - name: Take the pairs in turn
       ansible.builtin.include_tasks: tasks/cutover_pair.yml
-      loop: "{{ ansible_play_hosts_all | map('extract', hostvars, ['__cutover_own', 'members']) | unique | list }}"
+      loop: "{{ __cutover_pairs }}"
       loop_control:
         loop_var: __cutover_pair
+      vars:
+        __cutover_pairs: >-
+          {{ ansible_play_hosts_all | map('extract', hostvars, ['__cutover_own', 'members']) | unique | list }}

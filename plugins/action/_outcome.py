@@ -22,5 +22,5 @@ class ActionModule(FleetAction):
         progress = board.progress()
         if failure := progress.ending(host):
             return {"failed": True, "msg": as_message(failure)}
-        result = {"msg": progress.summary()}
+        result = {"msg": progress.summary(self._task.check_mode)}
         return shown_always(result) if result["msg"] and board.leader("summary", host) == host else result

@@ -18,7 +18,7 @@ from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAc
 from ..plugin_utils._board import Board
 from ..plugin_utils._caller import caller
 from ..plugin_utils._private import target_variables
-from ..plugin_utils._turns import Turn
+from ..plugin_utils._turns import NO_RESULT, Turn
 
 _FIRST_SLICE, _SLICE = 5, 25
 _LONG = 10.0  # A call that takes longer says that it is still at work.
@@ -30,6 +30,7 @@ _DOING = {
     "cleared": "Ending the body's work",
     "tried": "Starting the new units",
     "proven": "Awaiting the new units",
+    "committed": "Committing to the new units",
     "started": "Starting the units",
     "restored": "Starting the units and awaiting them",
 }
@@ -48,15 +49,18 @@ class ActionModule(FleetAction):
         board = Board(plan["board"])
         if turn["state"] is None:
             return _follow(board, turn)
-        options = board.progress().options(turn["stage"], Turn(turn["state"], turn["member"], turn["again"]))
+        progress = board.progress(before=(turn["stage"], turn["number"]))
+        options = progress.options(turn["stage"], Turn(turn["state"], turn["member"], turn["again"]))
         if options is None:
             return {"skipped": True, "msg": "What has happened since makes this turn needless."}
         self._turn_options = {**_role_options(plan, board.plans().get(turn["member"])), **options}
+        result: Result = dict(NO_RESULT)  # A task's `timeout` ends the call with an exception that must pass.
         try:
             result = super().run(tmp, task_vars)
         except AnsibleError as error:
             result = {"done": False, "msg": str(error), "unreachable": isinstance(error, AnsibleConnectionFailure)}
-        board.note_answer({"stage": turn["stage"], "member": turn["member"], **options}, result)
+        finally:
+            board.note_answer({**{key: turn[key] for key in ("stage", "number", "member")}, **options}, result)
         # The role fails later, once, and only when every member has had its turn.
         return {key: value for key, value in result.items() if key not in ("failed", "unreachable", "exception")}
 

@@ -14,6 +14,7 @@ options:
     description:
       - A question, and the stage that it is about.
       - V(turns) gives this host's turns, V(failure) why the role cannot go on, and V(next) the file to include next.
+        V(remark) gives what to add to the label of the turn that has just been taken.
     type: list
     elements: str
     required: true
@@ -36,10 +37,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._board import Board
-from ..plugin_utils._plan import COLLECTION
+from ..plugin_utils._plan import COLLECTION, NO_IMPORTS
 from ..plugin_utils._turns import DOWN, as_message
 
 _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
@@ -53,12 +55,16 @@ _LABELS = {
 class LookupModule(LookupBase):
     def run(self, terms: Sequence[str], variables: Mapping[str, Any], **_options: object) -> list[Any]:
         question, stage = terms
+        if "inventory_hostname" not in variables:
+            raise AnsibleLookupError(f"The body {NO_IMPORTS}")  # Ansible is looking for the folder of an import.
         plan, host = variables.get("__vacate_plan", {}), variables["inventory_hostname"]
         if "board" not in plan:
             return []  # With --start-at-task there is no plan, and so nothing to do.
         board = Board(plan["board"])
         if question == "turns":
             return _turns(board, stage, host)
+        if question == "remark":
+            return [_remark(board, variables["__vacate_turn"])]
         progress = board.progress()
         if question == "failure":
             return [as_message(progress.failure(stage))]
@@ -77,6 +83,17 @@ def _turns(board: Board, stage: str, host: str) -> list[dict[str, Any]]:
     if leader != host:
         return [{"stage": stage, "state": None, "member": host, "label": f"wait for {leader}"}] if leader else []
     return [
-        {"stage": stage, **turn._asdict(), "label": f"{_LABELS[turn.state]} {turn.member}{' again' * turn.again}"}
-        for turn in board.progress().turns(stage)
+        {
+            "stage": stage,
+            "number": number,
+            **turn._asdict(),
+            "label": f"{_LABELS[turn.state]} {turn.member}{' again' * turn.again}",
+        }
+        for number, turn in enumerate(board.turns(stage))
     ]
+
+
+def _remark(board: Board, turn: Mapping[str, Any]) -> str:
+    """Ansible shows a turn that has failed as `ok`, since the role fails later."""
+    answer = board.answers().get((turn["stage"], turn.get("number", -1)), {"done": True})
+    return "" if answer.get("done") else ": UNREACHABLE" if answer.get("unreachable") else ": NOT DONE"

@@ -16,7 +16,7 @@ from typing import Any
 
 from ansible import constants
 
-from ._turns import Answer, Progress
+from ._turns import Answer, Progress, Turn
 
 _KEPT = """
     done msg pending unreachable changed phase units reach has_room deferred current committed deadline_at downtime
@@ -64,10 +64,33 @@ class Board:
     def note_passed(self, host: str, what: str) -> None:
         self._append("passed", {"host": host, "what": what})
 
+    def turns(self, stage: str) -> list[Turn]:
+        """For the leader. The list is kept, so that a turn that Ansible never ran is missed."""
+        if stage not in self._stages():
+            self._append("turns", {"stage": stage, "turns": self.progress().turns(stage)})
+        return self._stages()[stage]
+
+    def answers(self) -> dict[tuple[str, int], Answer]:
+        """By the stage, and the turn's number in it."""
+        return {(each["stage"], each["number"]): each for each in self._read("answers")}
+
     def note_answer(self, turn: Mapping[str, Any], result: Answer) -> None:
         self._append("answers", {**turn, **{key: result[key] for key in _KEPT.split() if key in result}})
 
-    def progress(self) -> Progress:
+    def progress(self, before: tuple[str, int] | None = None) -> Progress:
+        """As it stands once every stage that has begun is over, or else just before one turn."""
+        progress, answers = self._at_the_start(), self.answers()
+        for stage, turns in self._stages().items():
+            for number, turn in enumerate(turns):
+                if (stage, number) == before:
+                    return progress
+                progress = progress.after(stage, turn, answers.get((stage, number)))
+        return progress
+
+    def _stages(self) -> dict[str, list[Turn]]:
+        return {each["stage"]: [Turn(*turn) for turn in each["turns"]] for each in self._read("turns")}
+
+    def _at_the_start(self) -> Progress:
         plans, passed = self.plans(), self._read("passed")
         plan = next(iter(plans.values()))
         return Progress(
@@ -79,7 +102,7 @@ class Board:
             with_work=[host for host, each in plans.items() if each["has_work"]],
             has_checks=any(each["verify_tasks"] for each in plans.values()),
             passed={one["what"]: [each["host"] for each in passed if each["what"] == one["what"]] for one in passed},
-            answers=self._read("answers"),
+            answers=[],
         )
 
     def _append(self, name: str, entry: Mapping[str, Any]) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ansible.errors import AnsibleError
+from ansible.module_utils.compat.version import LooseVersion
+from ansible.release import __version__
 
 from ..module_utils._core.errors import OptionError, Refused
 from ._action import FleetAction, Result
@@ -17,6 +19,7 @@ from ._spelling import warn_of_misspellings
 
 _UNSYNCHRONISED = ("free", "host_pinned")
 COLLECTION = os.path.realpath(os.path.join(os.path.dirname(__file__), "..", ".."))
+NO_IMPORTS = "uses import_tasks, which needs ansible-core 2.19 there; use include_tasks"
 _OURS = tuple(os.path.join(COLLECTION, folder, "") for folder in ("roles", "playbooks"))
 
 
@@ -70,6 +73,9 @@ class PlanAction(FleetAction):
         for name, path in files.items():
             if path:
                 self._parse(name, {"ansible.builtin.import_tasks": {"file": path}})
+                # Older ones look for the imported file without the host's variables, and so without the plan.
+                if LooseVersion(__version__) < "2.19" and _has_import(self._loader.load_from_file(path)):
+                    raise OptionError(name, NO_IMPORTS)
         if "role" in given:
             self._parse("role", {"ansible.builtin.import_role": {"name": given["role"]}})
         return {**files, "role": given.get("role")}
@@ -97,3 +103,11 @@ class PlanAction(FleetAction):
             if os.path.isfile(path):
                 return os.path.abspath(path)
         raise OptionError(option, f"there is no {name}" + ("" if os.path.isabs(name) else f" in {', '.join(theirs)}"))
+
+
+def _has_import(tasks: Sequence[Result] | None) -> bool:
+    return any(
+        key.rpartition(".")[2] == "import_tasks" or (key in ("block", "rescue", "always") and _has_import(value))
+        for task in tasks or ()
+        for key, value in task.items()
+    )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ansible.utils.display import Display
 
 from ..module_utils._core.coerce import as_bool
-from ..module_utils._core.errors import OptionError
+from ..module_utils._core.errors import OptionError, Refused
 from ..module_utils._options.request import parse_name, parse_request
 from ..module_utils._vacate.options import parse_vacate_options
 from ._action import Result
@@ -16,6 +16,7 @@ from ._board import Board
 from ._caller import caller
 from ._pair import find_pair
 from ._plan import PlanAction
+from ._turns import unfinished_before
 
 _ROLE_OPTIONS = """
     subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force wait holder
@@ -64,7 +65,11 @@ def _restore(plan: Result, args: Result) -> Result:
 
 def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> Result:
     variables = action.task_vars
-    lost = set(pair) & set(variables["ansible_play_hosts_all"]) - set(variables["ansible_play_hosts"])
+    gone = [each for each in variables["ansible_play_hosts_all"] if each not in variables["ansible_play_hosts"]]
+    in_turn = action.variables("__cutover_", ["pairs"], variables).get("pairs", ())  # The cutover playbook's.
+    if unfinished := unfinished_before(in_turn, variables["inventory_hostname"], gone):
+        raise Refused(f"Not attempted, because {', '.join(unfinished)} failed.")
+    lost = set(pair) & set(gone)
     if lost and role == "cutover":
         raise OptionError(
             "hosts", f"{', '.join(sorted(lost))} failed earlier in this play, so its pair is not cut over"

@@ -7,6 +7,7 @@ Nothing here knows Ansible.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,9 @@ Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's r
 DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
 BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.
 
+_LAST_STATE = {DOWN: "stopped", TRIAL: "proven"}  # What every member must have answered before the caller's tasks run.
 _ROLLS_BACK = "so the pair rolls back."
+NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
 _BACK = ("read", "prepared", "started", "restored")
 
 
@@ -42,6 +45,15 @@ class Progress(NamedTuple):
 
     def turns(self, stage: str) -> list[Turn]:
         return {DOWN: self._down, TRIAL: self._trial, START: self._start, CLOSE: self._close}[stage]()
+
+    def after(self, stage: str, turn: Turn, answer: Answer | None) -> Progress:
+        """With one more turn behind it. One that was needed and has no answer has failed."""
+        if answer is None:
+            options = self.options(stage, turn)
+            if options is None:
+                return self
+            answer = {"stage": stage, "member": turn.member, **options, **NO_RESULT}
+        return self._replace(answers=[*self.answers, answer])
 
     def options(self, stage: str, turn: Turn) -> dict[str, Any] | None:
         """What the turn passes to the module, or None if what has happened since makes it needless."""
@@ -97,9 +109,11 @@ class Progress(NamedTuple):
         """Why the role cannot go on after this stage, as lines that name the members. Empty if it can."""
         if stage == TRIAL and self.behind(BODY):
             return [_left_behind(self.behind(BODY), BODY)]
-        failed = self._failed(stage)
-        same_step = [each for each in self.answers if failed and _step(each) == _step(failed[0])]
-        return lines(same_step)
+        if failed := self._failed(stage):
+            return lines([each for each in self.answers if _step(each) == _step(failed[0])])
+        if stage in _LAST_STATE and not self.is_current:
+            return lines(self._unanswered(_LAST_STATE[stage], self.members))
+        return []
 
     def ending(self, host: str) -> list[str]:
         """Why the role fails at its end on this host. One that has failed before keeps its own error, if it can."""
@@ -116,7 +130,9 @@ class Progress(NamedTuple):
                 *lines(self._in_start_order(lacking)),
                 f"No member was started; gpufleet.admission.restore starts them.{held}",
             ]
-        closing = self._in_start_order(list(self._latest("restored").values()))
+        closing = self._in_start_order(
+            [*self._latest("restored").values(), *self._unanswered("restored", self._to_restore())]
+        )
         problem = lines(closing) if not all(each.get("done") for each in closing) else []
         if host not in self.passed.get(CHECKS, ()):
             return problem
@@ -125,10 +141,14 @@ class Progress(NamedTuple):
             *problem,
         ]
 
-    def summary(self) -> str:
-        """What was down, and for how long."""
+    def summary(self, check_mode: bool = False) -> str:
+        """What was down and for how long, or in check mode what would change."""
+        if check_mode and (would := [each for each in self.answers if each["state"] in ("stopped", "committed")]):
+            return " ".join(lines(would))
         last = self._latest("compared") if self.is_current else self._latest("restored")
-        answers = self._in_start_order(list(last.values()))
+        # A member that refused the claim has nothing to say of a record.
+        told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
+        answers = self._in_start_order(told)
         times = [
             f"{each['member']} {span(round(each['downtime']))}" for each in answers if each.get("downtime") is not None
         ]
@@ -209,6 +229,9 @@ class Progress(NamedTuple):
         own = [each for each in self.answers if each["stage"] == stage and each["state"] not in _BACK]
         return [each for each in own if not each.get("done")]
 
+    def _unanswered(self, state: str, members: Sequence[str]) -> list[Answer]:
+        return [{"member": member, **NO_RESULT} for member in members if member not in self._latest(state)]
+
     def _latest(self, *states: str) -> dict[str, Answer]:
         return {each["member"]: each for each in self.answers if each["state"] in states}
 
@@ -227,6 +250,12 @@ def lines(answers: Sequence[Answer]) -> list[str]:
             msg += " The host goes on waiting by itself."
         found += f"{answer['member']}: {msg}".splitlines()
     return found
+
+
+def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[str]) -> list[str]:
+    """Of pairs that are taken in turn, the lost hosts of the first that has any, if that comes before the host's."""
+    earlier = itertools.takewhile(lambda pair: host not in pair, pairs)
+    return next(filter(None, ([each for each in lost if each in pair] for pair in earlier)), [])
 
 
 def as_message(failure: Sequence[str]) -> list[str] | str:

@@ -5,9 +5,9 @@ import json
 from ansible.release import __version__
 
 from support.cutting import ROLLED_BACK, assert_serving
-from support.serving import WORKER, install
+from support.serving import WORKER, install, serve
 from support.tour import take_tour
-from support.vacating import outcomes
+from support.vacating import NOTHING, outcomes
 
 
 def test_the_gate_a_vacate_and_the_roles_cli_lease_and_place(alone, controller):
@@ -45,3 +45,16 @@ def test_a_pair_rolls_back_then_cuts_over_and_has_nothing_to_restore(pair, contr
     assert "worker: Cut over to vllm-2.service. head: Cut over to vllm-2.service. Downtime: " in run.output
     assert run.result["msg"] == "worker: There is no vacate to restore. head: There is no vacate to restore."
     assert_serving(pair.hosts, "vllm-2", "vllm-2")
+
+
+def test_a_body_with_an_import_runs_or_is_refused_before_the_stop(alone, controller, spark):
+    serve(spark, "vllm")
+    controller.write("inner.yml", NOTHING)
+    run = alone.run("- block: [{ansible.builtin.import_tasks: inner.yml}]")
+    if __version__.startswith("2.16."):
+        assert run.ends(2).failure == (
+            "vacate_tasks: uses import_tasks, which needs ansible-core 2.19 there; use include_tasks"
+        )
+        alone.assert_nothing_stopped(run)
+    else:
+        assert run.ends(0).results("body")["spark"]["msg"] == "ran"

@@ -102,6 +102,7 @@ def test_refused_before_anything_stops(pair, controller):
 def test_check_mode_changes_nothing_and_the_diff_shows_what_would_stop(pair):
     run = pair.run("- {name: gate, gpufleet.admission.admit: {need_memory: 48GiB}}", "--check", "--diff").ends(0)
     assert run.said("stopped") == ["head: Would stop vllm.service.", "worker: Would stop vllm.service."]
+    assert run.output.count('"msg": "head: Would stop vllm.service. worker: Would stop vllm.service."') == 1
     assert "-vllm.service: active\n+vllm.service: inactive\n" in run.output
     assert [host.run("ls -d /var/lib/gpufleet /run/gpufleet", check=False) for host in pair.hosts] == ["", ""]
     pair.assert_nothing_stopped(run)

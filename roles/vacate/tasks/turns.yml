@@ -8,5 +8,8 @@
   loop: "{{ query('gpufleet.admission._pair', 'turns', __vacate_stage) }}"
   loop_control:
     loop_var: __vacate_turn
-    label: "{{ __vacate_turn.label }}"
-  ignore_errors: false
+    label: "{{ __vacate_turn.label }}{{ query('gpufleet.admission._pair', 'remark', __vacate_stage) | join }}"
+  # The play's timeout is for one turn, and a host that waits does so for all of them.
+  timeout: "{{ omit if __vacate_turn.state else 0 }}"
+  # The next task fails every host for a turn that has failed. To fail here would cut the way back short.
+  ignore_errors: true # noqa: ignore-errors

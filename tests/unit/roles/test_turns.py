@@ -10,12 +10,15 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     START,
     TRIAL,
     Progress,
+    unfinished_before,
 )
 
 DOWN_UNIT = [{"name": "vllm.service", "state": "inactive"}]
 LOST = {"done": False, "unreachable": True, "has_room": False, "msg": "No route."}
 FAILED = {"done": False, "msg": "No good."}
 FULL = {"done": False, "has_room": False, "msg": "No room.", "deadline_at": "noon"}
+SILENT = None
+NO_RESULT = "The step gave no result; Ansible's error is above."
 WAITS = "Unreachable; if it was claimed, it restores itself at the deadline. No route."
 
 
@@ -33,12 +36,16 @@ class Entry:
         taken = []
         for stage in stages:
             for turn in self.progress.turns(stage):
+                answer = None
                 if (options := self.progress.options(stage, turn)) is not None:
                     taken.append(key := f"{options['state']} {turn.member}")
                     self.calls.append((key, options))
-                    usual = {"done": True, "has_room": True, "units": DOWN_UNIT, "msg": f"Is {options['state']}."}
+                    usual = {"done": True, "has_room": True, "units": DOWN_UNIT, "phase": "some"}
+                    usual["msg"] = f"Is {options['state']}."
                     given = self.given[key].pop(0) if self.given.get(key) else {}
-                    self.progress.answers.append({"stage": stage, "member": turn.member, **options, **usual, **given})
+                    if given is not SILENT:
+                        answer = {"stage": stage, "member": turn.member, **options, **usual, **given}
+                self.progress = self.progress.after(stage, turn, answer)
         return ", ".join(taken)
 
     def passes(self, *parts, hosts=None):
@@ -92,6 +99,23 @@ def test_the_first_failure_ends_the_way_down_and_whoever_may_be_claimed_is_resto
     assert entry.take(START, CLOSE) == back
 
 
+@pytest.mark.parametrize("silent", ["checked b", "claimed b", "stopped b"])
+def test_a_turn_with_no_answer_has_failed(silent):
+    entry = Entry(answers={silent: [SILENT]})
+    assert entry.take(DOWN).endswith(silent)
+    assert entry.progress.failure(DOWN) == [f"a: Is {silent.split()[0]}.", f"b: {NO_RESULT}"]
+    assert entry.take(START, CLOSE).endswith("restored b, restored a") == (silent != "checked b")
+
+
+def test_a_stage_that_was_never_taken_has_failed():
+    entry, silence = Entry("cutover"), [f"a: {NO_RESULT}", f"b: {NO_RESULT}"]
+    assert entry.progress.failure(DOWN) == silence
+    entry.take(DOWN)
+    entry.passes(BODY)
+    assert (entry.progress.failure(DOWN), entry.progress.failure(TRIAL)) == ([], silence)
+    assert entry.progress.ending("a") == silence[::-1]
+
+
 def test_no_member_starts_until_all_have_room():
     entry = Entry(answers={"prepared a": [FULL]})
     entry.take(DOWN)
@@ -142,6 +166,21 @@ def test_the_summary_has_each_members_ending_and_downtime():
     assert entry.progress.summary() == "b: Is restored. a: Is restored. Downtime: b 0s, a 2m5s."
 
 
+def test_the_summary_leaves_out_a_member_that_has_no_record_and_in_check_mode_says_what_would_stop():
+    entry = Entry(answers={"restored b": [{"phase": None}]})
+    entry.take(DOWN, START, CLOSE)
+    assert entry.progress.summary() == "a: Is restored."
+    assert entry.progress.summary(check_mode=True) == "a: Is stopped. b: Is stopped."
+
+
+@pytest.mark.parametrize(
+    ("host", "lost", "named"),
+    [("e", "", ""), ("e", "b c d", "b"), ("e", "d c", "d c"), ("c", "d e", ""), ("a", "b", "")],
+)
+def test_of_pairs_in_turn_only_the_first_that_failed_is_named(host, lost, named):
+    assert unfinished_before([["a", "b"], ["c", "d"], ["e"]], host, lost.split()) == named.split()
+
+
 def tried(**changes):
     entry = Entry("cutover", **changes)
     assert entry.take(DOWN).startswith("compared a, compared b, checked a")
@@ -159,6 +198,13 @@ def test_a_cutover_commits_once_every_host_has_passed(has_checks):
         == "proven b, proven a, " * has_checks + "committed a, committed b, restored b, restored a"
     )
     assert entry.progress.ending("a") == []
+
+
+def test_a_last_probe_with_no_answer_rolls_the_pair_back():
+    entry = tried(has_checks=True, answers={"proven a": [{}, SILENT]})
+    entry.passes(CHECKS)
+    assert entry.take(START, CLOSE) == "proven b, proven a, prepared a, started b, started a, restored b, restored a"
+    assert entry.progress.ending("a") == ["b: Is proven.", f"a: {NO_RESULT}"]
 
 
 def test_a_host_that_fails_the_body_keeps_the_trial_from_beginning():
