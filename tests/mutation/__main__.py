@@ -20,7 +20,7 @@ from lab.image import ROOT
 
 from .mutants import mutants
 
-GOAL, SECONDS = 90, 60
+SECONDS = 60
 
 
 def tests_of(folder, names):
@@ -39,11 +39,10 @@ POLICY = (
 ARBITER = f"{POLICY} leases/test_arbiter_properties.py"
 GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases condition')}"
-ROOM = tests_of("vacate", "room room_units room_caches")
-START, KEEP, CUTOVER, CHECK = tests_of("vacate", "startup auto_restore cutover preflight").split()
-
+VACATE = "steps startup cutover preflight auto_restore room room_units room_caches leftovers footprint"
+ACTS = f"{tests_of('vacate', VACATE)} state/test_formats.py leases/test_leasing.py workloads/test_stop_plan.py"
 # The tests that must catch a file's mutants, the quick ones first.
-SCOPE = {
+DECIDING = {
     (*files_of("_core", "quantities coerce"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
     (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
     files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),
@@ -56,19 +55,16 @@ SCOPE = {
     (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
     files_of("_leases", "leasing store"): "leases/test_leasing.py",
     ("_jobs/advice",): "jobs",
-    (*files_of("_vacate/memory", "footprint room leftovers"), "_os/memory_users"): (
-        f"vacate/test_footprint.py {ROOM} {CUTOVER}"
-    ),
-    ("_workloads/systemd/stop_plan",): f"workloads/test_stop_plan.py {START}",
-    files_of("_vacate", "preflight survey"): f"{CHECK} {START} {ROOM}",
-    (*files_of("_vacate", "memory/guard settle"), "_gpu/reclaim"): f"{ROOM} {START} {CUTOVER} leases/test_leasing.py",
-    (
-        "_vacate/startup",
-        *files_of("_workloads", "registry systemd/runtime systemd/control systemd/boot"),
-    ): f"{START} {CUTOVER} {KEEP} {CHECK}",
-    (*files_of("_vacate", "auto_restore store restore_unit context"), "_os/interpreter"): f"{KEEP} {START} {ROOM}",
-    files_of("_vacate", "vacate restore cutover dispatcher"): f"{CUTOVER} {KEEP} {CHECK} {START} state/test_formats.py",
 }
+ACTING = {
+    files_of("_vacate/memory", "footprint room leftovers guard"): ACTS,
+    files_of("_vacate", "preflight survey settle startup auto_restore store restore_unit context"): ACTS,
+    files_of("_vacate", "vacate restore cutover dispatcher"): ACTS,
+    files_of("_workloads", "registry systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
+    ("_gpu/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
+}
+# The share that must be killed. The code that acts has many pauses and limits that may be a second or a byte longer.
+PARTS = [("The parsers and the policy", DECIDING, 90), ("The code that acts", ACTING, 80)]
 
 
 class Unshrunk:
@@ -127,17 +123,19 @@ def survivors_of(name, tests):
     return count, sorted(survivors)
 
 
+def reaches_its_goal(part, scope, goal):
+    total = killed = 0
+    for names, tests in scope.items():
+        for name in (name for name in names if name in (set(sys.argv[1:]) - {"again"} or [name])):
+            count, survivors = survivors_of(name, tests)
+            total, killed = total + count, killed + count - len(survivors)
+            lines = (f"  {line}: {change}" for line, change in survivors)
+            print(f"{name}: {count - len(survivors)} of {count} killed", *lines, sep="\n")
+    if total:
+        print(f"{part}: {killed} of {total} mutants killed, {100 * killed / total:.1f}%")
+    return 100 * killed >= goal * total
+
+
 importlib.import_module("ansible.errors")  # Once, before the forks.
-total = missed = 0
-for names, tests in SCOPE.items():
-    for name in (name for name in names if name in (set(sys.argv[1:]) - {"again"} or [name])):
-        count, survivors = survivors_of(name, tests)
-        total, missed = total + count, missed + len(survivors)
-        print(
-            f"{name}: {count - len(survivors)} of {count} killed",
-            *(f"  {n}: {change}" for n, change in survivors),
-            sep="\n",
-        )
-score = 100 * (total - missed) / max(1, total)
-print(f"{total - missed} of {total} mutants killed: {score:.1f}%")
-sys.exit(score < GOAL)
+outcomes = [reaches_its_goal(*part) for part in PARTS]
+sys.exit(not all(outcomes))

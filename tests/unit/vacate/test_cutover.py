@@ -59,6 +59,42 @@ def test_a_rollback_puts_back_what_starts_at_boot(host, new):
     assert (host.does("restored")["msg"], serving(host)) == ("Rolled back to model.service.", OLD)
 
 
+@pytest.mark.parametrize(("unit", "enablement"), [("new", "enabled"), ("model", "disabled")])
+def test_it_also_puts_back_one_link_alone(host, unit, enablement):
+    host.does(*TRIAL)
+    host.systemd.units[f"{unit}.service"].enablement = enablement
+    host.does("restored")
+    assert serving(host) == OLD
+
+
+@pytest.mark.parametrize(
+    "change", [("more", "enablement", "disabled"), ("more", "state", "failed"), ("spare", "state", "active")]
+)
+def test_one_unit_of_several_keeps_it_from_being_current(host, change):
+    host.options.update(units="model spare", cutover_units="new more")
+    host.add("spare")
+    host.add("more", running=False)
+    host.does(*TRIAL, "committed", "restored")
+    assert host.does("compared")["current"] is True
+    setattr(host.systemd.units[f"{change[0]}.service"], *change[1:])
+    assert host.does("compared")["current"] is False
+
+
+def test_a_unit_that_comes_back_is_no_longer_retired(host):
+    host.does(*TRIAL, "committed", "restored")
+    assert [unit.name for unit in host.state.retired] == ["model.service"]
+    host.does(*TRIAL, "committed", "restored", token="back", cutover_units="model")
+    assert ([unit.name for unit in host.state.retired], serving(host)) == (["new.service"], OLD)
+
+
+def test_after_the_commit_the_host_leaves_the_caller_ten_seconds_and_keeps_the_new_probe(host, new):
+    host.does(*TRIAL, "committed", cutover_ready={"argv": ["ready", "new"], "timeout": 30})
+    host.idle(9)
+    assert host.record.phase == "committing"
+    new.ready_after = 1000
+    assert host.refuses("restored").startswith("Not ready within 30s: ready exited 1.")
+
+
 def test_where_systemd_does_not_say_that_the_old_units_still_start_and_it_is_logged(host):
     host.does(*TRIAL)
     host.failing.add("is-enabled")

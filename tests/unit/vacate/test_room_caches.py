@@ -49,6 +49,33 @@ class TestTheDriversPool:
         host.does("restored")
         assert host.dropped == []
 
+    @pytest.mark.parametrize("doubt", ["a stranger", "a failed read"])
+    def test_where_a_kept_pool_is_in_doubt_the_units_also_need_their_managed_memory(self, host, doubt):
+        host.options["reclaim_pool"] = False
+        vacated(host, holds={"gpu": 10, "managed": 30})
+        host.tmpfs["/dev/shm/x"] = 27
+        if doubt == "a stranger":
+            host.spawn("python", BUILD, gpu=0)
+        else:
+            host.failing.add("/var/lib/gpufleet/leases.json")
+        assert host.refuses("restored").startswith(
+            "The units stay down: they need 40.0 GiB plus 6.0 GiB of headroom, and the host has 45.0 GiB available"
+        )
+        host.tmpfs["/dev/shm/x"] = 26
+        host.does("restored")
+
+    def test_of_a_kept_pool_only_what_came_since_the_stop_counts_as_available(self, host):
+        host.options["reclaim_pool"] = False
+        host.in_transit = 10
+        vacated(host)
+        host.tmpfs["/dev/shm/x"] = 7
+        assert f"{NEED} 95.0 GiB available" in host.refuses("restored")
+
+    def test_it_is_emptied_rather_than_warn_of_a_fuller_host(self, host):
+        vacated(host, holds={"anon": 1})
+        host.end(host.spawn("python", BUILD, gpu=60))
+        assert (host.does("restored")["warnings"], host.pool) == ([], 0)
+
     def test_a_pool_that_cannot_be_emptied_counts_as_kept(self, host):
         host.failing.add("drop_caches")
         host.serve()

@@ -141,3 +141,43 @@ def test_an_idle_server_is_warned_of_on_a_discrete_gpu_too_and_a_replaced_gpu_ke
     host.reboot()
     host.idle(1)
     assert host.running == {"model"}
+
+
+def test_a_timer_beside_the_model_does_not_hide_that_memory_is_unread_or_much_is_gone(host):
+    host.add("model.timer", Triggers="model.service")
+    vacated(host, holds={"anon": 1})
+    host.failing.add("/proc/meminfo")
+    assert host.refuses("restored").startswith("The units stay down: the host's memory could not be read (")
+    host.failing.clear()
+    host.tmpfs["/dev/shm/x"] = 50
+    (warning,) = host.does("restored")["warnings"]
+    assert warning.startswith("The units fit as they were at the stop, but the host has 62.0 GiB available")
+
+
+class TestADiscreteGpu:
+    @pytest.fixture(autouse=True)
+    def discrete(self, host):
+        host.unified = False
+
+    def test_it_is_still_judged_after_a_reboot(self, host):
+        vacated(host, holds={"gpu": 60})
+        host.reboot()
+        pid = host.spawn("python", BUILD, gpu=21)
+        assert "they need 60.0 GiB, and GPU 0 has 59.0 GiB available" in host.refuses("restored")
+        host.processes[pid].gpu = 20
+        host.does("restored")
+
+    def test_a_model_that_filled_it_passes_within_a_hundredth(self, host):
+        vacated(host, holds={"gpu": 80})
+        pid = host.spawn("python", BUILD, gpu=0.81)
+        assert "they need 80.0 GiB, and GPU 0 has 79.2 GiB available" in host.refuses("restored")
+        host.processes[pid].gpu = 0.79
+        host.does("restored")
+
+    @pytest.mark.parametrize(("taken", "warnings"), [(7.9, 0), (8, 1)])
+    def test_a_tenth_of_it_gone_draws_the_warning(self, host, taken, warnings):
+        vacated(host, holds={"gpu": 1})
+        host.spawn("python", BUILD, gpu=taken)
+        assert [text.partition(" where")[0] for text in host.does("restored")["warnings"]] == [
+            "The units fit as they were at the stop, but GPU 0 has 72.0 GiB available"
+        ] * warnings
