@@ -14,6 +14,13 @@ def test_saved_settings_that_ansible_would_not_have_written_are_damaged(line):
         targets.saved_settings(line)
 
 
+def test_a_record_of_format_2_whose_version_has_turned_to_1_is_damaged():
+    seed = next(seed for seed in targets.SEEDS[targets.state_files] if '"version": 2' in seed)
+    targets.state_files(seed)
+    with pytest.raises(ReadError, match=r"^file is damaged; move it aside"):
+        targets.state_files(seed.replace('"version": 2', '"version": 1'))
+
+
 @pytest.mark.parametrize("target", targets.SEEDS, ids=lambda target: target.__name__)
 def test_the_fuzzers_seeds_get_through_their_parser(target):
     accepted = 0

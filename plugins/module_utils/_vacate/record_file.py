@@ -56,6 +56,8 @@ _state = fields(
 
 
 def _to_2(state: Data) -> Data:
+    if "format" in (state["record"] or ()):
+        raise ValueError("a record of format 2 under version 1")  # The checksum does not cover the version.
     return {**state, "record": state["record"] and {**state["record"], "format": 1}}
 
 
