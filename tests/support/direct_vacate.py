@@ -69,7 +69,8 @@ class Entry:
         for turn in self.progress.turns(stage):
             if options := self.progress.options(stage, turn):
                 result = self._direct.step(turn.member, waiting=self._waiting, **{**self._options, **plan, **options})
-                self.progress.answers.append({"stage": stage, "member": turn.member, **options, **result})
+                answer = {"stage": stage, "member": turn.member, **options, **result}
+                self.progress = self.progress.after(stage, turn, answer)
 
 
 class DirectRunner(Snapshots):
