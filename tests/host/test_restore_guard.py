@@ -7,7 +7,7 @@ from lab import gpu
 from lab.host import wait_for
 from support.direct_vacate import once_told
 from support.serving import IDLE, gpu_pids, install, lowest_available, serve
-from support.vacating import NEED, outcomes
+from support.vacating import NEED, wait_until_closed
 
 BY_ITSELF = "The host starts them by itself once they fit; force overrides."
 
@@ -47,7 +47,7 @@ def test_a_member_that_has_restored_itself_at_boot_holds_nobody_back(pair):
     worker = pair.hosts[1]
     vacate = pair.in_body()
     worker.power_cycle()
-    wait_for(lambda: outcomes(worker), "the worker")
+    wait_until_closed(worker)
     assert vacate.finish().failure == [
         "worker: This vacate was restored by the host after a reboot, so the work did not have the host to itself.",
         "head: Restored vllm.service.",

@@ -5,7 +5,7 @@ import pytest
 from lab.host import wait_for
 from support.direct import age
 from support.serving import IDLE, WORKER, gpu_pids, install, serve, stray
-from support.vacating import outcomes, running, state
+from support.vacating import outcomes, running, state, wait_until_closed
 
 
 def test_power_cut_restores_units_that_are_not_enabled_and_fails_the_vacate(alone, direct, spark):
@@ -179,7 +179,7 @@ def test_the_restore_unit_survives_isolate_and_signals_and_runs_roots_own_python
     )
     spark.run(f"systemctl kill --signal=STOP {unit}")
     age(spark)
-    wait_for(lambda: outcomes(spark), "the restore", 120)
+    wait_until_closed(spark)
     assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "deadline")], True)
     assert "Watchdog timeout" in spark.run(f"journalctl --unit={unit}")
 

@@ -10,7 +10,7 @@ from lab.host import wait_for
 from support.cutting import ROLLED_BACK, assert_serving, install_models, serving
 from support.direct import age
 from support.serving import gpu_pids
-from support.vacating import NOTHING, RoleRunner, outcomes, snapshot, started_at, state, stopped_at
+from support.vacating import NOTHING, RoleRunner, outcomes, snapshot, started_at, state, stopped_at, wait_until_closed
 
 
 def prepare(controller, boot, *pairs):
@@ -115,7 +115,8 @@ def test_split_pair_shows_in_status_and_restore_rolls_it_forward(pair, controlle
     for name, step in (*steps, ("head", "committed")):
         assert direct.step(name, f"state={step} token=t alone=true cutover_units={name}-2")["done"]
     head.power_cycle()
-    wait_for(lambda: outcomes(head) == [("cut_over", "bracket")], "the head to roll forward")
+    wait_until_closed(head)
+    assert outcomes(head) == [("cut_over", "bracket")]
     if worker_has_rolled_back:
         assert direct.step("worker", "state=restored token=t alone=true", cutover=False)["done"]
         worker.run("touch /broken")
@@ -173,5 +174,5 @@ def test_a_member_that_loses_power_as_it_commits_takes_its_peer_forward(pair):
     run.ends(2)
     head.power_on()
     head.wait_until_up()
-    wait_for(lambda: outcomes(head), "the head to roll forward")
+    wait_until_closed(head)
     assert_serving(pair.hosts, "head-2", "worker-2")

@@ -39,6 +39,12 @@ def outcomes(host):
     return [(outcome["result"], outcome["by"]) for outcome in state(host)["outcomes"]]
 
 
+def wait_until_closed(host):
+    """Until the host has closed its record by itself, and its restore unit has gone, which takes a moment more."""
+    wait_for(lambda: not state(host)["record"], f"{host.name} to close its record", 150)
+    wait_for(lambda: not any("gpufleet" in unit for unit in running(host)), f"the restore unit of {host.name} to end")
+
+
 def started_at(host, unit):
     return int(host.run(f"systemctl show --value -p ActiveEnterTimestampMonotonic {unit}"))
 
@@ -60,8 +66,7 @@ class Snapshots:
         """With `in_time` the hosts may first finish by themselves."""
         for host, before in zip(self.hosts, self._before):
             if in_time:
-                wait_for(lambda host=host: not state(host)["record"], f"{host.name} to close its record", 150)
-                wait_for(lambda host=host: not any("gpufleet" in unit for unit in running(host)), "the keeper")
+                wait_until_closed(host)
             assert snapshot(host) == before
             assert state(host)["record"] is None
 
