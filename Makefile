@@ -1,5 +1,6 @@
 # run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
+# test-long  the slow lab tests, and the rest of the lab tests once more on Debian 13
 # vm    the main job on a real kernel, in a QEMU guest
 # demo  the incident and its remedy, on a lab pair
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
@@ -8,6 +9,7 @@ PYTHON ?= python3
 VENV := .venv
 OTHER_CORES := oldest newest
 ON_EVERY_CORE := tests/integration/test_cores.py tests/unit/placement/test_routing.py
+SYSTEMD_ROLE_TESTS := $(addprefix tests/integration/test_,gate.py guard.py vacate_recovery.py upgrade.py)
 SECONDS ?= 60
 SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync=target
 LINK := .build/collections/ansible_collections/gpufleet/admission
@@ -22,7 +24,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint sanity package unit lab lab-image lab-tests lab-up lab-down vm demo bench mutate fuzz dev lab-needs
+.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests lab-up lab-down vm demo bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -61,8 +63,15 @@ lab-image: dev lab-needs
 lab-tests:
 	molecule converge
 	molecule verify
-	pytest -q -n 3 --dist worksteal tests/host tests/integration
+	pytest -q -n 3 --dist worksteal -m "not long" tests/host tests/integration
 	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 $(ON_EVERY_CORE); done
+
+test-long: dev lab-needs
+	@tools/with-lab $(MAKE) --no-print-directory long-tests
+
+long-tests:
+	pytest -q -n 3 --dist worksteal -m long tests/host tests/integration
+	LAB_IMAGE=debian13 pytest -q -n 3 --dist worksteal -m "not engines" tests/host $(SYSTEMD_ROLE_TESTS)
 
 lab-up: dev lab-needs
 	molecule destroy

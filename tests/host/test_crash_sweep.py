@@ -6,12 +6,15 @@ import pytest
 from support.direct import shared_code
 from support.serving import IDLE, WORKER, install, serve
 
-pytestmark = [
-    pytest.mark.parametrize("recovery", ["controller", "host"]),
-    pytest.mark.parametrize("when", ["before", "after"]),
-]
+
+def pairings(quick):
+    """Each kind of death with each kind of recovery. `make test` runs one of the four, and leaves the rest."""
+    every = itertools.product(("before", "after"), ("controller", "host"))
+    params = [pytest.param(*each, marks=() if each == quick else pytest.mark.long) for each in every]
+    return pytest.mark.parametrize(("when", "recovery"), params)
 
 
+@pairings(quick=("after", "host"))
 def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery, when):
     install(spark, "wanted")
     install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")
@@ -30,6 +33,7 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     alone.assert_as_before()
 
 
+@pairings(quick=("before", "controller"))
 def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery, when):
     for name, other in (("v1", "v2"), ("v2", "v1")):
         install(spark, name, f"ExecStartPre=sh -c '! systemctl is-active {other} || touch /together'\n{WORKER}")

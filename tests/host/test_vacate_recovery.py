@@ -167,6 +167,7 @@ def test_damaged_state_is_never_overwritten_and_the_units_still_return(alone, di
         assert spark.run(f"cat {path}") == damaged
 
 
+@pytest.mark.long
 def test_the_restore_unit_survives_isolate_and_signals_and_runs_roots_own_python(alone, direct, spark):
     serve(spark, "vllm")
     spark.run("runuser -u svc -- python3 -m venv --without-pip --system-site-packages /home/svc/venv")

@@ -24,6 +24,7 @@ def test_the_worker_test_fails(controller, spark):
     assert controller.runs[-1].result["gpu_used"] == 0
 
 
+@pytest.mark.long
 def test_the_stray_test_fails_and_the_vacated_control_passes(controller, pair):
     test_vacate_role.test_body_runs_on_a_vacant_pair_which_then_returns_in_reverse(pair, controller)
     del controller.variables["gpufleet_owned_by"]

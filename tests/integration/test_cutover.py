@@ -92,6 +92,7 @@ def test_checks_that_fail_on_one_member_roll_both_back(pair, controller):
     pair.assert_as_before()
 
 
+@pytest.mark.long
 def test_controller_that_dies_before_the_commit_is_rolled_back_by_deadline_or_boot(pair, controller):
     head, worker = pair.hosts
     controller.write("verify.yml", pair.pause())
@@ -106,6 +107,7 @@ def test_controller_that_dies_before_the_commit_is_rolled_back_by_deadline_or_bo
     assert (outcomes(head), outcomes(worker)) == ([("rolled_back", "deadline")], [("rolled_back", "boot")])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("worker_has_rolled_back", [False, True])
 def test_split_pair_shows_in_status_and_restore_rolls_it_forward(pair, controller, direct, worker_has_rolled_back):
     """The steps that the role takes, up to the first mark."""
@@ -138,6 +140,7 @@ def test_split_pair_shows_in_status_and_restore_rolls_it_forward(pair, controlle
     assert "SPLIT" not in controller.playbook("status").ends(0).output
 
 
+@pytest.mark.long
 def test_playbook_takes_one_pair_at_a_time_and_stops_at_the_first_failure(controller, boot):
     fleet = prepare(controller, boot, ("a1", "a2"), ("b1",), ("c1",))
     a1, _a2, b1, c1 = fleet.hosts
@@ -163,6 +166,7 @@ def test_member_that_failed_earlier_in_the_play_is_not_cut_over_by_its_peer(pair
     pair.assert_nothing_stopped(run)
 
 
+@pytest.mark.long
 def test_a_member_that_loses_power_as_it_commits_takes_its_peer_forward(pair):
     head = pair.hosts[0]
     hang = "! grep -qs committing /var/lib/gpufleet/vacate.json || { rm $0; touch /committed; sleep 999; }"

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from lab.host import wait_for
 from support.serving import WORKER, serve
 from support.vacating import NOTHING, RoleRunner
@@ -9,6 +11,7 @@ from support.vacating import NOTHING, RoleRunner
 NO_RESULT = "worker: The step gave no result; Ansible's error is above."
 
 
+@pytest.mark.long
 def test_a_stop_that_outlasts_the_plays_timeout_runs_no_body_and_the_host_that_waits_has_none(controller, boot):
     hosts = boot("head", "worker")
     serve(hosts[0], "vllm")

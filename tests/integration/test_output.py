@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+import pytest
+
 from lab.host import wait_for
 from support.serving import IDLE, serve
 from support.vacating import NOTHING, RoleRunner, outcomes, state
@@ -23,6 +25,7 @@ def test_a_pair_takes_60_lines_and_ends_with_what_was_down_and_for_how_long(pair
     ]
 
 
+@pytest.mark.long
 def test_a_group_of_four_takes_six_runs_a_member_and_all_start_before_any_is_awaited(controller, boot):
     hosts = boot("a", "b", "c", "d")
     for host in hosts:
@@ -37,6 +40,7 @@ def test_a_group_of_four_takes_six_runs_a_member_and_all_start_before_any_is_awa
     group.assert_as_before()
 
 
+@pytest.mark.long
 def test_a_slow_stop_and_a_slow_start_show_progress(alone, spark):
     until = "sh -c 'while [ -e /slow-{} ]; do sleep 0.1; done'"
     serve(spark, "vllm", f"{IDLE}\nExecStop={until.format('stop')}\nExecStartPost={until.format('start')}")

@@ -69,6 +69,7 @@ TWICE = [
 ]
 
 
+@pytest.mark.long
 def test_two_identical_jobs_at_once(controller, four):
     for case in TWICE:
         run_twice(controller, four, *case)
@@ -92,6 +93,7 @@ def run_twice(controller, four, request_, cpus, running):
     assert (warning in runs[0].output) == ("ntasks" in request_)
 
 
+@pytest.mark.long
 def test_two_racing_jobs_that_wait_both_finish_and_never_overlap(controller, four):
     body = "- {name: body, ansible.builtin.raw: 'mkdir /alone && sleep 2 && rmdir /alone'}"
     runs = [

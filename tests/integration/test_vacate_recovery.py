@@ -4,11 +4,14 @@ import json
 import os
 import signal
 
+import pytest
+
 from support.direct import age
 from support.serving import http_server, serve
 from support.vacating import outcomes, running, started_at, state
 
 
+@pytest.mark.long
 def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order(pair):
     head, worker = pair.hosts
     run = pair.in_body()
@@ -46,6 +49,7 @@ def test_interrupted_controller_is_followed_by_the_restore_playbook(pair, contro
     pair.assert_as_before()
 
 
+@pytest.mark.long
 def test_failed_probe_fails_with_the_log_starts_the_triggers_and_leaves_the_record_open(pair, controller):
     head, worker = pair.hosts
     serve(head, "api", http_server(head), "PartOf=vllm.service")

@@ -7,13 +7,14 @@ The benchmarks run without this.
 import _imp
 import marshal
 import os
+import sys
 import zipimport
 
 compile_source = zipimport._compile_source
 
 
 def compile_cached(path, source):
-    entry = "/var/cache/bytecode/" + _imp.source_hash(0, source).hex()
+    entry = "/var/cache/bytecode/" + _imp.source_hash(sys.hexversion, source).hex()
     try:
         with open(entry, "rb") as file:
             code = marshal.loads(file.read())

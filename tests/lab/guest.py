@@ -1,6 +1,5 @@
 """A QEMU guest with a kernel of its own: real memory, the memory controller and the OOM killer."""
 
-import platform
 import re
 import shlex
 import shutil
@@ -9,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 from .host import Scriptable, wait_for
-from .image import KEY, MASKED, PACKAGES, ROOT, SITE_PACKAGES, apt_sources, make_key
+from .image import KEY, MASKED, PACKAGES, ROOT, SITE_PACKAGES, install_debian, make_key
 
 FOLDER = ROOT / ".build" / "vm"
 DISK, KERNEL, INITRD = FOLDER / "disk.img", FOLDER / "vmlinuz", FOLDER / "initrd.img"
@@ -34,12 +33,8 @@ def build():
     make_key()
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
-    tree, own = FOLDER / "tree", platform.freedesktop_os_release()["VERSION_CODENAME"]
-    sources = [FOLDER / path.name for path in apt_sources()]
-    for path, copy in zip(apt_sources(), sources):
-        copy.write_text(path.read_text().replace(own, SUITE))
-    packages = f"--include={PACKAGES},udev,linux-image-cloud-amd64,needrestart"
-    subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", packages, SUITE, tree, *sources], check=True)
+    tree = FOLDER / "tree"
+    install_debian(tree, SUITE, f"{PACKAGES},udev,linux-image-cloud-amd64,needrestart")
     for name, text in {**FILES, "etc/ssh/lab_key.pub": KEY.with_suffix(".pub").read_text()}.items():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(text)

@@ -10,10 +10,11 @@ import subprocess
 import time
 from pathlib import Path
 
-from .image import KEY, LAB, SITE_PACKAGES
+from .image import BASE, DEBIAN_13, KEY, LAB, SITE_PACKAGES
 
 # Each pytest worker has a rack to itself.
 RACKS, RACK_SIZE = 3, 4
+IMAGE = {"": BASE, "debian13": DEBIAN_13}[os.environ.get("LAB_IMAGE", "")]
 TAG = "gpufleet-lab-" + hashlib.sha256(bytes(LAB)).hexdigest()[:8]
 
 
@@ -53,11 +54,12 @@ class Host(Scriptable):
         trees = [top] if (top / "cgroup.procs").exists() else [top / "unified", top / "systemd"]
         self._cgroups = [tree / f"{TAG}-{name}" for tree in trees if tree.is_dir()]
 
-    def power_on(self):
-        """Start booting; `wait_until_up` finishes."""
+    def power_on(self, image=IMAGE):
+        """Start booting; `wait_until_up` finishes. A host that has a disk keeps its image."""
         hosts_file = self.folder / "upper/etc/hosts"
         if not hosts_file.exists():
             hosts_file.parent.mkdir(parents=True)
+            (self.folder / "base").symlink_to(image)
             hosts_file.write_text(f"127.0.0.1 localhost {self.name}\n")
             hosts_file.with_name("hostname").write_text(f"{self.name}\n")
         with open(self.folder / "log", "w") as log:
@@ -146,10 +148,10 @@ class Host(Scriptable):
         }
 
 
-def renew(hosts):
+def renew(hosts, image=IMAGE):
     """Boot these hosts from a clean disk."""
     for host in hosts:
         host.destroy()
-        host.power_on()
+        host.power_on(image)
     for host in hosts:
         host.wait_until_up()

@@ -1,19 +1,24 @@
-"""The two read-only layers that every lab host shares: a Debian, and what makes it a GPU host."""
+"""The two read-only layers of a lab host: one of two Debians, and what makes it a GPU host."""
 
 import importlib.util
 import platform
 import shutil
 import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import gpu
 
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".build" / "lab"
-BASE, LAYER, KEY, BYTECODE = LAB / "base", LAB / "layer", LAB / "key", LAB / "bytecode"
+LAYER, KEY, BYTECODE = LAB / "layer", LAB / "key", LAB / "bytecode"
+# This machine's own release, and Debian 13 with the container engines.
+BASE, DEBIAN_13 = LAB / "base", LAB / "base-debian13"
 SITE_PACKAGES = "usr/lib/python3/dist-packages"
 
 PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,procps,socat"
+ENGINES = "docker.io,docker-cli,docker-compose,docker-buildx,podman,crun,uidmap,tmux"
 APT_SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubuntu.sources")
 
 # They come and go by the clock, or cost time at every boot.
@@ -41,6 +46,8 @@ ExecStart=/usr/local/bin/gpu-meminfo
 Nice=-15
 """,
     "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
+    "etc/docker/daemon.json": '{"bridge": "none", "iptables": false}\n',
+    "etc/containers/containers.conf": "[containers]\npids_limit = 0\n",
     "etc/sudoers.d/ops": "Defaults !fqdn\nops ALL=(ALL) NOPASSWD: ALL\n",
 }
 
@@ -60,23 +67,40 @@ def make_key():
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY], check=True)
 
 
-def apt_sources():
-    return [path for name in APT_SOURCES if (path := Path("/etc/apt", name)).is_file() and path.stat().st_size]
-
-
 def bootstrap():
-    if BASE.exists():
-        return
     LAB.mkdir(parents=True, exist_ok=True)
-    partial = LAB / "base.partial"
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_bootstrap, (BASE, DEBIAN_13), (_own_suite(), "trixie"), (PACKAGES, f"{PACKAGES},{ENGINES}")))
+
+
+def install_debian(tree, suite, packages, *flags):
+    """From this machine's own apt sources, with the suite changed."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources = []
+        for path in (Path("/etc/apt", name) for name in APT_SOURCES):
+            if path.is_file() and path.stat().st_size:
+                sources.append(Path(folder, path.name))
+                sources[-1].write_text(path.read_text().replace(_own_suite(), suite))
+        argv = ["mmdebstrap", "--quiet", "--variant=apt", f"--include={packages}", *flags, suite, tree, *sources]
+        subprocess.run(argv, check=True)
+
+
+def _own_suite():
+    return platform.freedesktop_os_release()["VERSION_CODENAME"]
+
+
+def _bootstrap(base, suite, packages):
+    if base.exists():
+        return
+    partial = base.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     users = [f'--customize-hook=chroot "$1" useradd --create-home --password "*" {name}' for name in ("ops", "svc")]
-    suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    subprocess.run(
-        ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES}", *users, suite, partial, *apt_sources()],
-        check=True,
-    )
-    partial.rename(BASE)
+    install_debian(partial, suite, packages, *users)
+    # A test that wants an engine enables it.
+    for engine in ("docker", "containerd", "podman", "netavark"):
+        for link in partial.glob(f"etc/systemd/*/*.wants/{engine}*"):
+            link.unlink()
+    partial.rename(base)
 
 
 def _build_layer():
@@ -100,4 +124,5 @@ def _build_layer():
     shutil.copy(importlib.util.find_spec("pynvml").origin, packages)
     shutil.copy(Path(__file__).with_name("bytecode_cache.py"), packages)
     compile_it = 'mount --bind "$1" "$2/mnt" && chroot "$2" /usr/bin/python3 -m compileall -q /mnt'
-    subprocess.run(["unshare", "--mount", "sh", "-c", compile_it, "sh", packages, BASE], check=True)
+    for base in (BASE, DEBIAN_13):
+        subprocess.run(["unshare", "--mount", "sh", "-c", compile_it, "sh", packages, base], check=True)

@@ -39,7 +39,7 @@ def share_bundles():
     from plugins.module_utils._cli import bundle as bundling
 
     def bundle(main, compiled=True, build=bundling.bundle):
-        path = Path(__file__).with_name(f"{main.__module__}.pyz")
+        path = Path(__file__).with_name(f"{main.__module__}.{sys.implementation.cache_tag}.pyz")
         if not path.exists():
             partial = path.with_name(os.urandom(8).hex())
             partial.write_bytes(build(main, compiled))

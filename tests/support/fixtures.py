@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lab.host import rack, renew
-from lab.image import LAB
+from lab.host import IMAGE, rack, renew
+from lab.image import DEBIAN_13, LAB
 from support.direct import Direct
 from support.shell import Shell
 
@@ -18,8 +18,8 @@ def direct():
 
 
 @pytest.fixture
-def boot(direct):
-    """Boots a clean lab host for each name."""
+def boot(direct, request):
+    """Boots a clean lab host for each name. A test that is marked `engines` gets hosts with Docker and Podman."""
     if os.geteuid() != 0 or not (LAB / "inventory.json").exists():
         pytest.skip("needs root and a running lab: make lab-up")
     ours = rack(int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
@@ -29,7 +29,7 @@ def boot(direct):
 
     def boot(*names):
         hosts = [next(free) for _name in names]
-        renew(hosts)
+        renew(hosts, DEBIAN_13 if request.node.get_closest_marker("engines") else IMAGE)
         for name, host in zip(names, hosts):
             host.cache_bytecode()
             direct.add(name, host)
