@@ -11,6 +11,7 @@
     creates: "{{ build_creates | default(omit) }}"
     max_runtime: "{{ build_max_runtime | default(omit) }}"
     on_abort: "{{ build_on_abort | default(omit) }}"
+    containers: "{{ build_containers | default(omit) }}"
     wait: "{{ build_wait | default(omit) }}"
     on_refusal: "{{ 'report' if __build_trial | default(false) else 'fail' }}"
   changed_when: __build_result.admitted and not __build_trial | default(false)

@@ -7,7 +7,7 @@ import os
 from ..module_utils._core.coerce import as_mapping
 from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
 from ..module_utils._jobs.job import SECRET
-from ..plugin_utils._action import FleetAction, Result, sealed
+from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._private import task_environment
 
 _TO_STOP = 15  # Seconds for a job to end and report before Ansible gives up on it.
@@ -17,6 +17,7 @@ class ActionModule(FleetAction):
     MODULE = "guarded_command"
     INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, GUARD_OPTIONS)
     CARRIES = ("token", "lease")
+    SECRET = SECRET
     ALWAYS = (("admitted", False), ("aborted", False))
 
     _supports_async = True
@@ -29,4 +30,4 @@ class ActionModule(FleetAction):
         if self._task.check_mode:
             # The role around this task has booked no lease, so the job is judged on its own.
             args.update(wait=0, **({"lease": None} if "lease" in self.carried() else {}))
-        return self.ask(sealed(args, SECRET))
+        return self.ask(args)

@@ -14,7 +14,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
 from ..module_utils._core.quantities import span
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
-from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAction, Result, sealed
+from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAction, Result
 from ..plugin_utils._board import Board
 from ..plugin_utils._caller import caller
 from ..plugin_utils._private import target_variables
@@ -39,6 +39,7 @@ _DOING = {
 class ActionModule(FleetAction):
     MODULE = "pair_vacated"
     INVENTORY = (HOST_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, MEMBER_OPTIONS)
+    SECRET = SEALED
     ALWAYS = (("done", False),)
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
@@ -78,7 +79,7 @@ class ActionModule(FleetAction):
         if prefix := args.pop("_cleanup_from", None):
             args.update(self.variables(prefix, ["cleanup"], variables))
         since = args.pop("_since", None)
-        args, self._shown_at = sealed(args, SEALED), time.monotonic() - REMINDER - _LONG
+        self._shown_at = time.monotonic() - REMINDER - _LONG
         with self._heartbeat(_DOING.get(args.get("state", ""), "Reading the host")):
             if "patience" in args and args.get("state") != "vacated":
                 return self.run_module(args)

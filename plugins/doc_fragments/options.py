@@ -19,6 +19,21 @@ options:
     description: Like O(units), but these may be absent.
     type: raw
     default: []
+  workloads:
+    description:
+      - What serves on the host, of any kind, in start order. It comes after O(units) and O(optional_units).
+      - "An entry is one of C({unit: NAME}), C({container: NAME}), C({compose: PROJECT}), and C({name: NAME}) with
+        the commands C(running), C(stop) and C(start). C(running) exits 0 for running and 1 for stopped."
+      - A container and a project take C(engine), which is V(docker) or V(podman). A project takes C(services).
+        A container that was made with C(--rm), or whose server came from C(exec), needs C(start), and may have C(stop).
+      - Every entry takes C(user), C(memory), C(optional), C(ready), C(start_timeout) and C(stop_timeout).
+        One with commands takes C(chdir) and C(env).
+      - Words such as C(container=vllm memory=100GiB) work too.
+    type: raw
+    default: []
+  sealed:
+    description: Set by the action. It carries the workloads, the probes and the commands, so that they reach no log.
+    type: str
   owned_by:
     description: The subject, such as a team or a deployment, that owns the host, or V(anyone).
     type: str

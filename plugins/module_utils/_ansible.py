@@ -14,14 +14,14 @@ from ._payload import compile_once, imports_are_done, skip_the_teardown
 compile_once()  # It takes effect for the files that have yet to be imported.
 
 from ._core.errors import OptionError, ReadError, Refused
-from ._core.options import Options, with_defaults
+from ._core.options import SEALED_OPTIONS, Options, with_defaults
 
 Result = dict[str, Any]
 
 
 def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Options) -> None:
     """Call `body(options, check_mode)` and exit with its result. `failed` and `warnings` in it are acted on."""
-    spec = {name: dict(option) for group in groups for name, option in group.items()}
+    spec = {name: dict(option) for group in (*groups, SEALED_OPTIONS) for name, option in group.items()}
     module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
     imports_are_done()
     try:

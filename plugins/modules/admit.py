@@ -103,10 +103,10 @@ cause:
   returned: unless the input is bad
 occupant:
   description:
-    - The first occupant, or null. Its C(kind) is V(vacate), V(unit) or V(process), in that order.
-      A unit stands for the processes in its cgroup.
-    - It has a C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), C(container)
-      and C(gpu_memory).
+    - The first occupant, or null. Its C(kind) is V(vacate); V(unit), V(container) or V(command) for a listed
+      workload; or V(process), in that order. A workload stands for the processes in its cgroup.
+    - It has a C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), the id in C(container),
+      C(container_name) and C(gpu_memory).
   type: dict
   returned: unless the input is bad
 others:
@@ -149,7 +149,7 @@ short_gpu:
 largest_holders:
   description:
     - Up to five processes that hold the memory that is short.
-    - Each has C(name), C(pid), C(user), C(unit), C(container) and C(memory).
+    - Each has C(name), C(pid), C(user), C(unit), C(container), C(container_name) and C(memory).
   type: list
   elements: dict
   returned: unless the input is bad

@@ -67,13 +67,16 @@ options:
   on_abort:
     description:
       - A command, as a list of words, that runs on every end but the job's own exit.
-      - It is for what the job started outside its cgroup, such as a container. It runs as O(user), and has a minute.
+      - It is for what the job started outside its cgroup and O(containers). It runs as O(user), and has a minute.
+    type: raw
+  containers:
+    description:
+      - Names of Docker or Podman containers, or globs. Those that start after the job did count as its memory,
+        and are killed when it ends, even if their engine hangs. A listed workload never is.
+      - The steps of C(docker build) go by the name V(buildkit), and are killed only if the job does not end by itself.
     type: raw
   name:
     description: The name of the job's lease. While one job has it, another that asks for it is queued.
-    type: str
-  sealed:
-    description: Set by the action. It carries the commands and the environment, so that they reach no log.
     type: str
 """
 
@@ -198,7 +201,6 @@ from ..module_utils._core.options import (
     HOST_OPTIONS,
     POLICY_OPTIONS,
     REQUEST_OPTIONS,
-    SEALED_OPTIONS,
 )
 from ..module_utils._core.quantities import parse_duration
 from ..module_utils._jobs.guard import Guard
@@ -226,7 +228,7 @@ def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 def main() -> None:
     asking = (HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, BOOKING_OPTIONS, GATE_OPTIONS)
-    run_module(guarded_command, *asking, COMMAND_OPTIONS, GUARD_OPTIONS, SEALED_OPTIONS)
+    run_module(guarded_command, *asking, COMMAND_OPTIONS, GUARD_OPTIONS)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,13 @@ ansible_facts:
               and C(start_queued).
           type: list
           elements: dict
+        workloads:
+          description:
+            - The same for the workloads of every kind. A Compose project is there as its containers.
+            - Each also has C(kind), C(engine), C(project), in C(container) its id, and in C(runs) the names of the
+              listed containers that a unit runs.
+          type: list
+          elements: dict
         gpus:
           description:
             - Each has C(index), C(uuid), C(name), C(unified), C(memory_total) and C(memory_free).
@@ -78,8 +85,8 @@ ansible_facts:
           elements: dict
         gpu_processes:
           description:
-            - One for each PID, with C(pid), C(name), C(user), C(unit), C(container), C(cgroup), C(host_memory),
-              C(gpu_memory), and in C(gpus) its C(memory) on each C(gpu).
+            - One for each PID, with C(pid), C(name), C(user), C(unit), C(container), C(container_name), C(cgroup),
+              C(host_memory), C(gpu_memory), and in C(gpus) its C(memory) on each C(gpu).
           type: list
           elements: dict
         gpu_source:
@@ -103,18 +110,20 @@ ansible_facts:
           description:
             - The open vacate record, or null.
             - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
-              C(seconds_left), C(restored_by), C(restore_unit_running), and in C(problem) what keeps it open.
+              C(seconds_left), C(restored_by), C(restore_unit_running), C(workloads), and in C(problem) what keeps
+              it open.
           type: dict
         cutovers:
           description:
             - The last cutover that the host has committed, and those tried since.
-            - Each has C(id), C(units), C(start_order) and C(committed).
+            - Each has C(id), C(units), C(workloads), C(start_order) and C(committed).
           type: list
           elements: dict
         outcomes:
           description:
             - How the last ten vacates ended, the newest first.
-            - Each has C(token), C(result), C(by), C(subject), C(holder), C(opened_at), C(closed_at) and C(units).
+            - Each has C(token), C(result), C(by), C(subject), C(holder), C(opened_at), C(closed_at), C(units)
+              and C(workloads).
           type: list
           elements: dict
 """

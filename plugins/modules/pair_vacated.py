@@ -131,11 +131,14 @@ options:
     description: Commands, each a list of words, that the restore runs as root before it starts anything.
     type: raw
   cutover:
-    description: Take the next three options from the host's variables of the same names.
+    description: Take the next four options from the host's variables of the same names.
     type: bool
     default: false
   cutover_units:
     description: The units that replace the serving units, given like O(units).
+    type: raw
+  cutover_workloads:
+    description: The workloads that do so, after O(cutover_units). They are given like O(workloads).
     type: raw
   cutover_ready:
     description: Their probe. By default O(ready).
@@ -148,9 +151,6 @@ options:
     description: The ids of cutovers that members have committed. A restore commits one here that was only tried.
     type: list
     elements: str
-  sealed:
-    description: Set by the action. It carries the probes and the commands, so that they reach no log.
-    type: str
   await_units:
     description: With V(started) and V(tried), await each unit's own probe, where they would otherwise stop short.
     type: bool
@@ -195,7 +195,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 token:
-  description: What the restore needs. This and the next four are also in the fact C(pair_vacated).
+  description: What the restore needs. This and the next five are also in the fact C(pair_vacated).
   type: str
   returned: unless the input is bad
 phase:
@@ -218,6 +218,14 @@ units:
   type: list
   elements: dict
   returned: unless the input is bad
+workloads:
+  description:
+    - All that is recorded, of any kind and in start order. A Compose project is there as its containers.
+    - Each has C(kind), C(name), C(user), C(engine), C(project), C(state), and the booleans C(stopped) and C(restored).
+      C(kind) is V(unit), V(container) or V(command).
+  type: list
+  elements: dict
+  returned: unless the input is bad
 done:
   description: Whether the step did all of its work.
   type: bool
@@ -227,7 +235,7 @@ committed:
   type: str
   returned: unless the input is bad
 deferred:
-  description: Whether the step stopped short at a unit with a probe of its own.
+  description: Whether the step stopped short at a workload with a probe, a health check or a start command to await.
   type: bool
   returned: unless the input is bad
 deadline_at:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import yaml
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
@@ -15,7 +16,8 @@ from ..module_utils._core.coerce import as_list
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.options import Options, is_absent
 from ..module_utils._core.quantities import parse_duration, span
-from ..module_utils._vacate.options import UNIT_LISTS
+from ..module_utils._vacate.options import UNIT_LISTS, WORKLOAD_LISTS
+from ..module_utils._workloads.entries import parse_workloads
 from ..module_utils._workloads.units import parse_units
 from ._caller import caller
 from ._private import target_variables, templated
@@ -33,6 +35,7 @@ class FleetAction(ActionBase):
     MODULE: str
     INVENTORY: tuple[Options, ...]
     CARRIES: tuple[str, ...] = ("token",)
+    SECRET: tuple[str, ...] = ()  # These reach the host sealed, as the lists of workloads always do.
     ALWAYS: tuple[tuple[str, object], ...] = ()  # What the result has even when the input is bad.
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
@@ -68,7 +71,7 @@ class FleetAction(ActionBase):
     def run_module(self, args: Mapping[str, Any]) -> Result:
         result: Result = self._execute_module(
             module_name=f"gpufleet.admission.{self.MODULE}",
-            module_args={name: _without_probes(name, value) for name, value in args.items()},
+            module_args={name: _without_probes(name, value) for name, value in _sealed(args, self.SECRET).items()},
             task_vars=self._task_vars,
             wrap_async=bool(self._task.async_val) and not self._connection.has_native_async,
         )
@@ -143,8 +146,20 @@ def with_holder(args: Mapping[str, Any]) -> Result:
     return {"holder": args.get("subject") or caller(), **args}
 
 
-def sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
+def _sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
     """With these options as one hidden string. Ansible's no_log would blank each of their values in the result."""
     secrets = {name: args[name] for name in secret if name in args}
+    secrets.update({name: _checked_workloads(name, args[name]) for name in WORKLOAD_LISTS if name in args})
     rest = {name: value for name, value in args.items() if name not in secrets}
     return {**rest, "sealed": json.dumps(secrets, default=str)} if secrets else rest
+
+
+def _checked_workloads(name: str, value: object) -> object:
+    """Ad hoc and in an INI inventory, people type `[{container: vllm}]` as one string. A host cannot parse YAML."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            value = yaml.safe_load(str(value))
+        except yaml.YAMLError:
+            raise OptionError(name, "starts like a list or a mapping, but is not valid YAML or JSON") from None
+    parse_workloads(name, value)
+    return value

@@ -99,7 +99,7 @@ class Progress(NamedTuple):
         """A member that cannot be reached holds nobody back."""
         asked = [each for each in self.answers if each["state"] == "prepared" or each.get("together")]
         latest = {each["member"]: each for each in asked}
-        if all(unit["state"] == "active" for each in latest.values() for unit in each.get("units", ())) and len(
+        if all(unit["state"] == "active" for each in latest.values() for unit in each.get("workloads", ())) and len(
             latest
         ) == len(self._to_restore()):
             return []  # Nothing is left to start.

@@ -1,6 +1,7 @@
 import pytest
 
 from support.direct_vacate import DirectRunner
+from support.engines import Engine
 from support.serving import serve
 
 
@@ -16,3 +17,19 @@ def pair(direct, boot):
     for host in boot("head", "worker"):
         serve(host, "vllm")
     return DirectRunner(direct)
+
+
+@pytest.fixture
+def docker(spark):
+    return Engine(spark)
+
+
+@pytest.fixture
+def listing(alone, direct):
+    """Gives `alone` these workloads, and no units."""
+
+    def listing(*workloads):
+        direct.options.update(units=None, workloads=list(workloads))
+        return alone
+
+    return listing

@@ -89,3 +89,4 @@ class Direct:
     def close(self):
         for server in self._servers.values():
             server.communicate()
+        self._servers.clear()

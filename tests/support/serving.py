@@ -24,12 +24,17 @@ def install(host, name, service=IDLE, unit="", user=None, target=None):
         host.run(f"chown -R {user}: /home/{user}")
 
 
+def linger(host, user):
+    """In a scope, since logind 257 will not hear a caller whose cgroup is outside the host's."""
+    host.run(f"systemd-run --quiet --scope loginctl enable-linger {user}; systemctl start user@$(id -u {user})")
+
+
 def serve(host, name, service=WORKER, unit="", user=None):
     """Install a unit and start it; if it takes GPU memory, wait until it has."""
     install(host, name, service, unit, user)
     before = gpu_pids(host)
     if user:
-        host.run(f"loginctl enable-linger {user}; systemctl start user@$(id -u {user})")
+        linger(host, user)
     host.run(as_user(user, f"systemctl --user start {name}") if user else f"systemctl start {name}")
     return _new_gpu_pid(host, before) if "gpu-hold" in service else None
 

@@ -13,11 +13,11 @@ UTILS = ROOT / "plugins/module_utils"
 ADAPTER = "ansible_collections.gpufleet.admission.plugins.module_utils._ansible"
 FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(UTILS.rglob("*.py"))}
 PURE = """
-    _core/.* _options/.* _placement/.* _report/.* _state/codec _gpu/driver _jobs/advice
+    _core/.* _options/.* _placement/.* _report/.* _state/codec _gpu/driver _jobs/advice _discovery/host_vars
     _gate/(admission|memory|messages|occupants|reading|verdict)
     _leases/(arbiter|budgets|demand|ending|job_names|ledger|options|partial|preemption|queue|under_lease)
     _vacate/(options|preflight|record|memory/(footprint|leftovers|room))
-    _workloads/(plans|runtime|units|systemd/(cutover_plan|graph|stop_plan))
+    _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
 # Which packages the basic ones may import. The features may import each other's files, as long as there is no cycle.
@@ -83,7 +83,7 @@ def test_only_the_command_imports_the_command():
 
 
 def test_a_module_that_only_reads_ships_no_machine():
-    modules = ["admit", "host_occupancy", "lease_info", "place_survey", "lease", "pair_vacated"]
+    modules = ["_discover", "admit", "host_occupancy", "lease_info", "place_survey", "lease", "pair_vacated"]
     assert [module for module in modules if "_os/machine" in payload_of(module)] == ["lease", "pair_vacated"]
 
 

@@ -11,12 +11,13 @@ from .._core.quantities import parse_size
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.interpreter import trusted_python
-from .._os.machine import PUBLIC, Machine
+from .._os.machine import PRIVATE, PUBLIC, Machine
 from .bundle import bundle, is_same_bundle
 from .main import main
-from .saved import SETTINGS, encode_saved
+from .saved import SETTINGS, WORKLOADS, encode_saved
 
 PROGRAM = "/usr/local/bin/gpufleet"
+_MODES = {PROGRAM: 0o755, SETTINGS: PUBLIC, WORKLOADS: PRIVATE}
 
 
 def install(machine: Machine, options: Mapping[str, Any], present: bool, check_mode: bool) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def install(machine: Machine, options: Mapping[str, Any], present: bool, check_m
             f"The command runs on {python}, which root alone owns. gpu_source is nvml, so that needs pynvml."
         )
     program = f"#!{python} -I\n".encode() + bundle(main, compiled=True)
-    wanted = {SETTINGS: encode_saved(options), PROGRAM: program} if present else {PROGRAM: None, SETTINGS: None}
+    wanted = {**encode_saved(options), PROGRAM: program} if present else dict.fromkeys((PROGRAM, SETTINGS, WORKLOADS))
     diff = {"before": machine.read_optional(SETTINGS), "after": (wanted[SETTINGS] or b"").decode()}
     try:
         stale = {path: data for path, data in wanted.items() if not _is_in_place(path, data)}
@@ -38,7 +39,7 @@ def install(machine: Machine, options: Mapping[str, Any], present: bool, check_m
             if data is None:
                 machine.remove(path)
             else:
-                machine.write(path, data, 0o755 if path == PROGRAM else PUBLIC)
+                machine.write(path, data, _MODES[path])
     except OSError as error:
         raise Refused(f"The command could not be {'installed' if present else 'removed'}: {error}.") from None
     return {"changed": bool(stale), "path": PROGRAM, "diff": diff, "warnings": warnings}

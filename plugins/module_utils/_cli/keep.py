@@ -43,6 +43,10 @@ class _Watched(Machine):
         self._expect(timeout or 0)
         return super().run(argv, timeout, account)
 
+    def run_with(self, argv: Sequence[str], timeout: float, **popen: Any) -> Completed:
+        self._expect(timeout)
+        return super().run_with(argv, timeout, **popen)
+
     def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
         self._expect(timeout)
         return super().side_by_side(jobs, timeout, meanwhile)

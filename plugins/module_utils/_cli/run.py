@@ -8,13 +8,14 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.commands import split_words
 from .._core.errors import OptionError, Refused
 from .._core.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
 from .._core.quantities import MIB, parse_duration
 from .._gate.verdict import Verdict
 from .._jobs.files import STREAMS
 from .._jobs.guard import Guard
-from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES, split_words
+from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES
 from .._leases.options import BOOKING_OPTIONS
 from .._os.machine import Machine
 from .bundle import bundle

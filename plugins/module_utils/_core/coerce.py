@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,12 @@ def check_keys(option: str, entry: Mapping[str, Any], required: Sequence[str], o
 def stripped(value: object) -> str | None:
     """A name, or None where it is absent or blank."""
     return None if value is None else str(value).strip() or None
+
+
+def as_yaml(text: str) -> str:
+    """For a value that somebody will paste: quoted, unless YAML takes it for text as it is."""
+    is_word = re.fullmatch(r"[A-Za-z][\w.-]*|[0-9]+[MG]iB", text, re.ASCII)
+    return text if is_word and not re.fullmatch("(?i)y|n|yes|no|on|off|true|false|null", text) else json.dumps(text)
 
 
 def plain(value: Any) -> Any:

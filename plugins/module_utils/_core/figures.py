@@ -48,9 +48,10 @@ class Process(NamedTuple):
     host_memory: int | None = None
     gpu_memory: int | None = None
     gpus: tuple[GpuUse, ...] = ()
+    container_name: str | None = None  # Where its engine could be asked.
 
-    def within(self, cgroup: str | None) -> bool:
-        return bool(cgroup) and f"{self.cgroup}/".startswith(f"{cgroup}/")
+    def within(self, *cgroups: str) -> bool:
+        return f"{self.cgroup}/".startswith(tuple(f"{cgroup}/" for cgroup in cgroups))
 
 
 class GpuReading(NamedTuple):

@@ -10,6 +10,7 @@ Options = Mapping[str, Mapping[str, Any]]
 HOST_OPTIONS: Options = {
     "units": {"type": "raw", "default": []},
     "optional_units": {"type": "raw", "default": []},
+    "workloads": {"type": "raw", "default": []},
     "owned_by": {"type": "str"},
     "tolerate": {"type": "raw", "default": []},
     "gpu_check": {"type": "str", "default": "auto", "choices": ["auto", "required", "none"]},

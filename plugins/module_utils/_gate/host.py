@@ -13,7 +13,7 @@ from .._os.children import Task
 from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
-from .._workloads.readers import in_listed_order, unit_readers
+from .._workloads.readers import in_listed_order, unit_readers, with_containers
 from . import reading, stored
 
 _GPUS, _PROC = "the GPUs", "/proc and the state files"
@@ -27,7 +27,7 @@ def read_host(
     A gate has no use for past vacates and leases. Without them it need not decode a state file that has nothing else.
     """
     read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
-    unit_jobs = unit_readers(system, settings.units)
+    unit_jobs = unit_readers(system, settings.units, settings.definitions, settings.read_timeout)
     gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: lambda: gpu_reader.read_gpus(system, settings)}
     jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system, with_past)}
     samples: list[int] = []
@@ -53,12 +53,16 @@ def read_host(
     current = settings.after_cutovers(of_vacates.pop("serving", ()), of_vacates.pop("retired", ()))
     if current != settings:
         # The state is read beside the units, so only a host whose inventory lags pays for a second round.
-        unit_jobs = unit_readers(system, current.units)
+        unit_jobs = unit_readers(system, current.units, settings.definitions, end - system.uptime())
         answers.update(system.side_by_side(unit_jobs, end - system.uptime(), sample))
     parts = [part for part in (take(answers[name]) for name in unit_jobs) if part]
     units = {name: unit for part in parts for name, unit in part.units.items()}
     failures.extend(failure for part in parts for failure in part.failures)
+    failures.extend(failure for part in parts for failure in part.absent if "vacate" not in of_vacates)
     gpus = take(answers.get(_GPUS))
+    listed, processes = with_containers(
+        system, in_listed_order(current.units, units), gpus.processes if gpus else (), end - system.uptime()
+    )
     failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
     of_leases, memory = take(leases) or {}, take(memory)
@@ -69,10 +73,10 @@ def read_host(
         memory = memory._replace(available=min([memory.available, *samples]))
     return reading.Reading(
         read_at=read_at,
-        units=in_listed_order(current.units, units),
+        units=listed,
         unread_units=tuple(entry for entry in current.units if entry.unit not in units),
         gpus=gpus.gpus if gpus else None,
-        gpu_processes=gpus.processes if gpus else None,
+        gpu_processes=processes if gpus else None,
         gpu_source=gpus.source if gpus else None,
         blind_spot=gpus.blind_spot if gpus else None,
         memory=memory,

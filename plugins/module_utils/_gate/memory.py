@@ -65,7 +65,7 @@ def promised_to_unit(unit: Unit, reading: Reading) -> int:
     """What a unit has declared and not yet taken. Use that cannot be attributed to it counts as none."""
     if not unit.declared_memory:
         return 0
-    on_gpus = total(process.gpu_memory for process in processes_of(reading, unit.cgroup))
+    on_gpus = total(process.gpu_memory for process in processes_of(reading, *unit.cgroups))
     return unit.declared_memory if on_gpus is None else max(0, unit.declared_memory - on_gpus - unit.host_memory)
 
 
@@ -75,7 +75,10 @@ def promised_to_lease(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
 
 
 def processes_under(lease: Lease, reading: Reading) -> list[Process]:
-    return [process for job in lease.jobs for process in processes_of(reading, job_cgroup(job.id))]
+    ids = [job.id for job in lease.jobs]
+    return processes_of(
+        reading, *map(job_cgroup, ids), *(cgroup for job, cgroup in reading.job_containers if job in ids)
+    )
 
 
 def used_by(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
@@ -98,4 +101,6 @@ def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | Non
 
 
 def as_memory_user(process: Process, size: int | None) -> MemoryUser:
-    return MemoryUser(process.name, process.pid, process.user, process.unit, process.container, size)
+    return MemoryUser(
+        process.name, process.pid, process.user, process.unit, process.container, size, process.container_name
+    )

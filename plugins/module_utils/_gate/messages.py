@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 
+from .._core.coerce import as_yaml
 from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
 from .._leases.job_names import JOB_PREFIX
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from .._vacate import record as records
-from .._workloads.units import DOWN_STATES, could_be_listed
+from .._workloads.units import DOCKER, DOWN_STATES, UnitName, as_entry, could_be_listed, engine_of
 from .memory import Pool
 from .occupants import is_taken
 from .reading import Reading
@@ -74,9 +74,10 @@ def not_vacant(verdict: Verdict, timeout: str) -> str:
 
 
 def _way_past(occupant: Occupant, reading: Reading, request: Request) -> str:
-    if occupant.kind == "unit":
+    if occupant.kind != "process":
         if not request.exclusive:
-            return "It may still be loading: to share the host, declare its memory in gpufleet_units."
+            option = "gpufleet_units" if occupant.kind == "unit" else "gpufleet_workloads"
+            return f"It may still be loading: to share the host, declare its memory in {option}."
         if occupant.state in DOWN_STATES:
             return "End those processes, or use another host."
         return "Run the work inside the vacate role, or use another host."
@@ -88,15 +89,17 @@ def _way_past(occupant: Occupant, reading: Reading, request: Request) -> str:
 
 def what_to_list(process: Process) -> str | None:
     """The entries that would let a vacate stop this GPU process, or let a gate pass it."""
-    name, size, entry = process.name or "", process.gpu_memory, _unit_entry(process)
-    serves = name.lower().startswith(_MODEL_SERVERS)
-    advice = []
+    entry, advice = _unit_entry(process), []
     if entry:
         advice.append(f"If it serves a model, add {entry} to gpufleet_units, so that a vacate stops it.")
-    elif serves:
-        advice.append("It is a model server, so add the unit that starts and stops it to gpufleet_units.")
-    if name and not serves and size is not None and size <= _WORTH_TOLERATING:
-        advice.append(f"If it is harmless, add {_tolerance(name, size)} to gpufleet_tolerate.")
+    elif process.container_name:
+        engine, uid = engine_of(process.cgroup or "")
+        entry = as_entry(UnitName(process.container_name, uid, engine or DOCKER))
+        advice.append(f"If it serves a model, add {entry} to gpufleet_workloads, so that a vacate stops it.")
+    elif model_server(process):
+        advice.append("It is a model server: gpufleet.admission.discover prints the entry that lets a vacate stop it.")
+    if tolerance := tolerance_for(process):
+        advice.append(f"If it is harmless, add {tolerance} to gpufleet_tolerate.")
     return " ".join(advice) or None
 
 
@@ -116,23 +119,30 @@ def unusable(gpu: Gpu) -> str:
     return f"GPU {gpu.index} is in the compute mode Prohibited, so run nvidia-smi -c DEFAULT -i {gpu.index}"
 
 
-def _tolerance(name: str, memory: int) -> str:
-    """An entry to paste, with room to grow: the next power of two at or above twice the figure."""
+def model_server(process: Process) -> str | None:
+    return next((name for name in _MODEL_SERVERS if (process.name or "").lower().startswith(name)), None)
+
+
+def tolerance_for(process: Process) -> str | None:
+    """An entry to paste for a small process, with room to grow: the next power of two at or above twice the figure."""
+    name, memory = process.name, process.gpu_memory
+    if not name or model_server(process) or memory is None or memory > _WORTH_TOLERATING:
+        return None
     cap = max(64, 1 << (2 * memory // MIB - 1).bit_length())
-    if not re.fullmatch(r"[A-Za-z][\w.-]*", name):
-        name = json.dumps(re.sub(r"([*?\[])", r"[\1]", name))
-    return f"{{name: {name}, max_memory: {cap}MiB}}"
+    # A brace is escaped too, or Ansible would take the name for a template.
+    pattern = re.sub(r"([*?\[{])", r"[\1]", name)
+    return f"{{name: {as_yaml(pattern)}, max_memory: {cap}MiB}}"
 
 
 def describe(occupant: Occupant) -> str:
     if occupant.kind == "process":
         return f"GPU process {process(occupant)}"
     left = ", with processes left in its cgroup" if occupant.state in DOWN_STATES else ""
-    return f"unit {occupant.name} ({occupant.state}{left})"
+    return f"{'workload' if occupant.kind == 'command' else occupant.kind} {occupant.name} ({occupant.state}{left})"
 
 
 def process(who: Occupant | MemoryUser) -> str:
-    where = ("container", who.container) if who.container else ("unit", who.unit)
+    where = ("container", who.container_name or who.container) if who.container else ("unit", who.unit)
     details = ", ".join(f"{key} {value}" for key, value in (("pid", who.pid), ("user", who.user), where) if value)
     return f"{who.name or 'of unknown name'} ({details})"
 

@@ -45,8 +45,8 @@ def memory_on(process: Process, gpus: Sequence[Gpu]) -> int | None:
     return total(use.memory for use in process.gpus if use.gpu in indexes)
 
 
-def processes_of(reading: Reading, cgroup: str | None) -> list[Process]:
-    return [process for process in reading.gpu_processes or () if process.within(cgroup)]
+def processes_of(reading: Reading, *cgroups: str) -> list[Process]:
+    return [process for process in reading.gpu_processes or () if process.within(*cgroups)]
 
 
 def is_tolerated(process: Process, settings: Settings) -> bool:
@@ -68,7 +68,7 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
         as_occupant(process, gpus)
         for process in (processes_on(reading, gpus) if request.exclusive or request.gpu_count else taken)
         if (process in taken or not is_tolerated(process, settings))
-        and not any(process.within(unit.cgroup) for unit in units)
+        and not any(process.within(*unit.cgroups) for unit in units)
     ]
     serving = [_unit_occupant(unit, reading) for unit in units]
     return [*_vacate(reading, request), *_largest_first(serving), *_largest_first(processes)]
@@ -76,7 +76,7 @@ def find_occupants(reading: Reading, settings: Settings, request: Request) -> li
 
 def as_occupant(process: Process, gpus: Sequence[Gpu]) -> Occupant:
     where = process.pid, process.user, process.unit, process.container
-    return Occupant("process", process.name, None, *where, memory_on(process, gpus))
+    return Occupant("process", process.name, None, *where, memory_on(process, gpus), process.container_name)
 
 
 def _vacate(reading: Reading, request: Request) -> list[Occupant]:
@@ -96,15 +96,16 @@ def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
 
 
 def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:
-    own = processes_of(reading, unit.cgroup)
+    own = processes_of(reading, *unit.cgroups)
     return Occupant(
-        kind="unit",
+        kind=unit.key.noun,
         name=unit.name,
         state=START_QUEUED if unit.start_queued else unit.state,
         pid=unit.pid,
         user=unit.user or (own[0].user if own else None),
-        unit=unit.name,
-        container=own[0].container if own else None,
+        unit=unit.name if unit.key.noun == "unit" else None,
+        container=unit.container or (own[0].container if own else None),
+        container_name=own[0].container_name if own else unit.container and unit.name,
         # With none in its cgroup the figure is unknown, not 0: they may be in a container that it started.
         gpu_memory=total(process.gpu_memory for process in own) if own else None,
     )

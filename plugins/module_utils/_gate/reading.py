@@ -31,5 +31,6 @@ class Reading(NamedTuple):
     cutovers: tuple[record.CutoverAttempt, ...] = ()
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
+    job_containers: tuple[tuple[str, str], ...] = ()  # A job's id, and the cgroup of a container of its.
     uptime: float = 0
     failures: tuple[Failure, ...] = ()

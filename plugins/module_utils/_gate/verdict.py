@@ -25,6 +25,7 @@ class Occupant(NamedTuple):
     unit: str | None = None
     container: str | None = None
     gpu_memory: int | None = None
+    container_name: str | None = None
 
 
 class MemoryUser(NamedTuple):
@@ -36,6 +37,7 @@ class MemoryUser(NamedTuple):
     unit: str | None
     container: str | None
     memory: int | None
+    container_name: str | None = None
 
 
 class Tenant(NamedTuple):

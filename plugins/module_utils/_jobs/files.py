@@ -32,10 +32,11 @@ class Orders(NamedTuple):
     floor: int  # The job is killed when MemAvailable falls under this.
     whole_host: bool  # Whatever the host loses meanwhile is the job's doing.
     gpu_options: Mapping[str, Any]
+    spared: tuple[str, ...] = ()  # The listed containers and projects, which are never a job's.
 
 
-_command = fields(Command, "env chdir user max_runtime abort_below", argv=each(), on_abort=each())
-_orders = fields(Orders, "floor whole_host gpu_options", command=_command)
+_command = fields(Command, "env chdir user max_runtime abort_below", argv=each(), on_abort=each(), containers=each())
+_orders = fields(Orders, "floor whole_host gpu_options", command=_command, spared=each())
 _peak = fields(Peak, "memory gpu_memory")
 _ending = fields(Ending, "rc cause why runtime lowest_available on_abort_rc", peak=_peak, warnings=each())
 

@@ -90,9 +90,10 @@ class Guard:
             grant.update({GRANTED_DEVICES: lease.visible_devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
         command = self._command._replace(env={**self._command.env, **grant})
         reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
+        spared = tuple(entry.unit.name for entry in self._settings.units if entry.unit.is_container)
         self._check_logout()
         try:
-            self.files.create(Orders(command, self._floor, lease.whole_host, reading), self._code())
+            self.files.create(Orders(command, self._floor, lease.whole_host, reading, spared), self._code())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
             # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
             if done.code and not self._has_started():
@@ -119,8 +120,8 @@ class Guard:
     def report(self, lease: Lease, ending: Ending) -> dict[str, Any]:
         own = next(job for job in lease.jobs if job.id == self.id)
         on_host, on_gpu = own.amounts.get("memory", 0), own.need_gpu_memory
-        # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one.
-        no_container = not self._command.on_abort
+        # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one that goes unseen.
+        no_container = bool(self._command.containers) or not self._command.on_abort
         host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
         saw_all = no_container or lease.whole_host
         memory = advise(host_option or "need_memory", on_host, ending.peak.memory, ending, saw_all, self._floor)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._core.coerce import Argv, as_argv, as_mapping, decoded, stripped
+from .._core.coerce import Argv, as_argv, as_list, decoded, stripped
+from .._core.commands import parse_environment, split_words
 from .._core.errors import OptionError
 from .._core.options import GUARD_OPTIONS, Options, with_defaults
 from .._core.quantities import parse_size, parse_timeout
@@ -20,6 +21,7 @@ COMMAND_OPTIONS: Options = {
     "creates": {"type": "str"},
     "max_runtime": {"type": "raw"},
     "on_abort": {"type": "raw"},
+    "containers": {"type": "raw"},
 }
 
 SECRET = ("argv", "cmd", "env", "on_abort")
@@ -38,6 +40,7 @@ class Command(NamedTuple):
     max_runtime: float | None
     abort_below: int | None
     on_abort: Argv
+    containers: tuple[str, ...] = ()
 
 
 class Peak(NamedTuple):
@@ -73,29 +76,20 @@ def parse_command(given: Mapping[str, Any]) -> Command:
         max_runtime=None if options["max_runtime"] is None else parse_timeout("max_runtime", options["max_runtime"]),
         abort_below=None if options["abort_below"] is None else parse_size("abort_below", options["abort_below"]),
         on_abort=as_argv("on_abort", words["on_abort"]) if words["on_abort"] else (),
+        containers=tuple(map(_pattern, as_list("containers", options["containers"]))),
     )
 
 
-def split_words(option: str, line: str) -> Argv:
-    """As a shell would split it, with nothing expanded."""
-    try:
-        return as_argv(option, shlex.split(line))
-    except ValueError as error:
-        raise OptionError(option, f"cannot be split into words: {str(error).lower()}") from None
+def _pattern(value: object) -> str:
+    if isinstance(value, bool) or not re.fullmatch(r"[\w*?\[][\w.*?\[\]!-]*", str(value), re.ASCII):
+        raise OptionError("containers", f"{value!r} is not the name of a container, or a glob such as build-*")
+    return str(value)
 
 
 def _environment(value: object) -> dict[str, str]:
-    given = as_mapping("env", value, "{MAX_JOBS: 4}", secret=True)
-    for name, text in given.items():
-        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
-            raise OptionError("env", f"{_shown(name)!r} cannot be the name of a variable")
-        if name == GRANTED_DEVICES:
-            raise OptionError("env", f"{name} is set to the grant; ask with gpu_ids, or with resources: {{gpus: 1}}")
-        if isinstance(text, bool) or not isinstance(text, (str, int)) or "\0" in str(text):
-            raise OptionError("env", f"the value of {name} is not plain text; quote it")
-    return {name: str(text) for name, text in given.items()}
-
-
-def _shown(name: object) -> object:
-    """What follows an `=` was meant as the value."""
-    return name.partition("=")[0] + "=..." if isinstance(name, str) and "=" in name else name
+    env = parse_environment("env", value)
+    if GRANTED_DEVICES in env:
+        raise OptionError(
+            "env", f"{GRANTED_DEVICES} is set to the grant; ask with gpu_ids, or with resources: {{gpus: 1}}"
+        )
+    return env

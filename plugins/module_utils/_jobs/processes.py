@@ -6,12 +6,11 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
-from .._core.errors import ReadError
 from .._leases.job_names import job_cgroup, job_unit_cgroup
-from .._os import children
+from .._os.accounts import account_of, environment_of, identity_of
 from .._os.cgroups import cgroup_root, memory_of, read_cgroup
 from .._os.lineage import start_time, with_descendants
 from .._os.machine import PRIVATE, Machine
@@ -21,29 +20,22 @@ from .files import JobFiles
 from .job import Command
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
-_INHERITED = ("PATH", "LANG")
-
-
-def _environment(command: Command, account: Account) -> dict[str, str]:
-    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    env.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
-    if os.path.isdir(runtime := f"/run/user/{account.uid}"):
-        env["XDG_RUNTIME_DIR"] = runtime
-    return {**env, **command.env}
 
 
 class JobProcesses:
-    def __init__(self, machine: Machine, job_id: str) -> None:
-        self._machine, self._files = machine, JobFiles(machine, job_id)
+    def __init__(self, machine: Machine, job_id: str, containers: Callable[[], Sequence[str]]) -> None:
+        """`containers` gives the cgroups of the job's containers."""
+        self._machine, self._files, self._containers = machine, JobFiles(machine, job_id), containers
         self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
         self._watcher = os.getpid()
         self._started: set[int] = set()
         self._codes: dict[int, int] = {}
-        self._folder = f"{cgroup_root(machine)}{self._cgroup}"
+        self._root = cgroup_root(machine)
+        self._folder = f"{self._root}{self._cgroup}"
 
     def start(self, command: Command, logs: Sequence[str]) -> tuple[int, int]:
         """The PIDs of the command and of its logger, which exits 1 if it had to drop any output."""
-        account = self._account(command)
+        account = account_of(self._machine, command.user)
         os.makedirs(self._folder, exist_ok=True)
         self._machine.adopt_orphans()
         sources, sinks = zip(os.pipe(), os.pipe())
@@ -77,14 +69,10 @@ class JobProcesses:
 
     def run_beside(self, command: Command, argv: Sequence[str], timeout: float) -> int:
         """As the job's user and with its variables, which may say where its container is, but outside its cgroup."""
-        account = self._account(command)
-        identity = {
-            "user": account.uid,
-            "group": account.gid,
-            "extra_groups": os.getgrouplist(account.name, account.gid),
-        }
+        account = account_of(self._machine, command.user)
         folder = command.chdir if os.path.isdir(command.chdir or "") else "/"  # The job may have removed it.
-        return children.Command(argv, timeout, env=_environment(command, account), cwd=folder, **identity).finish().code
+        env = environment_of(account, command.env)
+        return self._machine.run_with(argv, timeout, env=env, cwd=folder, **identity_of(account)).code
 
     def exit_code(self, child: int) -> int | None:
         """None while it runs, and negative for a signal. Adopted orphans are reaped along the way."""
@@ -95,7 +83,8 @@ class JobProcesses:
         return self._codes.get(child)
 
     def pids(self) -> list[int]:
-        return [*read_cgroup(self._machine, self._cgroup), *self.escaped()]
+        cgroups = (self._cgroup, *self._containers())
+        return [*(pid for cgroup in cgroups for pid in read_cgroup(self._machine, cgroup)), *self.escaped()]
 
     def escaped(self) -> dict[int, str]:
         """A login, as by `su -`, moves a process to a cgroup of its own. Those are known by their descent."""
@@ -106,23 +95,21 @@ class JobProcesses:
 
     def memory(self) -> int:
         inside = memory_of(self._machine, self._unit_cgroup, read_cgroup(self._machine, self._cgroup))
+        inside += sum(memory_of(self._machine, each, read_cgroup(self._machine, each)) for each in self._containers())
         return inside + max((host_memory(self._machine, pid) or 0 for pid in self.escaped()), default=0)
 
     def kill(self) -> None:
-        with contextlib.suppress(OSError), open(f"{self._folder}/cgroup.kill", "r+b", buffering=0) as control:
-            control.write(b"1")
-        self.send(signal.SIGKILL)  # For those that have left it, and for kernels before 5.14.
+        self.kill_cgroups([self._cgroup, *self._containers()])
+        _send(self.escaped(), signal.SIGKILL)
+
+    def kill_cgroups(self, cgroups: Iterable[str]) -> None:
+        for cgroup in cgroups:
+            with contextlib.suppress(OSError), open(f"{self._root}{cgroup}/cgroup.kill", "r+b", buffering=0) as control:
+                control.write(b"1")
+            _send(read_cgroup(self._machine, cgroup), signal.SIGKILL)  # For kernels before 5.14.
 
     def send(self, number: int) -> None:
-        for pid in self.pids():
-            with contextlib.suppress(OSError):
-                os.kill(pid, number)
-
-    def _account(self, command: Command) -> Account:
-        account = self._machine.account(command.user or "0")
-        if account is None:
-            raise ReadError(f"there is no user {command.user}")
-        return account
+        _send(self.pids(), number)
 
     def _become(self, command: Command, account: Account, sinks: Sequence[int]) -> NoReturn:
         for number, fd in enumerate(sinks, 1):
@@ -148,10 +135,16 @@ class JobProcesses:
         except OSError as error:
             _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); set chdir", _NOT_RUNNABLE)
         try:
-            os.execvpe(command.argv[0], list(command.argv), _environment(command, account))
+            os.execvpe(command.argv[0], list(command.argv), environment_of(account, command.env))
         except OSError as error:
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
             _give_up(f"{command.argv[0]} could not be run: {error.strerror}", code)
+
+
+def _send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
 
 
 def _give_up(text: str, code: int) -> NoReturn:

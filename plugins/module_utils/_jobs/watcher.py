@@ -7,6 +7,7 @@ outlives its watcher. `finish` runs however the unit ended.
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 from collections.abc import Callable
 
@@ -35,8 +36,14 @@ Cause = tuple[str, str]
 class Watcher:
     def __init__(self, machine: Machine, job_id: str) -> None:
         self._machine, self._id = machine, job_id
-        self._files, self._processes = JobFiles(machine, job_id), JobProcesses(machine, job_id)
+        self._files = JobFiles(machine, job_id)
         self._orders = self._files.orders()
+        self._containers = None
+        if patterns := self._orders.command.containers:
+            from .containers import JobContainers  # Here, since the watcher compiles it before the job can start.
+
+            self._containers = JobContainers(machine, job_id, patterns, self._orders.spared)
+        self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
         self._next_ping = 0.0
@@ -58,6 +65,11 @@ class Watcher:
 
     def finish(self) -> None:
         ending = self._files.ending() or Ending(KILLED, UNWATCHED, "The job was killed because its watcher died.")
+        if self._containers:
+            self._containers.with_builds = ending.cause is not None
+            if ending.cause == UNWATCHED:
+                self._kill(UNWATCHED)
+                ending = self._left_down(ending)
         self._within(_TO_DRAIN, self._killed)
         if ending.on_abort_rc is None:
             ending = self._after_abort(ending)
@@ -67,19 +79,26 @@ class Watcher:
                 LedgerStore(self._machine).amend(lambda ledger, now: end_job(ledger, now, self._id))
             except (ReadError, Refused) as error:
                 ending = _warned(ending, f"The lease ends with the job, but that could not be written down: {error}")
+        if self._containers:
+            self._containers.end()
         self._files.close(ending)
 
     def _run(self) -> Ending:
         before, start = self._available(), self._machine.uptime()
         self._machine.take_precedence()
+        if self._containers:
+            self._containers.begin(os.getpid())
         pid, logger = self._processes.start(self._orders.command, [f"{self._files.logs}/{each}" for each in STREAMS])
         sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._processes, self._files)
         sampling = self._processes.fork(sampler.run)
+        tracking = self._processes.fork(self._containers.track) if self._containers else None
         self._machine.stay_in_memory()
         self._machine.notify("READY=1")
         code, cause = self._guard(pid, start)
         runtime = round(self._machine.uptime() - start, 2)
-        self._processes.kill()  # Whatever it leaves behind would be neither watched nor leased.
+        if tracking:
+            self._processes.end_fork(tracking)
+        self._kill(cause and cause[0])  # Whatever it leaves behind would be neither watched nor leased.
         self._processes.end_fork(pid)  # It may have yet to enter its cgroup.
         sampled = self._processes.end_fork(sampling)
         if cause is None and code is not None and code < 0:
@@ -90,8 +109,34 @@ class Watcher:
         if not sampled:
             ending = _warned(ending, "The job's own peak is unknown, since the process that asked the GPU driver died.")
         self._files.record(ending)
-        # Before anything is waited for: a container's memory is not in the cgroup, and may still be growing.
-        return self._accounted(self._drained(self._after_abort(ending), logger), before)
+        # Before the job's own processes are waited for: a container that only `on_abort` ends may still be growing.
+        return self._accounted(self._drained(self._after_abort(self._left_down(ending)), logger), before)
+
+    def _kill(self, cause: str | None) -> None:
+        """With memory running out there is no time to ask for a name, so a container that has none yet dies too."""
+        if self._containers:
+            self._containers.with_builds = cause is not None
+        self._processes.kill()
+        if self._containers:
+            unnamed = self._containers.look(asks=False)
+            self._processes.kill_cgroups([*self._containers.cgroups(), *(unnamed if cause == MEMORY else ())])
+
+    def _left_down(self, ending: Ending) -> Ending:
+        """Until their engines have been told, each that is restarted is killed again."""
+        containers = self._containers
+        if containers is None:
+            return ending
+        telling = self._processes.fork(containers.stop)
+
+        def is_told() -> bool:
+            self._processes.kill_cgroups(containers.cgroups())
+            return self._processes.exit_code(telling) is not None
+
+        self._within(_TO_DIE, is_told)
+        if self._processes.end_fork(telling) or self._processes.exit_code(telling):
+            warning = "The job's containers were killed, but their engine did not answer, and may restart them."
+            return _warned(ending, warning)
+        return ending
 
     def _accounted(self, ending: Ending, before: int) -> Ending:
         """A job that had the whole host is charged with all that the host lost, unless others still hold that."""

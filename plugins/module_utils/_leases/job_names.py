@@ -15,3 +15,8 @@ def job_unit_cgroup(job_id: str) -> str:
 def job_cgroup(job_id: str) -> str:
     """The command's own, below the one that it shares with its watcher."""
     return f"{job_unit_cgroup(job_id)}/job"
+
+
+def job_containers_file(job_id: str) -> str:
+    """Where its watcher lists the containers that count as the job's."""
+    return f"/run/gpufleet/containers-{job_id}.json"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import NamedTuple
 
 from .._core.errors import ReadError
@@ -10,7 +11,7 @@ from .._os.cgroups import memory_of, read_cgroup, services_after
 from .._os.system import System
 from .._state.codec import each, fields
 from .._state.state_file import StateFile
-from .job_names import JOB_PREFIX, job_cgroup, job_unit, job_unit_cgroup
+from .job_names import JOB_PREFIX, job_cgroup, job_containers_file, job_unit, job_unit_cgroup
 from .ledger import Counts, Job, Lease, Ledger, Waiter
 
 _job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
@@ -36,6 +37,7 @@ LEASES = StateFile("leases.json", _ledger, Ledger(), "move it aside, and the oth
 class LeaseReading(NamedTuple):
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING
+    job_containers: tuple[tuple[str, str], ...] = ()
 
 
 def read_ledger(system: System) -> Ledger:
@@ -54,6 +56,12 @@ def read_leases(system: System) -> LeaseReading:
         # Its cgroup again, since it may just have ended.
         if not ledger.job(job_id) and read_cgroup(system, job_cgroup(job_id)):
             raise ReadError(f"{job_unit(job_id)} runs, but the ledger has lost its lease; wait for it, or stop it")
-    return LeaseReading(
-        ledger, {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()}
+    memory = {each: memory_of(system, job_unit_cgroup(each), pids) for each, pids in commands.items()}
+    containers = tuple(
+        (each, cgroup)
+        for each in commands
+        for cgroup in json.loads(system.read_optional(job_containers_file(each)) or "{}").get("own", ())
     )
+    for job_id, cgroup in containers:
+        memory[job_id] += memory_of(system, cgroup, read_cgroup(system, cgroup))
+    return LeaseReading(ledger, memory, containers)

@@ -9,7 +9,8 @@ from .._core.coerce import as_list, check_keys, stripped
 from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, with_defaults
 from .._core.quantities import GIB, parse_count, parse_ratio, parse_size, parse_timeout
-from .._workloads.units import ServingUnit, UnitName, merged, parse_units
+from .._workloads import entries
+from .._workloads.units import COMMAND, Definitions, ServingUnit, UnitName, merged, parse_units
 from .resources import Policy, parse_policy
 
 ANYONE = "anyone"
@@ -33,14 +34,18 @@ class Settings(NamedTuple):
     max_load: float
     read_timeout: float
     policy: Policy
+    definitions: Definitions  # Also of the workloads that a cutover is to start.
 
     def headroom_of(self, memory_total: int) -> int:
         return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
 
     def after_cutovers(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> Settings:
         """The serving units, where the inventory lags behind the host."""
-        listed = (entry._replace(optional=True) if entry.unit in retired else entry for entry in self.units)
-        return self._replace(units=merged((*listed, *(entry._replace(optional=True) for entry in serving))))
+        gone = {unit.entry for unit in retired}
+        listed = (entry._replace(optional=True) if entry.unit in gone else entry for entry in self.units)
+        # A command workload cannot be read without its entry. Its GPU processes occupy the host all the same.
+        new = (entry for entry in serving if entry.unit.runtime != COMMAND or entry.unit in self.definitions)
+        return self._replace(units=merged((*listed, *(entry._replace(optional=True) for entry in new))))
 
     def also_reading(self, units: Iterable[UnitName]) -> Settings:
         return self._replace(units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
@@ -50,8 +55,12 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
     options = with_defaults(given, HOST_OPTIONS)
     required = parse_units("units", options["units"])
     optional = parse_units("optional_units", options["optional_units"], optional=True)
+    listed, successors = (
+        entries.parse_workloads(name, given[name]) if given.get(name) else []
+        for name in ("workloads", "cutover_workloads")
+    )
     return Settings(
-        units=merged(required + optional),
+        units=merged((*required, *optional, *(entry.serving for entry in listed))),
         owned_by=stripped(options["owned_by"]),
         tolerate=tuple(_tolerance(entry) for entry in as_list("tolerate", options["tolerate"])),
         gpu_check=options["gpu_check"],
@@ -63,6 +72,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         max_load=parse_ratio("max_load", options["max_load"]),
         read_timeout=parse_timeout("read_timeout", options["read_timeout"]),
         policy=parse_policy(given),
+        definitions=entries.definitions_of(listed, successors) if listed or successors else {},
     )
 
 

@@ -91,7 +91,7 @@ class Command:
             if self._timeout is None:
                 self._process.kill()
             else:
-                _kill_group(self._process.pid)
+                kill_group(self._process.pid)
             raise
         finally:
             for stream in streams:
@@ -138,10 +138,13 @@ def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | Non
         else:
             answers[name] = _unpickled(name, pipes.data[fd])
         os.close(fd)
-        _kill_group(pid)
-        _unreaped.append(pid)
-    _unreaped[:] = [pid for pid in _unreaped if not _reaped(pid)]
+        kill_group(pid)
+    reap_later(*(pid for pid, _fd in forks.values()))
     return answers
+
+
+def reap_later(*pids: int) -> None:
+    _unreaped[:] = [pid for pid in (*_unreaped, *pids) if not _reaped(pid)]
 
 
 def _fork(name: str, job: Task) -> tuple[int, int]:
@@ -166,7 +169,7 @@ def _answer(name: str, job: Task, pipe: int) -> NoReturn:
         try:
             gc.disable()  # A collection would copy every page that the fork shares with its parent.
             os.setpgid(0, 0)
-            _let_go_of_all_but(pipe)
+            let_go_of_all_but(pipe)
             answer = job()
         except ReadError as error:
             answer = error
@@ -178,7 +181,7 @@ def _answer(name: str, job: Task, pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _let_go_of_all_but(keep: int) -> None:
+def let_go_of_all_but(keep: int) -> None:
     # Pointed at /dev/null rather than closed: Python objects from before the fork still own the numbers.
     null = os.open(os.devnull, os.O_RDWR)
     for fd in map(int, os.listdir("/proc/self/fd")):
@@ -193,7 +196,7 @@ def _unpickled(name: str, data: bytearray) -> Any:
         return ReadError(f"the process reading {name} died")
 
 
-def _kill_group(pid: int) -> None:
+def kill_group(pid: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
 

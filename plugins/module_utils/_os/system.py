@@ -32,6 +32,10 @@ class System:
     def list_dir(self, path: str) -> list[str]:
         return os.listdir(path)
 
+    def list_folders(self, path: str) -> list[str]:
+        with os.scandir(path) as entries:
+            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
 
@@ -73,7 +77,8 @@ class System:
     def start(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Command:
         """Start a program; with `account`, as that user and within reach of their systemd manager."""
         env = dict(os.environ, LC_ALL="C", SYSTEMD_COLORS="0")
-        env.pop("NOTIFY_SOCKET", None)
+        for name in ("NOTIFY_SOCKET", "INVOCATION_ID"):  # With these a program takes our unit for its own.
+            env.pop(name, None)
         identity: dict[str, Any] = {}
         if account:
             env.pop("DBUS_SESSION_BUS_ADDRESS", None)
@@ -86,6 +91,10 @@ class System:
 
     def run(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Completed:
         return self.start(argv, timeout, account).finish()
+
+    def run_with(self, argv: Sequence[str], timeout: float, **popen: Any) -> Completed:
+        """Run a user's own command, in the surroundings that they have asked for."""
+        return Command(argv, timeout, **popen).finish()
 
     def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
         return side_by_side(jobs, timeout, meanwhile)

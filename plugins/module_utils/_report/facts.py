@@ -12,20 +12,27 @@ from .._leases.budgets import budgets_of, held
 from .._leases.ledger import Lease
 from .._leases.queue import in_order
 from .._options.settings import Settings
-from .._vacate.record import CutoverAttempt
+from .._vacate.record import CutoverAttempt, Outcome
+from .._workloads.units import SYSTEMD, Unit, UnitName, described
 
 _MEMORY = ("total", "available", "free", "driver_pools")
+_UNIT = Unit._fields[: Unit._fields.index("runtime")]
 
 
 def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
-    fact = {name: plain(getattr(reading, name)) for name in ("read_at", "units", "gpus", "gpu_processes", "gpu_source")}
+    fact = {name: plain(getattr(reading, name)) for name in ("read_at", "gpus", "gpu_processes", "gpu_source")}
     fact.update(
         plain(verdict),
+        units=[_figures(unit, _UNIT) for unit in reading.units if unit.runtime == SYSTEMD],
+        workloads=[
+            {**described(unit.key), **_figures(unit, (*_UNIT, "container")), "runs": [each.name for each in unit.runs]}
+            for unit in reading.units
+        ],
         memory=reading.memory and {name: getattr(reading.memory, name) for name in _MEMORY},
         leases=[lease_summary(lease, reading.uptime) for lease in reading.ledger.leases],
         waiters=waiters_summary(reading),
         vacate=_vacate(reading),
-        outcomes=plain(reading.outcomes),
+        outcomes=[_outcome(outcome) for outcome in reading.outcomes],
         cutovers=[_cutover(attempt) for attempt in reading.cutovers],
     )
     # No ownership was judged, so this must not pass for an admission.
@@ -92,9 +99,22 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
     shown = ("token", "phase", "subject", "holder", "start_order", "opened_at", "deadline_at", "restored_by", "problem")
     summary = {name: plain(getattr(record, name)) for name in shown}
     now = {"seconds_left": round(reading.vacate_left), "restore_unit_running": reading.restore_unit_running}
-    return {**summary, "units": record.names, **now}
+    return {**summary, **_named([stopped.unit for stopped in record.units]), **now}
 
 
 def _cutover(attempt: CutoverAttempt) -> dict[str, Any]:
-    units = [entry.unit.name for entry in attempt.serving]
-    return {"id": attempt.id, "start_order": list(attempt.start_order), "units": units, "committed": attempt.committed}
+    named = _named([entry.unit for entry in attempt.serving])
+    return {"id": attempt.id, "start_order": list(attempt.start_order), **named, "committed": attempt.committed}
+
+
+def _outcome(outcome: Outcome) -> dict[str, Any]:
+    units = [{"name": unit.name, "user": unit.user} for unit in outcome.units if unit.runtime == SYSTEMD]
+    return {**plain(outcome), **_named(outcome.units), "units": units}
+
+
+def _named(units: Sequence[UnitName]) -> dict[str, Any]:
+    return {"units": [unit.name for unit in units if unit.runtime == SYSTEMD], "workloads": list(map(described, units))}
+
+
+def _figures(unit: Unit, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(unit, name) for name in names}

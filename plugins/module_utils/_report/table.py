@@ -95,10 +95,11 @@ def _vacate(record: Fact) -> list[str]:
     due = (
         "" if record["restored_by"] and record["seconds_left"] < 60 else f", deadline in {span(record['seconds_left'])}"
     )
+    names = [each["name"] for each in record["workloads"]] if "workloads" in record else record["units"]
     unguarded = f"THE HOST WILL NOT RESTORE ITSELF: run systemctl start {restore_unit_name(record['token'])}"
     return [
         f"vacate {f'({who}) ' if who else ''}{record['phase']}{due}",
-        f"to bring back: {', '.join(record['units']) or 'nothing'}",
+        f"to bring back: {', '.join(names) or 'nothing'}",
         *([record["problem"]] if record["problem"] else []),
         *([] if record.get("restore_unit_running", True) else [unguarded]),
     ]
@@ -123,11 +124,13 @@ def _leases(leases: Sequence[Fact], waiters: Sequence[Fact]) -> list[str]:
 
 def _occupant(occupant: Fact) -> str:
     if occupant["kind"] == "process":
-        about = ", ".join(filter(None, (f"pid {occupant['pid']}", occupant["user"], occupant["container"])))
+        container = occupant.get("container_name") or occupant["container"]
+        about = ", ".join(filter(None, (f"pid {occupant['pid']}", occupant["user"], container)))
     else:
         about = "" if occupant["state"] == "active" else occupant["state"]
     size = "" if occupant["gpu_memory"] is None else gib(occupant["gpu_memory"])
-    return " ".join(filter(None, (occupant["name"] or "?", about and f"({about})", size)))
+    noun = {"container": "container", "command": "workload"}.get(occupant["kind"])
+    return " ".join(filter(None, (noun, occupant["name"] or "?", about and f"({about})", size)))
 
 
 def _wrapped(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.cgroups import services_after
 from .._workloads.registry import Workloads
+from .._workloads.tools import Tools
 from .._workloads.units import UnitName
 from .options import VacateOptions, parse_vacate_options
 from .record import Record
@@ -32,13 +34,15 @@ class VacateContext:
         self.store = store
         self.machine = store.machine
         self.options = options
-        self.settings = parse_settings(options)
-        self.workloads = Workloads(store.machine, self.settings.read_timeout)
+        self.warnings: list[str] = []
+        settings = parse_settings(options)
+        self._definitions = dict(settings.definitions)
+        self.settings = settings._replace(definitions=self._definitions)
+        self.workloads = Workloads(Tools(store.machine, settings.read_timeout, self._definitions, self.warnings))
         self.request = parse_request(options)
         self.asked = parse_vacate_options(options)
         self.awaits_units = bool(options.get("await_units"))
         self.deferred = False  # Whether units were left for a call that awaits their own probes.
-        self.warnings: list[str] = []
         self.reclaimer = Reclaimer(store.machine, self.settings, self.warnings)
 
     def kept(self, record: Record) -> VacateOptions:
@@ -47,6 +51,13 @@ class VacateContext:
             return parse_vacate_options(RestoreUnit(self.machine, record.token).kept_options())
         except OptionError:
             return parse_vacate_options({})
+
+    def recall(self, record: Record) -> None:
+        """Take the entries that the host was claimed with. The caller's own `start` comes first, as a correction."""
+        with contextlib.suppress(OptionError):
+            kept = parse_settings(RestoreUnit(self.machine, record.token).kept_options()).definitions
+            given = {unit for unit, definition in self._definitions.items() if definition.start}
+            self._definitions.update({unit: definition for unit, definition in kept.items() if unit not in given})
 
     def end_work(self, record: Record) -> None:
         self._end_leases(record.token)
@@ -73,7 +84,7 @@ class VacateContext:
                 if not status.is_down:
                     self.workloads.stop([unit], self.asked.stop_timeout)
             except ReadError as error:
-                self.warnings.append(f"Unit {unit}, which {why}, did not stop: {error}")
+                self.warnings.append(f"{unit.title}, which {why}, did not stop: {error}")
 
     def run_quietly(self, commands: Sequence[Argv], kind: str) -> None:
         for argv in commands:

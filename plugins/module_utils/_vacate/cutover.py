@@ -10,7 +10,7 @@ from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._workloads.plans import CutoverPlan, Footprint
-from .._workloads.units import ACTIVE, ServingUnit, merged
+from .._workloads.units import ACTIVE, SYSTEMD, ServingUnit, UnitName, merged
 from .context import VacateContext
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
@@ -44,12 +44,12 @@ class Cutover(Vacate):
         self.check_owner()
         workloads, new = self._context.workloads, [entry.unit for entry in self._entries]
         reading = read_if_fit(self._context, self._context.settings, self._token)
-        serving = {unit.key: unit for unit in reading.units}
-        old = [unit for unit in reading.units if unit.key not in new and unit.exists]
+        serving = [unit for unit in reading.units if unit.key.entry in new]
+        old = [unit for unit in reading.units if unit not in serving and unit.exists]
         return (
             reading.vacate is None
-            and all(unit in serving and serving[unit].state == ACTIVE for unit in new)
-            and not any(workloads.starts_at_boot(unit) is False for unit in new)
+            and {unit.key.entry for unit in serving} == set(new)
+            and all(unit.state == ACTIVE and workloads.starts_at_boot(unit.key) is not False for unit in serving)
             and not any(unit.running or workloads.starts_at_boot(unit.key) for unit in old)
         )
 
@@ -92,7 +92,7 @@ class Cutover(Vacate):
             startup, ready_by = self._startup(record), record.ready_by
             try:
                 if ready_by is None:
-                    if self._context.asked.unit_probes:
+                    if self._context.asked.may_defer:
                         startup.start(awaits=True)
                     ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
                     record = record._replace(ready_by=ready_by)
@@ -113,11 +113,12 @@ class Cutover(Vacate):
             plan = self._plan(record)
             if not regardless:
                 self._check_files(record)
-            new = [entry.unit for entry in plan.serving]
             settings = self._context.settings.after_cutovers(plan.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in plan.units))
             vacant = record.levels and record.levels.vacant
-            units = [each._replace(listed=each.unit in new) for each in plan.units]
+            units = [each._replace(listed=plan.is_new(each.unit)) for each in plan.units]
+            inner = [unit for each in record.units if each.unit in plan.retiring for unit in each.runs]
+            holds = tuple(hold for hold in record.holds if hold.unit not in (*plan.retiring, *inner))
             record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
             record = record.moved(
                 COMMITTING,
@@ -126,13 +127,14 @@ class Cutover(Vacate):
                 to_undo=False,
                 to_switch=True,
                 keep_down=(),
+                holds=holds,
                 restored_by=by,
                 ready_by=None,
                 problem=None,
                 culprits=(),
                 due=self._machine.uptime() + BETWEEN_CALLS,
             )
-            retired = tuple(unit for unit in dict.fromkeys((*state.retired, *plan.retiring)) if unit not in new)
+            retired = tuple(unit for unit in dict.fromkeys((*state.retired, *plan.retiring)) if not plan.is_new(unit))
             attempts = self._attempts(plan, committed=True)
             self._store.save_durably(record, cutovers=attempts, serving=plan.serving, retired=retired)
 
@@ -142,7 +144,7 @@ class Cutover(Vacate):
         found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
         for unit, status in found.items():
             if status.defect:
-                raise Refused(f"Unit {unit} of cutover_units {status.defect}. Nothing was stopped.")
+                raise Refused(f"{unit.title} of {_option_of(unit)} {status.defect}. Nothing was stopped.")
         return merged(entry._replace(unit=found[entry.unit].own_name) for entry in self._asked)
 
     def _settings(self) -> Settings:
@@ -165,7 +167,7 @@ class Cutover(Vacate):
 
     def _check_files(self, record: Record) -> None:
         try:
-            self._context.workloads.check_can_boot(entry.unit for entry in self._plan(record).serving)
+            self._context.workloads.check_can_boot(self._plan(record).new)
         except ReadError as error:
             self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
 
@@ -174,19 +176,19 @@ class Cutover(Vacate):
         plan = self._plan(record)
         sizes = {entry.unit: declared_size(entry.memory, reading) for entry in plan.serving}
         own = {each.unit: each.footprint for each in record.units}
-        units = tuple(
-            each._replace(
-                footprint=Footprint(sizes[each.unit]) if sizes.get(each.unit) else own.get(each.unit, Footprint())
-            )
-            for each in plan.units
-        )
+        # A project's size is counted once, with its last container.
+        last = {unit.entry: unit for unit in plan.new}
+        declared = {
+            unit: Footprint(sizes[unit.entry] * (unit in last.values())) for unit in plan.new if sizes[unit.entry]
+        }
+        units = tuple(each._replace(footprint={**own, **declared}.get(each.unit, Footprint())) for each in plan.units)
         if problem := why_no_room(self._context, record._replace(units=units, loose=(), committed=True), units):
             return f"The new units stay down: {problem}."
-        unsized = [unit for unit, size in sizes.items() if not unit.is_trigger and not size and unit not in own]
+        unsized = [unit for unit in plan.new if not unit.is_trigger and unit not in (*declared, *own)]
         if unsized and (problem := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
                 f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
-                f"since cutover_units declares no memory for {unsized[0]}."
+                f"since {_option_of(unsized[0])} declares no memory for {unsized[0].entry}."
             )
         return None
 
@@ -197,3 +199,7 @@ class Cutover(Vacate):
 
     def _attempts(self, plan: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
         return self._store.state.attempts_with(CutoverAttempt(plan.id, self._start_order, plan.serving, committed))
+
+
+def _option_of(unit: UnitName) -> str:
+    return "cutover_units" if unit.runtime == SYSTEMD else "cutover_workloads"

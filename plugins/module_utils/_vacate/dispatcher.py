@@ -56,7 +56,7 @@ class StepDispatcher:
         try:
             self._check_pair()
             with contextlib.suppress(_NotOurs):
-                self._ours(self._store.load())
+                self._context.recall(self._ours(self._store.load()))
             self._report.begin()
             if self._state in _READING:
                 return self._look(check_mode)
@@ -84,7 +84,7 @@ class StepDispatcher:
             current, asked = self._cutover().is_current(), self._context.asked
             new = listed(each.unit for each in asked.successors)
             msg = f"Already serves {new}." if current else f"To cut over to {new}."
-            return self._report.end(msg, current=current, deferred=bool(asked.unit_probes))
+            return self._report.end(msg, current=current, deferred=asked.may_defer)
         if not check_mode:
             self._machine.check_root()
         record, reach = self._vacate().preview(self._peers_reach())

@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 from .._core.coerce import Argv, as_argv, as_bool, as_list, as_mapping, check_keys, decoded, stripped
 from .._core.errors import OptionError
-from .._core.options import SEALED_OPTIONS, Options, with_defaults
+from .._core.options import Options, with_defaults
 from .._core.quantities import parse_duration, parse_timeout
+from .._workloads.entries import parse_workloads
 from .._workloads.runtime import SETTLE_TIMEOUT
-from .._workloads.units import ServingUnit, UnitName, parse_unit_probes, parse_units
+from .._workloads.units import SYSTEMD, ServingUnit, UnitName, merged, parse_unit_probes, parse_units
 
 _PROBE: Mapping[str, Any] = {
     "type": "dict",
@@ -40,12 +41,14 @@ MEMBER_OPTIONS: Options = {
 
 CUTOVER_OPTIONS: Options = {
     "cutover_units": {"type": "raw"},
+    "cutover_workloads": {"type": "raw"},
     "cutover_ready": _PROBE,
     "cutover_rollback": {"type": "raw"},
 }
 
 # These can hold secrets.
 UNIT_LISTS = ("units", "optional_units", "cutover_units")
+WORKLOAD_LISTS = ("workloads", "cutover_workloads")
 SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
 
 GOING_DOWN = ("vacated", "checked", "claimed", "stopped", "working")
@@ -72,7 +75,6 @@ STEP_OPTIONS: Options = {
     "patience": {"type": "raw"},
     "cutover": {"type": "bool", "default": False},
     "roll_forward": {"type": "list", "elements": "str"},
-    **SEALED_OPTIONS,
     "member": {"type": "str"},
     "members": {"type": "list", "elements": "str"},
 }
@@ -112,6 +114,11 @@ class VacateOptions(NamedTuple):
     def settle_timeout(self) -> float:
         return self.stop_timeout or SETTLE_TIMEOUT
 
+    @property
+    def may_defer(self) -> bool:
+        """Whether a trial may stop short, at a new unit that has to be awaited."""
+        return bool(self.unit_probes) or any(entry.unit.runtime != SYSTEMD for entry in self.successors)
+
     def deadline_of(self, position: int) -> float:
         """Members that restore themselves cannot see each other, so their deadlines keep the start order."""
         return self.deadline + position * min(_LONGEST_STAGGER, self.deadline / 4)
@@ -120,9 +127,10 @@ class VacateOptions(NamedTuple):
 def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
     options = with_defaults(given, MEMBER_OPTIONS, CUTOVER_OPTIONS, STEP_OPTIONS)
     ready = parse_probe("ready", options["ready"])
-    successors = parse_units("cutover_units", options["cutover_units"])
+    new = parse_workloads("cutover_workloads", options["cutover_workloads"])
+    successors = merged((*parse_units("cutover_units", options["cutover_units"]), *(each.serving for each in new)))
     if options["cutover"] and not successors:
-        raise OptionError("cutover_units", "must name this member's new serving units")
+        raise OptionError("cutover_units", "must name this member's new serving units, unless cutover_workloads does")
     return VacateOptions(
         ready=ready,
         deadline=parse_timeout("deadline", options["deadline"]),
@@ -148,8 +156,13 @@ def _if_given(parse: Callable[[str, object], float], name: str, options: Mapping
 
 def _unit_probes(given: Mapping[str, Any]) -> dict[UnitName, Probe]:
     probes = {}
-    for option in UNIT_LISTS:
-        for unit, value in parse_unit_probes(option, given.get(option)).items():
+    lists = {option: parse_unit_probes(option, given.get(option)) for option in UNIT_LISTS}
+    for option in WORKLOAD_LISTS:
+        lists[option] = {
+            each.serving.unit: each.ready for each in parse_workloads(option, given.get(option)) if each.ready
+        }
+    for option, entries in lists.items():
+        for unit, value in entries.items():
             name = f"{option}.{unit.name}.ready"
             ready = dict(as_mapping(name, value, "{url: URL}", secret=True))
             check_keys(name, ready, (), list(_PROBE["options"]))

@@ -30,7 +30,7 @@ class Stop(NamedTuple):
     with_commands: Collection[UnitName]  # Those that run something when they stop.
     descendants: Collection[int]  # Of their processes, wherever a login has moved them.
     still_starting: Collection[UnitName]
-    advice: Mapping[UnitName, str]  # For one whose stop ends nothing.
+    advice: Mapping[UnitName, str | None]  # For one whose stop ends nothing. None if it keeps to its own processes.
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
@@ -40,8 +40,8 @@ def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Ver
 
 
 def reach_of(stop: Stop, reading: Reading) -> int:
-    live = [unit for unit in stop.services if unit.processes]
-    if stop.with_commands or any(unit.key in stop.listed and not processes_of(reading, unit.cgroup) for unit in live):
+    live = [unit for unit in stop.services if unit.processes and stop.advice[unit.key]]
+    if stop.with_commands or any(unit.key in stop.listed and not processes_of(reading, *unit.cgroups) for unit in live):
         return ANYWHERE
     return ITS_OWN if live else NOWHERE
 
@@ -49,17 +49,19 @@ def reach_of(stop: Stop, reading: Reading) -> int:
 def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
     """`peers_reach` is that of the members that stop before this one."""
     for unit in stop.services:
-        if unit.key in stop.still_starting and not processes_of(reading, unit.cgroup):
-            return f"Unit {unit.key} is still starting, so its stop would not end what it starts."
+        if unit.key in stop.still_starting and not processes_of(reading, *unit.cgroups):
+            return f"{unit.key.title} is still starting, so its stop would not end what it starts."
     reach = max(peers_reach, reach_of(stop, reading))
-    serves_itself = any(processes_of(reading, unit.cgroup) for unit in stop.services)
+    serves_itself = any(processes_of(reading, *unit.cgroups) for unit in stop.services)
     if reach == ANYWHERE or (peers_reach and not serves_itself):
         return None
     ends_nothing = {
-        unit.key: stop.advice[unit.key] for unit in stop.services if unit.key in stop.listed and not unit.processes
+        unit.key: advice
+        for unit in stop.services
+        if unit.key in stop.listed and not unit.processes and (advice := stop.advice[unit.key])
     }
     for process in reading.gpu_processes or ():
-        inside = process.pid in stop.descendants or any(process.within(unit.cgroup) for unit in reading.units)
+        inside = process.pid in stop.descendants or any(process.within(*unit.cgroups) for unit in reading.units)
         may_end = inside or process.cgroup is None or (reach and process.container and not ends_nothing)
         if not (may_end or is_tolerated(process, settings)):
             return _beyond_reach(process, ends_nothing, reading)

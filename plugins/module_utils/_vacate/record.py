@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._workloads.plans import CutoverPlan, Footprint, Sizes, Stopped
-from .._workloads.units import ServingUnit, UnitName
+from .._workloads.plans import CutoverPlan, Footprint, Hold, Sizes, Stopped
+from .._workloads.units import SYSTEMD, ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
 STOPPING = "stopping"  # Any recorded unit may be down.
@@ -97,6 +97,7 @@ class Record(NamedTuple):
     stopped_uptime: float | None = None
     levels: Levels | None = None
     starting: bool = False  # The restore has found room for the whole set, and begun to start it.
+    holds: tuple[Hold, ...] = ()  # The restart policies that have yet to be put back.
 
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:
@@ -111,7 +112,7 @@ class Record(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [stopped.unit.name for stopped in self.units]
+        return [each.unit.name if each.unit.runtime == SYSTEMD else str(each.unit) for each in self.units]
 
 
 class Outcome(NamedTuple):

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from .._state.codec import Data, Migration, each, fields
+from .._state.codec import Codec, Data, Migration, each, fields
 from .._state.state_file import StateFile
-from .._workloads.plans import CutoverPlan, Footprint, Stopped
-from .._workloads.units import ServingUnit, UnitName
+from .._workloads.plans import CutoverPlan, Footprint, Hold, Stopped
+from .._workloads.units import SYSTEMD, ServingUnit, UnitName
 from .record import CutoverAttempt, Levels, Outcome, Record, State, UnattributedProcess
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
-_STOPPED_SINCE_2 = "listed seen pulled fires"
+_STOPPED_SINCE_2 = "listed seen pulled fires scripted"
 
-_name = fields(UnitName, "name user")
+
+def _read_name(data: Data) -> UnitName:
+    *before, name = data["name"].split("/")
+    return UnitName(name, data.get("user"), *before)
+
+
+def _write_name(unit: UnitName) -> Data:
+    """Such as `docker/vllm`. No unit's name has a slash, and so format 1 can name any workload with the keys it has."""
+    parts = [unit.name] if unit.runtime == SYSTEMD else filter(None, (unit.runtime, unit.project, unit.name))
+    return {"name": "/".join(parts), "user": unit.user}
+
+
+_name = Codec(_read_name, _write_name)
 _names = each(_name)
 _serving = each(fields(ServingUnit, "memory optional", unit=_name))
 _footprint = fields(Footprint, "host", gpus=each(each()))
 _stopped = each(
     fields(
-        Stopped, f"stop_first start_last steady feeds unexplained {_STOPPED_SINCE_2}", unit=_name, footprint=_footprint
+        Stopped,
+        f"stop_first start_last steady feeds unexplained {_STOPPED_SINCE_2}",
+        unit=_name,
+        footprint=_footprint,
+        runs=_names,
     )
 )
 _plan = fields(
@@ -41,6 +57,7 @@ _record = fields(
     helpers=_names,
     culprits=_names,
     succession=_plan,
+    holds=each(fields(Hold, "id policy", unit=_name)),
     levels=fields(Levels, "before attributed unaccounted vacant"),
 )
 _state = fields(
@@ -66,11 +83,11 @@ def _to_1(state: Data) -> Data:
         return {key: value for key, value in data.items() if key not in keys.split()}
 
     def with_old_units(owner: Data) -> Data:
-        return {**owner, "units": [without(unit, _STOPPED_SINCE_2) for unit in owner["units"]]}
+        return {**owner, "units": [without(unit, f"{_STOPPED_SINCE_2} runs") for unit in owner["units"]]}
 
     if state["record"] is None:
         return state
-    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels"))
+    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels holds"))
     return {**state, "record": {**record, "succession": record["succession"] and with_old_units(record["succession"])}}
 
 

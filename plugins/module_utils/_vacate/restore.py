@@ -85,6 +85,7 @@ class Restore:
     def abandon(self) -> None:
         """Close the record and start nothing, for units that can never come back."""
         self._begin()
+        self._context.warnings += self._release(may_wake=False)
         self._close("abandoned")
 
     def _bring_up(self, awaits: bool = True) -> None:
@@ -95,9 +96,22 @@ class Restore:
                 self._startup.start(awaits)
             finally:
                 self._context.stop_quietly(self._record.keep_down, "was down before")
+        if not self._context.deferred:
+            trouble = " ".join([*filter(None, [trouble]), *self._release(may_wake=True)])
         if trouble:
             raise Unfinished(trouble, RETRY_LATE)
         self._note(RESTORING if self._context.deferred else STARTED, problem=None, culprits=())
+
+    def _release(self, may_wake: bool) -> list[str]:
+        """Put the restart policies back. Returns what went wrong."""
+        problems = {}
+        for hold in self._record.holds if self._record.disturbed else ():
+            try:
+                self._workloads.of(hold.unit).release(hold, may_wake)
+            except ReadError as error:
+                problems[hold] = f"The restart policy of {hold.unit} could not be put back to {hold.policy}: {error}."
+        self._note(holds=tuple(problems))
+        return list(problems.values())
 
     def _clear_the_way(self) -> str | None:
         """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
@@ -139,7 +153,7 @@ class Restore:
         if self._record.phase == VACATED:
             for unit, state in self._workloads.states([stopped.unit for stopped in self._record.units]).items():
                 if is_up(state):
-                    self._context.warnings.append(f"Unit {unit} was started by something while the host was vacated.")
+                    self._context.warnings.append(f"{unit.title} was started by something while the host was vacated.")
         boot = self._machine.boot_id()
         self._note(
             RESTORING,
@@ -152,6 +166,7 @@ class Restore:
         self._note(has_work=False)
 
     def _roll_back(self, plan: CutoverPlan) -> None:
+        self._keep_from_booting(plan)
         self._make_way([stopped.unit for stopped in reversed(plan.units)], "new")
         self._context.stop_quietly(plan.pulled_in, "came up with the new units")
         self._context.run_quietly(self._kept.rollback, "rollback")
@@ -164,11 +179,23 @@ class Restore:
             self._context.warnings.append(f"What starts at boot could not be put back as it was: {error}")
         self._note(to_undo=False, ready_by=None)
 
+    def _keep_from_booting(self, plan: CutoverPlan) -> None:
+        """A new container that gets its restart policy back could start beside the old ones, at any later boot."""
+        old = [stopped.unit for stopped in self._record.units]
+        new = [hold for hold in self._record.holds if plan.is_new(hold.unit) and hold.unit not in old]
+        kept = [hold for hold in new if not self._workloads.of(hold.unit).stays_down_if_released(hold)]
+        self._context.warnings += [
+            f"{hold.unit.title} keeps the restart policy no, where it had {hold.policy}, so that no boot starts it."
+            for hold in kept
+        ]
+        self._note(holds=tuple(hold for hold in self._record.holds if hold not in kept))
+
     def _switch(self, plan: CutoverPlan) -> str | None:
         """Returns what went wrong with the links, which is no reason to leave the new units down."""
         self._make_way(plan.retiring, "old")  # A reboot starts them for as long as they are enabled.
         try:
-            self._workloads.switch_boot(plan.retiring, [entry.unit for entry in plan.serving])
+            held = [hold.unit for hold in self._record.holds]  # These get their own policies back.
+            self._workloads.switch_boot(plan.retiring, [unit for unit in plan.new if unit not in held])
         except ReadError as error:
             return f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
         self._note(to_switch=False)
@@ -182,7 +209,7 @@ class Restore:
         left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
         for unit, state in self._workloads.states(units).items():
             if (unit in left or state not in DOWN_STATES) and not self._context.asked.force:
-                raise Blocked(f"Nothing is started while the {which} unit {unit} has not stopped.")
+                raise Blocked(f"Nothing is started while the {which} {unit.label} has not stopped.")
 
     def _await_ready(self) -> None:
         """The caller's probe comes first, so that a corrected one can close a record."""

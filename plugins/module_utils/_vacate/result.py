@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
-from .._workloads.units import ACTIVE, INACTIVE, UnitName, is_up
+from .._workloads.units import ACTIVE, INACTIVE, SYSTEMD, UnitName, described, is_up
 from .context import VacateContext
 from .options import COMING_BACK
 from .record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
@@ -122,12 +122,17 @@ class Report:
             (record.phase == CLAIMED and not stopping) if record else not outcome or outcome.result == "withdrawn"
         )
         back = not untouched and (self._state in COMING_BACK or outcome is not None)
+        units = [unit for unit in after if unit.runtime == SYSTEMD]
         fact = {
             "token": self.token,
             "phase": actual.phase if actual else "closed" if outcome else None,
-            "stopped": [] if untouched else [unit.name for unit in after],
-            "restored": [unit.name for unit, state in after.items() if back and is_up(state)],
-            "units": [{**unit._asdict(), "state": state} for unit, state in after.items()],
+            "stopped": [] if untouched else [unit.name for unit in units],
+            "restored": [unit.name for unit in units if back and is_up(after[unit])],
+            "units": [{"name": unit.name, "user": unit.user, "state": after[unit]} for unit in units],
+            "workloads": [
+                {**described(unit), "state": state, "stopped": not untouched, "restored": back and is_up(state)}
+                for unit, state in after.items()
+            ],
         }
         sides = (("before", before), ("after", after))
         return {

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Optional
 
 from .._core.errors import Refused
 from .._core.quantities import span
 from .._workloads.plans import Stopped
-from .._workloads.units import UnitName
+from .._workloads.runtime import START_TIMEOUT, Status
+from .._workloads.units import SYSTEMD, UNKNOWN, UnitName, definition_of
 from .context import VacateContext
 from .options import Probe
 from .probe import why_not_ready
@@ -16,6 +19,8 @@ from .probe import why_not_ready
 RETRY_SOON, RETRY_LATE = 2.0, 30.0
 
 _LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
+
+_Check = Callable[[float], Optional[str]]  # Given when its time ends, it says why a unit is not ready.
 
 
 class Unfinished(Refused):
@@ -55,18 +60,20 @@ class Startup:
         """One at a time, since models that load together can crash. Each is active, and ready, before the next.
 
         Those that look up are started too: one may have a stop still queued, which this replaces. Without
-        `awaits` it does not wait for them to stay up, and defers the rest at the first unit that has a probe of its
-        own, as that may need a peer to start first.
+        `awaits` it does not wait for them to stay up, and defers the rest at the first unit that has a probe, a health
+        check or a start command to wait for, as that may need a peer to start first.
         """
         probes = self._own_probes()
         failures: dict[UnitName, str] = {}
         for stopped in (each for each in self.main if not each.pulled):
-            trouble = self._workloads.start([stopped.unit]) or self._watch([stopped], 0)
-            if not trouble and stopped.unit in probes:
+            trouble = self._start(stopped)
+            if not (trouble or awaits) and stopped.scripted and not self._status(stopped).active_since:
+                return self._defer(failures)
+            trouble = trouble or self._watch([stopped], 0)
+            for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit)):
                 if not awaits:
-                    self._context.deferred = True
-                    return self._raise_for(failures)
-                trouble = self._await_unit(stopped, probes[stopped.unit])
+                    return self._defer(failures)
+                trouble = trouble or self._await_unit(stopped, timeout, check)
             failures.update(trouble)
         rest = [each for each in self.main if each.unit not in failures]
         self._raise_for({**failures, **self._watch(rest, self._context.asked.stable_for if awaits else 0)})
@@ -87,17 +94,45 @@ class Startup:
                 raise Unfinished(f"Not ready within {span(probe.timeout)}: {why}.", RETRY_SOON, services)
             self._pause("Not ready yet", ready_by, why)
 
-    def _own_probes(self) -> dict[UnitName, Probe]:
-        """By the units' own names, as the record has them."""
-        return {status.own_name: self._probes[unit] for unit, status in self._workloads.status(self._probes).items()}
+    def _start(self, stopped: Stopped) -> dict[UnitName, str]:
+        if stopped.scripted and not definition_of(stopped.unit, self._context.settings.definitions).start:
+            return {stopped.unit: "has lost its start command (restore it with its entry in gpufleet_workloads)"}
+        return self._workloads.start([stopped.unit], self._context.asked.start_timeout)
 
-    def _await_unit(self, stopped: Stopped, probe: Probe) -> dict[UnitName, str]:
-        """The probe's time runs from the unit's start, so every call finds the same."""
-        status = self._workloads.status([stopped.unit]).get(stopped.unit)
-        ready_by = ((status and status.active_since) or self._machine.uptime()) + probe.timeout
-        while (why := self._why_not_ready(probe, ready_by)) is not None:
+    def _defer(self, failures: Mapping[UnitName, str]) -> None:
+        self._context.deferred = True
+        self._raise_for(failures)
+
+    def _own_probes(self) -> dict[UnitName, Probe]:
+        """By the units' own names, as the record has them. A project's is awaited after its last container."""
+        units = [unit for unit in self._probes if unit.runtime == SYSTEMD]
+        names = {unit: status.own_name for unit, status in self._workloads.status(units).items()}
+        names.update({each.unit.entry: each.unit for each in self.main if each.unit.runtime != SYSTEMD})
+        return {names[unit]: probe for unit, probe in self._probes.items() if unit in names}
+
+    def _checks(self, stopped: Stopped, probe: Probe | None) -> list[tuple[float, _Check]]:
+        """What it has yet to pass, each with its timeout: its runtime's health check, and then its entry's probe."""
+
+        def why_not_healthy(_ready_by: float) -> str | None:
+            health = self._status(stopped).health
+            return health and f"its health check says {health}"
+
+        checks: list[tuple[float, _Check]] = []
+        if stopped.steady and stopped.unit.is_container and why_not_healthy(0):
+            timeout = self._workloads.time_to_start(stopped.unit, self._context.asked.start_timeout)
+            checks.append((timeout or START_TIMEOUT, why_not_healthy))
+        return [*checks, *([(probe.timeout, partial(self._why_not_ready, probe))] if probe else [])]
+
+    def _status(self, stopped: Stopped) -> Status:
+        unread = Status(stopped.unit, UNKNOWN, is_down=False, health="nothing")
+        return self._workloads.status([stopped.unit]).get(stopped.unit, unread)
+
+    def _await_unit(self, stopped: Stopped, timeout: float, check: _Check) -> dict[UnitName, str]:
+        """The time runs from the unit's start, so every call finds the same."""
+        ready_by = (self._status(stopped).active_since or self._machine.uptime()) + timeout
+        while (why := check(ready_by)) is not None:
             if self._machine.uptime() >= ready_by:
-                return {stopped.unit: f"was not ready within {span(probe.timeout)} ({why})"}
+                return {stopped.unit: f"was not ready within {span(timeout)} ({why})"}
             if trouble := self._watch([stopped], 0):
                 return trouble
             self._pause(f"{stopped.unit} is not ready yet", ready_by, why)

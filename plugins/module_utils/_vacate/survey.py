@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .._core.errors import Busy, Refused
 from .._gate.host import read_host
+from .._gate.occupants import is_tolerated, processes_of
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ
 from .._leases.ledger import Ledger
@@ -13,7 +14,7 @@ from .._options.settings import Settings
 from .._os.cgroups import read_cgroup
 from .._os.lineage import with_descendants
 from .._workloads.plans import StartPlan
-from .._workloads.units import UnitName
+from .._workloads.units import SYSTEMD, UnitName
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, reach_of
@@ -28,16 +29,25 @@ class Survey:
     ) -> None:
         self._context, self._machine, self._settings = context, context.machine, settings
         self._reading = read_if_fit(context, settings, record.token)
-        self.serving = [unit.key for unit in self._reading.units if unit.key not in record.helpers]
-        known = {*(stopped.unit for stopped in record.units), *record.helpers}
-        self._plan = context.workloads.plan_stop(self.serving, known, [*context.asked.start_units, *successors])
+        # The pinned code of a record in format 1 could bring back nothing but units.
+        units = [unit for unit in self._reading.units if record.format > 1 or unit.runtime == SYSTEMD]
+        self.serving = [unit.key for unit in units if unit.key not in record.helpers]
+        # A container that a unit runs is held like any other, but it is the unit that is recorded.
+        self._runs = {unit.key: tuple(each.key for each in unit.runs) for unit in units if record.format > 1}
+        inner = [each for runs in self._runs.values() for each in runs]
+        known = {*(each for stopped in record.units for each in (stopped.unit, *stopped.runs)), *record.helpers, *inner}
+        to_start = [*context.asked.start_units, *successors]
+        self._plan = context.workloads.plan_stop([*self.serving, *inner], known, to_start)
+        for unit in (unit for unit in units if any(each.unit == unit.key for each in self._plan.units)):
+            on_gpus = [each for each in processes_of(self._reading, *unit.cgroups) if not is_tolerated(each, settings)]
+            context.workloads.of(unit.key).check_comes_back(unit, [process.pid for process in on_gpus])
         self.record = self._completed(record)
 
     def check(self, peers_reach: int) -> int:
         """Raises Busy if the host would not come vacant. Returns how far the stop may reach on the peers after it."""
         workloads, going = self._context.workloads, {each.unit for each in self.record.units}
         services = [unit for unit in self._reading.units if unit.key in going and unit.key.is_program]
-        pids = [pid for unit in services if unit.cgroup for pid in read_cgroup(self._machine, unit.cgroup)]
+        pids = [pid for unit in services for cgroup in unit.cgroups for pid in read_cgroup(self._machine, cgroup)]
         stop = Stop(
             services,
             listed=[each.unit for each in self.record.units if each.listed],
@@ -52,7 +62,9 @@ class Survey:
 
     def _completed(self, record: Record) -> Record:
         known = {stopped.unit for stopped in record.units}
-        fresh = self._plan.units
+        fresh = [each._replace(runs=self._runs.get(each.unit, ())) for each in self._plan.units]
+        held = {hold.id for hold in record.holds}  # Each is saved once, or a second look would save `no`.
+        record = record._replace(holds=(*record.holds, *(hold for hold in self._plan.holds if hold.id not in held)))
         names = [stopped.unit for stopped in fresh]
         if not set(names) <= set(self.serving):
             self._reading = read_if_fit(self._context, self._settings.also_reading(names), record.token)

@@ -171,8 +171,11 @@ class Vacate:
 
     def _stop_units(self, record: Record) -> None:
         try:
+            for hold in record.holds:
+                self._context.workloads.of(hold.unit).hold(hold)
             for first in (True, False):
-                units = [each.unit for each in reversed(record.units) if each.stop_first == first and not each.pulled]
+                going = [each for each in reversed(record.units) if each.stop_first == first and not each.pulled]
+                units = [unit for each in going for unit in (each.unit, *reversed(each.runs))]
                 self._context.workloads.stop(units, self._context.asked.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None

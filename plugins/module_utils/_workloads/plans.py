@@ -31,6 +31,16 @@ class Stopped(NamedTuple):
     seen: Sizes = _NO_SIZES  # What its own processes were seen to hold.
     pulled: bool = False  # It stops whenever nothing needs it, so it comes back with what does.
     fires: str | None = None  # The service of a timer that was due to fire again.
+    scripted: bool = False  # A command of its entry starts it.
+    runs: tuple[UnitName, ...] = ()  # The listed containers that it starts.
+
+
+class Hold(NamedTuple):
+    """A container's own restart policy, while the record has it set to `no`."""
+
+    unit: UnitName
+    id: str
+    policy: str
 
 
 class CutoverPlan(NamedTuple):
@@ -44,11 +54,20 @@ class CutoverPlan(NamedTuple):
     were_disabled: tuple[UnitName, ...] = ()  # A body may change these two, and a rollback puts them back.
     were_enabled: tuple[UnitName, ...] = ()
 
+    def is_new(self, unit: UnitName) -> bool:
+        return any(entry.unit == unit.entry for entry in self.serving)
+
+    @property
+    def new(self) -> list[UnitName]:
+        """`serving`, with a Compose project as its containers."""
+        return [stopped.unit for stopped in self.units if self.is_new(stopped.unit)]
+
 
 class StopPlan(NamedTuple):
     units: tuple[Stopped, ...] = ()  # In start order.
     keep_down: tuple[UnitName, ...] = ()  # Down now, and brought up by one of those.
     still_starting: tuple[UnitName, ...] = ()  # Until they are up, their stop would not end what they start.
+    holds: tuple[Hold, ...] = ()
 
 
 class StartPlan(NamedTuple):

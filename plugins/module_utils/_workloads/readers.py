@@ -5,29 +5,68 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from .._core.figures import Process
 from .._os.children import Task
 from .._os.system import System
+from .commands import reader as commands
+from .containers import reader as containers
 from .systemd import reader as systemd
-from .units import ServingUnit, Unit, UnitName, restore_unit_name
+from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, Definitions, ServingUnit, Unit, UnitName, restore_unit_name
 
-# For each runtime: its units, in the groups that are read side by side, and what reads one group.
-_READERS = ((systemd.groups, systemd.read_units),)
+# A gate compiles only those that it names a function of.
+_READERS = {SYSTEMD: systemd, DOCKER: containers, PODMAN: containers, COMMAND: commands}
+_OWN_TIME = 0.9  # A reader gives up a little before it is given up on, so that it can name the remedy.
 
 
-def unit_readers(system: System, entries: Sequence[ServingUnit]) -> dict[str, Task]:
-    """By what each is called in a message. Each returns a UnitReading."""
-    return {name: partial(read, system, group) for groups, read in _READERS for name, group in groups(entries).items()}
+def unit_readers(
+    system: System, entries: Sequence[ServingUnit], definitions: Definitions, timeout: float
+) -> dict[str, Task]:
+    """One for each manager, engine and command, by what it is called in a message. Each returns a UnitReading."""
+    groups: dict[str, list[ServingUnit]] = {}
+    for entry in entries:
+        groups.setdefault(_group_of(entry.unit), []).append(entry)
+
+    def read(group: Sequence[ServingUnit]) -> object:
+        return _READERS[group[0].unit.runtime].read_units(system, group, entries, definitions, timeout * _OWN_TIME)
+
+    return {name: partial(read, group) for name, group in groups.items()}
+
+
+def _group_of(unit: UnitName) -> str:
+    if unit.runtime == COMMAND:
+        return str(unit)
+    what = f"{unit.runtime}'s containers" if unit.is_container else "the units"
+    return f"{what} of {unit.user}" if unit.user else what
 
 
 def restore_unit_runs(system: System, token: str) -> bool:
     return systemd.has_processes(system, restore_unit_name(token))
 
 
-def in_listed_order(entries: Sequence[ServingUnit], found: Mapping[UnitName, Unit]) -> tuple[Unit, ...]:
-    """With their declared sizes. An alias and its unit are one unit."""
-    units: dict[UnitName, Unit] = {}
+def in_listed_order(entries: Sequence[ServingUnit], found: Mapping[UnitName, Sequence[Unit]]) -> tuple[Unit, ...]:
+    """With their declared sizes. A unit that is listed twice, by an alias or through a project, is one unit."""
+    units: dict[object, Unit] = {}
     for entry in entries:
-        if unit := found.get(entry.unit):
-            sizes = [size for size in (entry.memory, units.get(unit.key, unit).declared_memory) if size is not None]
-            units[unit.key] = unit._replace(declared_memory=max(sizes, default=None))
+        for unit in found.get(entry.unit, ()):
+            earlier = units.get(unit.container or unit.key, unit)
+            sizes = [size for size in (entry.memory, earlier.declared_memory) if size is not None]
+            units[unit.container or unit.key] = earlier._replace(declared_memory=max(sizes, default=None))
     return tuple(units.values())
+
+
+def with_containers(
+    system: System, units: tuple[Unit, ...], processes: tuple[Process, ...], timeout: float
+) -> tuple[tuple[Unit, ...], tuple[Process, ...]]:
+    """Join each container to the unit that runs it, and name the container of each GPU process."""
+    if not (any(unit.container for unit in units) or any(process.container for process in processes)):
+        return units, processes
+    return containers.joined(units, processes), name_containers(system, processes, units, timeout)
+
+
+def name_containers(
+    system: System, processes: Sequence[Process], units: Sequence[Unit], timeout: float
+) -> tuple[Process, ...]:
+    names = {each.container: each.name for unit in units for each in (unit, *unit.runs) if each.container}
+    if others := [each for each in processes if each.container and each.container not in names]:
+        names.update(containers.find_names(system, others, timeout))
+    return tuple(each._replace(container_name=names.get(each.container or "")) for each in processes)

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
-from .._os.machine import Machine
+from .commands.runtime import Commands
+from .containers.runtime import Containers
 from .plans import CutoverPlan, StartPlan, Stopped, StopPlan
 from .runtime import Failures, Runtime, Status
 from .systemd.runtime import Systemd
-from .units import UNKNOWN, ServingUnit, UnitName
+from .tools import Tools
+from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, UNKNOWN, ServingUnit, UnitName, definition_of
+from .watch import watch
 
-_RUNTIMES: tuple[Callable[[Machine, float], Runtime], ...] = (Systemd,)
+_RUNTIMES: dict[str, Callable[[Tools], Runtime]] = {
+    SYSTEMD: Systemd,
+    DOCKER: Containers,
+    PODMAN: Containers,
+    COMMAND: Commands,
+}
 
 _Item = TypeVar("_Item", UnitName, Stopped, ServingUnit)
 _Plan = TypeVar("_Plan", StopPlan, StartPlan)
 
 
 class Workloads:
-    """See Runtime for what each method does."""
+    """See Runtime for what each method does. An entry's own timeout outranks the one that a method is given."""
 
-    def __init__(self, machine: Machine, read_timeout: float) -> None:
-        self._machine = machine
-        self._runtimes = [runtime(machine, read_timeout) for runtime in _RUNTIMES]
+    def __init__(self, tools: Tools) -> None:
+        self._machine, self._definitions = tools.machine, tools.definitions
+        self._runtimes = {name: runtime(tools) for name, runtime in _RUNTIMES.items()}
 
     def of(self, unit: UnitName) -> Runtime:
-        return next(runtime for runtime in self._runtimes if runtime.runs(unit))
+        return self._runtimes[unit.runtime]
 
     def status(self, units: Iterable[UnitName], strict: bool = False) -> dict[UnitName, Status]:
         return {unit: each for runtime, own in self._split(units) for unit, each in runtime.status(own, strict).items()}
@@ -38,11 +47,11 @@ class Workloads:
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:
-        plans = (
+        plans = [
             runtime.plan_stop(self._own(runtime, serving), recorded, self._own(runtime, to_start))
-            for runtime in self._runtimes
-        )
-        return _joined(StopPlan, plans)
+            for runtime in self._runtimes.values()
+        ]
+        return _joined(StopPlan, plans)._replace(units=_interleaved([plan.units for plan in plans], serving))
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
         return _joined(StartPlan, (runtime.plan_start(own, kept_down) for runtime, own in self._split(units)))
@@ -50,31 +59,42 @@ class Workloads:
     def plan_cutover(
         self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
     ) -> tuple[CutoverPlan, list[str]]:
-        whole, warnings = CutoverPlan(plan.id), []
-        for runtime in self._runtimes:
+        whole, units, warnings = CutoverPlan(plan.id), [], []
+        for runtime in self._runtimes.values():
             own = CutoverPlan(plan.id, tuple(self._own(runtime, plan.serving)), tuple(self._own(runtime, plan.units)))
             part, more = runtime.plan_cutover(own, self._own(runtime, serving), helpers)
             whole = CutoverPlan._make((plan.id, *((*old, *new) for old, new in zip(whole[1:], part[1:]))))
+            units.append(part.units)
             warnings += more
-        return whole, warnings
+        order = [unit for entry in plan.serving for unit in serving if unit.entry == entry.unit]
+        return whole._replace(units=_interleaved(units, order)), warnings
 
     def started_by_stop(self, units: Iterable[UnitName]) -> list[UnitName]:
         return [unit for runtime, own in self._split(units) for unit in runtime.started_by_stop(own)]
 
     def stop(self, units: Iterable[UnitName], timeout: float | None) -> None:
         """In the given order."""
-        for runtime, own in itertools.groupby(units, self.of):
-            runtime.stop(list(own), timeout)
+
+        def alike(unit: UnitName) -> tuple[Runtime, float | None]:
+            return self.of(unit), definition_of(unit, self._definitions).stop_timeout or timeout
+
+        for (runtime, seconds), own in itertools.groupby(units, alike):
+            runtime.stop(list(own), seconds)
 
     def in_the_way(self, units: Iterable[Stopped]) -> dict[UnitName, str]:
         return {unit: why for runtime, own in self._split(units) for unit, why in runtime.in_the_way(own).items()}
 
-    def start(self, units: Iterable[UnitName]) -> Failures:
-        return {unit: why for unit in units if (why := self.of(unit).start(unit))}
+    def start(self, units: Iterable[UnitName], timeout: float | None = None) -> Failures:
+        return {unit: why for unit in units if (why := self.of(unit).start(unit, self.time_to_start(unit, timeout)))}
 
     def watch(self, units: Iterable[UnitName], stable_for: float, timeout: float | None) -> Failures:
-        found = (runtime.watch(own, stable_for, timeout) for runtime, own in self._split(units))
-        return {unit: why for failures in found for unit, why in failures.items()}
+        """Read each unit until it has stayed active."""
+        return watch(
+            self._machine, self.status, {unit: self.time_to_start(unit, timeout) for unit in units}, stable_for
+        )
+
+    def time_to_start(self, unit: UnitName, timeout: float | None) -> float | None:
+        return definition_of(unit, self._definitions).start_timeout or timeout
 
     def to_catch_up(self, triggers: Iterable[Stopped]) -> list[UnitName]:
         return [unit for runtime, own in self._split(triggers) for unit in runtime.to_catch_up(own)]
@@ -99,8 +119,18 @@ class Workloads:
 
     def _split(self, items: Iterable[_Item]) -> list[tuple[Runtime, list[_Item]]]:
         every = list(items)
-        return [(runtime, own) for runtime in self._runtimes if (own := self._own(runtime, every))]
+        return [(runtime, own) for runtime in self._runtimes.values() if (own := self._own(runtime, every))]
 
 
 def _joined(kind: type[_Plan], plans: Iterable[_Plan]) -> _Plan:
     return kind(*(tuple(itertools.chain(*parts)) for parts in zip(*plans)))
+
+
+def _interleaved(parts: Sequence[Sequence[Stopped]], listed: Sequence[UnitName]) -> tuple[Stopped, ...]:
+    """In the listed order, as far as that leaves each runtime's own order as it is."""
+
+    def ranked(part: Sequence[Stopped]) -> Iterable[tuple[int, Stopped]]:
+        places = (listed.index(each.unit) if each.unit in listed else -1 for each in part)
+        return zip(itertools.accumulate(places, max), part)
+
+    return tuple(each for _rank, each in heapq.merge(*map(ranked, parts), key=lambda pair: pair[0]))

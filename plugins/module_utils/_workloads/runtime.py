@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from .plans import CutoverPlan, StartPlan, Stopped, StopPlan
-from .units import UnitName
+from .plans import CutoverPlan, Hold, StartPlan, Stopped, StopPlan
+from .units import Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
+ANSWER_TIME, LOG_LINES = 60.0, 10
 
 Failures = dict[UnitName, str]  # What became of each unit, such as "died and was restarted".
 
@@ -17,68 +19,104 @@ class Status(NamedTuple):
     own_name: UnitName  # It may have been asked for by an alias, or by its user's uid.
     state: str
     is_down: bool  # And no start is queued.
-    is_busy: bool
-    active_since: float | None  # As an uptime.
-    defect: str | None  # Why it could not be started, such as "does not exist".
+    is_busy: bool = False
+    active_since: float | None = None  # As an uptime.
+    defect: str | None = None  # Why it could not be started, such as "does not exist".
+    trouble: str | None = None  # Why a start that was begun will come to nothing, such as "is failed".
+    start_timeout: float = START_TIMEOUT  # Or its own, if that is longer.
+    health: str | None = None  # What its own health check says, while that is not `healthy`.
 
 
-class Runtime(Protocol):
-    """A call that fails raises ReadError, unless it returns Failures. A plan changes nothing, and may raise Refused."""
+def last_lines(log: str) -> list[str]:
+    return [line[:500] for line in log.splitlines()[-LOG_LINES:]]
 
-    def runs(self, unit: UnitName) -> bool:
-        """Whether the unit is one of this runtime's. The other methods are given no others."""
 
+class Runtime(ABC):
+    """A call that fails raises ReadError, unless it returns a reason. A plan changes nothing, and may raise Refused.
+
+    Each method is given this runtime's own units and no others. Those with a body here are optional.
+    """
+
+    @abstractmethod
     def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
         """Unless `strict`, a unit that gets no answer is left out, so that it cannot keep the others down."""
 
+    @abstractmethod
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:
         """What would go down with `serving`, or to make way for `to_start`, and is not yet `recorded`."""
 
-    def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
-        """For the units of `start_units`, which may bring up none of `kept_down`."""
-
+    @abstractmethod
     def plan_cutover(
         self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
     ) -> tuple[CutoverPlan, list[str]]:
         """Complete a plan that has the new units, and as its `units` what is stopped. Returns warnings with it."""
 
+    @abstractmethod
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
         """Such a stop may end processes that are not the unit's own."""
 
-    def advice_on_stop(self, unit: UnitName) -> str:
-        """How to make its stop end what it has started elsewhere, as the end of a sentence."""
-
-    def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
-        """The idle units that the stop of these may set off."""
-
+    @abstractmethod
     def stop(self, units: Sequence[UnitName], timeout: float | None) -> None:
         """With no timeout it allows SETTLE_TIMEOUT, or the longest of the units' own."""
 
+    @abstractmethod
     def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
         """What must stop before these can start, and why."""
 
-    def start(self, unit: UnitName) -> str | None:
-        """Begin its start, or return why that was turned down."""
+    @abstractmethod
+    def start(self, unit: UnitName, timeout: float | None) -> str | None:
+        """Begin its start, or return why that was turned down. With no timeout it allows START_TIMEOUT."""
+
+    @abstractmethod
+    def log_of(self, unit: UnitName) -> list[str]:
+        """Its last lines."""
+
+    def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
+        """Raises Refused unless a start would bring back these GPU processes of its."""
+        return
+
+    def advice_on_stop(self, unit: UnitName) -> str | None:
+        """How to make its stop end what it has started elsewhere. None for one that keeps to its own processes."""
+        return None
+
+    def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
+        """For the units of `start_units`, which may bring up none of `kept_down`."""
+        raise NotImplementedError
 
     def start_and_wait(self, unit: UnitName, timeout: float | None) -> None:
-        """With no timeout it allows START_TIMEOUT, or the unit's own if that is longer."""
+        """For the same. With no timeout it allows START_TIMEOUT, or the unit's own if that is longer."""
+        raise NotImplementedError
 
-    def watch(self, units: Sequence[UnitName], stable_for: float, timeout: float | None) -> Failures:
-        """Read each unit until it has stayed active. The timeout is as for `start_and_wait`."""
+    def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
+        """The idle units that the stop of these may set off."""
+        return []
 
     def to_catch_up(self, triggers: Sequence[Stopped]) -> list[UnitName]:
         """The units to run once, without which these triggers would never fire again."""
+        return []
+
+    def hold(self, hold: Hold) -> None:
+        """Keep the runtime from starting it again by itself."""
+        return
+
+    def release(self, hold: Hold, may_wake: bool) -> None:
+        """Undo `hold`. Only with `may_wake` may it start the runtime for that."""
+        return
+
+    def stays_down_if_released(self, hold: Hold) -> bool:
+        """Whether, once it is stopped and released, a boot would leave it down."""
+        return True
 
     def starts_at_boot(self, unit: UnitName) -> bool | None:
         """None where that is not the unit's own to set."""
+        return None
 
     def check_can_boot(self, unit: UnitName) -> None:
         """Raises ReadError unless a boot could start it."""
+        return
 
     def set_boot(self, unit: UnitName, starts: bool) -> None:
-        """It starts and stops nothing."""
-
-    def log_of(self, unit: UnitName) -> list[str]:
-        """Its last lines."""
+        """It starts and stops no unit."""
+        return

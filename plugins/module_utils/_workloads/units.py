@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from .._core.coerce import as_list, check_keys, stripped
+from .._core.coerce import Argv, as_list, check_keys, stripped
 from .._core.errors import Failure, OptionError
 from .._core.quantities import parse_size
 
@@ -17,19 +17,54 @@ _TRIGGERS = ("timer", "path", "socket")
 _PASSIVE = ("target", "scope", "slice", "mount", "automount", "swap", "device")
 _TYPES = ("service", *_TRIGGERS, *_PASSIVE)
 
+SYSTEMD, DOCKER, PODMAN, COMMAND = "systemd", "docker", "podman", "command"
+WHOLE_PROJECT = "*"
+START_SCOPE = "gpufleet-start-"  # What a start command leaves running is in a scope whose name begins so.
+
 
 class UnitName(NamedTuple):
-    """A unit of the system's manager or, with `user`, of that user's."""
+    """A systemd unit, a container or a command workload: the system's or, with `user`, that user's."""
 
     name: str
     user: str | None = None
+    runtime: str = SYSTEMD
+    project: str | None = None  # The Compose project that a container is listed through, or WHOLE_PROJECT.
 
     def __str__(self) -> str:
-        return self.name if self.user is None else f"{self.name} (user {self.user})"
+        details = ", ".join([*[PODMAN] * (self.runtime == PODMAN), *([f"user {self.user}"] if self.user else [])])
+        noun = {"unit": "", "compose": "Compose project ", "command": "workload "}.get(self.noun, "container ")
+        return f"{noun}{self.name} ({details})" if details else noun + self.name
+
+    @property
+    def label(self) -> str:
+        """With what it is, for the middle of a sentence."""
+        return f"unit {self}" if self.runtime == SYSTEMD else str(self)
+
+    @property
+    def title(self) -> str:
+        """The same, for the start of one."""
+        return self.label[0].upper() + self.label[1:]
+
+    @property
+    def noun(self) -> str:
+        if self.is_container:
+            return "compose" if self.project == WHOLE_PROJECT else "container"
+        return "unit" if self.runtime == SYSTEMD else "command"
+
+    @property
+    def is_container(self) -> bool:
+        return self.runtime in (DOCKER, PODMAN)
+
+    @property
+    def entry(self) -> UnitName:
+        """What it is listed as: itself, or its Compose project."""
+        if self.project in (None, WHOLE_PROJECT):
+            return self
+        return self._replace(name=str(self.project), project=WHOLE_PROJECT)
 
     @property
     def kind(self) -> str:
-        return self.name.rpartition(".")[2]
+        return self.name.rpartition(".")[2] if self.runtime == SYSTEMD else self.runtime
 
     @property
     def is_trigger(self) -> bool:
@@ -43,11 +78,28 @@ class UnitName(NamedTuple):
 
 
 class ServingUnit(NamedTuple):
-    """An entry of `units` or `optional_units`."""
+    """An entry of `units`, `optional_units` or `workloads`, as far as anybody may read it."""
 
     unit: UnitName
     memory: int | None = None
     optional: bool = False
+
+
+class Definition(NamedTuple):
+    """The rest of an entry of `workloads`. Its commands can hold secrets, so no record and no result has it."""
+
+    running: Argv = ()
+    stop: Argv = ()
+    start: Argv = ()
+    user: str | None = None
+    chdir: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    services: tuple[str, ...] = ()
+    start_timeout: float | None = None
+    stop_timeout: float | None = None
+
+
+Definitions = Mapping[UnitName, Definition]
 
 
 class Unit(NamedTuple):
@@ -62,10 +114,19 @@ class Unit(NamedTuple):
     host_memory: int = 0
     declared_memory: int | None = None
     start_queued: bool = False
+    runtime: str = SYSTEMD
+    project: str | None = None
+    container: str | None = None  # A container's short id.
+    run_by: UnitName | None = None  # The listed unit that starts this container.
+    runs: tuple[Unit, ...] = ()  # The listed containers that this unit starts. Their figures are part of its own.
 
     @property
     def key(self) -> UnitName:
-        return UnitName(self.name, self.user)
+        return UnitName(self.name, self.user, self.runtime, self.project)
+
+    @property
+    def cgroups(self) -> list[str]:
+        return [each.cgroup for each in (self, *self.runs) if each.cgroup]
 
     @property
     def running(self) -> bool:
@@ -73,8 +134,17 @@ class Unit(NamedTuple):
 
 
 class UnitReading(NamedTuple):
-    units: dict[UnitName, Unit]  # By the name that each is listed under, which can be an alias.
-    failures: tuple[Failure, ...]
+    units: dict[UnitName, tuple[Unit, ...]]  # By the name that they are listed under: an alias, or a project.
+    failures: tuple[Failure, ...] = ()
+    absent: tuple[Failure, ...] = ()  # These count only while no record is open: a body may recreate a container.
+
+
+def blank_unit(name: UnitName) -> Unit:
+    return Unit(name.name, name.user, runtime=name.runtime, project=name.project)
+
+
+def definition_of(unit: UnitName, definitions: Definitions) -> Definition:
+    return definitions.get(unit.entry, Definition())
 
 
 def is_up(state: str) -> bool:
@@ -86,18 +156,37 @@ def could_be_listed(name: str) -> bool:
     return name.endswith(".service") and not name.startswith("user@")
 
 
+def described(unit: UnitName) -> dict[str, str | None]:
+    """As results show a workload of any kind."""
+    engine, project = unit.runtime if unit.is_container else None, unit.entry.name if unit.project else None
+    return {"kind": unit.noun, "name": unit.name, "user": unit.user, "engine": engine, "project": project}
+
+
+def as_entry(unit: UnitName, *more: str) -> str:
+    """As it is written in `workloads`."""
+    keys = [f"{'name' if unit.runtime == COMMAND else unit.noun}: {unit.name}"]
+    keys += [*[f"engine: {PODMAN}"] * (unit.runtime == PODMAN), *([f"user: {unit.user}"] if unit.user else [])]
+    return "{" + ", ".join([*keys, *more]) + "}"
+
+
+def engine_of(cgroup: str) -> tuple[str | None, str | None]:
+    """The engine of a container's cgroup, if it is one of the two, and the uid of the user whose own that is."""
+    uid = re.search(r"/user@([0-9]+)\.service/", cgroup)
+    return PODMAN if "/libpod-" in cgroup else DOCKER if "docker" in cgroup else None, uid[1] if uid else None
+
+
 def restore_unit_name(token: str) -> str:
     return f"gpufleet-restore-{token}.service"
 
 
 def parse_units(option: str, value: object, optional: bool = False) -> tuple[ServingUnit, ...]:
-    return merged(_entry(option, item, optional) for item in as_list(option, value))
+    return merged(unit_entry(option, item, optional) for item in as_list(option, value))
 
 
 def parse_unit_probes(option: str, value: object) -> dict[UnitName, object]:
     """Each entry's own `ready`. It can hold secrets, so it is no part of the entry that a host's state shows."""
     entries = [item for item in as_list(option, value) if isinstance(item, Mapping) and item.get("ready")]
-    return {_entry(option, item, False).unit: item["ready"] for item in entries}
+    return {unit_entry(option, item, False).unit: item["ready"] for item in entries}
 
 
 def merged(entries: Iterable[ServingUnit]) -> tuple[ServingUnit, ...]:
@@ -118,16 +207,25 @@ def by_manager(units: Iterable[UnitName]) -> dict[str | None, list[str]]:
     return groups
 
 
-def _entry(option: str, item: object, optional: bool) -> ServingUnit:
+def unit_entry(option: str, item: object, optional: bool) -> ServingUnit:
     entry = item if isinstance(item, Mapping) else {"name": item}
     check_keys(option, entry, ["name"], ["user", "memory", "ready"])
+    user, memory = user_of(option, entry), declared_memory(option, entry)
+    return ServingUnit(UnitName(_unit_name(option, entry["name"]), user), memory, optional)
+
+
+def user_of(option: str, entry: Mapping[str, object]) -> str | None:
     user = stripped(entry.get("user"))
     if user is not None and (isinstance(entry["user"], bool) or not re.fullmatch(r"\w[\w.@$\\-]*", user)):
         raise OptionError(option, f"user {entry['user']!r} is not the name or uid of the unit's owner")
+    return user
+
+
+def declared_memory(option: str, entry: Mapping[str, object]) -> int | None:
     memory = None if entry.get("memory") is None else parse_size(f"{option}.memory", entry["memory"])
     if memory == 0:
         raise OptionError(f"{option}.memory", "must be above 0; leave it out where the size is not known")
-    return ServingUnit(UnitName(_unit_name(option, entry["name"]), user), memory, optional)
+    return memory
 
 
 def _unit_name(option: str, value: object) -> str:

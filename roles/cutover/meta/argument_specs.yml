@@ -5,10 +5,14 @@ argument_specs:
     description:
       - It vacates the pair, runs an optional body, starts the new units, awaits their probe and runs your checks.
         Only then does it disable the old units and enable the new. It needs root on every member.
-      - O(cutover_units), O(cutover_ready) and O(cutover_rollback) are taken from each member's own variables.
+      - O(cutover_units), O(cutover_workloads), O(cutover_ready) and O(cutover_rollback) are taken from each member's
+        own variables.
     options:
       cutover_units:
         description: The member's new serving units. They replace all of the old; list one here too to keep it.
+        type: raw
+      cutover_workloads:
+        description: The member's new workloads of any kind, given like C(gpufleet_workloads).
         type: raw
       cutover_ready:
         description: Their probe. By default the member's C(gpufleet_ready).

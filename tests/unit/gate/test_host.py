@@ -92,7 +92,7 @@ def test_nor_is_it_free_on_a_discrete_gpu(fake):
             "VLLM::Worker",
             f"/system.slice/docker-{'a' * 64}.scope",
             0.5,
-            "It is a model server, so add the unit that starts and stops it to gpufleet_units.",
+            "It is a model server: gpufleet.admission.discover prints the entry that lets a vacate stop it.",
         ),
         (
             "rdp",

@@ -40,7 +40,7 @@ class Entry:
                 if (options := self.progress.options(stage, turn)) is not None:
                     taken.append(key := f"{options['state']} {turn.member}")
                     self.calls.append((key, options))
-                    usual = {"done": True, "has_room": True, "units": DOWN_UNIT, "phase": "some"}
+                    usual = {"done": True, "has_room": True, "workloads": DOWN_UNIT, "phase": "some"}
                     usual["msg"] = f"Is {options['state']}."
                     given = self.given[key].pop(0) if self.given.get(key) else {}
                     if given is not SILENT:

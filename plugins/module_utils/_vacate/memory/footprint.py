@@ -11,14 +11,14 @@ from ..._gate.occupants import is_tolerated, memory_on, processes_of
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
 from ..._workloads.plans import HOST, Footprint, Sizes, Stopped
-from ..._workloads.units import Unit
+from ..._workloads.units import Unit, blank_unit
 from ..record import Levels, Record, UnattributedProcess
 
 
 def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, settings: Settings) -> Record:
     """Add units that are about to stop. What is already on record keeps the figures from when it ran."""
     known = {unit.key: unit for unit in reading.units}
-    units = [known.get(stopped.unit, Unit(*stopped.unit)) for stopped in fresh]
+    units = [known.get(stopped.unit, blank_unit(stopped.unit)) for stopped in fresh]
     sized = tuple(_sized(stopped, unit, reading) for stopped, unit in zip(fresh, units))
     attributed = held_by(units, reading)
     if record.units or record.levels or not reading.memory:
@@ -27,7 +27,7 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     outside = [
         process
         for process in reading.gpu_processes or ()
-        if not is_tolerated(process, settings) and not any(process.within(unit.cgroup) for unit in reading.units)
+        if not is_tolerated(process, settings) and not any(process.within(*unit.cgroups) for unit in reading.units)
     ]
     levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
     return record._replace(
@@ -67,7 +67,7 @@ def unaccounted(reading: Reading) -> int | None:
 
 def held_by(units: Sequence[Unit], reading: Reading) -> Sizes:
     """What their processes are seen to hold. A withheld figure adds nothing."""
-    processes = [process for unit in units for process in processes_of(reading, unit.cgroup)]
+    processes = [process for unit in units for process in processes_of(reading, *unit.cgroups)]
     return added({HOST: sum(unit.host_memory for unit in units)}, _shown(processes, reading))
 
 
@@ -88,7 +88,7 @@ def declared_size(memory: int | None, reading: Reading) -> int:
 
 
 def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:
-    own, declared = processes_of(reading, unit.cgroup), declared_size(unit.declared_memory, reading)
+    own, declared = processes_of(reading, *unit.cgroups), declared_size(unit.declared_memory, reading)
     on_gpus = _on_gpus(own, reading)
     return stopped._replace(
         footprint=on_gpus._replace(host=max(declared, on_gpus.host + unit.host_memory)),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._core.figures import MemoryUsers
+from ..._core.figures import NOTABLE, MemoryUsers
 from ..._gate.host import read_host
 from ..._os.memory_users import read_memory_users
 from ..._workloads.plans import Stopped
+from ..._workloads.readers import name_containers
 from ..context import VacateContext
 from ..record import Record
 from . import leftovers
@@ -37,7 +38,14 @@ def why_no_room(context: VacateContext, record: Record, down: Sequence[Stopped])
     if short := room.shortage():
         users = read_memory_users(machine, settings.read_timeout)
         if room.is_measured or users is None or leftovers.is_explained(short, room, users):
-            return leftovers.describe(short, room, users or MemoryUsers())
+            return leftovers.describe(short, room, _named(context, users or MemoryUsers()))
     if warning := room.warning():
         context.warnings.append(warning)
     return None
+
+
+def _named(context: VacateContext, users: MemoryUsers) -> MemoryUsers:
+    groups = [group for group in users.groups if (group.memory or 0) >= NOTABLE]
+    named = name_containers(context.machine, [group.largest for group in groups], (), context.settings.read_timeout)
+    others = [group for group in users.groups if group not in groups]
+    return users._replace(groups=(*(group._replace(largest=each) for group, each in zip(groups, named)), *others))

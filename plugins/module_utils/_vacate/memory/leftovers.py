@@ -85,7 +85,7 @@ def _groups(reading: Reading, gpu: Gpu | None, users: MemoryUsers, back: Sequenc
         group
         for group in groups.values()
         if (group.memory is None or group.memory >= NOTABLE)
-        and not any(group.largest.within(unit.cgroup) for unit in back)
+        and not any(group.largest.within(*unit.cgroups) for unit in back)
     )
 
 
@@ -98,6 +98,7 @@ def _group(group: Group) -> str:
     if group.processes == 1:
         return text
     process = group.largest
-    where = f"container {process.container}" if process.container else process.unit or process.cgroup or "no unit"
+    container = process.container_name or process.container
+    where = f"container {container}" if container else process.unit or process.cgroup or "no unit"
     size = text.rpartition(" with ")[2]
     return f"{group.processes} processes in {where}, such as {process.name} (pid {process.pid}), with {size}"

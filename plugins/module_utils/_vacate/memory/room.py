@@ -13,7 +13,7 @@ from ..._gate.occupants import is_tolerated, processes_of
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
 from ..._workloads.plans import HOST, Sizes, Stopped
-from ..._workloads.units import Unit
+from ..._workloads.units import START_SCOPE, Unit
 from ..record import Record
 from .footprint import added, available, declared_size, held_by, sizes_of, unaccounted, whole_footprint
 
@@ -160,10 +160,15 @@ class Room:
     def _outside_again(self) -> Sizes:
         """How much of that is back, once a unit is up that may have brought it. A new container has a new id."""
         serving = {each.unit for each in self._up if _serves(each)}
-        if all(processes_of(self.reading, unit.cgroup) for unit in self.running if unit.key in serving):
+        if all(processes_of(self.reading, *unit.cgroups) for unit in self.running if unit.key in serving):
             return {}
         places = {_without_ids(each.cgroup) for each in self.record.loose}
-        alike = [each for each in self.reading.gpu_processes or () if _without_ids(each.cgroup) in places]
+        alike = [
+            each
+            for each in self.reading.gpu_processes or ()
+            if _without_ids(each.cgroup) in places or (each.unit or "").startswith(START_SCOPE)
+            if not any(each.within(*unit.cgroups) for unit in self.running)
+        ]
         return _capped(sizes_of(whole_footprint(process, self.reading) for process in alike), self._outside())
 
     def _promised(self, gpu: Gpu | None) -> int:
@@ -188,7 +193,7 @@ class Room:
             return
         is_whole = reading.gpu_processes is not None and not (reading.blind_spot or reading.failures)
         if is_whole and all(
-            is_tolerated(process, self._settings) or any(process.within(unit.cgroup) for unit in self.running)
+            is_tolerated(process, self._settings) or any(process.within(*unit.cgroups) for unit in self.running)
             for process in reading.gpu_processes or ()
         ):
             self.available[HOST] += max(0, now - before)

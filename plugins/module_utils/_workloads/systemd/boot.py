@@ -7,8 +7,8 @@ import re
 from ..._core.errors import ReadError
 from ..._os.machine import Machine
 from ..._os.system import quoted
+from ..runtime import ANSWER_TIME
 from ..units import UnitName
-from .control import ANSWER_TIME
 from .systemctl import Systemctl, manager_of
 
 _NOT_FOUND = "not-found"

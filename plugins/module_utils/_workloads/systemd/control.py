@@ -9,14 +9,10 @@ from collections.abc import Iterable, Sequence
 
 from ..._core.errors import ReadError
 from ..._os.machine import Machine
-from ..runtime import SETTLE_TIMEOUT, START_TIMEOUT, Failures, Status
+from ..runtime import ANSWER_TIME, LOG_LINES, SETTLE_TIMEOUT, START_TIMEOUT, Status, last_lines
 from ..units import DOWN_STATES, UnitName, by_manager
 from .systemctl import Properties, manager_of, show_units
 
-ANSWER_TIME = 60.0
-_LOG_LINES = 10
-_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.2
-_TO_ANSWER_AGAIN = 30.0  # As after a daemon-reexec.
 _TO_KILL = 10.0  # After a unit's own time to stop, systemd has yet to kill it.
 _LOOKED_AT = ("Job", "ActiveEnterTimestampMonotonic", "TimeoutStartUSec", "TimeoutStopUSec")
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -50,6 +46,8 @@ class Control:
             is_busy=bool(answer.get("Job")) or answer["SubState"] not in ("dead", "exited", "failed", "active"),
             active_since=_active_since(answer),
             defect={"loaded": None, "not-found": "does not exist"}.get(load, f"is {load}"),
+            trouble=_trouble(answer),
+            start_timeout=_time_to_start(answer),
         )
 
     def stop(self, units: Sequence[UnitName], timeout: float | None = ANSWER_TIME) -> None:
@@ -59,7 +57,7 @@ class Control:
         for user, run in itertools.groupby(units, lambda unit: unit.user):
             manager_of(self._machine, user, timeout).call(["stop"], [unit.name for unit in run])
 
-    def start(self, unit: UnitName) -> str | None:
+    def start(self, unit: UnitName, timeout: float | None = None) -> str | None:
         try:
             manager = manager_of(self._machine, unit.user, ANSWER_TIME)
             # This clears its start limit. It fails for a unit that is not loaded, which has none.
@@ -74,40 +72,18 @@ class Control:
         timeout = timeout or _time_to_start(self.look([unit]).get(unit, {}))
         manager_of(self._machine, unit.user, timeout).call(["start"], [unit.name])
 
-    def watch(self, units: Sequence[UnitName], stable_for: float, timeout: float | None) -> Failures:
-        start, pause = self._machine.uptime(), _SHORTEST_POLL
-        waiting, failures, answered = list(units), {}, dict.fromkeys(units, start)
-        first_seen: dict[UnitName, float] = {}
-        while waiting:
-            # Those that have passed are read too: one may yet fall with another.
-            answers, now = self.look(unit for unit in units if unit not in failures), self._machine.uptime()
-            waiting = []
-            for unit in (unit for unit in units if unit not in failures):
-                answer, since = answers.get(unit), _active_since(answers.get(unit))
-                if answer is None:
-                    trouble = "could not be read back" if now - answered[unit] >= _TO_ANSWER_AGAIN else None
-                elif since is not None and first_seen.setdefault(unit, since) != since:
-                    trouble = "died and was restarted"
-                else:
-                    answered[unit], trouble = now, _trouble(answer)
-                    if not trouble and since is None and now - start >= (timeout or _time_to_start(answer)):
-                        trouble = f"is still {answer['ActiveState']} at start_timeout"
-                if trouble:
-                    failures[unit] = trouble
-                elif since is None or now - since < stable_for:
-                    waiting.append(unit)
-            self._machine.sleep(pause if waiting else 0)
-            pause = min(2 * pause, _LONGEST_POLL)
-        return failures
-
     def log_of(self, unit: UnitName) -> list[str]:
         account = self._machine.account(unit.user) if unit.user else None
         which = [f"_SYSTEMD_USER_UNIT={unit.name}", f"_UID={account.uid}"] if account else [f"--unit={unit.name}"]
-        argv = ["journalctl", "--no-pager", "--quiet", "--output=cat", f"--lines={_LOG_LINES}", *which]
-        try:
-            return [line[:500] for line in self._machine.run(argv, ANSWER_TIME).stdout.splitlines()[-_LOG_LINES:]]
-        except ReadError as error:
-            return [f"({error})"]
+        return journal_of(self._machine, which)
+
+
+def journal_of(machine: Machine, matches: Sequence[str]) -> list[str]:
+    argv = ["journalctl", "--no-pager", "--quiet", "--output=cat", f"--lines={LOG_LINES}", *matches]
+    try:
+        return last_lines(machine.run(argv, ANSWER_TIME).stdout)
+    except ReadError as error:
+        return [f"({error})"]
 
 
 def _active_since(answer: Properties | None) -> float | None:

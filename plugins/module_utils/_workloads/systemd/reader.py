@@ -20,29 +20,21 @@ _USER_UNIT_FOLDERS = (
 )
 
 
-def groups(entries: Sequence[ServingUnit]) -> dict[str, list[ServingUnit]]:
-    """One for each manager."""
-    found: dict[str, list[ServingUnit]] = {}
-    for entry in entries:
-        found.setdefault(f"the units of {entry.unit.user}" if entry.unit.user else "the units", []).append(entry)
-    return found
-
-
 def has_processes(system: System, service: str) -> bool:
     return bool(cgroups.read_cgroup(system, f"/system.slice/{service}"))
 
 
-def read_units(system: System, entries: Sequence[ServingUnit]) -> UnitReading:
+def read_units(system: System, entries: Sequence[ServingUnit], *_unused: object) -> UnitReading:
     """The units of one manager."""
     names, user = [entry.unit.name for entry in entries], entries[0].unit.user
     found = _ask(system, None, names) if user is None else _ask_user(system, user, names)
-    units: dict[UnitName, Unit] = {}
+    units: dict[UnitName, tuple[Unit, ...]] = {}
     failures = []
     for entry, unit in zip(entries, found):
         if not (unit.exists or unit.running or entry.optional):
             cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
             failures.append(Failure(cause, permanent=True))
-        units[entry.unit] = unit
+        units[entry.unit] = (unit,)
     return UnitReading(units, tuple(failures))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
-from ..._os.machine import Machine
 from ..plans import CutoverPlan, StartPlan, Stopped, StopPlan
+from ..runtime import Runtime
+from ..tools import Tools
 from ..units import UnitName, is_up
 from .boot import BootLinks
 from .control import Control
@@ -20,15 +21,12 @@ from .systemctl import manager_of, show_units
 _HANDLERS = ("OnFailure", "OnSuccess")
 
 
-class Systemd(Control, BootLinks):
+class Systemd(Control, BootLinks, Runtime):
     """See Runtime for what each method does."""
 
-    def __init__(self, machine: Machine, read_timeout: float) -> None:
-        super().__init__(machine)
-        self._timeout = read_timeout
-
-    def runs(self, unit: UnitName) -> bool:
-        return True  # So it stands last among the runtimes.
+    def __init__(self, tools: Tools) -> None:
+        super().__init__(tools.machine)
+        self._timeout = tools.read_timeout
 
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]

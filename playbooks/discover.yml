@@ -1,0 +1,19 @@
+---
+# ansible-playbook gpufleet.admission.discover [-e target=PATTERN] [-e dest=host_vars]
+- name: Find what serves on the fleet
+  hosts: "{{ target | default('all') }}"
+  gather_facts: false
+  become: true
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Look at each host
+      gpufleet.admission._discover:
+      register: __discover_found
+      # A host that cannot be reached or read gets a line that says so.
+      failed_when: false
+      ignore_unreachable: true
+
+    - name: Host variables # noqa: run-once[task]
+      gpufleet.admission._host_vars:
+        dest: "{{ dest | default(omit) }}"
+      run_once: true

@@ -1,0 +1,201 @@
+"""Starting and stopping containers. Nothing here creates or removes one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..._core.errors import ReadError
+from ..._core.quantities import span
+from ..._os.lineage import start_time
+from ..commands.runtime import UNFINISHED_STOP
+from ..commands.scripts import Scripts
+from ..plans import Stopped
+from ..runtime import ANSWER_TIME, LOG_LINES, SETTLE_TIMEOUT, START_TIMEOUT, Status, last_lines
+from ..systemd.control import Control as UnitControl
+from ..tools import Tools
+from ..units import ACTIVE, DOCKER, INACTIVE, WHOLE_PROJECT, Definition, UnitName, definition_of
+from .container import PAUSED, RESTARTING, Container
+from .engine import DAEMON, Engine, NoAnswer, NotInstalled
+from .reader import find
+
+_TO_KILL = 10.0
+_STILL_HUNG = 3.0  # A step makes many calls in a row, and one timeout must do for them all.
+_POLL = 0.05
+
+
+class Control:
+    """See Runtime for what each method does."""
+
+    def __init__(self, tools: Tools) -> None:
+        self._machine, self._timeout, self._definitions, self._warnings = tools
+        self._hung: dict[str | None, tuple[float, NoAnswer]] = {}
+
+    @contextlib.contextmanager
+    def engine(self, unit: UnitName, wake: bool = False) -> Iterator[Engine]:
+        until, error = self._hung.get(unit.user, (0, None))
+        if error and self._machine.uptime() < until:
+            raise error
+        engine = Engine(self._machine, unit.runtime, unit.user, self._timeout)
+        try:
+            if wake:
+                self._wake(engine)
+            yield engine
+        except NoAnswer as error:
+            self._hung[unit.user] = self._machine.uptime() + _STILL_HUNG, error
+            raise
+
+    def _wake(self, engine: Engine) -> None:
+        try:
+            engine.check_up()
+        except ReadError:
+            if engine.name != DOCKER:
+                raise
+            daemon, control = UnitName(DAEMON, engine.account and engine.account.name), UnitControl(self._machine)
+            control.start(daemon)
+            control.start_and_wait(daemon, SETTLE_TIMEOUT)
+
+    def look(self, unit: UnitName, wake: bool = False) -> tuple[Container | None, bool]:
+        """The container, and whether its engine is up. For a project, any one of its containers."""
+        return self.look_at_all([unit], wake)[unit]
+
+    def look_at_all(
+        self, units: Sequence[UnitName], wake: bool = False
+    ) -> dict[UnitName, tuple[Container | None, bool]]:
+        """They are of one engine."""
+        try:
+            with self.engine(units[0], wake) as engine:
+                found, is_up = find(engine, units)
+        except NotInstalled:
+            return dict.fromkeys(units, (None, True))
+        return {unit: (next(iter(found[unit]), None), is_up) for unit in units}
+
+    def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
+        found = {}
+        for own in by_engine(units):
+            try:
+                found.update(self.look_at_all(own))
+            except ReadError:
+                if strict:
+                    raise
+        return {unit: self._status(unit, *answer) for unit, answer in found.items()}
+
+    def _status(self, unit: UnitName, container: Container | None, is_up: bool) -> Status:
+        scripted = self.definition(unit).start
+        if container is None:
+            why = "does not exist" if is_up else f"cannot be looked up while {unit.runtime.title()} is down"
+            status = Status(unit, INACTIVE, True, defect=None if scripted else why, trouble=why)
+        else:
+            troubles = {RESTARTING: "died and is being restarted", INACTIVE: f"has exited with {container.exit_code}"}
+            ticks = start_time(self._machine, container.pid) if container.state == ACTIVE else None
+            status = Status(
+                own_name=unit,
+                state=container.state,
+                is_down=container.state == INACTIVE,
+                active_since=int(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None,
+                trouble=troubles.get(container.state),
+                health=None if container.health == "healthy" else container.health,
+            )
+        return self.scripts(unit).with_progress(status) if scripted else status
+
+    def stop(self, units: Sequence[UnitName], timeout: float | None) -> None:
+        for unit in (unit for unit in units if unit.project != WHOLE_PROJECT):
+            scripts = self.scripts(unit)
+            with scripts.stopping():
+                try:
+                    self._stop(unit, timeout)
+                except NoAnswer:
+                    raise  # The engine may yet do it.
+                except ReadError:
+                    scripts.stop_is_over()
+                    if self._is_up(unit):
+                        raise
+
+    def _stop(self, unit: UnitName, timeout: float | None) -> None:
+        if self.definition(unit).stop and self._is_up(unit):
+            self.scripts(unit).run_stop(timeout)
+        container = self.look(unit)[0]
+        if container is None or (container.state == INACTIVE and not container.auto_remove):
+            return
+        grace = self.definition(unit).stop_timeout
+        limit = grace + _TO_KILL if grace else timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
+        end = self._machine.uptime() + limit
+        with self.engine(unit) as engine:
+            engine.check_up()
+            if container.state == PAUSED:
+                engine.call("unpause", "--", container.id)
+            if container.status != "removing":
+                engine.call("stop", *(["-t", str(round(grace))] if grace else []), "--", container.id, timeout=limit)
+            # Until the engine has removed it, its name is not free for the start command.
+            while container.auto_remove and container.has_run and engine.inspect([container.id]):
+                if self._machine.uptime() >= end:
+                    raise ReadError(f"{unit} was not removed within {span(limit)} of its stop")
+                self._machine.sleep(_POLL)
+
+    def _is_up(self, unit: UnitName) -> bool:
+        container = self.look(unit)[0]
+        return container is not None and container.state != INACTIVE
+
+    def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
+        found = {each.unit: UNFINISHED_STOP for each in units if self.scripts(each.unit).is_being_stopped}
+        for unit, status in self.status([each.unit for each in units if each.scripted], strict=False).items():
+            if status.active_since and self.scripts(unit).has_failed_since(status.active_since):
+                found[unit] = "was left half started"
+        return found
+
+    def start(self, unit: UnitName, timeout: float | None) -> str | None:
+        try:
+            container = self.look(unit, wake=True)[0]
+            status, scripts = self._status(unit, container, True), self.scripts(unit)
+            if scripts.is_being_stopped and not status.is_down:
+                return "is still being stopped"
+            scripts.stop_is_over()
+            if container and container.state == PAUSED:
+                with self.engine(unit) as engine:
+                    engine.call("unpause", "--", container.id)
+            elif self.definition(unit).start:
+                scripts.start(status, timeout)
+            elif container is None:
+                return status.trouble
+            elif container.state == INACTIVE:
+                self._start(unit, container, timeout or START_TIMEOUT)
+        except (OSError, ReadError) as error:
+            return f"could not be started ({error})"
+        return None
+
+    def _start(self, unit: UnitName, container: Container, timeout: float) -> None:
+        """A project that was only ever created has yet to run its set-up steps."""
+        with self.engine(unit) as engine:
+            steps = engine.project(container.project) if container.project and container.awaits_end_of else []
+            for step in (each for each in steps if each.service in container.awaits_end_of and not each.one_off):
+                if not step.has_run or (step.exit_code and not container.has_run):
+                    engine.call("start", "--attach", "--", step.id, timeout=timeout)
+            if engine.name == DOCKER:
+                engine.call("start", "--", container.id, timeout=min(timeout, 2 * ANSWER_TIME))
+            else:
+                as_owner = Scripts(self._machine, unit, Definition(user=unit.user))
+                as_owner.run_detached(engine.argv("start", "--", container.id), timeout)
+
+    def log_of(self, unit: UnitName) -> list[str]:
+        lines = self.scripts(unit).log()
+        try:
+            with self.engine(unit) as engine:
+                engine.check_up()
+                done = engine.run("logs", f"--tail={LOG_LINES}", "--", unit.name)
+        except ReadError as error:
+            return [*lines, f"({error})"]
+        return [*lines, *last_lines("" if done.code else done.stdout + done.stderr)]
+
+    def definition(self, unit: UnitName) -> Definition:
+        return definition_of(unit, self._definitions)
+
+    def scripts(self, unit: UnitName) -> Scripts:
+        return Scripts(self._machine, unit, self.definition(unit))
+
+
+def by_engine(units: Iterable[UnitName]) -> list[list[UnitName]]:
+    groups: dict[str | None, list[UnitName]] = {}
+    for unit in units:
+        groups.setdefault(unit.user, []).append(unit)
+    return list(groups.values())

@@ -1,0 +1,123 @@
+"""Asking Docker or Podman through its own command, and never starting it by asking."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ..._core.errors import ReadError
+from ..._os.children import Completed
+from ..._os.system import Account, System, quoted
+from ..systemd.systemctl import Systemctl
+from ..units import DOCKER, DOWN_STATES, PODMAN
+from .cgroups import live_containers
+from .container import PROJECT_LABEL, Container, parse_config, parse_inspect
+
+DAEMON = "docker.service"
+_NO_SUCH = r"(?i)no such (container|object)"
+_NOT_LISTENING = r"(?i)cannot connect to the docker daemon|failed to connect to the docker API.*no such file"
+
+
+class Down(ReadError):
+    """The engine does not run, so it has no containers but those that have outlived it."""
+
+
+class NotInstalled(ReadError):
+    pass
+
+
+class NoAnswer(ReadError):
+    pass
+
+
+class Engine:
+    """Docker or Podman: the system's or, with `account`, that user's rootless one."""
+
+    def __init__(self, system: System, name: str, user: str | None, timeout: float) -> None:
+        self._system, self.name, self._timeout = system, name, timeout
+        if system.which(name) is None and not system.exists(f"/snap/bin/{name}"):
+            raise NotInstalled(f"{name} is not installed; correct the entry's engine, or make it optional", True)
+        self.account = self._owner(user)
+        self.title = name.title() if self.account is None else f"the {name.title()} of {self.account.name}"
+
+    def _owner(self, user: str | None) -> Account | None:
+        """With Docker, `user` may only be whom the entry's commands run as."""
+        account, uid = self._system.account(user or "0"), self._system.uid()
+        if account is None:
+            raise NotInstalled(f"there is no user {user}", permanent=True)
+        signs = (f"{account.home}/.config/systemd/user/{DAEMON}", f"/run/user/{account.uid}/docker.sock")
+        if uid not in (0, account.uid) and (self.name == PODMAN or account.uid):
+            raise ReadError(f"only root can ask about the {self.name} containers of {account.name}; use become", True)
+        return account if account.uid and (self.name == PODMAN or any(map(self._system.exists, signs))) else None
+
+    def check_up(self) -> None:
+        """Raises Down, where a call would start the daemon and with it every container that restarts `always`."""
+        if self.account and not self._system.exists(f"/run/user/{self.account.uid}"):
+            raise Down(f"{self.account.name} has no session; run loginctl enable-linger {self.account.name}")
+        if self.name == DOCKER:
+            daemon, socket = Systemctl(self._system, self.account, self._timeout).show(
+                [DAEMON, "docker.socket"], ["Job"]
+            )
+            if daemon.get("Job") or daemon["ActiveState"] in ("activating", "deactivating"):
+                raise ReadError(f"{self.title} is starting or stopping, and may start its containers")
+            if daemon["ActiveState"] in DOWN_STATES and socket["ActiveState"] not in DOWN_STATES:
+                raise Down(f"{self.title} is down")
+
+    def argv(self, *words: str) -> list[str]:
+        """The caller's DOCKER_HOST or context may point at another host."""
+        program = self.name if self._system.which(self.name) else f"/snap/bin/{self.name}"
+        folder = f"/run/user/{self.account.uid}" if self.account else "/run"
+        return [program, *([f"--host=unix://{folder}/docker.sock"] if self.name == DOCKER else []), *words]
+
+    def run(self, *words: str, timeout: float | None = None) -> Completed:
+        try:
+            done = self._system.run(self.argv(*words), timeout or self._timeout, self.account)
+        except ReadError as error:
+            if error.permanent:
+                raise
+            remedy = f"look at journalctl -u {DAEMON}, and restart it" if self.name == DOCKER else "try podman ps"
+            raise NoAnswer(f"{self.title} does not answer ({error}); {remedy}") from None
+        if done.code and re.search(_NOT_LISTENING, done.stderr):
+            raise Down(f"{self.title} is down")
+        if done.code and re.search("(?i)permission denied while trying to connect", done.stderr):
+            raise ReadError(f"{self.title} denies access; use become, or join the group docker", permanent=True)
+        return done
+
+    def call(self, *words: str, timeout: float | None = None) -> str:
+        """The output of a run that has succeeded."""
+        done = self.run(*words, timeout=timeout)
+        if done.code:
+            raise ReadError(f"{self.name} {words[0]} exited {done.code}: {quoted(done.stderr)}")
+        return done.stdout
+
+    def inspect(self, names: Sequence[str]) -> list[Container]:
+        """Those that exist. An engine also takes the start of an id for a name, so callers compare."""
+        if not names:
+            return []
+        done = self.run("container", "inspect", "--", *names)
+        errors = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
+        if done.code and not (errors and all(re.search(_NO_SUCH, line) for line in errors)):
+            raise ReadError(f"{self.name} inspect exited {done.code}: {quoted(done.stderr)}")
+        return parse_inspect(done.stdout or "[]")
+
+    def project(self, name: str) -> list[Container]:
+        return self.inspect(self.call("ps", "--all", "--quiet", f"--filter=label={PROJECT_LABEL}={name}").split())
+
+    def names(self) -> list[str]:
+        return self.call("ps", "--all", "--format={{.Names}}").split()
+
+    def survivors(self) -> list[Container]:
+        """Of an engine that is down, as with Docker's live-restore."""
+        uid = str(self.account.uid) if self.account else None
+        found = []
+        for container_id in live_containers(self._system, self.name, uid):
+            container = read_config(self._system, container_id, self.account)
+            if container is None:
+                raise ReadError(f"{self.title} is down, and its container {container_id[:12]} runs on; start it")
+            found.append(container)
+        return found
+
+
+def read_config(system: System, container_id: str, account: Account | None = None) -> Container | None:
+    root = f"{account.home}/.local/share/docker" if account else "/var/lib/docker"
+    return parse_config(system.read_optional(f"{root}/containers/{container_id}/config.v2.json"))

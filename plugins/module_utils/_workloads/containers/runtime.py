@@ -1,0 +1,146 @@
+"""Docker and Podman as a runtime: what a vacate and a cutover would do to containers, and whether it can be undone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from ..._core.errors import Refused
+from ..._core.figures import NOTABLE
+from ..._os.cgroups import read_cgroup
+from ..._os.processes import host_memory
+from ..plans import CutoverPlan, Hold, Stopped, StopPlan
+from ..runtime import Runtime
+from ..systemd.boot import BootLinks
+from ..systemd.reader import lingers
+from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry
+from .container import NO_RESTART, RESTARTING, Container
+from .control import by_engine
+from .engine import DAEMON
+from .policies import Policies
+from .visitors import from_exec
+
+
+class Containers(Policies, Runtime):
+    """See Runtime for what each method does."""
+
+    def plan_stop(
+        self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
+    ) -> StopPlan:
+        """One that is stopped is held too, since a restart of its engine would start it."""
+        found = {unit: answer for own in by_engine(serving) for unit, answer in self.look_at_all(own).items()}
+        fresh, holds = [], []
+        for unit in serving:
+            container, is_up = found[unit]
+            if not is_up and unit not in recorded:
+                self._without_engine(unit, container)
+            if container is None or not is_up or unit.project == WHOLE_PROJECT:
+                continue
+            if container.policy != NO_RESTART:
+                holds += self._holds(unit, container)
+            if container.state != INACTIVE and unit not in recorded:
+                self._check_stop(unit, container)
+                steady = container.state != RESTARTING and container.health != "unhealthy"
+                fresh.append(Stopped(unit, steady=steady, listed=True, scripted=bool(self.definition(unit).start)))
+        for unit in to_start:
+            self._check_start(unit)
+        return StopPlan(tuple(fresh), holds=tuple(holds))
+
+    def _without_engine(self, unit: UnitName, container: Container | None) -> None:
+        engine = unit.runtime.title()
+        if container:
+            raise Refused(f"{unit.title} runs on while {engine} is down, so it cannot be stopped. Start {engine}.")
+        self._warnings.append(
+            f"{engine} is down, so the restart policy of {unit} is not held: starting {engine} may start it."
+        )
+
+    def _holds(self, unit: UnitName, container: Container) -> list[Hold]:
+        if self.can_set_policy(unit):
+            return [Hold(unit, container.id, container.policy)]
+        self._warnings.append(f"Podman before 5.1 cannot hold a restart policy, so a reboot may start {unit}.")
+        return []
+
+    def _check_stop(self, unit: UnitName, container: Container) -> None:
+        if container.unit and not self.definition(unit).start:
+            owner = as_entry(UnitName(container.unit, unit.user))
+            raise Refused(f"{unit.title} is run by {container.unit}, which would not leave it down. List {owner}.")
+        if container.auto_remove and not self.definition(unit).start:
+            raise Refused(f"{unit.title} was made with --rm, so its stop would remove it. {_needs_start(unit)}")
+        if container.state == "deactivating":
+            raise Refused(
+                f"{unit.title} is {container.status}, so there is no telling whether it should come back. "
+                "Try again once it has settled."
+            )
+        self._check_start(unit)
+
+    def _check_start(self, unit: UnitName) -> None:
+        self.scripts(unit).check()
+        with self.engine(unit) as engine:
+            if engine.account and not lingers(self._machine, engine.account.name):
+                raise Refused(
+                    f"{unit.title} could not be started again once its user logs out. "
+                    f"Run loginctl enable-linger {engine.account.name}."
+                )
+
+    def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
+        container = None if self.definition(unit.key).start else self.look(unit.key)[0]
+        if container is None or unit.cgroup is None:
+            return
+        visitors = from_exec(self._machine, container, read_cgroup(self._machine, unit.cgroup))
+        for pid in (pid for pid in visitors if pid in on_gpus):
+            raise Refused(
+                f"{unit.key.title} has a GPU process (pid {pid}) that came from {unit.runtime} exec, "
+                f"so starting the container would not bring it back. {_needs_start(unit.key)}"
+            )
+        for pid in (
+            pid for pid in visitors if container.only_waits or (host_memory(self._machine, pid) or 0) > NOTABLE
+        ):
+            self._warnings.append(
+                f"{unit.key.title} has a process (pid {pid}) from {unit.runtime} exec, which will not come back."
+            )
+            break
+
+    def runs_commands_at_stop(self, unit: UnitName) -> bool:
+        return bool(self.definition(unit).stop)
+
+    def advice_on_stop(self, unit: UnitName) -> str | None:
+        return "give its entry a stop command" if self.definition(unit).start else None
+
+    def plan_cutover(
+        self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
+    ) -> tuple[CutoverPlan, list[str]]:
+        new: list[UnitName] = []
+        for entry in plan.serving:
+            own = [unit for unit in serving if unit.entry == entry.unit and unit.project != WHOLE_PROJECT]
+            if not own:
+                raise Refused(
+                    f"{entry.unit.title} of cutover_workloads has no container that the cutover could start. "
+                    "Create it first; or, if a listed unit runs it, list only that unit."
+                )
+            new += own
+        retiring = tuple(unit for unit in serving if unit not in new)
+        for unit in (unit for unit in retiring if self.starts_at_boot(unit) and not self.can_set_policy(unit)):
+            raise Refused(f"{unit.title} would start again at boot: Podman before 5.1 cannot change a restart policy.")
+        units = tuple(Stopped(unit, listed=True, scripted=bool(self.definition(unit).start)) for unit in new)
+        warnings = [text for unit in new for text in self._why_not_at_boot(unit)]
+        return plan._replace(units=units, retiring=retiring, were_disabled=tuple(new)), warnings
+
+    def _why_not_at_boot(self, unit: UnitName) -> Iterator[str]:
+        container = self.look(unit)[0]
+        if container is None or self.starts_at_boot(unit) is None:
+            yield f"{unit.title} will not start at boot, unless something of yours starts it."
+            return
+        if container.policy != NO_RESTART and container.policy not in (
+            "always",
+            *["unless-stopped"] * (unit.runtime == DOCKER),
+        ):
+            yield f"{unit.title} has the restart policy {container.policy}, so a boot may not start it."
+        with self.engine(unit) as engine:
+            name = DAEMON if engine.name == DOCKER else "podman-restart.service"
+            service = UnitName(name, engine.account and engine.account.name)
+        if BootLinks(self._machine).starts_at_boot(service) is False:
+            yield f"{unit.title} will not start at boot until {service} is enabled."
+
+
+def _needs_start(unit: UnitName) -> str:
+    entry = as_entry(unit._replace(project=None), "start: [/path/to/its/launcher]")
+    return f"List it with the command that starts it: {entry}. Where a peer's command starts it, that is [/bin/true]."

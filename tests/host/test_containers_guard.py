@@ -1,0 +1,82 @@
+"""A job's containers count as its memory, and die with it."""
+
+import pytest
+
+from lab.host import wait_for
+from support.engines import FLAGS, IDLE, Engine, script
+from support.serving import gpu_pids, lowest_available
+from support.shell import ended
+
+pytestmark = pytest.mark.engines
+GIB = 1 << 30
+RUNAWAY = f"{FLAGS} model:1 /usr/local/bin/gpu-hold -g 15000 1000"
+GUARD = "run --abort-below 80GiB --containers"
+NO_ANSWER = "The job's containers were killed, but their engine did not answer, and may restart them."
+
+
+@pytest.mark.parametrize("name", ["docker", "podman"])
+def test_a_runaway_container_dies_before_the_host_and_stays_dead(shell, spark, name):
+    engine = Engine(spark, name)
+    engine.serve("job-older", command=IDLE)
+    script(
+        spark,
+        "/opt/job.sh",
+        f"{name} run -d --name other {FLAGS} model:1 {IDLE}\n{name} run --restart always --name job-1 {RUNAWAY}",
+    )
+    result = shell.json(f"{GUARD} 'job-*' -- /opt/job.sh", 137)
+    assert (result["abort_reason"], result["peak_gpu_memory"] > 15 * GIB, gpu_pids(spark)) == ("memory", True, set())
+    assert engine.all() == {"job-older": ("running", "no"), "other": ("running", "no"), "job-1": ("exited", "no")}
+    assert lowest_available(spark) > 70
+
+
+def test_without_the_option_the_container_outlives_its_client(shell, docker, spark):
+    shell.json(f"run --abort-below 80GiB -- docker run --name job-1 {RUNAWAY}", 137)
+    assert docker.all() == {"job-1": ("running", "no")}
+
+
+def test_it_dies_though_the_engine_hangs(shell, docker, spark):
+    script(spark, "/opt/job.sh", f"docker run -d --name job-1 {RUNAWAY}\npkill -STOP -x dockerd\nsleep 99")
+    result = shell.json(f"{GUARD} job-1 -- /opt/job.sh", 137)
+    assert (result["abort_reason"], gpu_pids(spark), NO_ANSWER in result["warnings"]) == ("memory", set(), True)
+    assert lowest_available(spark) > 70
+    spark.run("pkill -CONT -x dockerd")
+
+
+def test_a_runaway_build_dies_though_the_engine_hangs(shell, docker, spark):
+    """A step cannot reach the stand-in GPU, so a helper takes the memory for as long as the step lives."""
+    spark.run(
+        "mkdir -p /build/root; cd /build; cp --parents -L -t root /usr/bin/sleep $(ldd /usr/bin/sleep | grep -o '/[^ ]*')"
+    )
+    spark.write("/build/Dockerfile", 'FROM scratch\nCOPY root /\nRUN ["/usr/bin/sleep", "4242"]\n')
+    script(spark, "/opt/helper.sh", """
+        until step=$(pgrep -f '^/usr/bin/sleep 4242'); do sleep 0.05; done
+        pkill -STOP -x dockerd
+        gpu-hold -g 15000 1000 &
+        while grep -qs '^State:.[^Z]' /proc/$step/status; do sleep 0.01; done
+    """)  # fmt: skip
+    spark.run("systemd-run --quiet /opt/helper.sh")
+    result = shell.json(f"{GUARD} buildkit -- docker build --network host /build", 137)
+    assert (result["abort_reason"], spark.run("pgrep -f '^/usr/bin/sleep 4242'", check=False)) == ("memory", "")
+    wait_for(lambda: not gpu_pids(spark), "the helper to end")
+    assert lowest_available(spark) > 70
+    spark.run("pkill -CONT -x dockerd")
+
+
+def test_its_memory_is_the_leases_and_it_ends_with_the_job_or_its_watcher(shell, docker, spark):
+    shell.install(workloads=[{"container": "proxy", "memory": "1GiB"}])
+    docker.create("proxy", command=IDLE)
+    job = shell.job(
+        "--no-exclusive --need-memory 10GiB --containers '*'",
+        f"docker run --rm {FLAGS} model:1 /usr/local/bin/gpu-hold 8192",
+    )
+    wait_for(lambda: 1.9 * GIB < shell.json("admit", 5)["promised"] <= 2 * GIB, "the container to count")
+    docker("start proxy")
+    spark.run(f"systemctl kill --kill-whom=main --signal=KILL {shell.job_unit()}")
+    assert (ended(job).returncode, gpu_pids(spark)) == (137, set())
+
+    result = shell.json(
+        f"run --no-exclusive --need-memory 1GiB --containers '*' -- docker run -d --name left {FLAGS} model:1 {IDLE}"
+    )
+    assert result["aborted"] is False
+    wait_for(lambda: docker.all() == {"proxy": ("running", "no"), "left": ("exited", "no")}, "the engine to see it")
+    assert spark.run("ls /run/gpufleet | grep containers", check=False) == ""

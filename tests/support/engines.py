@@ -1,0 +1,101 @@
+"""Containers on a lab host. No image can be pulled, so the image is empty, and borrows the host's /usr."""
+
+import json
+import shlex
+
+from lab.host import wait_for
+from support.serving import as_user, gpu_pids, linger
+
+VOLUMES = ["/usr:/usr:ro", "/var/lib/gpulab:/var/lib/gpulab"]
+FLAGS = "--network host --pid host " + " ".join(f"-v {volume}" for volume in VOLUMES)
+MODEL, IDLE = "/usr/local/bin/gpu-hold 99700", "/usr/bin/sleep infinity"
+
+
+def rank(number):
+    """The model, under the name that vLLM gives its worker."""
+    return f"/usr/bin/bash -c 'exec -a VLLM::Worker_TP{number} {MODEL}'"
+
+
+class Engine:
+    """Docker or Podman, with the image `model:1`."""
+
+    def __init__(self, host, name="docker", user=None):
+        self.host, self.name, self._user = host, name, user
+        if name == "docker":
+            host.run("systemctl enable --quiet --no-reload --now docker.socket docker.service")
+        if user:
+            linger(host, user)
+            storage = '[storage]\ndriver = "overlay"\ngraphroot = "/var/lib/rootless/storage"\n'
+            host.write(f"/home/{user}/.config/containers/storage.conf", storage)
+            host.run(f"chown -R {user}: /home/{user}")
+        host.run(
+            "mkdir -p /image/usr; cd /image; for d in bin lib lib64; do ln -sfn usr/$d $d; done; tar cf ../image.tar ."
+        )
+        self("import /image.tar model:1")
+
+    def __call__(self, words, check=True):
+        script = f"cd /; {self.name} {words}"
+        if self._user:
+            script = f"systemd-run --quiet --scope {as_user(self._user, script)}"
+        return self.host.run(script, check=check)
+
+    def create(self, name, flags="", command=MODEL, image="model:1"):
+        return self(f"create --name {name} {FLAGS} {flags} {image} {command}")
+
+    def serve(self, name, flags="", command=MODEL):
+        return self._until_it_holds(f"run -d --name {name} {FLAGS} {flags} model:1 {command}", command)
+
+    def exec(self, name, command=MODEL):
+        return self._until_it_holds(f"exec -d {name} {command}", command)
+
+    def compose(self, project, services, verb="up -d"):
+        common = {"image": "model:1", "network_mode": "host", "pid": "host", "volumes": VOLUMES, "command": IDLE}
+        file = {"services": {name: {**common, **service} for name, service in services.items()}}
+        self.host.write(f"/opt/{project}/compose.yml", json.dumps(file))
+        self(f"compose -f /opt/{project}/compose.yml {verb}")
+
+    def inspect(self, name):
+        return json.loads(self(f"container inspect {name}"))[0]
+
+    def all(self):
+        """Each container's state and restart policy."""
+        names = self("ps --all --format '{{.Names}}'").split()
+        found = json.loads(self(f"container inspect {' '.join(names)}")) if names else []
+        return {each["Name"].lstrip("/"): (each["State"]["Status"], _policy(each)) for each in found}
+
+    def ids(self):
+        return set(self("ps --all --quiet").split())
+
+    def started_at(self, name):
+        return self.inspect(name)["State"]["StartedAt"]
+
+    def _until_it_holds(self, words, command):
+        before = gpu_pids(self.host)
+        self(words)
+        return min(wait_for(lambda: gpu_pids(self.host) - before, "the GPU process")) if "gpu-hold" in command else None
+
+
+def _policy(container):
+    policy = container["HostConfig"]["RestartPolicy"]
+    return (policy["Name"] or "no") + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
+
+
+def script(host, path, text):
+    host.write(path, f"#!/bin/sh\nset -e\n{text}\n")
+    host.run(f"chmod 755 {path}")
+
+
+def install_launcher(host, path="/opt/launch.sh", name="vllm_node", model=MODEL):
+    """As the common launchers do it: a container that only waits, is removed when it stops, and is given its server."""
+    script(host, path, f"docker run -d --rm --name {name} {FLAGS} model:1 {IDLE}\ndocker exec -d {name} {model}")
+
+
+def run_until_it_holds(host, command):
+    before = gpu_pids(host)
+    host.run(f"systemd-run --quiet --scope sh -c {shlex.quote(command)} >/dev/null 2>&1")
+    return min(wait_for(lambda: gpu_pids(host) - before, "the GPU process"))
+
+
+def holds_the_model(host):
+    """Once it has loaded, the host has one GPU process."""
+    return len(wait_for(lambda: gpu_pids(host), "the model to load")) == 1
