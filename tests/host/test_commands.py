@@ -37,7 +37,8 @@ def test_the_host_restores_a_server_that_outlives_the_restore_unit(listing, spar
     assert (holds_the_model(spark), outcomes(spark)) == (True, [("restored", "deadline")])
     process = f"/proc/{min(gpu_pids(spark))}"
     seen = spark.run(
-        f"stat -c %U {process}; readlink {process}/cwd; cat {process}/oom_score_adj; grep -ao 'HF_TOKEN=[a-z0-9]*' {process}/environ"
+        f"stat -c %U {process}; readlink {process}/cwd; cat {process}/oom_score_adj; "
+        f"grep -ao 'HF_TOKEN=[a-z0-9]*' {process}/environ"
     )
     assert seen.split() == [entry.get("user", "root"), "/tmp", "0", "HF_TOKEN=hunter2"]
     assert "hunter2" not in spark.run("journalctl --quiet")
@@ -54,7 +55,8 @@ def test_what_the_commands_answer(listing, spark):
     )  # fmt: skip
     failed = listing({**SETSID, "stop": "/opt/fail.sh"}).run()
     assert failed.refusal == [
-        "spark: The stop failed: the stop command of workload model exited 7; journalctl -t gpufleet-model has its output."
+        "spark: The stop failed: the stop command of workload model exited 7; "
+        "journalctl -t gpufleet-model has its output."
     ]
     assert (gpu_pids(spark), state(spark)["record"]) == ({pid}, None)
 

@@ -51,12 +51,13 @@ def test_a_listed_container_is_the_occupant_and_any_other_is_named(direct, docke
 def test_a_misspelt_container_is_not_read(direct, docker):
     docker.compose("stack", {"api": {}})
     short_id = docker.create("vllm")[:4]
+    remedy = "correct the name, make it optional, or give it a start command"
     causes = {
-        "container vlm does not exist (there is vllm); correct the name, make it optional, or give it a start command": {"container": "vlm"},
-        f"container {short_id} does not exist; correct the name, make it optional, or give it a start command": {"container": short_id},
+        f"container vlm does not exist (there is vllm); {remedy}": {"container": "vlm"},
+        f"container {short_id} does not exist; {remedy}": {"container": short_id},
         "Compose project stak does not exist; correct the name, or make it optional": {"compose": "stak"},
-        "Compose project stack has no container of the service apl; it has api": {"compose": "stack", "services": ["apl"]},
-    }  # fmt: skip
+        "Compose project stack has no container of the service x; it has api": {"compose": "stack", "services": "x"},
+    }
     for cause, entry in causes.items():
         found = verdict(direct, workloads=[entry])
         assert (found["verdict"], found["cause"], found["waiting_may_help"]) == ("not_read", cause, False)
@@ -98,7 +99,7 @@ def test_an_engine_that_hangs_or_denies_access_is_not_read(direct, shell, docker
     assert shell.run("admit").returncode == 0
     spark.run("pkill -STOP -x dockerd")
     assert verdict(direct, read_timeout=2)["cause"] == (
-        "Docker does not answer (docker did not end within 1.8s); look at journalctl -u docker.service, and restart it"
+        "Docker does not answer (docker did not end within 2s); look at journalctl -u docker.service, and restart it"
     )
     spark.run("pkill -CONT -x dockerd")
     assert verdict(direct)["verdict"] == "unoccupied"

@@ -45,7 +45,8 @@ def test_it_dies_though_the_engine_hangs(shell, docker, spark):
 def test_a_runaway_build_dies_though_the_engine_hangs(shell, docker, spark):
     """A step cannot reach the stand-in GPU, so a helper takes the memory for as long as the step lives."""
     spark.run(
-        "mkdir -p /build/root; cd /build; cp --parents -L -t root /usr/bin/sleep $(ldd /usr/bin/sleep | grep -o '/[^ ]*')"
+        "mkdir -p /build/root; cd /build; "
+        "cp --parents -L -t root /usr/bin/sleep $(ldd /usr/bin/sleep | grep -o '/[^ ]*')"
     )
     spark.write("/build/Dockerfile", 'FROM scratch\nCOPY root /\nRUN ["/usr/bin/sleep", "4242"]\n')
     script(spark, "/opt/helper.sh", """

@@ -11,7 +11,7 @@ from support.vacating import outcomes, state, wait_until_closed
 
 pytestmark = pytest.mark.engines
 VLLM = {"container": "vllm"}
-POLICIES = {"a": "no", "b": "on-failure:3", "c": "unless-stopped", "vllm": "always"}
+POLICIES = {"c1": "no", "c2": "on-failure:3", "c3": "unless-stopped", "vllm": "always"}
 NEEDS_START = (
     "List it with the command that starts it: {container: vllm_node, start: [/path/to/its/launcher]}. "
     "Where a peer's command starts it, that is [/bin/true]."
@@ -32,7 +32,7 @@ def test_each_policy_is_held_through_a_restart_of_the_daemon_and_put_back(listin
     answer = entry.succeeds().progress.answers[-1]
     assert (docker.all(), docker.ids()) == ({**before, "paused": ("running", "no")}, ids)
     assert sorted(POLICIES, key=docker.started_at) == list(POLICIES)
-    assert answer["msg"] == "Restored container a, container b, container c, container vllm, container paused."
+    assert answer["msg"] == "Restored container c1, container c2, container c3, container vllm, container paused."
     assert (answer["units"], answer["stopped"], answer["restored"]) == ([], [], [])
     assert answer["workloads"][3] == {
         "kind": "container", "name": "vllm", "user": None, "engine": "docker", "project": None,
@@ -152,7 +152,8 @@ def test_a_quadlet(listing, spark):
     pid = run_until_it_holds(spark, "systemctl daemon-reload; systemctl start model")
     container = {**VLLM, "engine": "podman"}
     assert listing(container).run().refusal == [
-        "spark: Container vllm (podman) is run by model.service, which would not leave it down. List {unit: model.service}."
+        "spark: Container vllm (podman) is run by model.service, which would not leave it down. "
+        "List {unit: model.service}."
     ]
     assert gpu_pids(spark) == {pid}
     for workloads in ([{"unit": "model"}], [container, {"unit": "model"}]):
@@ -253,9 +254,8 @@ def test_a_stop_that_outlives_its_caller_is_finished_before_the_start(listing, d
     docker.serve("vllm", command=slow)
     vacate = listing(VLLM)
     vacate.module("state=claimed token=t")
-    spark.run(
-        "setsid -f sh -c 'until [ -e /var/lib/gpulab/told ]; do sleep 0.05; done; pkill -KILL -nf [c]all[.]py' >/dev/null 2>&1"
-    )
+    script(spark, "/opt/kill.sh", "until [ -e /var/lib/gpulab/told ]; do sleep 0.05; done; pkill -KILL -nf call.py")
+    spark.run("systemd-run --quiet /opt/kill.sh")
     with pytest.raises(ValueError, match="Expecting value"):
         vacate.module("state=stopped token=t")
     began = docker.started_at("vllm")

@@ -4,11 +4,12 @@ import json
 import pytest
 
 from support.direct import shared_code
+from support.engines import install_launcher, run_until_it_holds
 from support.serving import IDLE, WORKER, install, serve
 
 
-def pairings(quick):
-    """Each kind of death with each kind of recovery. `make test` runs one of the four, and leaves the rest."""
+def pairings(quick=None):
+    """Each kind of death with each kind of recovery. `make test` runs the `quick` one, and leaves the rest."""
     every = itertools.product(("before", "after"), ("controller", "host"))
     params = [pytest.param(*each, marks=() if each == quick else pytest.mark.long) for each in every]
     return pytest.mark.parametrize(("when", "recovery"), params)
@@ -42,3 +43,32 @@ def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery, 
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert sides == ["back", "forward"]
     assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [1, 1]
+
+
+def engine_calls(points):
+    return [" ".join(point.split()[3:5]).removesuffix(" --") for point in points if point.split()[1] == "docker"]
+
+
+@pytest.mark.engines
+@pairings(quick=("after", "controller"))
+def test_containers_survive_a_crash_at_every_point(docker, spark, recovery, when):
+    docker.serve("vllm", "--restart always", "/usr/local/bin/gpu-hold 50000")
+    docker.create("off", "--restart on-failure")
+    install_launcher(spark, model="/usr/local/bin/gpu-hold 40000")
+    run_until_it_holds(spark, "/opt/launch.sh")
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py containers {recovery} {when}"))
+    assert engine_calls(points) == [
+        *["update --restart=no"] * 2, "stop", "stop", "start", "update --restart=always", "update --restart=on-failure",
+    ]  # fmt: skip
+    assert sum(" busctl " in point for point in points) == 1
+
+
+@pytest.mark.engines
+@pairings()
+def test_a_cutover_of_containers_ends_on_one_side_after_a_crash_at_every_point(docker, spark, recovery, when):
+    docker.serve("v2")
+    docker("stop v2")
+    docker.serve("v1", "--restart unless-stopped")
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py container_cutover {recovery} {when}"))
+    sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
+    assert (sides, engine_calls(points)) == (["back", "forward"], ["start", "update --restart=unless-stopped"])

@@ -1,6 +1,6 @@
 """Runs on a lab host, below Ansible: dies before or after the Nth change of a scenario, for every N.
 
-usage: sweep.py vacate|cutover controller|host before|after, with the collection's code beside it.
+usage: sweep.py SCENARIO controller|host before|after, with the collection's code beside it.
 Prints the points that it covered.
 """
 
@@ -31,7 +31,7 @@ KEEPER = bundle(keep, compiled=True)  # It starts once for every point.
 
 class Dying(Machine):
     def __init__(self, point, log):
-        self._left, self._log = point, log
+        self._left, self._log, self._pid = point, log, os.getpid()
 
     def _around(self, what, call):
         self._tick(f"before {what}")
@@ -41,7 +41,7 @@ class Dying(Machine):
 
     def _tick(self, where):
         self._left -= 1
-        if self._left < 0:
+        if self._left < 0 and os.getpid() == self._pid:
             os.write(self._log, where.encode())
             os._exit(CRASHED)
 
@@ -57,9 +57,14 @@ class Dying(Machine):
 
     def run(self, argv, timeout=None, account=None):
         # Dying at a call that only reads leaves the host as dying after the change before it does.
-        if {"show", "is-enabled", "cat"} & set(argv):
+        if {"show", "is-enabled", "cat", "inspect", "ps", "version"} & set(argv):
             return super().run(argv, timeout, account)
         return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
+
+    def run_with(self, argv, timeout, **popen):
+        if "--" not in argv:  # Only the `running` command is not logged.
+            return super().run_with(argv, timeout, **popen)
+        return self._around(" ".join(argv), lambda: Machine.run_with(self, argv, timeout, **popen))
 
 
 def call(machine, token, state, **options):
@@ -154,11 +159,56 @@ def cutover(point, token, recovery):
     return where and f"{where}: {'forward' if winner == new else 'back'}"
 
 
+def in_docker():
+    """Each container's state and restart policy."""
+    shown = "{{.Name}} {{.State.Status}} {{.HostConfig.RestartPolicy.Name}}"
+    words = shell(f"docker inspect --format '{shown}' $(docker ps --all --quiet)")
+    return {name[1:]: (status, policy) for name, status, policy in zip(*[iter(words)] * 3)}
+
+
+def on_gpu():
+    return len(shell("nvidia-smi --query-compute-apps=pid --format=csv,noheader"))
+
+
+def containers(point, token, recovery):
+    """A container that runs, one that does not, and one that a launcher makes."""
+    before = in_docker()
+    options = {"units": None, "workloads": "container=vllm container=off container=vllm_node start=/opt/launch.sh"}
+    where = crash_at(point, steps(token, "claimed", "stopped", "started", "restored", **options))
+    recover(recovery, token, where, **options)
+    if glob.glob(LITTER):
+        steps(f"{token}-next", "claimed", "restored", **options)(Machine())
+    assert in_docker() == before, (where, in_docker())
+    until(lambda: on_gpu() == 2, where)
+    return where
+
+
+def container_cutover(point, token, recovery):
+    """From whichever container serves to the other."""
+
+    def having(*words):
+        return {name for name, each in in_docker().items() if set(words) & set(each)}
+
+    (old,) = having("running")
+    (new,) = {"v1", "v2"} - {old}
+    options = {"units": None, "workloads": f"container={old}", "cutover_workloads": f"container={new}"}
+    steps(token, "claimed", "stopped", **options)(Machine())
+    where = crash_at(point, steps(token, "tried", "proven", "committed", "restored", **options))
+    assert len(having("running", "unless-stopped")) <= 1, where
+    winner, loser = (new, old) if RecordStore(Machine()).load().committed == token else (old, new)
+    recover(recovery, token, where, **options)
+    assert in_docker() == {winner: ("running", "unless-stopped"), loser: ("exited", "no")}, (where, in_docker())
+    return where and f"{where}: {'forward' if winner == new else 'back'}"
+
+
+SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, container_cutover)}
+
+
 def main(scenario, recovery, when):
     points = []
     for point in itertools.count(("before", "after").index(when), 2):
         token = f"t{point}"
-        where = {"vacate": vacate, "cutover": cutover}[scenario](point, token, recovery)
+        where = SCENARIOS[scenario](point, token, recovery)
         if where is None:
             return print(json.dumps(points))
         points.append(where.replace(token, "TOKEN"))

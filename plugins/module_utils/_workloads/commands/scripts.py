@@ -143,7 +143,7 @@ class Scripts:
             self._note(self._begun, start)
 
         def ended(code: int) -> None:
-            Machine().write(self._ended, json.dumps([code, self._machine.uptime()]).encode(), PUBLIC)
+            self._note(self._ended, (code, self._machine.uptime()))
 
         detach(self._logged(argv), surroundings(self._machine, self._definition), adopt, ended)
         return start

@@ -49,8 +49,10 @@ class Control:
     def _wake(self, engine: Engine) -> None:
         try:
             engine.check_up()
-        except ReadError:
-            if engine.name != DOCKER:
+            if engine.name == DOCKER:
+                engine.run("version")
+        except ReadError as error:
+            if engine.name != DOCKER or isinstance(error, NoAnswer):
                 raise
             daemon, control = UnitName(DAEMON, engine.account and engine.account.name), UnitControl(self._machine)
             control.start(daemon)
