@@ -5,10 +5,12 @@ import operator
 from statistics import median
 
 from lab.host import rack, renew
+from lab.image import DEBIAN_13
 from support.controller import Controller
+from support.engines import MODEL, Engine
 from support.serving import serve
 
-LIMITS = {"admit": 1.2, "lease": 1.4, "beside": 1.3}
+LIMITS = {"admit": 1.2, "lease": 1.4, "beside": 1.3, "containers:": 1.5}
 SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 
 
@@ -41,6 +43,26 @@ def measure(folder):
     yield "ping, in seconds", ping, None
     for name, ratio in {**ratios, **in_turns(controller, OTHERS, 20)[1]}.items():
         yield f"{name} / ping", ratio, LIMITS.get(name.split()[0])
+    yield from with_containers(controller, rack(0)[1])
+
+
+def with_containers(controller, host):
+    renew([host], DEBIAN_13)
+    docker, podman = Engine(host), Engine(host, "podman")
+    docker.compose("llm", {"vllm": {"command": MODEL}, "api": {}})
+    podman.serve("proxy", command="/usr/bin/sleep infinity")
+    controller.add("spark", host)
+    listed = {
+        "two of Docker": "container=llm-vllm-1 container=llm-api-1",
+        "a Compose project": "compose=llm",
+        "one of Docker and one of Podman": "container=llm-vllm-1 container=proxy engine=podman",
+    }
+    gates = {
+        name: [{"gpufleet.admission.admit": {"workloads": each, "on_refusal": "report"}}]
+        for name, each in listed.items()
+    }
+    for name, ratio in in_turns(controller, gates, 40)[1].items():
+        yield f"containers: admit with {name} / ping", ratio, LIMITS["containers:"]
 
 
 def in_turns(controller, contenders, rounds):

@@ -19,6 +19,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._os import proc
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import System
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers import container
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from lab.image import ROOT
 
@@ -30,6 +31,16 @@ def nvidia_smi(text):
 
 def systemctl(text):
     assert [bool(unit["ActiveState"]) for unit in parse_show(text, ["a", "b"])] == [True, True]
+
+
+def engines(text):
+    found = container.parse_inspect(text) if text.startswith("[") else filter(None, [container.parse_config(text)])
+    assert all(isinstance(each.name, str) for each in container.services_of(list(found), ()))
+
+
+def workloads(text):
+    for unit in (entry.unit for entry in parse_settings({"workloads": text}).units):
+        assert not unit.name.startswith("-") and "/" not in unit.name and str(unit).isprintable()
 
 
 def proc_files(text):
@@ -97,6 +108,11 @@ SEEDS = {
         "gpu_uuid, pid, used_gpu_memory [MiB], process_name\nGPU-a, 7, 818 MiB, /a, b\nGPU-a, 8, [N/A], [Not Found]\n",
     ],
     systemctl: ["\n".join(f"Id={name}\nLoadState=loaded\nActiveState=active\nSubState=running\n" for name in "ab")],
+    engines: [path.read_text() for path in sorted(ROOT.glob("tests/data/engines/*"))],
+    workloads: [
+        "container=a memory=1G start='/a -d' env=A=b compose=b services=c,d engine=podman unit=e user=f",
+        '[{"name": "a", "running": ["b"], "stop": "c d", "start": "e", "chdir": "/", "optional": true}]',
+    ],
     proc_files: [
         "MemTotal: 9 kB\nMemFree: 1 kB\nMemAvailable: 2 kB\nEnableSystemMemoryPools: 1\n",
         "MemTotal: 9 kB\nMemFree: 1 kB\nMemAvailable: 2 kB\nAnonPages: 1 kB\nShmem: 1 kB\nsize 4 9\nc_min 4 1\n",

@@ -50,7 +50,7 @@ def engine_calls(points):
 
 
 @pytest.mark.engines
-@pairings(quick=("after", "controller"))
+@pairings()
 def test_containers_survive_a_crash_at_every_point(docker, spark, recovery, when):
     docker.serve("vllm", "--restart always", "/usr/local/bin/gpu-hold 50000")
     docker.create("off", "--restart on-failure")

@@ -13,6 +13,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._placement.work
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._cloud import parse_endpoints
 from lab.image import ROOT
+from support.engines import Engine, rank, script
 from support.serving import http_server, serve
 
 PROGRAMS = ("/opt/build.sh", "/opt/evaluate.sh", "/opt/train.sh", "/usr/local/bin/docker", "/usr/local/bin/make")
@@ -51,16 +52,30 @@ def prepare(controller, hosts):
     controller.write("group_vars/all.json", json.dumps({"gpufleet_stable_for": 0.2}))
 
 
+@pytest.mark.engines
 def test_the_readme(controller, boot):
-    (host,) = boot("spark-1")
-    prepare(controller, [host])
-    serve(host, "vllm-worker")
-    play, (refusal, table) = read_page(controller, "README.md"), blocks("README.md", "console")
-    assert controller.start(*shlex.split(refusal.splitlines()[0])[1:]).ends(2).failure in refusal
-    shown = controller.start(*shlex.split(table.splitlines()[0])[1:]).ends(0).result["msg"]
-    assert [line.split() for line in shown[:2]] == [line.split() for line in table.splitlines()[1:3]]
-    controller.play(play, "-i", "hosts.yml").ends(0)
-    assert host.run("cat /tmp/ran") == "build.sh"
+    hosts = boot("spark-1", "spark-2")
+    engines = [Engine(host) for host in hosts]
+    for number, (host, docker) in enumerate(zip(hosts, engines)):
+        docker.serve("vllm", "--restart always", rank(number))
+        script(host, "/opt/build.sh", "docker ps --quiet | wc -l >/tmp/ran")
+    # The connections go into a group's variables, since the hosts' own files are for `discover` to write.
+    connection = {key: f"{{{{ lab[inventory_hostname].{key} }}}}" for key in hosts[0].connection()}
+    controller.write(
+        "group_vars/all.json", json.dumps({"lab": controller.hosts, **connection, "gpufleet_stable_for": 0.2})
+    )
+    controller.write("build.yml", "- ansible.builtin.command: /opt/build.sh")
+    play = read_page(controller, "README.md")
+    (discover, *found), (admit, *refusal), (status, *table) = map(str.splitlines, blocks("README.md", "console"))
+    assert "\n".join(found[:-1]) in controller.start(*shlex.split(discover)[1:]).ends(0).output
+    assert controller.start(*shlex.split(admit)[1:]).ends(2).failure in "".join(refusal)
+    assert [line.rstrip() for line in controller.start(*shlex.split(status)[1:]).ends(0).result["msg"][:3]] == table
+    run = controller.play(play, "-i", "hosts.yml").ends(0)
+    assert run.said("stopped") == [f"spark-{number}: Vacant; stopped container vllm." for number in (1, 2)]
+    assert (hosts[0].run("cat /tmp/ran"), [each.all() for each in engines]) == (
+        "0",
+        [{"vllm": ("running", "always")}] * 2,
+    )
 
 
 def test_vacating_and_recovery(controller, boot):
@@ -98,10 +113,10 @@ def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
     ]
 
 
-@pytest.mark.parametrize("page", ["options", "gating", "vacating", "leases", "placement"])
+@pytest.mark.parametrize("page", ["options", "workloads", "gating", "vacating", "leases", "placement"])
 def test_the_variables_that_a_page_shows_are_understood(page):
     shown = [each for each in map(yaml.safe_load, blocks(f"docs/{page}.md", "yaml")) if isinstance(each, dict)]
-    options = {name[9:]: value for each in shown for name, value in each.items() if name.startswith("gpufleet_")}
+    options = {name[9:]: value for each in shown[::-1] for name, value in each.items() if name.startswith("gpufleet_")}
 
     def parsed(given):
         endpoints = parse_endpoints(given.get("cloud_endpoints"))
@@ -113,7 +128,7 @@ def test_the_variables_that_a_page_shows_are_understood(page):
         )
 
     assert options
-    for name in set(options) - {"offers"}:
+    for name in set(options) - {"offers", "pair", "start_order"}:
         assert parsed({name: options[name]}) != parsed({}), name
 
 

@@ -31,7 +31,7 @@ def files_of(package, names):
     return tuple(f"{package}/{name}" for name in names.split())
 
 
-OPTIONS = "options leases/test_options.py"
+OPTIONS = "options leases/test_options.py workloads/test_entries.py"
 POLICY = (
     f"{tests_of('leases', 'arbiter queue partial under_lease preemption')} gate/test_admission.py "
     "placement/test_capacity.py"
@@ -43,7 +43,7 @@ VACATE = "steps startup cutover preflight auto_restore room room_units room_cach
 ACTS = f"{tests_of('vacate', VACATE)} state/test_formats.py leases/test_leasing.py workloads/test_stop_plan.py"
 # The tests that must catch a file's mutants, the quick ones first.
 DECIDING = {
-    (*files_of("_core", "quantities coerce"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
+    (*files_of("_core", "quantities coerce commands"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
     (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
     files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),
     ("_gpu/nvidia_smi", "_os/proc"): PARSERS,
@@ -54,13 +54,14 @@ DECIDING = {
     files_of("_leases", "ledger demand budgets queue arbiter ending"): f"{ARBITER} {GPUS}",
     (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
     files_of("_leases", "leasing store"): "leases/test_leasing.py",
+    files_of("_workloads", "entries containers/container"): tests_of("workloads", "entries containers"),
     ("_jobs/advice",): "jobs",
 }
 ACTING = {
     files_of("_vacate/memory", "footprint room leftovers guard"): ACTS,
     files_of("_vacate", "preflight survey settle startup auto_restore store restore_unit context"): ACTS,
     files_of("_vacate", "vacate restore cutover dispatcher"): ACTS,
-    files_of("_workloads", "registry systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
+    files_of("_workloads", "registry watch systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
     ("_gpu/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
 }
 # The share that must be killed. The code that acts has many pauses and limits that may be a second or a byte longer.

@@ -25,7 +25,7 @@ def read_commands(system: System, units: Iterable[UnitName], timeout: float) -> 
         with contextlib.suppress(ReadError):  # The reader of those units reports it.
             manager = manager_of(system, user, timeout)
             account = system.account(user) if user else None
-            text = manager.call(["show", f"--property={_PROPERTIES}"], names)
+            text = manager.call(["show", "--all", f"--property={_PROPERTIES}"], names)
             for block in text.split("\n\n"):
                 if name := re.search(r"(?m)^Id=(.+)$", block):
                     found[UnitName(name[1], account and account.name)] = "\n".join([block, *_clients(system, block)])

@@ -1,0 +1,104 @@
+"""What the engines print, and which unit runs a container. The samples, shortened, are of Docker 26 and Podman 5.4."""
+
+import json
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers.container import (
+    Container,
+    parse_config,
+    parse_inspect,
+    services_of,
+)
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers.owners import owner_of
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
+from lab.image import ROOT
+
+SAMPLES = ROOT / "tests/data/engines"
+UNIT = UnitName("model.service")
+
+
+def sample(name):
+    return (SAMPLES / f"{name}.json").read_text()
+
+
+def test_docker():
+    (found,) = parse_inspect(sample("docker-inspect"))
+    assert found._replace(id="", pid=found.pid > 1) == Container(
+        "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True, True, 90,
+        None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",),
+    )  # fmt: skip
+    assert parse_config(sample("docker-config")) == found._replace(policy="no")
+
+
+def test_podman():
+    (found,) = parse_inspect(sample("podman-inspect"))
+    assert found._replace(id="") == Container(
+        "", "vllm", "inactive", "created", auto_remove=True, has_run=False, stop_time=10, unit="model.service"
+    )
+
+
+@pytest.mark.parametrize(
+    "change", [("running", "dozing"), ('"State"', '"Stat"'), ("[", "{"), ('"Pid": ', '"Pid": "x", "_": ')]
+)
+def test_what_is_not_understood_is_unread(change):
+    with pytest.raises(ReadError, match=r"^the engine's description of a container is not understood$"):
+        parse_inspect(sample("docker-inspect").replace(*change))
+    assert parse_config("") is None
+
+
+@pytest.mark.parametrize(
+    ("command", "only_waits"),
+    [
+        (["sleep", "infinity"], True),
+        (["/bin/bash"], True),
+        (["bash", "-lc", "tail -f /dev/null"], True),
+        (["bash", "-c", "sleep 5; vllm serve"], False),
+        (["bash", "/serve.sh"], False),
+        (["catalog-server"], False),
+    ],
+)
+def test_a_command_that_only_waits(command, only_waits):
+    data = json.loads(sample("docker-inspect"))
+    data[0]["Config"]["Cmd"] = command
+    assert parse_inspect(json.dumps(data))[0].only_waits is only_waits
+
+
+def service(name, *needs, state="active", **more):
+    return Container(name, name, state, service=name.rstrip("12"), needs=needs, **more)
+
+
+def test_a_projects_order():
+    project = [
+        service("api", "model", "setup", awaits_end_of=("setup",)),
+        service("model2", "ray"),
+        service("model1", "ray"),
+        service("ray", state="inactive"),
+        service("setup", state="inactive"),
+        service("shell", one_off=True),
+    ]
+    assert [each.name for each in services_of(project, ())] == ["ray", "model1", "model2", "api"]
+    assert [each.name for each in services_of(project, ("api", "ray"))] == ["ray", "api"]
+    assert [each.name for each in services_of([service("a", "b"), service("b", "a")], ())] == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("command", "runs_it"),
+    [
+        ("/usr/bin/docker run --rm --name vllm image", True),
+        ("/usr/bin/docker --log-level error run --name=vllm", True),
+        ("/usr/bin/docker start -a vllm ; ignore_errors=no", True),
+        ("/usr/bin/docker compose -f /srv/stack/compose.yml up -d", True),
+        ("/usr/bin/docker-compose up\nWorkingDirectory=/opt/llm", True),
+        ("/usr/bin/docker run --name vllm-2 image vllm serve", False),
+        ("/usr/bin/docker restart vllm", False),
+        ("/usr/bin/docker exec vllm vllm serve", False),
+        ("/usr/bin/podman run --name vllm image", False),
+        ("/usr/bin/docker compose -p other up", False),
+        ("/usr/bin/docker compose -p llm logs", False),
+    ],
+)
+def test_which_unit_runs_a_container(command, runs_it):
+    container = Container("id", "vllm", "active", project="llm", folder="/srv/stack")
+    assert owner_of(UnitName("vllm", None, "docker"), container, {UNIT: command}) == (UNIT if runs_it else None)
