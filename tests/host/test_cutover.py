@@ -44,7 +44,7 @@ def test_refused_before_anything_stops(pair, direct):
         failures.append(pair.run().failure[-1])
     assert failures == [
         "worker: Unit wroker-2.service of cutover_units does not exist. Nothing was stopped.",
-        "worker: cutover_units: must name this member's new serving units",
+        "worker: cutover_units: must name this member's new serving units, unless cutover_workloads does",
         "head: Unit needy.service would start vllm.service, which is being retired. "
         "List it in cutover_units to keep it.",
         "worker: Unit proxy.service would start vllm.service again after the cutover. "

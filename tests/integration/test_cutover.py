@@ -68,7 +68,10 @@ def test_checks_that_do_not_parse_and_a_member_with_no_new_units_are_refused_bef
     assert refused.failure.startswith("cutover_verify_tasks: does not parse: ")
     controller.hosts["worker"]["cutover_units"] = None
     run = pair.run(NOTHING, "--limit", "head").ends(2)
-    assert run.failure[-1] == "worker: cutover_units: must name this member's new serving units"
+    assert (
+        run.failure[-1]
+        == "worker: cutover_units: must name this member's new serving units, unless cutover_workloads does"
+    )
     pair.assert_nothing_stopped(run)
 
 

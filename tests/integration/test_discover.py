@@ -91,7 +91,7 @@ def test_what_it_prints_for_every_kind_vacates_the_host_once_the_blanks_are_fill
     vacate = RoleRunner(controller, [spark])
     del controller.variables["gpufleet_units"]
     run = vacate.run(
-        "- {name: body, ansible.builtin.command: nvidia-smi --query-compute-apps=used_memory --format=csv,noheader}"
+        "- {name: body, ansible.builtin.command: 'nvidia-smi --query-compute-apps=used_memory --format=csv,noheader'}"
     ).ends(0)
     assert run.results("body")["spark"]["stdout"] == "200 MiB"
     assert (docker.all(), len(gpu_pids(spark)), snapshot(spark)["running"]) == (

@@ -67,7 +67,8 @@ class Snapshots:
         for host, before in zip(self.hosts, self._before):
             if in_time:
                 wait_until_closed(host)
-            assert snapshot(host) == before
+            now = snapshot(host)
+            assert now == before, now["running"] ^ before["running"]
             assert state(host)["record"] is None
 
     def assert_never_stopped(self):
