@@ -48,7 +48,7 @@ def test_serving_worker_refuses_a_build_until_it_is_stopped(controller, spark):
     )
     assert result["occupant"] == {
         "kind": "unit", "name": "vllm-worker.service", "state": "active", "pid": pid, "user": "root",
-        "unit": "vllm-worker.service", "container": None, "gpu_memory": 99700 * MIB,
+        "unit": "vllm-worker.service", "container": None, "container_name": None, "gpu_memory": 99700 * MIB,
     }  # fmt: skip
     controller.play(build).ends(2)
     assert spark.run("ls /built", check=False) == ""

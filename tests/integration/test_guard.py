@@ -3,7 +3,7 @@ import os
 import signal
 
 from lab.host import wait_for
-from support.serving import gpu_pids
+from support.serving import gpu_pids, linger
 
 GIB = 1 << 30
 GROWER = "gpu-hold -g 13352 60000"  # 14 GB a second
@@ -90,7 +90,7 @@ def test_a_logout_that_would_take_shared_memory_is_warned_of_and_env_is_never_sh
     assert shell.json("run --user svc -- true")["warnings"] == [
         "When svc logs out, systemd deletes their shared memory, the job's too. Run loginctl enable-linger svc."
     ]
-    spark.run("loginctl enable-linger svc")
+    linger(spark, "svc")
     assert shell.json("run --user svc -- true")["warnings"] == []
     good, bad = (
         guarded(controller, "-v", cmd="printenv A", env=env).ends() for env in (["A=b c", "KEY=s3cret"], ["s3cret"])

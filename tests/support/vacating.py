@@ -9,6 +9,7 @@ from support.serving import as_user
 LIST = "list-units --plain --no-legend --state=active,activating,deactivating --type=service,socket,timer,path,target"
 # A login brings these, and so does each SSH connection.
 LOGINS = ("user@", "user-runtime-dir@")
+FIRST_BOOT = ("ldconfig.", "systemd-journal-catalog-update.", "systemd-update-done.")
 
 NEED = "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
 NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
@@ -17,7 +18,7 @@ NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
 def running(host):
     of_svc = as_user("svc", f"systemctl --user {LIST}")
     lines = host.run(f"systemctl {LIST}; [ ! -e /var/lib/systemd/linger/svc ] || {of_svc} | sed s,^,svc/,")
-    return {line.split()[0] for line in lines.splitlines() if not line.startswith(LOGINS)}
+    return {line.split()[0] for line in lines.splitlines() if not line.startswith(LOGINS + FIRST_BOOT)}
 
 
 def snapshot(host):
