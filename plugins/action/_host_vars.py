@@ -17,11 +17,16 @@ class ActionModule(FleetAction):
 
     def act(self, args: Result) -> Result:
         hosts, hostvars = self._task_vars["ansible_play_hosts_all"], self._task_vars["hostvars"]
-        files = host_vars({host: hostvars[host].get("__discover_found", {}) for host in hosts})
+        found = {host: hostvars[host].get("__discover_found", {}) for host in hosts}
+        files = host_vars(found)
         texts = {host: "".join(f"{line}\n" for line in lines) for host, lines in files.items()}
         Display().display("\n".join(f"# host_vars/{host}.yml\n{text}" for host, text in texts.items()))
         changed = False
         for host in (host for host in hosts if "dest" in args and has_variables(files[host])):
+            if found[host]["has_variables"]:
+                # The file would have only what is missing, and would outrank a group's list.
+                Display().warning(f"{host} has variables already, so it gets no file. Merge the lines above by hand.")
+                continue
             path = Path(str(args["dest"]), f"{host.replace('/', '_')}.yml").expanduser()
             try:
                 changed |= self._write(path, f"---\n{texts[host]}")

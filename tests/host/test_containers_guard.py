@@ -4,7 +4,7 @@ import pytest
 
 from lab.host import wait_for
 from support.engines import FLAGS, IDLE, Engine, script
-from support.serving import gpu_pids, lowest_available
+from support.serving import gpu_pids, install, lowest_available
 from support.shell import ended
 
 pytestmark = pytest.mark.engines
@@ -26,6 +26,9 @@ def test_a_runaway_container_dies_before_the_host_and_stays_dead(shell, spark, n
     result = shell.json(f"{GUARD} 'job-*' -- /opt/job.sh", 137)
     assert (result["abort_reason"], result["peak_gpu_memory"] > 15 * GIB, gpu_pids(spark)) == ("memory", True, set())
     assert engine.all() == {"job-older": ("running", "no"), "other": ("running", "no"), "job-1": ("exited", "no")}
+    assert (
+        "Container job-1 was stopped with the job, and its restart policy went from always to no." in result["warnings"]
+    )
     assert lowest_available(spark) > 70
 
 
@@ -64,14 +67,16 @@ def test_a_runaway_build_dies_though_the_engine_hangs(shell, docker, spark):
 
 
 def test_its_memory_is_the_leases_and_it_ends_with_the_job_or_its_watcher(shell, docker, spark):
-    shell.install(workloads=[{"container": "proxy", "memory": "1GiB"}])
+    shell.install(workloads="container=proxy memory=1GiB unit=web memory=1GiB")
+    install(spark, "web", f"ExecStart=/usr/bin/docker run --rm --name web {FLAGS} model:1 {IDLE}")
     docker.create("proxy", command=IDLE)
     job = shell.job(
         "--no-exclusive --need-memory 10GiB --containers '*'",
         f"docker run --rm {FLAGS} model:1 /usr/local/bin/gpu-hold 8192",
     )
     wait_for(lambda: 1.9 * GIB < shell.json("admit", 5)["promised"] <= 2 * GIB, "the container to count")
-    docker("start proxy")
+    docker("start proxy; systemctl start web")
+    wait_for(lambda: docker("ps --quiet --filter name=web"), "the unit's container")
     spark.run(f"systemctl kill --kill-whom=main --signal=KILL {shell.job_unit()}")
     assert (ended(job).returncode, gpu_pids(spark)) == (137, set())
 
@@ -79,5 +84,8 @@ def test_its_memory_is_the_leases_and_it_ends_with_the_job_or_its_watcher(shell,
         f"run --no-exclusive --need-memory 1GiB --containers '*' -- docker run -d --name left {FLAGS} model:1 {IDLE}"
     )
     assert result["aborted"] is False
-    wait_for(lambda: docker.all() == {"proxy": ("running", "no"), "left": ("exited", "no")}, "the engine to see it")
+    wait_for(
+        lambda: docker.all() == {"proxy": ("running", "no"), "web": ("running", "no"), "left": ("exited", "no")},
+        "the engine to see it",
+    )
     assert spark.run("ls /run/gpufleet | grep containers", check=False) == ""

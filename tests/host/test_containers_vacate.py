@@ -75,7 +75,7 @@ def test_a_stop_that_cannot_be_undone_is_refused_without_start_and_restored_with
     docker.serve("vllm_node", command=IDLE)
     pid = docker.exec("vllm_node")
     assert listing({"container": "vllm_node"}).run().refusal == [
-        f"spark: Container vllm_node has a GPU process (pid {pid}) that came from docker exec, "
+        f"spark: Container vllm_node has a GPU process (pid {pid}) that came from docker exec or from a prompt, "
         f"so starting the container would not bring it back. {NEEDS_START}"
     ]
     assert gpu_pids(spark) == {pid}
@@ -262,3 +262,50 @@ def test_a_stop_that_outlives_its_caller_is_finished_before_the_start(listing, d
     vacate.direct.close()
     vacate.module("state=restored token=t")
     assert (docker.started_at("vllm") > began, holds_the_model(spark)) == (True, True)
+
+
+def test_a_stopped_model_that_docker_starts_with_itself_is_stopped_again_first(listing, docker, spark):
+    docker.serve("old", "--restart always", IDLE)
+    docker("stop old")
+    docker.serve("vllm", "--restart always")
+    before = docker.all()
+    entry = listing(VLLM).in_body()
+    spark.run("systemctl stop docker.service")
+    assert entry.succeeds().warnings == "Container old was down before the vacate, and has been stopped again."
+    assert docker.all() == before
+    assert docker.started_at("old") < docker.inspect("old")["State"]["FinishedAt"] < docker.started_at("vllm")
+
+
+def test_a_container_that_the_body_renames_and_replaces_stays_down_at_boot(listing, docker, spark):
+    docker.serve("vllm", "--restart always")
+    entry = listing(VLLM).in_body()
+    docker("rename vllm old")
+    docker.create("vllm", "--restart always")
+    assert entry.succeeds().warnings == (
+        "Container vllm was renamed to old. That keeps the restart policy no, where it had always, "
+        "so that no boot starts it."
+    )
+    assert docker.all() == {"vllm": ("running", "always"), "old": ("exited", "no")}
+
+
+def test_a_project_that_a_unit_runs_comes_back_as_it_was_and_not_as_the_unit_would_have_it(listing, docker, spark):
+    services = {"vllm": {"command": MODEL, "profiles": ["big"], "restart": "always"}, "api": {}, "debug": {}}
+    docker.compose("llm", services, "--profile big up -d")
+    commands = "ExecStart=/usr/bin/docker compose up -d\nExecStop=/usr/bin/docker compose stop"
+    serve(spark, "stack", f"Type=oneshot\nRemainAfterExit=yes\nWorkingDirectory=/opt/llm\n{commands}")
+    docker("stop llm-debug-1")
+    before = docker.all()
+    entry = listing({"unit": "stack"}, {"compose": "llm"}).in_body()
+    assert docker.all() == dict.fromkeys(before, ("exited", "no"))
+    assert (entry.succeeds().warnings, docker.all(), holds_the_model(spark)) == ("", before, True)
+
+
+def test_a_server_that_was_typed_at_the_containers_prompt_is_refused(listing, docker, spark):
+    spark.run(f"tmux new-session -d 'docker run -it --name vllm_node {FLAGS} model:1 /usr/bin/bash'")
+    wait_for(lambda: "#" in spark.run("tmux capture-pane -p"), "the prompt")
+    pid = run_until_it_holds(spark, f"tmux send-keys '{MODEL}' Enter")
+    vacate = listing({"container": "vllm_node", "stop_timeout": 1})
+    assert vacate.run().refusal[0].startswith(f"spark: Container vllm_node has a GPU process (pid {pid}) that came")
+    spark.run(f"kill {pid}")
+    wait_for(lambda: not spark.run(f"ls -d /proc/{pid}", check=False), "the server to end")
+    assert vacate.run().succeeds().warnings == ""

@@ -19,7 +19,7 @@ gpufleet_workloads:
     memory: 18GiB
   - container: vllm_node  # It has gpu-hold on the GPU.
     memory: 9GiB
-    # Fill in, since its server came from docker exec:
+    # Fill in, since its server came from docker exec or from a prompt:
     start: FILL_IN  # the command that starts it, or [/bin/true] where a peer's does
   - unit: wrapper.service  # It runs container wrapped.
   - container: wrapped  # It has gpu-hold on the GPU.
@@ -107,9 +107,12 @@ def test_what_it_prints_for_every_kind_vacates_the_host_once_the_blanks_are_fill
 
 
 def test_it_reports_what_is_unlisted_misspelt_or_inconsistent(controller, boot):
-    head, worker, lost = boot("head", "worker", "lost")
-    for host in (head, worker):
-        Engine(host).serve("vllm", "--rm")
+    *hosts, lost = boot("head", "worker", "fresh", "lost")
+    for docker in map(Engine, hosts):
+        docker.serve("vllm", "--rm")
+    docker.serve("old", "--restart always", IDLE)
+    docker("stop old")
+    controller.write("host_vars/fresh.yaml", "colour: blue")
     lost.cut_power()
     pair = {"gpufleet_pair": ["head", "worker"], "gpufleet_owned_by": "group-a"}
     controller.hosts["head"].update(pair, gpufleet_workloads=[{"container": "vllm"}])
@@ -126,13 +129,17 @@ def test_it_reports_what_is_unlisted_misspelt_or_inconsistent(controller, boot):
         "# PROBLEM: Could not read this host whole: container vlm does not exist (there is vllm); correct the name, "
         "make it optional, or give it a start command.",
         "# PROBLEM: Unlisted: container vllm. Add its entry, which is below.",
-        "gpufleet_workloads:",
+        "gpufleet_workloads:  # Add these to the entries that it has.",
     ]
     assert found["lost"][0].startswith("# UNREACHABLE: ")
-    assert "host_vars/worker.yml exists, and is left as it is." in " ".join(run.output.split())
-    assert ([path.name for path in mine.parent.iterdir()], yaml.safe_load(mine.read_text())["gpufleet_workloads"]) == (
-        ["worker.yml"], [{"container": "vlm"}],
-    )  # fmt: skip
+    assert "worker has variables already, so it gets no file." in " ".join(run.output.split())
+    assert found["fresh"][0] == (
+        "# PROBLEM: Container old is stopped, but every start of Docker starts it. "
+        "If it is a model, run docker update --restart no old."
+    )
+    assert "host_vars/fresh.yaml exists, and is left as it is." in " ".join(run.output.split())
+    assert sorted(path.name for path in mine.parent.iterdir()) == ["fresh.yaml", "worker.yml"]
+    assert yaml.safe_load(mine.read_text())["gpufleet_workloads"] == [{"container": "vlm"}]
 
 
 def test_entries_work_ad_hoc_in_an_ini_inventory_and_in_the_command_and_their_secrets_stay_secret(controller, spark):

@@ -60,15 +60,27 @@ class _Discovery:
         entries = [entry for group in groups.values() for entry in self._entries(group)]
         entries += self._watchers([*(unit.key.entry for unit in reading.units), *(unit for unit, _entry in entries)])
         listed = {unit.key for unit in reading.units}
+        self._problems += self._sleepers() if reading.gpu_processes else ()
         names = " ".join(process.name or "" for process in reading.gpu_processes or ())
         return {
             "entries": list({unit: entry for unit, entry in entries if unit not in listed}.values()),
             "tolerate": list(dict.fromkeys(tolerate)),
             "problems": list(dict.fromkeys(self._problems)),
-            "has_variables": bool(self._settings.units),
+            "has_variables": bool(self._settings.units or self._settings.tolerate),
             "serving": [str(unit.key) for unit in reading.units if unit.running and unit.key.is_program],
             "ranks": sorted({int(rank) for rank in re.findall(r"[_:][TP]P([0-9]{1,4})(?![0-9])", names)}),
         }
+
+    def _sleepers(self) -> Iterator[str]:
+        listed = {each.container for unit in self._reading.units for each in (unit, *unit.runs)}
+        with contextlib.suppress(ReadError):
+            engine = Engine(self._system, DOCKER, None, self._settings.read_timeout)
+            engine.check_up()
+            for name in (each.name for each in engine.sleepers() if each.id[:12] not in listed):
+                yield (
+                    f"Container {name} is stopped, but every start of Docker starts it. "
+                    f"If it is a model, run docker update --restart no {name}."
+                )
 
     def _is_listed(self, process: Process) -> bool:
         return any(process.within(*unit.cgroups) for unit in self._reading.units)
@@ -118,7 +130,7 @@ class _Discovery:
         if owner and f"/{owner.name}/" in (cgroup or ""):
             return _Behind(owner, cgroup)  # A quadlet.
         if from_exec(self._system, container, [process.pid]) and not owner:
-            return _Behind(unit, cgroup, ("start",), f"its server came from {unit.runtime} exec")
+            return _Behind(unit, cgroup, ("start",), f"its server came from {unit.runtime} exec or from a prompt")
         if container.auto_remove and not owner:
             return _Behind(unit, cgroup, ("start",), "it was made with --rm")
         if container.project and not container.one_off:

@@ -59,7 +59,7 @@ def _variables(host: str, results: Mapping[str, Found]) -> Iterator[str]:
     found = results[host]
     yield from _pair(host, results) if "entries" in found and not found.get("pair", ())[1:] else ()
     if found.get("entries"):
-        yield "gpufleet_workloads:"
+        yield "gpufleet_workloads:" + "  # Add these to the entries that it has." * found["has_variables"]
     for entry in found.get("entries", ()):
         first, *rest = (f"{key}: {as_yaml(value)}" for key, value in entry["keys"])
         yield f"  - {first}  {_comment(entry['about'])}"

@@ -17,22 +17,24 @@ from .._os.cgroups import read_cgroup
 from .._os.lineage import start_time
 from .._os.machine import PUBLIC, Machine
 from .._workloads.containers.cgroups import BUILD_STEP, container_cgroups
-from .._workloads.containers.container import NO_RESTART, Container
+from .._workloads.containers.container import ALWAYS, NO_RESTART, Container
 from .._workloads.containers.engine import Engine, read_config
-from .._workloads.units import DOCKER, engine_of
+from .._workloads.containers.owners import owner_of, read_commands
+from .._workloads.units import DOCKER, UnitName, engine_of
 
 _PAUSE, _TO_ANSWER = 0.2, 3.0
 
 
 class JobContainers:
-    """`spared` has the names of the listed containers and projects. What it learns is in a file, for its forks."""
+    """No container of a `listed` workload is among them. What it learns is in a file, for its forks."""
 
-    def __init__(self, machine: Machine, job_id: str, patterns: Sequence[str], spared: Sequence[str]) -> None:
-        self._machine, self._patterns, self._spared = machine, patterns, spared
+    def __init__(self, machine: Machine, job_id: str, patterns: Sequence[str], listed: Sequence[UnitName]) -> None:
+        self._machine, self._patterns, self._listed = machine, patterns, listed
         self._file = job_containers_file(job_id)
         self._since = 0  # The start time of the job, in the kernel's ticks.
         self._own: dict[str, str] = {}  # The id of each, by its cgroup.
         self._others: set[str] = set()
+        self._warnings: list[str] = []
         self._older: dict[str, tuple[int, int]] = {}  # The PID and the start time of its first process.
         self.with_builds = True  # A build's step has no name, so it may be another job's.
 
@@ -72,15 +74,24 @@ class JobContainers:
     def stop(self) -> int:
         """Or its restart policy would bring one back. Returns 1 if an engine could not be told."""
         self.look(asks=True)
-        for cgroup in (cgroup for cgroup in self.cgroups() if self._own[cgroup] != BUILD_STEP):
-            try:
+        try:
+            for cgroup in (cgroup for cgroup in self.cgroups() if self._own[cgroup] != BUILD_STEP):
                 engine = self._engine(cgroup)
                 for container in (each for each in engine.inspect([self._own[cgroup]]) if each.policy != NO_RESTART):
-                    engine.run("update", f"--restart={NO_RESTART}", "--", container.id)
+                    changed = ""
+                    if container.policy == ALWAYS:  # Under the others a stop holds.
+                        engine.run("update", f"--restart={NO_RESTART}", "--", container.id)
+                        changed = ", and its restart policy went from always to no"
+                    self._warnings.append(f"Container {container.name} was stopped with the job{changed}.")
+                    self._save()
                     engine.call("stop", "-t", "0", "--", container.id)
-            except ReadError:
-                return 1
+        except ReadError:
+            return 1
         return 0
+
+    def warnings(self) -> list[str]:
+        self._load()
+        return self._warnings
 
     def end(self) -> None:
         with contextlib.suppress(OSError):
@@ -102,8 +113,15 @@ class JobContainers:
         if engine_of(cgroup)[0] is None:
             return False
         container = self._describe(cgroup, container_id, asks)
-        is_listed = container.name in self._spared or container.project in self._spared
-        return not is_listed and any(fnmatchcase(container.name, pattern) for pattern in self._patterns)
+        if not any(fnmatchcase(container.name, pattern) for pattern in self._patterns):
+            return False
+        if any(unit.is_container and unit.name in (container.name, container.project) for unit in self._listed):
+            return False
+        units = [unit for unit in self._listed if unit.kind == "service"]
+        if units and not asks:
+            raise ReadError(f"a listed unit may run container {container.name}")
+        name = UnitName(container.name, runtime=engine_of(cgroup)[0] or DOCKER)
+        return owner_of(name, container, read_commands(self._machine, units, _TO_ANSWER)) is None
 
     def _describe(self, cgroup: str, container_id: str, asks: bool) -> Container:
         name, uid = engine_of(cgroup)
@@ -123,11 +141,11 @@ class JobContainers:
     def _load(self) -> None:
         if text := self._machine.read_optional(self._file):
             data = json.loads(text)
-            self._since = data["since"]
+            self._since, self._warnings = data["since"], data["warnings"]
             self._own.update(data["own"])
             self._others.update(data["others"])
 
     def _save(self) -> None:
-        data = {"since": self._since, "own": self._own, "others": sorted(self._others)}
+        data = {"since": self._since, "own": self._own, "others": sorted(self._others), "warnings": self._warnings}
         with contextlib.suppress(OSError):
             self._machine.write(self._file, json.dumps(data).encode(), PUBLIC)

@@ -15,6 +15,7 @@ from .._leases.job_names import JOB_PREFIX
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.codec import each, fields
 from .._state.state_file import RUN_FOLDER
+from .._workloads.units import UnitName
 from .job import Command, Ending, Peak
 
 LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
@@ -32,11 +33,13 @@ class Orders(NamedTuple):
     floor: int  # The job is killed when MemAvailable falls under this.
     whole_host: bool  # Whatever the host loses meanwhile is the job's doing.
     gpu_options: Mapping[str, Any]
-    spared: tuple[str, ...] = ()  # The listed containers and projects, which are never a job's.
+    listed: tuple[UnitName, ...] = ()  # The host's workloads, whose containers are never a job's.
 
 
 _command = fields(Command, "env chdir user max_runtime abort_below", argv=each(), on_abort=each(), containers=each())
-_orders = fields(Orders, "floor whole_host gpu_options", command=_command, spared=each())
+_orders = fields(
+    Orders, "floor whole_host gpu_options", command=_command, listed=each(fields(UnitName, "name user runtime"))
+)
 _peak = fields(Peak, "memory gpu_memory")
 _ending = fields(Ending, "rc cause why runtime lowest_available on_abort_rc", peak=_peak, warnings=each())
 

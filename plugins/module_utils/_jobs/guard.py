@@ -90,10 +90,10 @@ class Guard:
             grant.update({GRANTED_DEVICES: lease.visible_devices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
         command = self._command._replace(env={**self._command.env, **grant})
         reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
-        spared = tuple(entry.unit.name for entry in self._settings.units if entry.unit.is_container)
+        listed = tuple(entry.unit for entry in self._settings.units)
         self._check_logout()
         try:
-            self.files.create(Orders(command, self._floor, lease.whole_host, reading, spared), self._code())
+            self.files.create(Orders(command, self._floor, lease.whole_host, reading, listed), self._code())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
             # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
             if done.code and not self._has_started():

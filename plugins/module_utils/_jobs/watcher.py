@@ -42,7 +42,7 @@ class Watcher:
         if patterns := self._orders.command.containers:
             from .containers import JobContainers  # Here, since the watcher compiles it before the job can start.
 
-            self._containers = JobContainers(machine, job_id, patterns, self._orders.spared)
+            self._containers = JobContainers(machine, job_id, patterns, self._orders.listed)
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
@@ -133,6 +133,7 @@ class Watcher:
             return self._processes.exit_code(telling) is not None
 
         self._within(_TO_DIE, is_told)
+        ending = _warned(ending, *containers.warnings())
         if self._processes.end_fork(telling) or self._processes.exit_code(telling):
             warning = "The job's containers were killed, but their engine did not answer, and may restart them."
             return _warned(ending, warning)
@@ -236,5 +237,5 @@ class Watcher:
         return ending
 
 
-def _warned(ending: Ending, warning: str) -> Ending:
-    return ending._replace(warnings=(*ending.warnings, warning))
+def _warned(ending: Ending, *warnings: str) -> Ending:
+    return ending._replace(warnings=(*ending.warnings, *warnings))

@@ -117,8 +117,11 @@ class Cutover(Vacate):
             reading = read_host(self._machine, settings.also_reading(each.unit for each in plan.units))
             vacant = record.levels and record.levels.vacant
             units = [each._replace(listed=plan.is_new(each.unit)) for each in plan.units]
-            inner = [unit for each in record.units if each.unit in plan.retiring for unit in each.runs]
-            holds = tuple(hold for hold in record.holds if hold.unit not in (*plan.retiring, *inner))
+            inner = [run.unit for each in record.units if each.unit in plan.retiring for run in each.runs]
+            inner += record.keep_down  # Those of its containers that were down.
+            holds = tuple(
+                hold for hold in record.holds if plan.is_new(hold.unit) or hold.unit not in (*plan.retiring, *inner)
+            )
             record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
             record = record.moved(
                 COMMITTING,

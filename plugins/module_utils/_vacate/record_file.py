@@ -27,13 +27,14 @@ _name = Codec(_read_name, _write_name)
 _names = each(_name)
 _serving = each(fields(ServingUnit, "memory optional", unit=_name))
 _footprint = fields(Footprint, "host", gpus=each(each()))
+_runs = each(fields(Stopped, "steady", unit=_name))
 _stopped = each(
     fields(
         Stopped,
         f"stop_first start_last steady feeds unexplained {_STOPPED_SINCE_2}",
         unit=_name,
         footprint=_footprint,
-        runs=_names,
+        runs=_runs,
     )
 )
 _plan = fields(

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.errors import ReadError
 from .._gate.host import read_host
-from .._workloads.plans import CutoverPlan, Stopped
+from .._workloads.plans import CutoverPlan, Stopped, with_their_containers
 from .._workloads.units import DOWN_STATES, UnitName, is_up
 from .context import VacateContext
 from .memory.guard import why_no_room
@@ -29,9 +29,8 @@ class Restore:
         self._record = record
         self._by = by
         self._kept = context.kept(record)
-        self._startup = Startup(
-            context, record.units, _HEADING, {**self._kept.unit_probes, **context.asked.unit_probes}
-        )
+        probes = {**self._kept.unit_probes, **context.asked.unit_probes}
+        self._startup = Startup(context, record.units, _HEADING, probes, record.keep_down)
         self._held_until: float | None = None
 
     def prepare(self) -> None:
@@ -121,16 +120,30 @@ class Restore:
             self._roll_back(plan)
         if plan and self._record.to_switch:
             trouble = self._switch(plan)
+        if self._record.disturbed:
+            self._wake_engines()
         for unit, why in self._workloads.in_the_way(self._record.units).items():
             self._context.stop_quietly([unit], why)
-        states = self._workloads.states([stopped.unit for stopped in self._record.units])
-        down = [stopped for stopped in self._record.units if not is_up(states[stopped.unit])]
+        states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
+        down = [
+            stopped
+            for stopped in self._record.units
+            if not (is_up(states[stopped.unit]) and any(is_up(states[each.unit]) for each in stopped.runs or [stopped]))
+        ]
         if any(stopped.steady or not stopped.start_last for stopped in down):
             self._note(disturbed=True, ready_by=None)
         # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
         if down or (self._held_until is not None and self._record.levels and not self._record.units):
             self._guard(down)
         return trouble
+
+    def _wake_engines(self) -> None:
+        """Before memory is judged, since an engine that starts also starts containers that were down before."""
+        self._workloads.wake(each.unit for each in with_their_containers(self._record.units))
+        sleepers = [unit for unit in self._record.keep_down if unit.is_container]
+        for unit in (unit for unit, state in self._workloads.states(sleepers).items() if is_up(state)):
+            self._context.warnings.append(f"{unit.title} was down before the vacate, and has been stopped again.")
+            self._context.stop_quietly([unit], "was down before")
 
     def _guard(self, down: Sequence[Stopped]) -> None:
         to_drop = (self._context.asked.drop_caches or self._kept.drop_caches) and not all(

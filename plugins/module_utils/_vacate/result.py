@@ -97,11 +97,9 @@ class Report:
         record = self._record()
         if not (record and record.culprits and self._context.machine.uid() == 0):
             return ""
-        logs = (
-            (f"\nThe last log lines of {unit}:", *self._context.workloads.of(unit).log_of(unit))
-            for unit in record.culprits
-        )
-        return (" The record stays open." if record.restored_by else "") + "".join(map("\n".join, logs))
+        logs = {unit: self._context.workloads.of(unit).log_of(unit) for unit in record.culprits}
+        texts = ("\n".join([f"\nThe last log lines of {unit}:", *lines]) for unit, lines in logs.items() if lines)
+        return (" The record stays open." if record.restored_by else "") + "".join(texts)
 
     def _words(self, record: Record) -> list[str]:
         names = {

@@ -8,7 +8,7 @@ from typing import Optional
 
 from .._core.errors import Refused
 from .._core.quantities import span
-from .._workloads.plans import Stopped
+from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import START_TIMEOUT, Status
 from .._workloads.units import SYSTEMD, UNKNOWN, UnitName, definition_of
 from .context import VacateContext
@@ -19,6 +19,7 @@ from .probe import why_not_ready
 RETRY_SOON, RETRY_LATE = 2.0, 30.0
 
 _LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
+_UNITS_TURN, _BETWEEN_LOOKS = 30.0, 0.1  # For so long a unit that runs may yet start a container of its by itself.
 
 _Check = Callable[[float], Optional[str]]  # Given when its time ends, it says why a unit is not ready.
 
@@ -47,14 +48,21 @@ class Startup:
     """Each method raises Unfinished, after it has tried every unit."""
 
     def __init__(
-        self, context: VacateContext, units: Sequence[Stopped], heading: str, probes: Mapping[UnitName, Probe]
+        self,
+        context: VacateContext,
+        units: Sequence[Stopped],
+        heading: str,
+        probes: Mapping[UnitName, Probe],
+        keep_down: Sequence[UnitName] = (),
     ) -> None:
         """`probes` has the units' own, by the names that they are listed under."""
         self._context, self._workloads, self._machine = context, context.workloads, context.machine
         self._heading, self._probes = heading, probes
         self._began = context.machine.uptime()
-        self.main = [stopped for stopped in units if not stopped.start_last]
+        self.main = with_their_containers(stopped for stopped in units if not stopped.start_last)
         self._last = [stopped for stopped in units if stopped.start_last]
+        self._owners = {run.unit: stopped for stopped in units for run in stopped.runs}
+        self._sleepers = [unit for unit in keep_down if unit.is_container]
 
     def start(self, awaits: bool) -> None:
         """One at a time, since models that load together can crash. Each is active, and ready, before the next.
@@ -70,7 +78,9 @@ class Startup:
             if not (trouble or awaits) and stopped.scripted and not self._status(stopped).active_since:
                 return self._defer(failures)
             trouble = trouble or self._watch([stopped], 0)
-            for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit)):
+            if stopped.unit.runtime == SYSTEMD:
+                self._context.stop_quietly(self._sleepers, "was down before")  # As `compose up` starts every service.
+            for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit, ())):
                 if not awaits:
                     return self._defer(failures)
                 trouble = trouble or self._await_unit(stopped, timeout, check)
@@ -97,20 +107,39 @@ class Startup:
     def _start(self, stopped: Stopped) -> dict[UnitName, str]:
         if stopped.scripted and not definition_of(stopped.unit, self._context.settings.definitions).start:
             return {stopped.unit: "has lost its start command (restore it with its entry in gpufleet_workloads)"}
+        if (owner := self._owners.get(stopped.unit)) and (problem := self._leave_to(owner, stopped)):
+            return {stopped.unit: problem} if stopped.steady else {}
         return self._workloads.start([stopped.unit], self._context.asked.start_timeout)
+
+    def _leave_to(self, owner: Stopped, container: Stopped) -> str | None:
+        """Give a unit time to start its container. Returns once that runs, or is there for us to start."""
+        limit = self._workloads.time_to_start(container.unit, self._context.asked.start_timeout) or START_TIMEOUT
+        while (own := self._status(container)).is_down:
+            unit = self._status(owner)
+            if unit.active_since is None:
+                return f"was not started, since {owner.unit} is {unit.state}"
+            waited = self._machine.uptime() - unit.active_since if unit.is_busy else float("inf")
+            if waited >= (limit if own.defect and container.steady else min(limit, _UNITS_TURN)):
+                return own.defect and f"was not started by {owner.unit}, and {own.defect}"
+            self._machine.sleep(_BETWEEN_LOOKS)
+        return None
 
     def _defer(self, failures: Mapping[UnitName, str]) -> None:
         self._context.deferred = True
         self._raise_for(failures)
 
-    def _own_probes(self) -> dict[UnitName, Probe]:
-        """By the units' own names, as the record has them. A project's is awaited after its last container."""
+    def _own_probes(self) -> dict[UnitName, list[Probe]]:
+        """By the units' own names, as the record has them. One that has containers is asked after the last of them."""
         units = [unit for unit in self._probes if unit.runtime == SYSTEMD]
         names = {unit: status.own_name for unit, status in self._workloads.status(units).items()}
         names.update({each.unit.entry: each.unit for each in self.main if each.unit.runtime != SYSTEMD})
-        return {names[unit]: probe for unit, probe in self._probes.items() if unit in names}
+        last = {owner.unit: container for container, owner in self._owners.items()}
+        probes: dict[UnitName, list[Probe]] = {}
+        for unit in (unit for unit in self._probes if unit in names):
+            probes.setdefault(last.get(names[unit], names[unit]), []).append(self._probes[unit])
+        return probes
 
-    def _checks(self, stopped: Stopped, probe: Probe | None) -> list[tuple[float, _Check]]:
+    def _checks(self, stopped: Stopped, probes: Sequence[Probe]) -> list[tuple[float, _Check]]:
         """What it has yet to pass, each with its timeout: its runtime's health check, and then its entry's probe."""
 
         def why_not_healthy(_ready_by: float) -> str | None:
@@ -121,7 +150,7 @@ class Startup:
         if stopped.steady and stopped.unit.is_container and why_not_healthy(0):
             timeout = self._workloads.time_to_start(stopped.unit, self._context.asked.start_timeout)
             checks.append((timeout or START_TIMEOUT, why_not_healthy))
-        return [*checks, *([(probe.timeout, partial(self._why_not_ready, probe))] if probe else [])]
+        return [*checks, *((probe.timeout, partial(self._why_not_ready, probe)) for probe in probes)]
 
     def _status(self, stopped: Stopped) -> Status:
         unread = Status(stopped.unit, UNKNOWN, is_down=False, health="nothing")

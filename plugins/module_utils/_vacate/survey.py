@@ -13,7 +13,7 @@ from .._leases.ledger import Ledger
 from .._options.settings import Settings
 from .._os.cgroups import read_cgroup
 from .._os.lineage import with_descendants
-from .._workloads.plans import StartPlan
+from .._workloads.plans import StartPlan, Stopped, with_their_containers
 from .._workloads.units import SYSTEMD, UnitName
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
@@ -35,7 +35,7 @@ class Survey:
         # A container that a unit runs is held like any other, but it is the unit that is recorded.
         self._runs = {unit.key: tuple(each.key for each in unit.runs) for unit in units if record.format > 1}
         inner = [each for runs in self._runs.values() for each in runs]
-        known = {*(each for stopped in record.units for each in (stopped.unit, *stopped.runs)), *record.helpers, *inner}
+        known = {*(each.unit for each in with_their_containers(record.units)), *record.helpers, *inner}
         to_start = [*context.asked.start_units, *successors]
         self._plan = context.workloads.plan_stop([*self.serving, *inner], known, to_start)
         for unit in (unit for unit in units if any(each.unit == unit.key for each in self._plan.units)):
@@ -62,7 +62,18 @@ class Survey:
 
     def _completed(self, record: Record) -> Record:
         known = {stopped.unit for stopped in record.units}
-        fresh = [each._replace(runs=self._runs.get(each.unit, ())) for each in self._plan.units]
+        inner = self._context.workloads.status(
+            [unit for each in self._plan.units for unit in self._runs.get(each.unit, ())], strict=True
+        )
+        running = {
+            unit: Stopped(unit, steady=not status.trouble and status.health != "unhealthy")
+            for unit, status in inner.items()
+            if not status.is_down
+        }
+        fresh = [
+            each._replace(runs=tuple(running[unit] for unit in self._runs.get(each.unit, ()) if unit in running))
+            for each in self._plan.units
+        ]
         held = {hold.id for hold in record.holds}  # Each is saved once, or a second look would save `no`.
         record = record._replace(holds=(*record.holds, *(hold for hold in self._plan.holds if hold.id not in held)))
         names = [stopped.unit for stopped in fresh]
@@ -73,7 +84,7 @@ class Survey:
         # A member with no unit of its own is measured too, since its peer may stop and start a worker on it.
         if not (fresh or (record.start_order[1:] and record.phase == CLAIMED)):
             return record
-        keep_down = [unit for unit in self._plan.keep_down if unit not in known]
+        keep_down = [unit for unit in (*self._plan.keep_down, *inner) if unit not in (*known, *running)]
         keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]
         return with_footprints(record, fresh, self._reading, self._settings)._replace(keep_down=tuple(keep_down))
 

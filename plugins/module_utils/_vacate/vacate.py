@@ -175,7 +175,7 @@ class Vacate:
                 self._context.workloads.of(hold.unit).hold(hold)
             for first in (True, False):
                 going = [each for each in reversed(record.units) if each.stop_first == first and not each.pulled]
-                units = [unit for each in going for unit in (each.unit, *reversed(each.runs))]
+                units = [unit for each in going for unit in (each.unit, *(run.unit for run in each.runs[::-1]))]
                 self._context.workloads.stop(units, self._context.asked.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None

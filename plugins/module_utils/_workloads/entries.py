@@ -34,7 +34,7 @@ _KINDS = {
     "name": (COMMANDS, ("chdir", "env")),
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
-_OPERATORS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _FORMS = "{unit: NAME}, {container: NAME}, {compose: PROJECT}, or {name: NAME} with running, stop and start"
 
 
@@ -158,9 +158,13 @@ def _name(option: str, what: str, value: object) -> str:
 
 def _command(option: str, value: object) -> Argv:
     value = decoded(option, value)
+    if isinstance(value, str) and not value.strip():
+        raise OptionError(option, "is empty")
     argv = split_words(option, value) if isinstance(value, str) else as_argv(option, value)
-    for word in (word for word in argv if isinstance(value, str) and word in _OPERATORS):
-        raise OptionError(option, f"has {word}, but no shell runs it; write [sh, -c, '...'], or put it in a script")
+    if isinstance(value, str) and (sign := re.search(r"[;&|<>]+", re.sub(_QUOTED, "", value))):
+        raise OptionError(option, f"has {sign[0]}, but no shell runs it; write [sh, -c, '...'], or put it in a script")
+    if variable := re.match(r"\w+=", argv[0]):
+        raise OptionError(option, f"begins with {variable[0]}, but no shell runs it; put that variable in env")
     return argv
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .units import ServingUnit, UnitName
@@ -32,7 +32,11 @@ class Stopped(NamedTuple):
     pulled: bool = False  # It stops whenever nothing needs it, so it comes back with what does.
     fires: str | None = None  # The service of a timer that was due to fire again.
     scripted: bool = False  # A command of its entry starts it.
-    runs: tuple[UnitName, ...] = ()  # The listed containers that it starts.
+    runs: tuple[Stopped, ...] = ()  # The listed containers that it starts, as far as they were running.
+
+
+def with_their_containers(units: Iterable[Stopped]) -> list[Stopped]:
+    return [each for stopped in units for each in (stopped, *stopped.runs)]
 
 
 class Hold(NamedTuple):

@@ -84,6 +84,10 @@ class Workloads:
     def in_the_way(self, units: Iterable[Stopped]) -> dict[UnitName, str]:
         return {unit: why for runtime, own in self._split(units) for unit, why in runtime.in_the_way(own).items()}
 
+    def wake(self, units: Iterable[UnitName]) -> None:
+        for runtime, own in self._split(units):
+            runtime.wake(own)
+
     def start(self, units: Iterable[UnitName], timeout: float | None = None) -> Failures:
         return {unit: why for unit in units if (why := self.of(unit).start(unit, self.time_to_start(unit, timeout)))}
 

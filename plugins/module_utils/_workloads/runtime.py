@@ -97,6 +97,10 @@ class Runtime(ABC):
         """The units to run once, without which these triggers would never fire again."""
         return []
 
+    def wake(self, units: Sequence[UnitName]) -> None:
+        """Start whatever runs these, if that is down and can be started. It may bring up others of its own."""
+        return
+
     def hold(self, hold: Hold) -> None:
         """Keep the runtime from starting it again by itself."""
         return

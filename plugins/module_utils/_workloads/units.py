@@ -217,7 +217,7 @@ def unit_entry(option: str, item: object, optional: bool) -> ServingUnit:
 def user_of(option: str, entry: Mapping[str, object]) -> str | None:
     user = stripped(entry.get("user"))
     if user is not None and (isinstance(entry["user"], bool) or not re.fullmatch(r"\w[\w.@$\\-]*", user)):
-        raise OptionError(option, f"user {entry['user']!r} is not the name or uid of the unit's owner")
+        raise OptionError(option, f"user {entry['user']!r} is not the name or uid of a user")
     return user
 
 

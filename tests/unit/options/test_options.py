@@ -121,7 +121,7 @@ def test_gpu_zero_alone_is_not_taken_for_no_gpu():
         ("units", [None], "an entry has no name"),
         ("units", "[a, b]", "starts like a list or a mapping but is not valid JSON; quote each name in it"),
         ("units", {"name": "a", "mem": 1}, "unknown key 'mem'; the keys are name, user, memory, ready"),
-        ("optional_units", {"name": "a", "user": True}, "user True is not the name or uid of the unit's owner"),
+        ("optional_units", {"name": "a", "user": True}, "user True is not the name or uid of a user"),
         ("tolerate", "Xorg", "'Xorg' has no cap; write {name: PROGRAM, max_memory: 512MiB}"),
         ("tolerate", {"name": "Xorg"}, "an entry has no max_memory"),
         (

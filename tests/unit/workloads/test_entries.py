@@ -99,6 +99,10 @@ def test_a_bad_entry_is_refused_by_name(typed, problem):
     [
         ({"start": "cd /x && ./up secret"},
          "start: has &&, but no shell runs it; write [sh, -c, '...'], or put it in a script"),
+        ({"start": "/up 'a&b' 2>/dev/null"},
+         "start: has >, but no shell runs it; write [sh, -c, '...'], or put it in a script"),
+        ({"start": "KEY=secret /up"}, "start: begins with KEY=, but no shell runs it; put that variable in env"),
+        ({"running": " "}, "running: is empty"),
         ({"stop": "'secret"}, "stop: cannot be split into words: no closing quotation"),
         ({"chdir": "opt"}, "chdir: 'opt' is not the full path of a folder"),
         ({"chdir": 7}, "chdir: 7 is not the full path of a folder"),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..._core.errors import ReadError
 from ..units import ACTIVE, INACTIVE
 
-NO_RESTART, UNLESS_STOPPED = "no", "unless-stopped"
+NO_RESTART, UNLESS_STOPPED, ALWAYS = "no", "unless-stopped", "always"
 PROJECT_LABEL = "com.docker.compose.project"
 PAUSED, RESTARTING = "paused", "restarting"
 _STATES = {
@@ -20,7 +20,8 @@ _STATES = {
     **dict.fromkeys(("stopping", "removing"), "deactivating"),
     **dict.fromkeys(("created", "configured", "initialized", "exited", "stopped", "dead"), INACTIVE),
 }
-_ONLY_WAITS = r"(\S*/)?(ba)?sh|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|]*)?"
+_SHELL = r"(\S*/)?(ba|z)?sh( -[il]+| --login)?"
+_ONLY_WAITS = rf"{_SHELL}|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|]*)?"
 
 
 class Container(NamedTuple):
@@ -45,6 +46,7 @@ class Container(NamedTuple):
     one_off: bool = False
     needs: tuple[str, ...] = ()  # The services that start before it.
     awaits_end_of: tuple[str, ...] = ()  # Those among them that run once.
+    is_shell: bool = False  # Its own command is a prompt, at which somebody may have typed the server.
 
 
 def parse_inspect(text: str) -> list[Container]:
@@ -67,6 +69,7 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
     state, config, host = data["State"], data["Config"], data.get("HostConfig") or {}
     labels, policy = config.get("Labels") or {}, host.get("RestartPolicy") or {}
     retries = policy.get("MaximumRetryCount") if policy.get("Name") == "on-failure" else None
+    command = " ".join(config.get("Cmd") or config.get("Entrypoint") or ())
     needs = [each.split(":") for each in labels.get("com.docker.compose.depends_on", "").split(",") if each]
     return Container(
         id=str(container_id),
@@ -78,7 +81,8 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         health=(state.get("Health") or state.get("Healthcheck") or {}).get("Status") or None,
         policy=(policy.get("Name") or NO_RESTART) + (f":{retries}" if retries else ""),
         auto_remove=bool(host.get("AutoRemove")),
-        only_waits=bool(re.fullmatch(_ONLY_WAITS, " ".join(config.get("Cmd") or config.get("Entrypoint") or ()))),
+        only_waits=bool(re.fullmatch(_ONLY_WAITS, command)),
+        is_shell=bool(config.get("OpenStdin") and re.fullmatch(_SHELL, command)),
         has_run=not state.get("StartedAt", "").startswith("0001"),
         stop_time=float(config.get("StopTimeout") or 0),
         unit=labels.get("PODMAN_SYSTEMD_UNIT"),

@@ -20,7 +20,7 @@ from .container import PAUSED, RESTARTING, Container
 from .engine import DAEMON, Engine, NoAnswer, NotInstalled
 from .reader import find
 
-_TO_KILL = 10.0
+_USUAL_GRACE, _TO_KILL = 10.0, 10.0
 _STILL_HUNG = 3.0  # A step makes many calls in a row, and one timeout must do for them all.
 _POLL = 0.05
 
@@ -45,6 +45,11 @@ class Control:
         except NoAnswer as error:
             self._hung[unit.user] = self._machine.uptime() + _STILL_HUNG, error
             raise
+
+    def wake(self, units: Sequence[UnitName]) -> None:
+        for own in by_engine(units):
+            with contextlib.suppress(ReadError), self.engine(own[0], wake=True):  # The start meets it again.
+                pass
 
     def _wake(self, engine: Engine) -> None:
         try:
@@ -121,7 +126,8 @@ class Control:
         if container is None or (container.state == INACTIVE and not container.auto_remove):
             return
         grace = self.definition(unit).stop_timeout
-        limit = grace + _TO_KILL if grace else timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
+        allowed = timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
+        limit = grace + _TO_KILL if grace else max(allowed, _USUAL_GRACE + _TO_KILL)
         end = self._machine.uptime() + limit
         with self.engine(unit) as engine:
             engine.check_up()

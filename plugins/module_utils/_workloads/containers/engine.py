@@ -11,7 +11,7 @@ from ..._os.system import Account, System, quoted
 from ..systemd.systemctl import Systemctl
 from ..units import DOCKER, DOWN_STATES, PODMAN
 from .cgroups import live_containers
-from .container import PROJECT_LABEL, Container, parse_config, parse_inspect
+from .container import ALWAYS, PROJECT_LABEL, Container, parse_config, parse_inspect
 
 DAEMON = "docker.service"
 _NO_SUCH = r"(?i)no such (container|object)"
@@ -102,6 +102,11 @@ class Engine:
 
     def project(self, name: str) -> list[Container]:
         return self.inspect(self.call("ps", "--all", "--quiet", f"--filter=label={PROJECT_LABEL}={name}").split())
+
+    def sleepers(self) -> list[Container]:
+        """The stopped containers that Docker starts whenever it starts itself."""
+        stopped = self.call("ps", "--all", "--quiet", "--filter=status=exited").split() if self.name == DOCKER else []
+        return [each for each in self.inspect(stopped) if each.policy == ALWAYS]
 
     def names(self) -> list[str]:
         return self.call("ps", "--all", "--format={{.Names}}").split()

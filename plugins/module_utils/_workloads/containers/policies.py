@@ -8,7 +8,7 @@ from ..._core.errors import ReadError
 from ..plans import Hold
 from ..runtime import ANSWER_TIME
 from ..units import DOCKER, INACTIVE, UnitName
-from .container import NO_RESTART, UNLESS_STOPPED, Container
+from .container import ALWAYS, NO_RESTART, UNLESS_STOPPED, Container
 from .control import Control
 
 
@@ -23,7 +23,14 @@ class Policies(Control):
     def release(self, hold: Hold, may_wake: bool) -> None:
         """One that was recreated has another id, and one whose policy somebody has set since keeps that."""
         container = self._held(hold, may_wake)
-        if container and container.policy == NO_RESTART:
+        if container is None or container.policy != NO_RESTART:
+            return
+        if container.name != hold.unit.name:
+            self._warnings.append(
+                f"{hold.unit.title} was renamed to {container.name}. That keeps the restart policy no, "
+                f"where it had {hold.policy}, so that no boot starts it."
+            )
+        else:
             self._set(hold.unit, container, hold.policy)
 
     def stays_down_if_released(self, hold: Hold) -> bool:
@@ -52,7 +59,7 @@ class Policies(Control):
         """Podman's service for the boot starts only those that restart `always`."""
         container = self.look(unit, wake=starts)[0]
         if container and self.starts_at_boot(unit) is (not starts):
-            at_boot = UNLESS_STOPPED if unit.runtime == DOCKER else "always"
+            at_boot = UNLESS_STOPPED if unit.runtime == DOCKER else ALWAYS
             self._set(unit, container, at_boot if starts else NO_RESTART)
 
     def can_set_policy(self, unit: UnitName) -> bool:

@@ -13,7 +13,7 @@ from ..runtime import Runtime
 from ..systemd.boot import BootLinks
 from ..systemd.reader import lingers
 from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry
-from .container import NO_RESTART, RESTARTING, Container
+from .container import ALWAYS, NO_RESTART, RESTARTING, UNLESS_STOPPED, Container
 from .control import by_engine
 from .engine import DAEMON
 from .policies import Policies
@@ -28,6 +28,7 @@ class Containers(Policies, Runtime):
     ) -> StopPlan:
         """One that is stopped is held too, since a restart of its engine would start it."""
         found = {unit: answer for own in by_engine(serving) for unit, answer in self.look_at_all(own).items()}
+        steps = {(each.project, step) for each, _is_up in found.values() if each for step in each.awaits_end_of}
         fresh, holds = [], []
         for unit in serving:
             container, is_up = found[unit]
@@ -39,11 +40,21 @@ class Containers(Policies, Runtime):
                 holds += self._holds(unit, container)
             if container.state != INACTIVE and unit not in recorded:
                 self._check_stop(unit, container)
-                steady = container.state != RESTARTING and container.health != "unhealthy"
+                runs_once = (container.project, container.service) in steps
+                steady = not runs_once and container.state != RESTARTING and container.health != "unhealthy"
                 fresh.append(Stopped(unit, steady=steady, listed=True, scripted=bool(self.definition(unit).start)))
         for unit in to_start:
             self._check_start(unit)
-        return StopPlan(tuple(fresh), holds=tuple(holds))
+        listed = {container.id for container, _is_up in found.values() if container}
+        engines = [own[0] for own in by_engine(serving) if found[own[0]][0] and found[own[0]][1]]
+        return StopPlan(tuple(fresh), tuple(self._sleepers(engines, listed)), holds=tuple(holds))
+
+    def _sleepers(self, one_of_each_engine: Sequence[UnitName], listed: Collection[str]) -> Iterator[UnitName]:
+        """One of these may be the last model, and a restart of Docker would start it under the restore."""
+        for unit in one_of_each_engine:
+            with self.engine(unit) as engine:
+                found = [each for each in engine.sleepers() if each.id not in listed]
+            yield from (UnitName(each.name, engine.account and unit.user, unit.runtime) for each in found)
 
     def _without_engine(self, unit: UnitName, container: Container | None) -> None:
         engine = unit.runtime.title()
@@ -88,14 +99,14 @@ class Containers(Policies, Runtime):
         visitors = from_exec(self._machine, container, read_cgroup(self._machine, unit.cgroup))
         for pid in (pid for pid in visitors if pid in on_gpus):
             raise Refused(
-                f"{unit.key.title} has a GPU process (pid {pid}) that came from {unit.runtime} exec, "
+                f"{unit.key.title} has a GPU process (pid {pid}) that came from {unit.runtime} exec or from a prompt, "
                 f"so starting the container would not bring it back. {_needs_start(unit.key)}"
             )
         for pid in (
             pid for pid in visitors if container.only_waits or (host_memory(self._machine, pid) or 0) > NOTABLE
         ):
             self._warnings.append(
-                f"{unit.key.title} has a process (pid {pid}) from {unit.runtime} exec, which will not come back."
+                f"{unit.key.title} has a process (pid {pid}) that is not its own command's, and will not come back."
             )
             break
 
@@ -129,10 +140,7 @@ class Containers(Policies, Runtime):
         if container is None or self.starts_at_boot(unit) is None:
             yield f"{unit.title} will not start at boot, unless something of yours starts it."
             return
-        if container.policy != NO_RESTART and container.policy not in (
-            "always",
-            *["unless-stopped"] * (unit.runtime == DOCKER),
-        ):
+        if container.policy not in (NO_RESTART, ALWAYS, UNLESS_STOPPED if unit.runtime == DOCKER else ALWAYS):
             yield f"{unit.title} has the restart policy {container.policy}, so a boot may not start it."
         with self.engine(unit) as engine:
             name = DAEMON if engine.name == DOCKER else "podman-restart.service"

@@ -1,4 +1,4 @@
-"""The processes that `exec` has put into a container. Starting the container does not bring those back."""
+"""The processes that `exec`, or typing at its prompt, has put into a container. No start brings those back."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from ..._os.lineage import with_descendants
 from ..._os.system import System
 from .container import Container
+
+_INITS = ("docker-init", "podman-init", "tini")
 
 
 def from_exec(system: System, container: Container, pids: Sequence[int]) -> list[int]:
@@ -17,14 +19,20 @@ def from_exec(system: System, container: Container, pids: Sequence[int]) -> list
     """
     family = with_descendants(system, [container.pid])
     children = system.read_optional(f"/proc/{container.pid}/task/{container.pid}/children").split()
-    has_init = system.read_optional(f"/proc/{container.pid}/comm").strip() in ("docker-init", "podman-init", "tini")
-    own = {_session(system, pid) for pid in (container.pid, *map(int, children[: int(has_init)]))}
-    sessions = {pid: _session(system, pid) for pid in pids}
+    has_init = _name(system, container.pid) in _INITS
+    leaders = (container.pid, *map(int, children[: int(has_init)]))
+    if container.is_shell:
+        return [pid for pid in pids if pid not in leaders or not _name(system, pid).endswith(("sh", *_INITS))]
+    own, sessions = {_session(system, pid) for pid in leaders}, {pid: _session(system, pid) for pid in pids}
     return [
         pid
         for pid, session in sessions.items()
         if session and session not in own and (container.only_waits or pid not in family)
     ]
+
+
+def _name(system: System, pid: int) -> str:
+    return system.read_optional(f"/proc/{pid}/comm").strip()
 
 
 def _session(system: System, pid: int) -> str | None:
