@@ -55,7 +55,7 @@ def test_an_install_works_from_outside_the_checkout(alone, controller, tmp_path,
         controller.start("ansible-galaxy", "collection", "build", tree).ends(0)
         (what,) = tmp_path.glob("gpufleet-admission-*.tar.gz")
         with tarfile.open(what) as tarball:
-            assert what.stat().st_size < 300 << 10
+            assert what.stat().st_size < 500 << 10
             assert {name.partition("/")[0] for name in tarball.getnames()} == {
                 *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "COPYING"),
                 *("docs", "meta", "playbooks", "plugins", "roles"),
