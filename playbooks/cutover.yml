@@ -8,17 +8,9 @@
   gather_facts: false
   become: true
   strategy: ansible.builtin.linear
+  vars:
+    __vacate_caller: cutover
+    __vacate_verb: Cut over
   tasks:
-    - name: Find each host's pair
-      gpufleet.admission._plan:
-      register: __cutover_own
-      any_errors_fatal: true
-
     - name: Take the pairs in turn
-      ansible.builtin.include_tasks: tasks/cutover_pair.yml
-      loop: "{{ __cutover_pairs }}"
-      loop_control:
-        loop_var: __cutover_pair
-      vars:
-        __cutover_pairs: >-
-          {{ ansible_play_hosts_all | map('extract', hostvars, ['__cutover_own', 'members']) | unique | list }}
+      ansible.builtin.import_tasks: tasks/in_turn.yml

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ansible.utils.display import Display
+
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._board import Board
 from ..plugin_utils._private import shown_always
@@ -23,4 +25,11 @@ class ActionModule(FleetAction):
         if failure := progress.ending(host):
             return {"failed": True, "msg": as_message(failure)}
         result = {"msg": progress.summary(self._task.check_mode)}
-        return shown_always(result) if result["msg"] and board.leader("summary", host) == host else result
+        if not result["msg"] or board.leader("summary", host) != host:
+            return result
+        if plan["cutover"] and progress.is_current and (plan["tasks"] or plan["role"]):
+            Display().warning(
+                f"The cutover of {', '.join(progress.members)} found nothing to do, and so skipped its body. "
+                "To upgrade workloads that keep their names, set cutover_in_place: true."
+            )
+        return shown_always(result)

@@ -23,6 +23,6 @@ class ActionModule(PlanAction):
             plan = _PLANS[role](self) if role in _PLANS else plan_pair(self, args)
         except Refused as error:
             # This result is registered in the place of the outer role's plan, which that has yet to end with.
-            outer = self._task_vars.get(f"__{'vacate' if role == 'cutover' else role}_plan", {})
+            outer = self._task_vars.get(f"__{role if role in _PLANS else 'vacate'}_plan", {})
             return {**outer, "failed": True, "msg": str(error)}
         return {"changed": False, **plan}

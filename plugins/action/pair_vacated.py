@@ -22,7 +22,10 @@ from ..plugin_utils._turns import NO_RESULT, Turn
 
 _FIRST_SLICE, _SLICE = 5, 25
 _LONG = 10.0  # A call that takes longer says that it is still at work.
+_SLICED = ("restored", "proven", "started", "tried", "drained")
 _DOING = {
+    "draining": "Taking the member out of service",
+    "drained": "Draining",
     "stopped": "Stopping the units and reading the host as vacant",
     "vacated": "Stopping the units and reading the host as vacant",
     "working": "Starting the body's units",
@@ -90,7 +93,7 @@ class ActionModule(FleetAction):
     def _poll(self, args: Result, start: float) -> Result:
         """A probe's clock is on the host, so a wait in slices is no longer than one wait."""
         changed, pause = False, FIRST_PAUSE
-        slices = {"patience": _FIRST_SLICE} if args.get("state") in ("restored", "proven", "started", "tried") else {}
+        slices = {"patience": _FIRST_SLICE} if args.get("state") in _SLICED else {}
         while True:
             result = self.run_module({**args, **slices, "waited": time.monotonic() - start})
             changed |= result.get("changed", False)

@@ -192,6 +192,11 @@ options:
 
     GATE = r"""
 options:
+  caller:
+    description:
+      - Set by the action, to O(holder) or else the user who runs Ansible.
+      - A hold of theirs, from the playbook C(gpufleet.admission.hold), is not in the way.
+    type: str
   on_refusal:
     description: What a refusal does. Bad input fails the task either way.
     type: str

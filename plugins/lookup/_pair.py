@@ -48,6 +48,7 @@ _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
 _LABELS = {
     "compared": "compare", "checked": "check", "claimed": "claim", "stopped": "stop", "working": "set up the body on",
     "cleared": "make room on", "tried": "start the new units on", "proven": "await", "committed": "commit",
+    "examined": "examine", "draining": "take out of service", "drained": "drain", "fenced": "fence",
     "read": "read", "prepared": "make room on", "started": "start", "restored": "await and close",
 }  # fmt: skip
 

@@ -19,7 +19,7 @@ options:
   role:
     description: The role whose variables are checked. Without it, it only finds the host's pair.
     type: str
-    choices: [vacate, cutover, restore, lease, place]
+    choices: [vacate, cutover, restore, hold, restart, maintain, lease, place]
   holder:
     description: Who holds the vacate, unless the role says.
     type: str

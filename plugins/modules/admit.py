@@ -181,7 +181,14 @@ compile_ahead(GATE_FILES)
 compile_on_first_use()
 
 from ..module_utils._core.coerce import plain
-from ..module_utils._core.options import GATE_OPTIONS, HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS
+from ..module_utils._core.options import (
+    CALLER_OPTIONS,
+    GATE_OPTIONS,
+    HOST_OPTIONS,
+    OCCUPANCY_OPTIONS,
+    POLICY_OPTIONS,
+    REQUEST_OPTIONS,
+)
 from ..module_utils._gate import admission
 from ..module_utils._gate.host import read_host
 from ..module_utils._options.request import parse_request
@@ -201,7 +208,7 @@ def admit(options: Mapping[str, Any], _check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(admit, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, GATE_OPTIONS, OCCUPANCY_OPTIONS)
+    run_module(admit, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, CALLER_OPTIONS, GATE_OPTIONS, OCCUPANCY_OPTIONS)
 
 
 if __name__ == "__main__":

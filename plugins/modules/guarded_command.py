@@ -196,6 +196,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.watch import main as watch
 from ..module_utils._core.options import (
+    CALLER_OPTIONS,
     GATE_OPTIONS,
     GUARD_OPTIONS,
     HOST_OPTIONS,
@@ -227,7 +228,7 @@ def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    asking = (HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, BOOKING_OPTIONS, GATE_OPTIONS)
+    asking = (HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, CALLER_OPTIONS, BOOKING_OPTIONS, GATE_OPTIONS)
     run_module(guarded_command, *asking, COMMAND_OPTIONS, GUARD_OPTIONS)
 
 

@@ -131,6 +131,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 
 from ..module_utils._core.options import (
     ASKING_OPTIONS,
+    CALLER_OPTIONS,
     GATE_OPTIONS,
     HOST_OPTIONS,
     POLICY_OPTIONS,
@@ -169,7 +170,16 @@ def lease(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    groups = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, TOKEN_OPTIONS, BOOKING_OPTIONS, TTL_OPTIONS, GATE_OPTIONS)
+    groups = (
+        HOST_OPTIONS,
+        POLICY_OPTIONS,
+        ASKING_OPTIONS,
+        TOKEN_OPTIONS,
+        CALLER_OPTIONS,
+        BOOKING_OPTIONS,
+        TTL_OPTIONS,
+        GATE_OPTIONS,
+    )
     run_module(lease, *groups, _OWN)
 
 

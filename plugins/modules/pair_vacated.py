@@ -11,7 +11,7 @@ version_added: 0.1.0
 description:
   - Does one host's part of a vacate. For a pair, or around tasks, use the role C(gpufleet.admission.vacate).
   - Before it stops anything it records every unit that will go down, and arms the host to restore them by itself
-    at the deadline and at boot. It never disables, masks, reloads or kills.
+    at the deadline and at boot. It never masks or kills, and reloads systemd only for O(cutover_files).
   - It needs root.
   - It books nothing. It takes O(max_concurrent), O(budgets), O(max_share) and O(treaties) only so that they can be set
     for the whole action group.
@@ -42,12 +42,16 @@ options:
         - Without O(token) it makes one. With the open record's, it extends the deadline.
       restored: Start the recorded units, await O(ready), start the triggers and close the record.
       abandoned: Close the record and start nothing, for units that can never come back.
+      examined: Change nothing, and tell in RV(health) whether the member serves.
       checked: Make every check of a claim, and claim nothing.
       claimed: Check, arm the restore and write the record.
-      stopped: Stop the units of a claimed host, and wait until it is vacant.
+      draining: Run the C(begin) of O(drain).
+      drained: Do that, and wait until the member is idle.
+      stopped: Drain a claimed host, stop its units, and wait until it is vacant.
       working: Record O(cleanup) and start O(start_units).
       read: Change nothing, and tell what the host has committed.
       prepared: End the body's work and see that the recorded units fit, and start nothing.
+      fenced: Raise the fence again, after V(prepared) has lifted it.
       started: Start the recorded units, and leave the rest for V(restored).
       compared: Tell in RV(current) whether O(cutover_units) have already taken over.
       cleared: End the body's work and see that O(cutover_units) fit.
@@ -120,6 +124,34 @@ options:
     description: Drop the page cache after the stop and before the start, each time before memory is judged.
     type: bool
     default: false
+  fence:
+    description:
+      - Keep everything else from starting what was stopped. A unit's start is refused, and a container or a command
+        workload is stopped again.
+      - On by default with O(workloads), O(cutover_workloads) or O(reboot).
+    type: bool
+  reboot:
+    description: A vacated host may reboot. Its record then stays open, and its workloads down, until the deadline.
+    type: bool
+    default: false
+  drain:
+    description:
+      - How the member is taken out of service before the stop, and put back once O(ready) passes.
+      - C(begin) and C(end) are lists, each of a command's words or of a mapping with C(url), C(method), C(body) and
+        C(headers). C(idle) has the C(url) of a metrics page, with C(metrics) for gauges that are not known, or
+        C(argv), where exit code 0 is idle. C(timeout) is V(10m) by default, and C(on_timeout) is V(refuse) or V(stop).
+    type: raw
+  reason:
+    description: Why the host is vacated. It is recorded, and all can read it.
+    type: str
+  hold:
+    description: Set by the playbook C(gpufleet.admission.hold). The holder's own gates and jobs need no token.
+    type: bool
+    default: false
+  revive:
+    description: Set by the playbook C(gpufleet.admission.restart). The restore also starts what was listed but down.
+    type: bool
+    default: false
   force:
     description: Start the units even where they do not fit.
     type: bool
@@ -131,7 +163,7 @@ options:
     description: Commands, each a list of words, that the restore runs as root before it starts anything.
     type: raw
   cutover:
-    description: Take the next four options from the host's variables of the same names.
+    description: Take the next six options from the host's variables of the same names.
     type: bool
     default: false
   cutover_units:
@@ -146,6 +178,13 @@ options:
     suboptions: *probe
   cutover_rollback:
     description: Commands, each a list of words, that a rollback runs as root before the old units start.
+    type: raw
+  cutover_in_place:
+    description: The workloads are their own successors.
+    type: bool
+    default: false
+  cutover_files:
+    description: The files that the claim saves, and that a rollback puts back.
     type: raw
   roll_forward:
     description: The ids of cutovers that members have committed. A restore commits one here that was only tried.
@@ -246,6 +285,14 @@ downtime:
   description: Seconds from the stop until the units were back and ready. Null unless this call closed the record.
   type: float
   returned: unless the input is bad
+fenced:
+  description: Whether the record has its fence standing.
+  type: bool
+  returned: unless the input is bad
+health:
+  description: V(ready), V(unready), V(starting), V(vacated), or V(empty) for a member with no workload and no probe.
+  type: str
+  returned: with O(state=examined)
 has_room:
   description: For the roles. Whether the units were found to fit.
   type: bool

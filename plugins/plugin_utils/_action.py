@@ -83,7 +83,7 @@ class FleetAction(ActionBase):
         The waiting is done from here, so that a controller that is interrupted is granted nothing afterwards.
         """
         left = wait = parse_duration("wait", args.get("wait", 0))
-        args = with_holder(args)
+        args = with_holder({"caller": args.get("holder") or caller(), **args})
         if self._task.check_mode and self.carried() and args.get("on_refusal", "fail") == "fail":
             # The role around this task has stopped and reserved nothing, so a refusal says nothing about a real run.
             args, left = {**args, "on_refusal": "report"}, 0

@@ -16,11 +16,11 @@ from typing import Any
 
 from ansible import constants
 
-from ._turns import Answer, Progress, Turn
+from ._turns import Answer, Manner, Progress, Turn
 
 _KEPT = """
     done msg pending unreachable changed phase units reach has_room deferred current committed deadline_at downtime
-    ansible_facts
+    fenced health ansible_facts
 """
 
 
@@ -103,6 +103,8 @@ class Board:
             has_checks=any(each["verify_tasks"] for each in plans.values()),
             passed={one["what"]: [each["host"] for each in passed if each["what"] == one["what"]] for one in passed},
             answers=[],
+            with_drain={member for each in plans.values() for member in each["with_drain"]},
+            manner=Manner(**plan["manner"]),
         )
 
     def _append(self, name: str, entry: Mapping[str, Any]) -> None:

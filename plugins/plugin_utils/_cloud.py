@@ -12,7 +12,7 @@ from ansible.module_utils.urls import open_url
 from ..module_utils._core.coerce import as_bool, as_list, as_mapping, check_keys
 from ..module_utils._core.errors import OptionError
 from ..module_utils._placement.work import Endpoint
-from ..module_utils._vacate.options import Probe, parse_probe
+from ..module_utils._vacate.probe_options import Probe, parse_probe
 
 _OPTION = "cloud_endpoints"
 

@@ -49,7 +49,7 @@ class PlanAction(FleetAction):
         """The same on every host for this entry of the role, and new for the next."""
         return hashlib.sha256(repr((identity_of(self._task), *parts)).encode()).hexdigest()[:16]
 
-    def _check_spelling(self, role: str) -> None:
+    def check_spelling(self, role: str) -> None:
         """An argument spec rejects an unknown parameter under `roles:`, but never sees the `vars` of an include."""
         specs = self._loader.load_from_file(os.path.join(COLLECTION, "roles", role, "meta", "argument_specs.yml"))
         known = [name.removeprefix(f"{role}_") for name in specs["argument_specs"]["main"]["options"]]
@@ -65,7 +65,10 @@ class PlanAction(FleetAction):
 
     def body(self, role: str, required: bool = True, other_files: Sequence[str] = ()) -> Result:
         """The body's role and the full paths of its files, parsed now: Ansible skips `always` on a bad include."""
-        self._check_spelling(role)
+        self.check_spelling(role)
+        return self.find_body(role, required, other_files)
+
+    def find_body(self, role: str, required: bool, other_files: Sequence[str] = ()) -> Result:
         given = self.variables(f"{role}_", ["tasks", "role", *other_files], self._task_vars)
         if ("tasks" in given) + ("role" in given) not in ((1,) if required else (0, 1)):
             raise OptionError("tasks", f"give either this or {role}_role")

@@ -16,19 +16,20 @@ from ._board import Board
 from ._caller import caller
 from ._pair import find_pair
 from ._plan import PlanAction
+from ._plan_playbook import PLAYBOOKS, plan_playbook
 from ._turns import unfinished_before
 
 _ROLE_OPTIONS = """
     subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force wait holder
-    start_units cleanup
+    start_units cleanup fence reboot reason
 """
-_NO_BODY = {"tasks": None, "role": None, "verify_tasks": None, "has_work": False}
+_NO_BODY = {"tasks": None, "role": None, "verify_tasks": None}
 
 
 def plan_pair(action: PlanAction, args: Result) -> Result:
     """Without a role it only finds the pair."""
     role, variables = args.get("role"), action.task_vars
-    if role in ("vacate", "cutover"):
+    if role in ("vacate", "cutover", *PLAYBOOKS):
         action.check_not_inside("__vacate_token", "A vacate cannot run in the body of another.")
     action.check_lockstep("one member restore the pair under the other's work")
     action.check_not_delegated("member")
@@ -37,13 +38,14 @@ def plan_pair(action: PlanAction, args: Result) -> Result:
     plan: Result = {"members": list(pair), "start_order": list(start_order), "holder": holder}
     if role is None:
         return plan
+    plan.update(has_work=False, with_drain=[], manner={})
     plan.update(_restore(plan, args) if role == "restore" else _vacate(action, role, pair, holder))
     # With `serial` the same task runs again for the next batch, and must not reuse a closed token.
     board = action.entry(
         plan["start_order"], [each for each in plan["start_order"] if each in variables["ansible_play_batch"]]
     )
     plan.update(
-        kind=role,
+        kind="vacate" if role in PLAYBOOKS else role,
         cutover=role == "cutover",
         board=board,
         token=None if role == "restore" else board,
@@ -66,8 +68,10 @@ def _restore(plan: Result, args: Result) -> Result:
 def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> Result:
     variables = action.task_vars
     gone = [each for each in variables["ansible_play_hosts_all"] if each not in variables["ansible_play_hosts"]]
-    in_turn = action.variables("__cutover_", ["pairs"], variables).get("pairs", ())  # The cutover playbook's.
-    if unfinished := unfinished_before(in_turn, variables["inventory_hostname"], gone):
+    in_turn = action.variables("__vacate_", ["pairs"], variables).get("pairs", ())  # Of a playbook that takes turns.
+    extra = plan_playbook(action, role, [each for each in in_turn if each != list(pair)]) if role in PLAYBOOKS else None
+    goes_on = extra and extra.manner.only_unready  # One broken pair must not keep a watchdog from the rest.
+    if not goes_on and (unfinished := unfinished_before(in_turn, variables["inventory_hostname"], gone)):
         raise Refused(f"Not attempted, because {', '.join(unfinished)} failed.")
     lost = set(pair) & set(gone)
     if lost and role == "cutover":
@@ -79,13 +83,27 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
             f"Every step of the {role} role inherits `when: {action.task.when[0]}`. If the body makes that "
             "false, the restore is left to the deadline. A `when` directly on include_role is tested only once."
         )
-    with action.role_variables(role, _ROLE_OPTIONS.split()) as options:
+    with action.role_variables("vacate" if extra else role, _ROLE_OPTIONS.split()) as options:
+        if extra:
+            options.update({**extra.defaults, **options, **extra.options})
+            action.check_spelling("vacate")
         parse_request(options)
         asked = parse_vacate_options(options)
-        body = action.body(role, required=role != "cutover", other_files=["verify_tasks"])
+        body = extra.body if extra else action.body(role, required=role != "cutover", other_files=["verify_tasks"])
     return {
+        **_NO_BODY,
         **body,
         "holder": options.pop("holder", holder),
         "options": {name: value for name, value in options.items() if name != "cleanup"},  # That can hold secrets.
         "has_work": bool(asked.start_units or asked.cleanup),
+        "with_drain": _with_drain(variables, pair),
+        "manner": extra.manner._asdict() if extra else {},
     }
+
+
+def _with_drain(variables: Result, pair: Sequence[str]) -> list[str]:
+    """They get turns for it. One that is missed here still drains, as part of its stop."""
+    host, name = variables["inventory_hostname"], "gpufleet_drain"
+    if name in variables and name not in variables["hostvars"].get(host, {}):
+        return list(pair)  # It is a variable of the play.
+    return [member for member in pair if name in variables["hostvars"].get(member, {})]

@@ -21,13 +21,22 @@ BODY, CHECKS = "the body", "the checks"  # What every host of the play must get 
 _LAST_STATE = {DOWN: "stopped", TRIAL: "proven"}  # What every member must have answered before the caller's tasks run.
 _ROLLS_BACK = "so the pair rolls back."
 NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
-_BACK = ("read", "prepared", "started", "restored")
+_BACK = ("read", "prepared", "fenced", "started", "restored")
 
 
 class Turn(NamedTuple):
     state: str
     member: str
     again: bool = False  # It is the second with this state and member.
+
+
+class Manner(NamedTuple):
+    """What the playbooks hold, restart and maintain add to a vacate."""
+
+    holds: bool = False  # The pair stays down.
+    only_unready: bool = False
+    min_serving: int = 0
+    others: Sequence[Sequence[str]] = ()  # The rest of the target's pairs.
 
 
 class Progress(NamedTuple):
@@ -42,8 +51,12 @@ class Progress(NamedTuple):
     has_checks: bool
     passed: Mapping[str, Collection[str]]
     answers: Sequence[Answer]
+    with_drain: Collection[str] = ()
+    manner: Manner = Manner()
 
     def turns(self, stage: str) -> list[Turn]:
+        if self.is_held and stage in (START, CLOSE):
+            return []
         return {DOWN: self._down, TRIAL: self._trial, START: self._start, CLOSE: self._close}[stage]()
 
     def after(self, stage: str, turn: Turn, answer: Answer | None) -> Progress:
@@ -63,6 +76,10 @@ class Progress(NamedTuple):
         # On the way down the first failure ends the stage.
         if self._failed(stage) or self.is_current:
             return None
+        if turn.member not in self.members:
+            return {"state": turn.state} if self._is_short_of_serving() else None
+        if self._latest("claimed").keys() == set(self.members) and self._is_short_of_serving():
+            return None
         if turn.state == "checked":
             return {"state": turn.state, "peers_reach": max((each.get("reach", 0) for each in self.answers), default=0)}
         return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == "tried" else {})}
@@ -74,6 +91,8 @@ class Progress(NamedTuple):
             # The first to start sees to its own room in the same call, unless another has none.
             lacks = any(each["member"] != turn.member for each in self.lacking_room())
             return {"state": "prepared", **at_once} if lacks else {"state": "started", "together": True, **at_once}
+        if turn.state == "fenced":
+            return {"state": turn.state} if self.lacking_room() else None
         if turn.state in ("read", "prepared"):
             return {"state": turn.state, **at_once}
         if self.lacking_room():
@@ -86,8 +105,15 @@ class Progress(NamedTuple):
 
     @property
     def is_current(self) -> bool:
-        """Whether a cutover has found the new units serving on every member."""
+        """Whether there is nothing to do: the new units serve on every member, or a watchdog has no cause."""
+        if self.manner.only_unready:
+            health = self._health_of(self.members)
+            return None not in health and ("unready" not in health or bool({"vacated", "starting"} & set(health)))
         return [each.get("current") for each in self._latest("compared").values()] == [True] * len(self.members)
+
+    @property
+    def is_held(self) -> bool:
+        return self.manner.holds and not self.failure(DOWN)
 
     def behind(self, stage: str) -> list[str]:
         """Ansible lets the other hosts go on when one fails, but a pair must not be committed past such a failure."""
@@ -111,12 +137,16 @@ class Progress(NamedTuple):
             return [_left_behind(self.behind(BODY), BODY)]
         if failed := self._failed(stage):
             return lines([each for each in self.answers if _step(each) == _step(failed[0])])
+        if stage == DOWN and self._is_short_of_serving():
+            return self._too_few_serving()
         if stage in _LAST_STATE and not self.is_current:
             return lines(self._unanswered(_LAST_STATE[stage], self.members))
         return []
 
     def ending(self, host: str) -> list[str]:
         """Why the role fails at its end on this host. One that has failed before keeps its own error, if it can."""
+        if self.is_held:
+            return []
         if lacking := self.lacking_room():
             deadlines = [
                 each["deadline_at"] for each in self.answers if each.get("deadline_at") and each["stage"] == CLOSE
@@ -143,9 +173,10 @@ class Progress(NamedTuple):
 
     def summary(self, check_mode: bool = False) -> str:
         """What was down and for how long, or in check mode what would change."""
-        if check_mode and (would := [each for each in self.answers if each["state"] in ("stopped", "committed")]):
+        would = [each for each in self.answers if each["state"] in ("stopped", "committed")]
+        if would and (check_mode or self.is_held):
             return " ".join(lines(would))
-        last = self._latest("compared") if self.is_current else self._latest("restored")
+        last = self._latest("compared", "examined") if self.is_current else self._latest("restored")
         # A member that refused the claim has nothing to say of a record.
         told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
         answers = self._in_start_order(told)
@@ -156,14 +187,20 @@ class Progress(NamedTuple):
 
     def _down(self) -> list[Turn]:
         """A pair is checked as a whole before any member is claimed, so that it holds no claim while it waits."""
-        states = [
-            *["compared"] * (self.role == "cutover"),
-            *["checked"] * (len(self.members) > 1),
-            "claimed",
-            "stopped",
+        members, draining = self.members, [member for member in self.members if member in self.with_drain]
+        turns = [
+            ("examined", members if self.manner.only_unready else ()),
+            ("compared", members if self.role == "cutover" else ()),
+            ("checked", members if members[1:] else ()),
+            ("claimed", members),
+            # After the claim, so that of two plays that run at once each sees the other's pair as taken.
+            ("examined", itertools.chain(*self.manner.others) if self.manner.min_serving else ()),
+            ("draining", draining if draining[1:] else ()),
+            ("drained", draining),
+            ("stopped", members),
+            ("working", [member for member in members if member in self.with_work]),
         ]
-        working = [Turn("working", member) for member in self.members if member in self.with_work]
-        return [*(Turn(state, member) for state in states for member in self.members), *working]
+        return [Turn(state, member) for state, own in turns for member in own]
 
     def _trial(self) -> list[Turn]:
         if self.is_current or self.behind(BODY):
@@ -194,7 +231,12 @@ class Progress(NamedTuple):
             left = [member for member, each in started.items() if each.get("deferred") or not each.get("done")]
             turns = [Turn("started", member, True) for member in left]
         is_committed = all(self._latest("committed").get(member, {}).get("done") for member in order)
-        return [*([] if is_committed else turns), *(Turn("restored", member) for member in order)]
+        fenced = {each["member"] for each in self.answers if each.get("fenced")} if self.lacking_room() else ()
+        return [
+            *([] if is_committed else turns),
+            *(Turn("restored", member) for member in order),
+            *(Turn("fenced", member) for member in order if member in fenced and order[1:]),
+        ]
 
     def _starting(self, again: bool) -> list[Turn]:
         """A head may start its worker, so no member starts until the work has ended everywhere, and all have room."""
@@ -227,7 +269,26 @@ class Progress(NamedTuple):
 
     def _failed(self, stage: str) -> list[Answer]:
         own = [each for each in self.answers if each["stage"] == stage and each["state"] not in _BACK]
-        return [each for each in own if not each.get("done")]
+        return [each for each in own if not each.get("done") and each["member"] in self.members]
+
+    def _health_of(self, members: Sequence[str]) -> list[str | None]:
+        examined = self._latest("examined")
+        return [examined.get(member, {}).get("health") for member in members]
+
+    def _serving(self) -> list[Sequence[str]]:
+        """The other pairs that were found ready. A worker may have no workload of its own."""
+        return [pair for pair in self.manner.others if set(self._health_of(pair)) in ({"ready"}, {"ready", "empty"})]
+
+    def _is_short_of_serving(self) -> bool:
+        return len(self._serving()) < self.manner.min_serving
+
+    def _too_few_serving(self) -> list[str]:
+        others = [each for each in self._latest("examined").values() if each["member"] not in self.members]
+        return [
+            f"Not taken down, since min_serving is {self.manner.min_serving}, "
+            f"and {len(self._serving())} of the other {len(self.manner.others)} can be seen to serve.",
+            *(f"{each['member']}: {each['msg']}" for each in others if each.get("health") != "ready"),
+        ]
 
     def _unanswered(self, state: str, members: Sequence[str]) -> list[Answer]:
         return [{"member": member, **NO_RESULT} for member in members if member not in self._latest(state)]

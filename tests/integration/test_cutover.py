@@ -47,6 +47,7 @@ def test_cut_over_then_again_then_back(pair, controller):
     after, revision = [snapshot(host) for host in pair.hosts], state(head)["revision"]
     again = pair.run().ends(0)
     assert (again.output.count("changed=0"), again.results("body"), state(head)["revision"]) == (2, {}, revision)
+    assert "The cutover of head, worker found nothing to do, and so skipped its body." in " ".join(again.output.split())
     assert [snapshot(host) for host in pair.hosts] == after
 
     head.run("mv /etc/systemd/system/vllm.service /root")

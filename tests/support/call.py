@@ -55,8 +55,10 @@ def age(seconds):
 
     store = RecordStore(Machine())
     with store.step() as state:
-        if state.record:
-            store.save_durably(state.record._replace(due=max(0, state.record.due - seconds)))
+        if record := state.record:
+            reboot = record.reboot and record.reboot._replace(clock=max(0, record.reboot.clock - seconds))
+            drainage = record.drainage and record.drainage._replace(until=max(-60, record.drainage.until - seconds))
+            store.save_durably(record._replace(due=max(0, record.due - seconds), reboot=reboot, drainage=drainage))
 
 
 def serve():

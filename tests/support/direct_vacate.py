@@ -31,6 +31,7 @@ class Entry:
             has_checks=False,
             passed={},
             answers=[],
+            with_drain=[name for name in members if "drain" in {**direct.options, **direct.own[name], **options}],
         )
         self.refusal, self.failure, self.reached_body = [], None, False
 
@@ -94,8 +95,8 @@ class DirectRunner(Snapshots):
         """Around a body that does nothing."""
         return self.go_down(**options).finish()
 
-    def restore(self, **options):
-        return Entry(self.direct, "restore", lambda msg: None, options).finish()
+    def restore(self, waiting=lambda msg: None, **options):
+        return Entry(self.direct, "restore", waiting, options).finish()
 
     def module(self, arguments, fails=False, **options):
         """pair_vacated by itself, on the first host."""

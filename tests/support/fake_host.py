@@ -1,6 +1,7 @@
 """A fake Machine with the collection at work on it: a caller's steps, and the host's own restore."""
 
 import json
+import re
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.host import read_host
@@ -10,6 +11,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._options.reques
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import AutoRestorer
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.dispatcher import StepDispatcher
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.fence.watch import FenceWatch
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
 from support.fake_machine import FakeMachine
 
@@ -23,7 +25,7 @@ class FakeHost(FakeMachine):
         super().__init__()
         self.options = {"units": "model", "token": "t"}
         self.journal = []
-        self._restorers = {}
+        self._processes = {}
 
     def add(self, name="model", **traits):
         return self.systemd.add(name, **traits)
@@ -54,29 +56,38 @@ class FakeHost(FakeMachine):
         return judge(read_host(self, settings), settings, parse_request(options))
 
     def idle(self, seconds, pace=0.5):
-        """Let time pass, in which each restore unit that runs does what is due."""
+        """Let time pass, in which each restore unit and fence that runs does what is due."""
         end = self.now + seconds
         while self.now < end:
-            for unit in [each for each in self.systemd.units.values() if each.name.startswith("gpufleet-restore-")]:
-                token = unit.name.removeprefix("gpufleet-restore-").removesuffix(".service")
-                if (
-                    unit.is_up
-                    and self._restorers.setdefault(token, AutoRestorer(self, token, self.journal.append)).tick()
-                ):
+            for unit in [each for each in self.systemd.units.values() if each.is_up]:
+                own = re.fullmatch(r"gpufleet-(restore|fence)-(.*)\.service", unit.name)
+                if own and unit.is_up and self._is_over(*own.groups()):
+                    self._processes.pop(own.groups())
                     self.systemd.stop(unit)
             self.sleep(pace)
+
+    def _is_over(self, kind, token):
+        if (kind, token) not in self._processes:
+            self._processes[kind, token] = {"restore": AutoRestorer, "fence": FenceWatch}[kind](
+                self, token, self.journal.append
+            )
+        process = self._processes[kind, token]
+        if kind == "fence":
+            return not process.tick()
+        process.show_life(0)
+        return process.tick()
 
     def pass_the_deadline(self):
         self.sleep(self.record.due - self.now)
         self.idle(1)
 
     def restart_restorers(self):
-        self._restorers.clear()
+        self._processes.clear()
 
     def reboot(self, soft=False):
         self.cut_power(soft)
         self.restart_restorers()
-        for unit in list(self.systemd.units.values()):
+        for unit in sorted(self.systemd.units.values(), key=lambda unit: not unit.name.startswith("gpufleet-fence-")):
             if unit.enablement == "enabled" or WANTED_AT_BOOT + unit.name in self.files:
                 self.systemd.start(unit)
 

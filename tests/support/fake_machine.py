@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, span
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._os.machine import Machine
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.machine import File, Machine
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account
 from lab.gpu import POOLS_ON
 from support.fake_systemd import Systemd
@@ -22,7 +22,7 @@ TOTAL, IDLE, DISCRETE = 120, 112, 80
 CGROUPS = "/sys/fs/cgroup"
 PAGE = os.sysconf("SC_PAGE_SIZE")
 USERS = {"root": Account("root", 0, 0, "/root"), "svc": Account("svc", 1000, 1000, "/home/svc")}
-READ_ONLY = {"show", "is-enabled", "cat", "nvidia-smi", "journalctl"}
+READ_ONLY = {"show", "list-jobs", "is-enabled", "cat", "nvidia-smi", "journalctl"}
 
 
 class Crash(BaseException):
@@ -62,7 +62,8 @@ class FakeMachine(Machine):
         self.now, self.boot, self.user = 5000.0, "first", 0
         self.files = {"/var/lib/systemd/linger/svc": b"", "/proc/loadavg": b"0.1 0.1 0.1 1/9 9\n"}
         self.files["/sys/devices/system/cpu/online"] = b"0-19\n"
-        self.modes = {}
+        self.modes, self.owners = {}, {}
+        self.booted_on = 0.0  # The wall clock at uptime 0.
         self.processes, self.tmpfs = {}, {}
         self.unified, self.pools = True, False
         self.pool = self.arc = self.cache = self.in_transit = 0  # None of these counts as available.
@@ -73,6 +74,7 @@ class FakeMachine(Machine):
         self.untrusted = set()
         self.exits = {}  # Of programs other than systemctl.
         self.ran, self.dropped = [], []
+        self.busy_until = 0  # For the program `idle`.
         self.changes_left = None
         self.systemd = Systemd(self)
         self._events, self._pids, self._naps = [], itertools.count(100), 0
@@ -111,10 +113,11 @@ class FakeMachine(Machine):
         self.processes, self.tmpfs, self._events = {}, {}, []
         self.pool = self.in_transit = 0
         for unit in self.systemd.units.values():
-            unit.state = "inactive"
+            unit.state, unit.job = "inactive", False
         if soft:
             self.now += 20
         else:
+            self.booted_on += self.now
             self.now, self.boot = 30.0, f"{self.boot}+"
             self.files = {path: data for path, data in self.files.items() if not path.startswith("/run/")}
         self.systemd.add("sysinit.target").since = self.now - 5
@@ -217,6 +220,12 @@ class FakeMachine(Machine):
     def uptime(self):
         return self.now
 
+    def clock(self):
+        return self.booted_on + self.now
+
+    def can_run(self, program):
+        return program != "missing"
+
     def timestamp(self, seconds_ahead=0):
         return time.strftime("%H:%M:%S", time.gmtime(self.now + seconds_ahead))
 
@@ -247,6 +256,8 @@ class FakeMachine(Machine):
         elif argv[0] == "ready":
             unit = self.systemd.units[f"{argv[1]}.service"]
             answer = Completed(int(unit.state != "active" or self.now < unit.since + unit.ready_after), "", "")
+        elif argv[0] == "idle":
+            answer = Completed(int(self.now < self.busy_until), "", "")
         else:
             self.ran.append(" ".join(argv))
             answer = Completed(self.exits.get(argv[0], 0), "", "")
@@ -271,14 +282,27 @@ class FakeMachine(Machine):
             if self.changes_left < 0:
                 raise Crash
 
-    def write(self, path, data, mode):
+    def write(self, path, data, mode, owner=None):
         self._live()
         if path.startswith(tuple(self.full)):
             raise OSError(errno.ENOSPC, "No space left on device")
-        self.files[path], self.modes[path] = data, mode
+        self.files[path], self.modes[path], self.owners[path] = data, mode, owner or (0, 0)
 
-    def link(self, target, path):
-        self.write(path, target.encode(), 0o777)
+    def overwrite(self, path, data):
+        self.read(path)
+        self.files[path] = data
+
+    def link(self, target, path, owner=None):
+        self.write(path, target.encode(), None, owner)
+
+    def read_file(self, path, limit):
+        if path in self.failing:
+            raise OSError(errno.EIO, "Input/output error")
+        found = path in self.files
+        return File(self.files[path], self.modes.get(path, 0o644), self.owners.get(path, (0, 0))) if found else None
+
+    def real_path(self, path):
+        return path
 
     def remove(self, path):
         if path in self.files:

@@ -71,6 +71,9 @@ class Systemd:
         unit.job = False
         if unit.is_up:
             return
+        if any(each.is_up and unit.name in each.properties.get("Before", "").split() for each in self._barriers()):
+            unit.job = True
+            return
         self.log.append(("start", unit.name, self._machine.now))
         unit.state, unit.since = "activating", self._machine.now + unit.takes
         for other in self.related(unit, "Conflicts", "ConflictedBy"):
@@ -90,7 +93,13 @@ class Systemd:
         self._machine.end_all_in(unit.cgroup)
         for other in self.related(unit, "RequiredBy", "ConsistsOf"):
             self.stop(other)
+        for name in unit.properties.get("Before", "").split() if unit in self._barriers() else ():
+            if name in self.units and self.units[name].job:
+                self.start(self.units[name])
         self.advance()
+
+    def _barriers(self):
+        return [unit for unit in self.units.values() if unit.name.startswith("gpufleet-fence-")]
 
     def advance(self):
         now = self._machine.now
@@ -118,6 +127,8 @@ class Systemd:
             line = "{1}" if "--value" in flags else "{0}={1}"
             shown = [self._show(name, unit, keys) for name, unit in zip(names, found)]
             return "\n".join("".join(line.format(*item) + "\n" for item in each.items()) for each in shown)
+        if verb in ("list-jobs", "cancel", "daemon-reload"):
+            return self._of_the_manager(verb, names, user)
         if verb == "is-enabled":
             return self._is_enabled(found[0])
         if None in found and not names[0].startswith("gpufleet-job-"):
@@ -133,11 +144,26 @@ class Systemd:
                 self.stop(unit)
         return "".join(f"Also={unit.properties['Also']}" for unit in filter(None, found) if "Also" in unit.properties)
 
+    def _of_the_manager(self, verb, jobs, user):
+        if verb == "daemon-reload":
+            self.log.append(("reload", user or "system", self._machine.now))
+        units = list(self.units.values())
+        for number in jobs:
+            units[int(number)].job = False
+        waiting = [each for each in units if each.job or each.state == "activating"]
+        return "".join(f"{units.index(each)} {each.name} start waiting\n" for each in waiting)
+
     def _find(self, name, user):
         if name not in self.units and f"/etc/systemd/system/{name}" in self._machine.files:
-            self.add(name, running=False)
+            self.add(name, running=False, **self._as_barrier(name))
         known = (unit for unit in self.units.values() if name in (unit.name, unit.properties.get("Alias")))
         return next((unit for unit in known if unit.user == user), None)
+
+    def _as_barrier(self, name):
+        lines = self._machine.files[f"/etc/systemd/system/{name}"].decode().split()
+        before = " ".join(line.removeprefix("Before=") for line in lines if line.startswith("Before="))
+        is_barrier = name.startswith("gpufleet-fence-")
+        return {"takes": 1e9, "Before": before, "StatusText": "The fence stands."} if is_barrier else {}
 
     def _is_enabled(self, unit):
         if unit and unit.enablement != "not-found":

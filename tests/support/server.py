@@ -1,4 +1,7 @@
-"""Poses as a model server on a lab host. The file /mode makes it answer 503, or hang on a posted request."""
+"""Poses as a model server on a lab host. The file /mode makes it answer 503, or hang on a posted request.
+
+/metrics has vLLM's gauge of the requests to /slow, each of which lasts until there is a file /finish.
+"""
 
 import json
 import time
@@ -6,11 +9,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 MODE = Path("/mode")
+IN_FLIGHT = set()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/slow":
+            IN_FLIGHT.add(self)
+            while not Path("/finish").exists():
+                time.sleep(0.05)
+            IN_FLIGHT.remove(self)
         self.answer(503 if self.mode() == "loading" else 200)
+        if self.path == "/metrics":
+            self.wfile.write(b'vllm:num_requests_running{model_name="a b"} %d.0\n' % len(IN_FLIGHT))
 
     def do_POST(self):
         if self.mode() == "hang":

@@ -45,11 +45,11 @@ class Dying(Machine):
             os.write(self._log, where.encode())
             os._exit(CRASHED)
 
-    def write(self, path, data, mode):
-        self._around(f"write {path}", lambda: Machine.write(self, path, data, mode))
+    def write(self, path, *rest):
+        self._around(f"write {path}", lambda: Machine.write(self, path, *rest))
 
-    def link(self, target, path):
-        self._around(f"link {path}", lambda: Machine.link(self, target, path))
+    def link(self, target, path, owner=None):
+        self._around(f"link {path}", lambda: Machine.link(self, target, path, owner))
 
     def remove(self, path):
         if os.path.lexists(path):
@@ -57,7 +57,7 @@ class Dying(Machine):
 
     def run(self, argv, timeout=None, account=None):
         # Dying at a call that only reads leaves the host as dying after the change before it does.
-        if {"show", "is-enabled", "cat", "inspect", "ps", "version"} & set(argv):
+        if {"show", "is-enabled", "cat", "inspect", "ps", "version", "list-jobs"} & set(argv):
             return super().run(argv, timeout, account)
         return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
 

@@ -16,7 +16,7 @@ PURE = """
     _core/.* _options/.* _placement/.* _report/.* _state/codec _gpu/driver _jobs/advice _discovery/host_vars
     _gate/(admission|memory|messages|occupants|reading|verdict)
     _leases/(arbiter|budgets|demand|ending|job_names|ledger|options|partial|preemption|queue|under_lease)
-    _vacate/(options|preflight|record|memory/(footprint|leftovers|room))
+    _vacate/(options|probe_options|preflight|record|drain/(gauges|options)|memory/(footprint|leftovers|room))
     _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}

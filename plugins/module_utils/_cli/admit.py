@@ -32,7 +32,9 @@ _PAUSE = 2.0
 def admit(options: Mapping[str, Any]) -> int:
     system, progress = System(), Progress()
     settings, request = parse_settings(options), parse_request(options)
-    request = request._replace(holder=request.holder or options["caller"])
+    request = request._replace(
+        holder=request.holder or options["caller"], caller=options.get("holder") or options["caller"]
+    )
     end = system.uptime() + parse_duration("wait", options.get("wait", 0))
     while True:
         if options.get("occupancy", True):

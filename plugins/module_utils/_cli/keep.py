@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._os.children import Completed, Task
 from .._os.machine import Machine
 from .._os.system import Account
 from .._vacate.auto_restore import AutoRestorer
+from .._vacate.fence.watch import FenceWatch
 from .._vacate.restore_unit import WATCHDOG
 
 _BETWEEN_PINGS = 5.0
@@ -18,10 +19,18 @@ _TO_FLUSH = 1800.0
 
 
 def main(arguments: Sequence[str]) -> int:
-    if len(arguments) != 2 or arguments[0] != "keep":
-        sys.stderr.write("usage: keep TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n")
+    if len(arguments) != 2 or arguments[0] not in ("keep", "fence"):
+        sys.stderr.write(
+            "usage: keep|fence TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n"
+        )
         return 4
-    AutoRestorer(_Watched(), arguments[1], _log).run()
+    if arguments[0] == "fence":
+        FenceWatch(Machine(), arguments[1], _log).run()
+    else:
+        machine = _Watched()
+        restorer = AutoRestorer(machine, arguments[1], _log)
+        machine.before_a_wait = restorer.show_life
+        restorer.run()
     return 0
 
 
@@ -34,6 +43,7 @@ class _Watched(Machine):
 
     def __init__(self) -> None:
         self._pid, self._last = os.getpid(), (0.0, 0.0)
+        self.before_a_wait: Callable[[float], object] = id
 
     def sleep(self, seconds: float) -> None:
         self._expect(seconds)
@@ -64,3 +74,4 @@ class _Watched(Machine):
         if os.getpid() == self._pid and (seconds != expected or self.uptime() - at >= _BETWEEN_PINGS):
             self._last = seconds, self.uptime()
             self.notify(f"WATCHDOG_USEC={int((seconds + WATCHDOG) * 1e6)}\nWATCHDOG=1")
+            self.before_a_wait(seconds)

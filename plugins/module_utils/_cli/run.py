@@ -83,6 +83,7 @@ def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **options,
         "holder": options.get("holder") or options.get("subject") or options["caller"],
+        "caller": options.get("holder") or options["caller"],
         "env": env,
         "chdir": folder,
         "on_abort": list(split_words("on_abort", options["on_abort"])) if "on_abort" in options else None,

@@ -11,6 +11,13 @@ from .quantities import MIB
 NOTABLE = 100 * MIB  # A process with less is never named as what fills a host.
 
 
+class Moment(NamedTuple):
+    boot: str
+    uptime: float
+    clock: float  # The wall clock. It can jump, so only what must outlast a reboot is timed by it.
+    booted_at: float = 0  # As an uptime. A system in a container has its machine's.
+
+
 class Gpu(NamedTuple):
     index: int  # type: ignore[assignment]  # It hides tuple.index, which nobody needs of a GPU.
     uuid: str

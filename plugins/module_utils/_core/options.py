@@ -55,6 +55,10 @@ CLAIM_OPTIONS: Options = {
     "resources": {"type": "raw"},
 }
 
+CALLER_OPTIONS: Options = {
+    "caller": {"type": "str"},
+}
+
 WITHIN_OPTIONS: Options = {
     "lease": {"type": "str"},
 }

@@ -62,8 +62,16 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
     )
 
 
+def within_hold(reading: Reading, request: Request) -> Request:
+    """With the token of the caller's own hold, so that it is part of that hold."""
+    record = reading.vacate
+    is_theirs = record and record.is_hold and request.caller and record.holder == request.caller
+    return request._replace(token=record.token) if record and is_theirs and not request.token else request
+
+
 def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
     settings.policy.check_treaty(request.treaty)
+    request = within_hold(reading, request)
     asked, demand = request, demand_of(reading, settings, request)
     reading, request = demand.reading, demand.request
     occupants = find_occupants(reading, settings, request)

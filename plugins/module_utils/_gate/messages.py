@@ -60,8 +60,10 @@ def occupied(occupants: Sequence[Occupant], reading: Reading, request: Request) 
 
 def held_by(record: records.Record) -> str:
     whose = (f" of {record.subject}" if record.subject else "") + (f" by {record.holder}" if record.holder else "")
+    why = f" for {record.reason!r}" if record.reason else ""
     state = "which is being restored" if record.restored_by else f"open until {record.deadline_at}"
-    return f"Occupied by a vacate{whose}, {state}. Wait for it, or finish it with gpufleet.admission.restore."
+    kind = "hold" if record.is_hold else "vacate"
+    return f"Occupied by a {kind}{whose}{why}, {state}. Wait for it, or finish it with gpufleet.admission.restore."
 
 
 def not_vacant(verdict: Verdict, timeout: str) -> str:

@@ -20,7 +20,7 @@ def read_vacates(system: System, with_past: bool) -> dict[str, Any]:
     state = record_file.VACATES.read(system)
     parts = {name: getattr(state, name) for name in ("outcomes", "cutovers", "serving", "retired")}
     if record := state.record:
-        left = record.seconds_left(system.boot_id(), system.uptime())
+        left = record.seconds_left(system.moment())
         parts.update(vacate=record, vacate_left=left, restore_unit_running=restore_unit_runs(system, record.token))
     return parts
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core.errors import ReadError, Refused
 from .._gate import messages
-from .._gate.admission import judge
+from .._gate.admission import judge, within_hold
 from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._gate.verdict import MEMORY_SHORT, NOT_READ, QUEUED, Verdict
@@ -40,7 +40,7 @@ class Leasing:
             raise ValueError("the request is not one for a lease")
         settings.policy.check_treaty(request.treaty)
         self._machine, self._store = machine, LedgerStore(machine)
-        self._settings, self._request = settings, request
+        self._settings, self._request, self._own_token = settings, request, request.token
         self._booking: Booking = request.booking
         self._preempted: list[str] = []
         self._warnings: list[str] = []
@@ -182,6 +182,7 @@ class Leasing:
         return arbiter.renew(store, self._settings, self._request, self._booking)
 
     def _decide(self, reading: Reading, waits: bool) -> Decision:
+        self._request = within_hold(reading, self._request._replace(token=self._own_token))
         if self._booking.job and self._request.lease:
             return self._admit_under_lease(reading)
         return arbiter.decide(reading, self._settings, self._request, self._booking, waits)

@@ -42,6 +42,7 @@ class Request(NamedTuple):
     treaty: str | None = None
     resources: Amounts = NOTHING  # Other than memory.
     booking: Booking | None = None
+    caller: str | None = None  # A hold of theirs is not in the way.
 
     @property
     def gpu_count(self) -> int | None:
@@ -78,6 +79,7 @@ def parse_request(given: Mapping[str, Any]) -> Request:
         priority=_priority(options["priority"]),
         treaty=stripped(options["treaty"]),
         resources=resources,
+        caller=stripped(given.get("caller")),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import importlib
 import os
@@ -12,6 +13,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from .._core.errors import Refused
 from .system import System
@@ -21,20 +23,29 @@ NEEDS_ROOT = "Changing a host needs root: use become."
 _MCL_CURRENT, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
+class File(NamedTuple):
+    data: bytes  # Or a link's target.
+    mode: int | None  # None for a link.
+    owner: tuple[int, int]
+
+
 class Machine(System):
     """Each change to a file is atomic, and is on the disk when the call returns. Callers hold the lock."""
 
     python = sys.executable
 
-    def write(self, path: str, data: bytes, mode: int) -> None:
+    def write(self, path: str, data: bytes, mode: int, owner: tuple[int, int] | None = None) -> None:
         folder, name = os.path.split(path)
         _make_folder(folder)
         partial = f"{folder}/.{name}.partial"
         try:
-            with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
-                os.fchmod(stream.fileno(), mode)
+            self.remove(partial)  # The folder may be a user's, who could have put a link there.
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, PRIVATE)) as stream:
+                if owner:
+                    os.fchown(stream.fileno(), *owner)
                 stream.write(data)
                 stream.flush()
+                os.fchmod(stream.fileno(), mode)
                 os.fsync(stream.fileno())
             os.replace(partial, path)
         except OSError:
@@ -43,10 +54,28 @@ class Machine(System):
             raise
         _sync(folder)
 
-    def link(self, target: str, path: str) -> None:
+    def link(self, target: str, path: str, owner: tuple[int, int] | None = None) -> None:
         _make_folder(os.path.dirname(path))
         os.symlink(target, path)
+        if owner:
+            os.lchown(path, *owner)
         _sync(os.path.dirname(path))
+
+    def read_file(self, path: str, limit: int) -> File | None:
+        """None if nothing is there. It follows no link, and raises OSError for all but a link or a plain file."""
+        try:
+            info = os.lstat(path)
+        except FileNotFoundError:
+            return None
+        if stat.S_ISLNK(info.st_mode):
+            return File(os.fsencode(os.readlink(path)), None, (info.st_uid, info.st_gid))
+        if not stat.S_ISREG(info.st_mode) or info.st_size > limit:
+            raise OSError(errno.EINVAL, f"It is not a plain file of up to {limit >> 20} MiB")
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW)) as stream:
+            return File(stream.read(), stat.S_IMODE(info.st_mode), (info.st_uid, info.st_gid))
+
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(path)
 
     def remove(self, path: str) -> None:
         if os.path.lexists(path):

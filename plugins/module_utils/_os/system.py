@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.errors import ReadError
+from .._core.figures import Moment
 from .children import Command, Completed, Task, side_by_side
 
 # sudo, cron and SSH without a login shell can all leave these off the PATH.
@@ -74,6 +75,9 @@ class System:
                 return path
         return None
 
+    def can_run(self, program: str) -> bool:
+        return os.access(self.which(program) or "", os.X_OK)
+
     def start(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Command:
         """Start a program; with `account`, as that user and within reach of their systemd manager."""
         env = dict(os.environ, LC_ALL="C", SYSTEMD_COLORS="0")
@@ -120,9 +124,16 @@ class System:
         """On the clock that systemd stamps its units with."""
         return time.monotonic()
 
+    def clock(self) -> float:
+        return time.time()
+
+    def moment(self) -> Moment:
+        ticks = self.read_optional("/proc/1/stat").rpartition(")")[2].split()[19:20] or ["0"]
+        return Moment(self.boot_id(), self.uptime(), self.clock(), int(ticks[0]) / os.sysconf("SC_CLK_TCK"))
+
     def timestamp(self, seconds_ahead: float = 0) -> str:
-        """The wall clock, for people to read. Nothing is decided by it."""
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds_ahead))
+        """For people to read."""
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.clock() + seconds_ahead))
 
 
 def quoted(text: str) -> str:

@@ -57,7 +57,8 @@ def _split(host: str, facts: Mapping[str, Fact]) -> list[str]:
             theirs = {each["id"]: each["committed"] for each in facts.get(peer, {}).get("cutovers", ())}
             if theirs.get(attempt["id"], attempt["committed"]) != attempt["committed"]:
                 ahead, behind = (host, peer) if attempt["committed"] else (peer, host)
-                return [f"SPLIT: {ahead} has cut over and {behind} has not; run gpufleet.admission.restore"]
+                remedy = "gpufleet.admission.restore" if attempt.get("workloads", True) else "the upgrade again"
+                return [f"SPLIT: {ahead} has cut over and {behind} has not; run {remedy}"]
     return []
 
 
@@ -98,8 +99,10 @@ def _vacate(record: Fact) -> list[str]:
     names = [each["name"] for each in record["workloads"]] if "workloads" in record else record["units"]
     unguarded = f"THE HOST WILL NOT RESTORE ITSELF: run systemctl start {restore_unit_name(record['token'])}"
     return [
-        f"vacate {f'({who}) ' if who else ''}{record['phase']}{due}",
+        f"{'hold' if record.get('hold') else 'vacate'} {f'({who}) ' if who else ''}{record['phase']}{due}",
+        *([f"reason: {record['reason']!r}"] if record.get("reason") else []),
         f"to bring back: {', '.join(names) or 'nothing'}",
+        *(["out of service"] if record.get("draining") else []),
         *([record["problem"]] if record["problem"] else []),
         *([] if record.get("restore_unit_running", True) else [unguarded]),
     ]

@@ -7,48 +7,19 @@ from collections.abc import Callable
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import Machine
 from .context import VacateContext
-from .record import BOOT, DEADLINE, Record, State
+from .drain.steps import end_drain
+from .fence.files import FenceFiles
+from .fence.steps import raise_fence
+from .record import BOOT, DEADLINE, VACATED, Drainage, Record, State
 from .restore import Restore
 from .restore_unit import RestoreUnit
 from .startup import RETRY_SOON, NotYetReady, Unfinished
-from .store import RecordStore
+from .store import LastKnownStore
 
 _POLL = 0.5
 _LONGEST_SOON, _LONGEST_LATE = 60.0, 3600.0
+_AFTER_THE_DRAIN = 45.0  # With no stop by then, the member goes back in service.
 _AN_EARLIER_BOOT = "before a soft reboot"
-
-
-class LastKnownStore(RecordStore):
-    """Goes on from what it last saw when the file is damaged or gone, without writing over a damaged one."""
-
-    def __init__(self, machine: Machine, log: Callable[[str], None]) -> None:
-        super().__init__(machine)
-        self._log = log
-        self._damaged = False
-        self.gone = False
-
-    def load(self) -> State:
-        last = self.state
-        try:
-            state = super().load()
-        except ReadError as error:
-            if not last.revision:
-                raise
-            if not self._damaged:
-                self._log(f"Going on from the record as it was last read: {error}.")
-            self._damaged = True
-            return last
-        self._damaged = False
-        self.gone = state.revision == 0 < last.revision
-        if self.gone:
-            self.state = last
-        return self.state
-
-    def save_best_effort(self, state: State) -> None:
-        if self._damaged:
-            self.state = state
-        else:
-            super().save_best_effort(state)
 
 
 class AutoRestorer:
@@ -56,8 +27,9 @@ class AutoRestorer:
         self._machine, self._token, self._log = machine, token, log
         self._store = LastKnownStore(machine, log)
         self._restore_unit = RestoreUnit(machine, token)
-        self._not_before = self._unreadable_until = 0.0
-        self._is_new = True
+        self._not_before = self._unreadable_until = self._no_chore_before = 0.0
+        self._is_new, self._has_prepared = True, False
+        self._barrier = VacateContext(self._store, {}).workloads.barrier(token)
         self._failures: dict[float, int] = {}
 
     def run(self) -> None:
@@ -65,13 +37,19 @@ class AutoRestorer:
         while not self.tick():
             self._machine.sleep(_POLL)
 
+    def show_life(self, busy_for: float) -> None:
+        """The fence stands only for as long as this process could lift it."""
+        record = self._mine(self._store.state)
+        if record and record.fence:
+            FenceFiles(self._machine, self._token).beat(busy_for)
+
     def tick(self) -> bool:
         """Do whatever is due. Tells whether there is nothing more to keep."""
         if self._machine.uptime() < self._unreadable_until:
             return False
         try:
             record = self._mine(self._store.load())
-            if record is None or self._is_new or self._is_due(record) or self._store.gone:
+            if record is None or self._is_new or self._is_due(record) or self._chore(record) or self._store.gone:
                 # Again under the lock: a claim arms this unit before it writes the record.
                 with self._store.step() as state:
                     if self._store.gone:
@@ -90,36 +68,78 @@ class AutoRestorer:
             record, self._is_new = self._after_soft_reboot(record), False
         if self._is_due(record):
             self._restore(record)
+        elif chore := self._chore(record):
+            context = self._context()
+            try:
+                chore(context, record)
+            except Refused as error:
+                self._no_chore_before = self._after_failure(str(error), RETRY_SOON)
+            finally:
+                self._log_warnings(context)
         return False
+
+    def _chore(self, record: Record) -> Callable[[VacateContext, Record], None] | None:
+        """What has to be done while the record is not yet due."""
+        now = self._machine.moment()
+        if now.uptime < self._no_chore_before:
+            return None
+        if record.drainage and not record.disturbed and now.uptime >= record.drainage.until + _AFTER_THE_DRAIN:
+            return self._end_drain
+        if not (record.fence and record.is_fenced(now.boot)):
+            return None
+        if 0 < record.seconds_left(now) <= record.fence.lead and not self._has_prepared:
+            return self._prepare
+        return None if self._barrier.is_up else raise_fence
+
+    def _end_drain(self, context: VacateContext, record: Record) -> None:
+        """The claim stays. A caller that is only slow drains the member again before it stops it."""
+        self._store.note(record._replace(drainage=Drainage(until=0)))
+        if problem := end_drain(context, record):
+            raise Refused(problem)
+        self._store.note(record._replace(drainage=None))
+        self._log("Back in service, since no stop has followed the drain.")
+
+    def _prepare(self, context: VacateContext, record: Record) -> None:
+        """A peer that starts first may start this member's worker."""
+        Restore(context, record, DEADLINE).prepare()
+        self._has_prepared = True
 
     def _after_soft_reboot(self, record: Record) -> Record:
         """The record then belongs to another boot, for everybody who reads it."""
         if record.opened_uptime is None or record.opened_boot != self._machine.boot_id():
             return record
         if self._restore_unit.has_booted_since(record.opened_uptime):
-            record = record._replace(boot=_AN_EARLIER_BOOT, opened_boot=_AN_EARLIER_BOOT)
-            self._store.save_best_effort(self._store.state._replace(record=record))
+            boot = record.boot if record.reboot and record.phase == VACATED else _AN_EARLIER_BOOT
+            record = record._replace(boot=boot, opened_boot=_AN_EARLIER_BOOT).with_fence(lifted_in=None)
+            self._store.note(record)
         return record
 
-    def _restore(self, record: Record) -> None:
+    def _context(self) -> VacateContext:
         options = {**self._restore_unit.kept_options(), "patience": 0, "force": False}
         if options.get("gpu_source") == "nvml":
             options["gpu_source"] = "auto"  # This Python may not be the one that has pynvml.
         try:
-            context = VacateContext(self._store, options)
+            return VacateContext(self._store, options)
         except OptionError as error:
             self._log(f"Going on without the options of the vacate: {error}.")
-            context = VacateContext(self._store, {})
+            return VacateContext(self._store, {})
+
+    def _restore(self, record: Record) -> None:
+        context = self._context()
+        has_waited = record.boot == self._machine.boot_id() or (record.reboot and record.phase == VACATED)
         try:
-            Restore(context, record, DEADLINE if record.boot == self._machine.boot_id() else BOOT).finish()
+            Restore(context, record, DEADLINE if has_waited else BOOT).finish()
             self._log(f"Restored {', '.join(record.names) or 'nothing'}.")
         except NotYetReady:
             pass
         except Unfinished as error:
             self._not_before = self._after_failure(str(error), error.retry_in)
         finally:
-            for warning in filter(None, (*context.warnings, self._store.disk_trouble)):
-                self._log(warning)
+            self._log_warnings(context)
+
+    def _log_warnings(self, context: VacateContext) -> None:
+        for warning in filter(None, (*context.warnings, self._store.disk_trouble)):
+            self._log(warning)
 
     def _after_failure(self, problem: str, retry_in: float) -> float:
         """Log it, and return when to try again: twice as late each time."""
@@ -132,5 +152,4 @@ class AutoRestorer:
         return state.record if state.record and state.record.token == self._token else None
 
     def _is_due(self, record: Record) -> bool:
-        now = self._machine.uptime()
-        return now >= self._not_before and not record.seconds_left(self._machine.boot_id(), now)
+        return self._machine.uptime() >= self._not_before and not record.seconds_left(self._machine.moment())

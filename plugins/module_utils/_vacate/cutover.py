@@ -7,18 +7,23 @@ from functools import cached_property
 
 from .._core.errors import ReadError, Refused
 from .._gate.host import read_host
+from .._gate.occupants import is_tolerated
 from .._gate.reading import Reading
 from .._options.settings import Settings
-from .._workloads.plans import CutoverPlan, Footprint
-from .._workloads.units import ACTIVE, SYSTEMD, ServingUnit, UnitName, merged
+from .._workloads.plans import CutoverPlan, Footprint, Upgrade
+from .._workloads.units import ACTIVE, SYSTEMD, ServingUnit, UnitName, is_up, merged
 from .context import VacateContext
+from .fence.steps import lift_fence
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
-from .record import COMMITTING, TRYING, VACATED, CutoverAttempt, Record
+from .record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .restore import BETWEEN_CALLS
+from .revival import with_revived
+from .saved_files import read_files, save_files
 from .settle import await_vacancy
 from .startup import Startup, Unfinished
 from .survey import Survey, read_if_fit
+from .upgrade import apply, why_no_reload
 from .vacate import Vacate
 
 _HEADING = "The new units did not stay up"
@@ -42,6 +47,8 @@ class Cutover(Vacate):
     def is_current(self) -> bool:
         """Whether the new units already run, at boot too, and no other serving unit does."""
         self.check_owner()
+        if self._context.asked.in_place:
+            return False
         workloads, new = self._context.workloads, [entry.unit for entry in self._entries]
         reading = read_if_fit(self._context, self._context.settings, self._token)
         serving = [unit for unit in reading.units if unit.key.entry in new]
@@ -57,21 +64,22 @@ class Cutover(Vacate):
         """End the body's work, and read the host as vacant once more: the body may have left something."""
         with self._store.step(self._check_state):
             record = self._own(VACATED, TRYING)
-            if record.phase == TRYING:
+            if record.phase == TRYING or (record.cleared and self._is_under_way(record)):
                 return
             self._context.end_work(record)
-            if record.has_work:
-                record = record._replace(has_work=False)
-                self._store.save_best_effort(self._store.state._replace(record=record))
+            record = self._store.note(record._replace(has_work=False))
             end = self._machine.uptime() + self._context.asked.settle_timeout
             try:
                 reading = await_vacancy(self._context, self._settings())
+                if not record.cleared:
+                    self._upgrade(self._plan(record))
                 while problem := self._why_no_room(record, reading):
                     if self._machine.uptime() >= end:
                         raise Refused(problem)
                     self._machine.sleep(_REREAD)
             except Refused as error:
                 self._fail(record, str(error))
+            self._store.note(lift_fence(self._context, record)._replace(cleared=True))
 
     def try_out(self) -> None:
         """Start the successors, as far as the first that has a probe of its own."""
@@ -116,9 +124,12 @@ class Cutover(Vacate):
             settings = self._context.settings.after_cutovers(plan.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in plan.units))
             vacant = record.levels and record.levels.vacant
-            units = [each._replace(listed=plan.is_new(each.unit)) for each in plan.units]
+            units = [
+                each._replace(listed=each.listed if plan.is_in_place else plan.is_new(each.unit), revived=False)
+                for each in plan.units
+            ]
             inner = [run.unit for each in record.units if each.unit in plan.retiring for run in each.runs]
-            inner += record.keep_down  # Those of its containers that were down.
+            inner += () if plan.is_in_place else record.keep_down  # Those of its containers that were down.
             holds = tuple(
                 hold for hold in record.holds if plan.is_new(hold.unit) or hold.unit not in (*plan.retiring, *inner)
             )
@@ -128,8 +139,8 @@ class Cutover(Vacate):
                 levels=record.levels and record.levels._replace(vacant=vacant),
                 committed=True,
                 to_undo=False,
-                to_switch=True,
-                keep_down=(),
+                to_switch=not plan.is_in_place,
+                keep_down=record.keep_down if plan.is_in_place else (),
                 holds=holds,
                 restored_by=by,
                 ready_by=None,
@@ -139,7 +150,7 @@ class Cutover(Vacate):
             )
             retired = tuple(unit for unit in dict.fromkeys((*state.retired, *plan.retiring)) if not plan.is_new(unit))
             attempts = self._attempts(plan, committed=True)
-            self._store.save_durably(record, cutovers=attempts, serving=plan.serving, retired=retired)
+            self._store.save_durably(record, cutovers=attempts, serving=plan.serving or state.serving, retired=retired)
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
@@ -158,15 +169,60 @@ class Cutover(Vacate):
         new = [entry.unit for entry in self._entries]
         survey = Survey(self._context, self._settings(), record, new)
         record = survey.record
-        begun = CutoverPlan(self._id, self._entries, record.units)
-        plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers)
+        warnings: list[str] = []
+        if self._context.asked.in_place:
+            plan = self._plan_in_place(survey)
+        else:
+            begun = CutoverPlan(self._id, self._entries, record.units)
+            plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers)
         if record.succession is None:
             self._context.warnings += warnings
-        survey.record = record._replace(succession=plan)
+        upgrade = record.succession.upgrade if record.succession else self._plan_upgrade(plan, survey)
+        survey.record = record._replace(succession=plan._replace(upgrade=upgrade))
         return survey
 
+    def _plan_in_place(self, survey: Survey) -> CutoverPlan:
+        """What ran is tried again. Where nothing did, the upgrade may be the remedy, so all that is listed is."""
+        record = survey.record
+        if record.succession and record.phase != CLAIMED:
+            return record.succession
+        if not any(each.listed and each.unit.is_program for each in record.units):
+            record = with_revived(self._context, record, survey.reading)
+        return CutoverPlan(self._id, units=record.units)
+
+    def _plan_upgrade(self, plan: CutoverPlan, survey: Survey) -> Upgrade | None:
+        asked, settings = self._context.asked, self._context.settings
+        if not (asked.in_place or asked.files):
+            return None
+        units = list({each.unit: each for each in (*survey.record.units, *plan.units)}.values())
+        upgrade = self._context.workloads.plan_upgrade(units, asked.files, asked.in_place, bool(asked.rollback))
+        staying = tuple(each for each in survey.reading.gpu_processes or () if is_tolerated(each, settings))
+        if problem := why_no_reload(upgrade, survey.reading._replace(gpu_processes=staying)):
+            raise Refused(f"Nothing was stopped: {problem}. Stop that container first.")
+        if self._machine.uid() == 0:
+            read_files(self._machine, upgrade.files)
+        return upgrade
+
+    def _save_files(self, record: Record) -> None:
+        if (upgrade := self._plan(record).upgrade) and upgrade.files:
+            save_files(self._machine, upgrade.files, self._restore_unit.saved_files)
+
+    def _upgrade(self, plan: CutoverPlan) -> None:
+        try:
+            if plan.upgrade:
+                apply(self._context, plan.upgrade, back=False)
+        except ReadError as error:
+            raise Refused(f"The changed files could not take effect: {str(error).rstrip('.')}.") from None
+
+    def _is_under_way(self, record: Record) -> bool:
+        """A head that has started may have started this member's worker."""
+        units = [each.unit for each in self._plan(record).units if each.unit.is_program]
+        return any(map(is_up, self._context.workloads.states(units).values()))
+
     def _startup(self, record: Record) -> Startup:
-        return Startup(self._context, self._plan(record).units, _HEADING, self._context.asked.unit_probes)
+        plan = self._plan(record)
+        keep_down = record.keep_down if plan.is_in_place else ()
+        return Startup(self._context, plan.units, _HEADING, self._context.asked.unit_probes, keep_down)
 
     def _check_files(self, record: Record) -> None:
         try:
@@ -177,6 +233,9 @@ class Cutover(Vacate):
     def _why_no_room(self, record: Record, reading: Reading) -> str | None:
         """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
         plan = self._plan(record)
+        if plan.is_in_place:
+            problem = why_no_room(self._context, record._replace(units=plan.units), plan.units)
+            return problem and f"The new units stay down: {problem}."
         sizes = {entry.unit: declared_size(entry.memory, reading) for entry in plan.serving}
         own = {each.unit: each.footprint for each in record.units}
         # A project's size is counted once, with its last container.

@@ -15,6 +15,7 @@ from .._gate import messages
 from .._os.machine import NEEDS_ROOT, Machine
 from .context import VacateContext
 from .cutover import Cutover
+from .health import examine
 from .options import COMING_BACK, CUTTING_OVER, parse_pair
 from .preflight import ANYWHERE, NOWHERE
 from .record import ITS_CALLER, OPERATOR, TRYING, VACATED, CutoverAttempt, Record, State
@@ -25,7 +26,8 @@ from .startup import Blocked, NotYetReady
 from .store import RecordStore
 from .vacate import Vacate
 
-_READING = ("read", "compared", "checked")
+_READING = ("read", "examined", "compared", "checked")
+_BEFORE_A_START = ("prepared", "fenced")
 
 
 class _NotOurs(Exception):
@@ -46,7 +48,7 @@ class StepDispatcher:
             raise OptionError("token", f"is needed for the step {self._state}")
         if token is None and not options.get("any_token"):
             raise OptionError("token", "is needed; to end whichever vacate is open, pass any_token: true")
-        if self._state in CUTTING_OVER and not self._context.asked.successors:
+        if self._state in CUTTING_OVER and not self._context.asked.is_cutover:
             raise OptionError("cutover_units", f"is needed for the step {self._state}")
         self._by = ITS_CALLER if token else OPERATOR
         self._report = Report(self._context, self._state, token)
@@ -55,8 +57,9 @@ class StepDispatcher:
         """Never raises for the host's sake: `done` tells, and `msg` says why not."""
         try:
             self._check_pair()
+            self._take_up_own_hold(self._store.load().record)
             with contextlib.suppress(_NotOurs):
-                self._context.recall(self._ours(self._store.load()))
+                self._context.recall(self._ours(self._store.state))
             self._report.begin()
             if self._state in _READING:
                 return self._look(check_mode)
@@ -80,15 +83,25 @@ class StepDispatcher:
         """The steps that change nothing. `checked` asks all that a claim does."""
         if self._state == "read":
             return self._report.end("Read.")
+        if self._state == "examined":
+            health = examine(self._context)
+            return {**self._report.end(health.msg), "health": health.word}
         if self._state == "compared":
             current, asked = self._cutover().is_current(), self._context.asked
             new = listed(each.unit for each in asked.successors)
             msg = f"Already serves {new}." if current else f"To cut over to {new}."
+            msg = "To upgrade in place." if asked.in_place else msg
             return self._report.end(msg, current=current, deferred=asked.may_defer)
         if not check_mode:
             self._machine.check_root()
         record, reach = self._vacate().preview(self._peers_reach())
         return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "reach": reach}
+
+    def _take_up_own_hold(self, record: Record | None) -> None:
+        """A second hold extends the first. If it fails, its way back must not end the first."""
+        is_again = record and record.is_hold and self._context.asked.hold and self._state not in COMING_BACK
+        if record and is_again and record.holder == stripped(self._options.get("holder")):
+            self._report.token = record.token
 
     def _peers_reach(self) -> int | None:
         """None where a role has checked the whole pair before this step."""
@@ -129,7 +142,7 @@ class StepDispatcher:
         return Cutover(self._context, self._report.token or "", self._start_order, self._position)
 
     def _vacate(self) -> Vacate:
-        if self._context.asked.successors:
+        if self._context.asked.is_cutover:
             return self._cutover()
         return Vacate(self._context, self._report.token or "", self._start_order, self._position)
 
@@ -138,6 +151,8 @@ class StepDispatcher:
         steps: dict[str, Callable[[], None]] = {
             "vacated": self._vacate_alone,
             "claimed": lambda: self._vacate().claim(self._code, self._peers_reach()),
+            "draining": self._vacate().begin_drain,
+            "drained": lambda: self._vacate().drain(self._context.asked.patience),
             "stopped": self._vacate().stop,
             "working": self._vacate().begin_work,
             "cleared": self._cutover().clear,
@@ -185,13 +200,18 @@ class StepDispatcher:
                     Restore(self._context, record, self._by).prepare()
                     record, self._report.has_room = self._ours(self._store.state), True
                 restore = Restore(self._context, record, self._by)
-                steps = {"prepared": restore.prepare, "started": restore.start, "abandoned": restore.abandon}
+                steps = {
+                    "prepared": restore.prepare,
+                    "fenced": restore.fence,
+                    "started": restore.start,
+                    "abandoned": restore.abandon,
+                }
                 steps.get(self._state, restore.finish)()
                 if self._store.state.record is None and not self._store.disk_trouble:
                     RestoreUnit(self._machine, record.token).disarm()
         # A member that has restored itself holds no peer back. The last step says that it did.
         self._report.has_room = True
-        return self._report.ending(own=self._by == ITS_CALLER and self._state != "prepared")
+        return self._report.ending(own=self._by == ITS_CALLER and self._state not in _BEFORE_A_START)
 
     def _behind(self) -> CutoverAttempt | None:
         """The cutover that a peer has committed and this member has not. Any other open record comes first."""
@@ -210,8 +230,14 @@ class StepDispatcher:
             elif attempt and self._state == "started":
                 if record:
                     Restore(self._context, record, self._by).supersede()
-                self._take_up(attempt)
-            elif attempt and self._state != "prepared":
+                if attempt.serving:
+                    self._take_up(attempt)
+            elif attempt and not attempt.serving and self._state not in _BEFORE_A_START:
+                raise Refused(
+                    "The pair is split: a peer has committed the upgrade in place, and this member has rolled it back. "
+                    "Run the cutover again."
+                )
+            elif attempt and self._state not in _BEFORE_A_START:
                 raise Refused(
                     f"The pair is still split: {listed(each.unit for each in attempt.serving)} could not take over "
                     "here. Mend that and restore again, or cut the pair back."
@@ -242,7 +268,7 @@ class StepDispatcher:
         holder = stripped(self._options.get("holder"))
         login = stripped(self._options.get("login")) if record.format == 1 else None  # 0.1.0 knew no other holder.
         theirs = token is None and holder and record.holder not in (None, holder, login) and not record.restored_by
-        if theirs and record.seconds_left(self._machine.boot_id(), self._machine.uptime()):
+        if theirs and record.seconds_left(self._machine.moment()):
             raise Refused(
                 f"This vacate is {record.holder}'s and is open until {record.deadline_at}. "
                 "To end it under whatever they are running, pass steal=true, or --steal to the gpufleet command."

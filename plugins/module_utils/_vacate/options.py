@@ -2,58 +2,53 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
-from .._core.coerce import Argv, as_argv, as_bool, as_list, as_mapping, check_keys, decoded, stripped
+from .._core.coerce import Argv, as_argv, as_bool, as_list, decoded
 from .._core.errors import OptionError
 from .._core.options import Options, with_defaults
 from .._core.quantities import parse_duration, parse_timeout
+from .._options.request import parse_name
 from .._workloads.entries import parse_workloads
 from .._workloads.runtime import SETTLE_TIMEOUT
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName, merged, parse_unit_probes, parse_units
-
-_PROBE: Mapping[str, Any] = {
-    "type": "dict",
-    "options": {
-        "url": {"type": "str"},
-        "body": {"type": "raw"},
-        "headers": {"type": "dict"},
-        "validate_certs": {"type": "bool", "default": True},
-        "argv": {"type": "raw"},
-        "timeout": {"type": "raw", "default": "20m"},
-    },
-}
+from .drain.options import Drain, parse_drain
+from .probe_options import PROBE, Probe, parse_nested_probe, parse_probe
 
 MEMBER_OPTIONS: Options = {
     "pair": {"type": "raw"},
     "start_order": {"type": "raw"},
-    "ready": _PROBE,
+    "ready": PROBE,
     "deadline": {"type": "raw", "default": "4h"},
     "wait": {"type": "raw"},
     "settle_timeout": {"type": "raw"},
     "start_timeout": {"type": "raw"},
     "stable_for": {"type": "raw", "default": "3s"},
     "drop_caches": {"type": "bool", "default": False},
+    "fence": {"type": "bool"},
+    "reboot": {"type": "bool", "default": False},
+    "drain": {"type": "raw"},
+    "reason": {"type": "str"},
 }
 
 CUTOVER_OPTIONS: Options = {
     "cutover_units": {"type": "raw"},
     "cutover_workloads": {"type": "raw"},
-    "cutover_ready": _PROBE,
+    "cutover_ready": PROBE,
     "cutover_rollback": {"type": "raw"},
+    "cutover_in_place": {"type": "bool", "default": False},
+    "cutover_files": {"type": "raw"},
 }
 
 # These can hold secrets.
 UNIT_LISTS = ("units", "optional_units", "cutover_units")
 WORKLOAD_LISTS = ("workloads", "cutover_workloads")
-SEALED = ("ready", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
+SEALED = ("ready", "drain", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
 
-GOING_DOWN = ("vacated", "checked", "claimed", "stopped", "working")
+GOING_DOWN = ("vacated", "examined", "checked", "claimed", "draining", "drained", "stopped", "working")
 CUTTING_OVER = ("compared", "cleared", "tried", "proven", "committed")
-COMING_BACK = ("read", "prepared", "started", "restored", "abandoned")
+COMING_BACK = ("read", "prepared", "fenced", "started", "restored", "abandoned")
 
 STEP_OPTIONS: Options = {
     "state": {
@@ -74,23 +69,14 @@ STEP_OPTIONS: Options = {
     "cleanup": {"type": "raw"},
     "patience": {"type": "raw"},
     "cutover": {"type": "bool", "default": False},
+    "hold": {"type": "bool", "default": False},
+    "revive": {"type": "bool", "default": False},
     "roll_forward": {"type": "list", "elements": "str"},
     "member": {"type": "str"},
     "members": {"type": "list", "elements": "str"},
 }
 
 _LONGEST_STAGGER = 30.0
-
-
-class Probe(NamedTuple):
-    """Either a URL or a command."""
-
-    timeout: float
-    argv: Argv = ()
-    url: str = ""
-    body: Any = None
-    headers: tuple[tuple[str, str], ...] = ()
-    validate_certs: bool = True
 
 
 class VacateOptions(NamedTuple):
@@ -109,6 +95,18 @@ class VacateOptions(NamedTuple):
     successor_ready: Probe | None
     rollback: tuple[Argv, ...]
     patience: float | None  # How long one call waits for the probe; None is for as long as the probe allows.
+    fence: bool
+    reboot: bool
+    drain: Drain | None
+    reason: str | None
+    hold: bool
+    revive: bool  # The listed workloads that are down start too.
+    in_place: bool
+    files: tuple[str, ...]
+
+    @property
+    def is_cutover(self) -> bool:
+        return self.in_place or bool(self.successors)
 
     @property
     def settle_timeout(self) -> float:
@@ -117,11 +115,15 @@ class VacateOptions(NamedTuple):
     @property
     def may_defer(self) -> bool:
         """Whether a trial may stop short, at a new unit that has to be awaited."""
-        return bool(self.unit_probes) or any(entry.unit.runtime != SYSTEMD for entry in self.successors)
+        others = any(entry.unit.runtime != SYSTEMD for entry in self.successors)
+        return bool(self.unit_probes) or others or self.in_place
 
-    def deadline_of(self, position: int) -> float:
-        """Members that restore themselves cannot see each other, so their deadlines keep the start order."""
-        return self.deadline + position * min(_LONGEST_STAGGER, self.deadline / 4)
+    def delay_of(self, position: int, is_paired: bool) -> float:
+        """How long after the deadline a member starts by itself.
+
+        Members cannot see each other, so these keep the start order. A fenced pair first lifts all of its fences.
+        """
+        return (position + 0.5 * (self.fence and is_paired)) * min(_LONGEST_STAGGER, self.deadline / 4)
 
 
 def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
@@ -129,7 +131,10 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
     ready = parse_probe("ready", options["ready"])
     new = parse_workloads("cutover_workloads", options["cutover_workloads"])
     successors = merged((*parse_units("cutover_units", options["cutover_units"]), *(each.serving for each in new)))
-    if options["cutover"] and not successors:
+    in_place = options["cutover_in_place"]
+    if in_place and successors:
+        raise OptionError("cutover_in_place", "keeps the workloads, so leave out cutover_units and cutover_workloads")
+    if options["cutover"] and not (successors or in_place):
         raise OptionError("cutover_units", "must name this member's new serving units, unless cutover_workloads does")
     return VacateOptions(
         ready=ready,
@@ -144,10 +149,40 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
         start_units=tuple(entry.unit for entry in parse_units("start_units", options["start_units"])),
         cleanup=_commands("cleanup", options["cleanup"]),
         successors=successors,
-        successor_ready=parse_probe("cutover_ready", options["cutover_ready"]) or (ready if successors else None),
+        successor_ready=parse_probe("cutover_ready", options["cutover_ready"])
+        or (ready if successors or in_place else None),
         rollback=_commands("cutover_rollback", options["cutover_rollback"]),
         patience=_if_given(parse_duration, "patience", options),
+        fence=_fence(given),
+        reboot=as_bool("reboot", options["reboot"]),
+        drain=parse_drain(options["drain"]),
+        reason=parse_name("reason", options["reason"]),
+        hold=options["hold"],
+        revive=options["revive"],
+        in_place=in_place,
+        files=_files(options["cutover_files"]),
     )
+
+
+def _fence(given: Mapping[str, Any]) -> bool:
+    """A playbook for 0.1.0, which knew neither workloads nor reboots, may start the model in its own body."""
+    reboot = as_bool("reboot", given.get("reboot") or False)
+    if given.get("fence") is None:
+        return reboot or any(parse_workloads(name, given.get(name)) for name in WORKLOAD_LISTS)
+    if reboot and not as_bool("fence", given["fence"]):
+        raise OptionError("fence", "cannot be off where the body may reboot, since the boot would start the model")
+    return as_bool("fence", given["fence"])
+
+
+def _files(value: object) -> tuple[str, ...]:
+    """An entry of a list is one path, whatever spaces it has."""
+    paths = decoded("cutover_files", value)
+    for path in (paths := paths if isinstance(paths, list) else as_list("cutover_files", paths)):
+        if not (isinstance(path, str) and path.startswith("/")) or "\0" in path:
+            raise OptionError("cutover_files", f"{path!r} is not the full path of a file")
+        if "*" in path or "?" in path:
+            raise OptionError("cutover_files", f"{path!r} is a pattern; name each file")
+    return tuple(dict.fromkeys(paths))
 
 
 def _if_given(parse: Callable[[str, object], float], name: str, options: Mapping[str, Any]) -> float | None:
@@ -163,12 +198,7 @@ def _unit_probes(given: Mapping[str, Any]) -> dict[UnitName, Probe]:
         }
     for option, entries in lists.items():
         for unit, value in entries.items():
-            name = f"{option}.{unit.name}.ready"
-            ready = dict(as_mapping(name, value, "{url: URL}", secret=True))
-            check_keys(name, ready, (), list(_PROBE["options"]))
-            ready["headers"] = as_mapping(f"{name}.headers", ready.get("headers"), "{Accept: text/plain}", secret=True)
-            ready["validate_certs"] = as_bool(f"{name}.validate_certs", ready.get("validate_certs", True))
-            if probe := parse_probe(name, ready):
+            if probe := parse_nested_probe(f"{option}.{unit.name}.ready", value):
                 probes[unit] = probe
     return probes
 
@@ -184,37 +214,6 @@ def parse_pair(given: Mapping[str, Any], host: str | None) -> tuple[tuple[str, .
     if sorted(start_order) != sorted(pair):
         raise OptionError("start_order", f"must name each member of the pair once: {', '.join(pair)}")
     return pair, start_order
-
-
-def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
-    if not given:
-        return None
-    ready = with_defaults(given, _PROBE["options"])
-    timeout = parse_timeout(f"{option}.timeout", ready["timeout"])
-    url = stripped(ready["url"])
-    if (url is None) == (ready["argv"] is None):
-        raise OptionError(option, "needs either url or argv")
-    if url is None:
-        if ready["body"] is not None or ready["headers"]:
-            raise OptionError(option, "body and headers go with url, not with argv")
-        return Probe(timeout, as_argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])))
-    if not _is_usable(url):
-        raise OptionError(
-            f"{option}.url", "is not a URL such as http://localhost:8000/health; credentials go in headers"
-        )
-    headers = tuple((str(name), str(value)) for name, value in (ready["headers"] or {}).items())
-    if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers):
-        raise OptionError(f"{option}.headers", "a name or a value has a character that HTTP does not allow")
-    return Probe(timeout, (), url, ready["body"], headers, ready["validate_certs"])
-
-
-def _is_usable(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        addressed = bool(parts.hostname) and parts.port != 0 and parts.username is None
-    except ValueError:
-        return False
-    return addressed and parts.scheme in ("http", "https") and bool(re.fullmatch(r"[!-~]+", url))
 
 
 def _commands(option: str, value: object) -> tuple[Argv, ...]:

@@ -1,4 +1,4 @@
-"""One attempt at a readiness probe."""
+"""One attempt at a readiness probe, or at another call. No message quotes any output, argument or query."""
 
 from __future__ import annotations
 
@@ -11,26 +11,45 @@ from urllib.parse import urlsplit
 from .._core.errors import ReadError
 from .._core.quantities import span
 from .._os.machine import Machine
-from .options import Probe
+from .probe_options import Probe
+
+_LARGEST_PAGE = 3 << 20
 
 
 def why_not_ready(machine: Machine, probe: Probe, seconds: float) -> str | None:
-    """The answer goes into the record, which all can read, so it quotes no output, argument or query."""
-    if probe.argv:
-        try:
+    """The answer goes into the record, which all can read."""
+    try:
+        if probe.argv:
             code = machine.run(probe.argv, seconds).code
-        except ReadError as error:
-            return str(error)
-        return f"{probe.argv[0]} exited {code}" if code else None
-    # In a fork, since a socket's timeout bounds neither a name lookup nor an answer that trickles in.
-    answer = machine.side_by_side({"probe": partial(_request, probe)}, seconds)["probe"]
-    if isinstance(answer, ReadError):
-        answer = f"gave no answer within {span(seconds)}"
-    return answer and f"{probe.url.partition('?')[0]} {answer}"
+            return f"{probe.argv[0]} exited {code}" if code else None
+        _ask(machine, probe, seconds, keep=0)
+    except ReadError as error:
+        return str(error)
+    return None
 
 
-def _request(probe: Probe) -> str | None:
-    """Directly, through no proxy, and following no redirect."""
+def fetch(machine: Machine, probe: Probe, seconds: float) -> str:
+    page = _ask(machine, probe, seconds, keep=_LARGEST_PAGE)
+    if len(page) >= _LARGEST_PAGE:
+        raise ReadError(f"{shown(probe)} answered with more than {_LARGEST_PAGE >> 20} MiB", permanent=True)
+    return page.decode(errors="replace")
+
+
+def shown(probe: Probe) -> str:
+    return probe.url.partition("?")[0]
+
+
+def _ask(machine: Machine, probe: Probe, seconds: float, keep: int) -> bytes:
+    """In a fork, since a socket's timeout bounds neither a name lookup nor an answer that trickles in."""
+    answer: bytes | str | ReadError = machine.side_by_side({"probe": partial(_request, probe, keep)}, seconds)["probe"]
+    if isinstance(answer, bytes):
+        return answer
+    why = f"gave no answer within {span(seconds)}" if isinstance(answer, ReadError) else answer
+    raise ReadError(f"{shown(probe)} {why}")
+
+
+def _request(probe: Probe, keep: int) -> bytes | str:
+    """The start of the answer, or why there is none. It asks through no proxy, and follows no redirect."""
     parts = urlsplit(probe.url)
     if parts.scheme == "https":
         context = ssl.create_default_context()
@@ -46,11 +65,14 @@ def _request(probe: Probe) -> str | None:
         headers.setdefault("Content-Type", "application/json")
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     try:
-        connection.request("GET" if body is None else "POST", path, body, headers)
+        connection.request(probe.method or ("GET" if body is None else "POST"), path, body, headers)
         response = connection.getresponse()
+        start = response.read(keep)
         # A server can send its status and then hang, so only a whole answer counts.
         while response.read(1 << 16):
             pass
+        if keep and response.length:  # A page that was cut short may lack the one gauge that is not zero.
+            return "failed: the answer was cut short"
     except (OSError, http.client.HTTPException) as error:
         return f"failed: {getattr(error, 'strerror', None) or type(error).__name__}"
-    return None if 200 <= response.status < 300 else f"answered {response.status}"
+    return start if 200 <= response.status < 300 else f"answered {response.status}"

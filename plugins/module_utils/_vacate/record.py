@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .._core.figures import Moment
 from .._workloads.plans import CutoverPlan, Footprint, Hold, Sizes, Stopped
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
 
@@ -66,6 +67,30 @@ class CutoverAttempt(NamedTuple):
     committed: bool
 
 
+class Fence(NamedTuple):
+    """While it stands, nothing but the collection can start these units."""
+
+    units: tuple[UnitName, ...] = ()  # Empty until it is first raised.
+    lifted_in: str | None = None  # A boot. In any other it stands again, until the memory guard has passed.
+    sweeps: bool = False  # The record's own stop is over, so whatever is up was started by somebody else.
+    lead: float = 0  # How long before `due` the host lifts it, for a peer that starts first.
+
+
+class Reboot(NamedTuple):
+    """The deadline of a record that outlasts a reboot, on the two clocks that another boot has."""
+
+    clock: float
+    since_boot: float
+
+
+class Drainage(NamedTuple):
+    """The member may be out of service, so the drain's `end` has yet to run."""
+
+    until: float  # The uptime at which the drain's timeout ends.
+    has_begun: bool = False  # `begin` has succeeded.
+    is_over: bool = False  # There is nothing more to wait for.
+
+
 class Record(NamedTuple):
     token: str
     subject: str | None
@@ -98,6 +123,13 @@ class Record(NamedTuple):
     levels: Levels | None = None
     starting: bool = False  # The restore has found room for the whole set, and begun to start it.
     holds: tuple[Hold, ...] = ()  # The restart policies that have yet to be put back.
+    reason: str | None = None
+    is_hold: bool = False  # Its holder's own work passes without the token.
+    stopped_clock: float | None = None
+    cleared: bool = False  # A cutover has found room for the successors.
+    fence: Fence | None = None
+    reboot: Reboot | None = None
+    drainage: Drainage | None = None
 
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:
@@ -107,8 +139,29 @@ class Record(NamedTuple):
     def is_vacated_for(self, token: str | None) -> bool:
         return self.token == token and self.phase == VACATED
 
-    def seconds_left(self, boot: str, uptime: float) -> float:
-        return max(0.0, self.due - uptime) if boot == self.boot else 0.0
+    def seconds_left(self, now: Moment) -> float:
+        if now.boot == self.boot:
+            return max(0.0, self.due - now.uptime)
+        if self.reboot and self.phase == VACATED:
+            return max(0.0, min(self.reboot.clock - now.clock, now.booted_at + self.reboot.since_boot - now.uptime))
+        return 0.0
+
+    def in_this_boot(self, now: Moment) -> Record:
+        """After a reboot nothing that is up has been started by this record."""
+        if now.boot == self.boot:
+            return self
+        due = now.uptime + self.seconds_left(now)
+        return self._replace(boot=now.boot, due=due, ready_by=None).with_fence(sweeps=True)
+
+    def is_fenced(self, boot: str) -> bool:
+        return bool(self.fence and self.fence.units and self.fence.lifted_in != boot)
+
+    def is_swept(self, boot: str) -> bool:
+        """Whether the fence stops whatever it finds up."""
+        return bool(self.fence and self.is_fenced(boot) and (self.fence.sweeps or self.boot != boot))
+
+    def with_fence(self, **changes: Any) -> Record:
+        return self._replace(fence=self.fence and self.fence._replace(**changes))
 
     @property
     def names(self) -> list[str]:

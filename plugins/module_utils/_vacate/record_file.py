@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from .._state.codec import Codec, Data, Migration, each, fields
 from .._state.state_file import StateFile
-from .._workloads.plans import CutoverPlan, Footprint, Hold, Stopped
+from .._workloads.plans import CutoverPlan, Footprint, Hold, Service, Stopped, Upgrade
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
-from .record import CutoverAttempt, Levels, Outcome, Record, State, UnattributedProcess
+from .record import CutoverAttempt, Drainage, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
 
-_RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting"
-_STOPPED_SINCE_2 = "listed seen pulled fires scripted"
+_RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared"
+_STOPPED_SINCE_2 = "listed seen pulled fires scripted revived"
 
 
 def _read_name(data: Data) -> UnitName:
@@ -37,6 +37,7 @@ _stopped = each(
         runs=_runs,
     )
 )
+_services = each(fields(Service, "project name image image_id folder", unit=_name, files=each(), env_files=each()))
 _plan = fields(
     CutoverPlan,
     "id",
@@ -46,6 +47,7 @@ _plan = fields(
     pulled_in=_names,
     were_disabled=_names,
     were_enabled=_names,
+    upgrade=fields(Upgrade, "", files=each(), reloads=_names, services=_services),
 )
 _record = fields(
     Record,
@@ -60,6 +62,9 @@ _record = fields(
     succession=_plan,
     holds=each(fields(Hold, "id policy", unit=_name)),
     levels=fields(Levels, "before attributed unaccounted vacant"),
+    fence=fields(Fence, "lifted_in sweeps lead", units=_names),
+    reboot=fields(Reboot, "clock since_boot"),
+    drainage=fields(Drainage, "until has_begun is_over"),
 )
 _state = fields(
     State,
@@ -88,8 +93,9 @@ def _to_1(state: Data) -> Data:
 
     if state["record"] is None:
         return state
-    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels holds"))
-    return {**state, "record": {**record, "succession": record["succession"] and with_old_units(record["succession"])}}
+    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage"))
+    plan = record["succession"] and with_old_units(without(record["succession"], "upgrade"))
+    return {**state, "record": {**record, "succession": plan}}
 
 
 VACATES = StateFile(

@@ -7,16 +7,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.errors import ReadError
-from .._gate.host import read_host
-from .._workloads.plans import CutoverPlan, Stopped, with_their_containers
-from .._workloads.units import DOWN_STATES, UnitName, is_up
+from .._workloads.plans import Stopped, with_their_containers
+from .._workloads.units import is_up
 from .context import VacateContext
+from .drain.steps import end_drain
+from .fence.steps import fence_again, lift_fence, stop_intruders
+from .health import why_unready
 from .memory.guard import why_no_room
+from .probe_options import Probe
 from .record import RESTORING, STARTED, VACATED, Outcome, Record
-from .startup import RETRY_LATE, Blocked, NotYetReady, Startup, Unfinished
+from .startup import RETRY_LATE, RETRY_SOON, Blocked, NotYetReady, Startup, Unfinished
+from .takeover import roll_back, switch
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
-_BETWEEN_STEPS = 1200.0
+_BETWEEN_STEPS, _OUT_OF_SERVICE = 1200.0, 60.0
 BETWEEN_CALLS = 10.0
 _HEADING = "Not restored"
 
@@ -26,29 +30,39 @@ class Restore:
 
     def __init__(self, context: VacateContext, record: Record, by: str) -> None:
         self._context, self._machine, self._workloads = context, context.machine, context.workloads
-        self._record = record
+        self._first_seen = record
         self._by = by
         self._kept = context.kept(record)
         probes = {**self._kept.unit_probes, **context.asked.unit_probes}
         self._startup = Startup(context, record.units, _HEADING, probes, record.keep_down)
         self._held_until: float | None = None
 
+    @property
+    def _record(self) -> Record:
+        return self._context.store.state.record or self._first_seen
+
     def prepare(self) -> None:
         """All that comes before the first start. A head may start its worker, so a pair first does this everywhere.
 
         The host keeps its deadline, since it cannot see whether its peers have room.
         """
-        same_boot = self._record.boot == self._machine.boot_id()
-        self._held_until = self._record.due if same_boot else self._machine.uptime()
+        self._held_until = self._record.in_this_boot(self._machine.moment()).due
         with self._noting_problems():
             self._clear_the_way()
         self._note(problem=None, culprits=())
+
+    def fence(self) -> None:
+        """Undo the lifting, where a peer's lack of room keeps this member down too."""
+        states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
+        if not (self._record.starting or any(map(is_up, states.values()))):
+            fence_again(self._context, self._record, sweeps=True)
 
     def start(self) -> None:
         """All that can be done before the other members have started."""
         with self._noting_problems():
             self._bring_up(self._context.awaits_units)
-        self._note(ready_by=None, due=self._machine.uptime() + _BETWEEN_STEPS)
+        seconds = _OUT_OF_SERVICE if self._record.drainage else _BETWEEN_STEPS
+        self._note(ready_by=None, due=self._machine.uptime() + seconds)
 
     def finish(self) -> None:
         """Returns with the record closed."""
@@ -60,13 +74,18 @@ class Restore:
                     self._bring_up()
                 self._await_ready()
             except Unfinished as error:
+                if self._record.drainage and self._serves_despite(error):
+                    self._context.warnings += filter(None, [self._end_drain()])
                 # A trigger would start what is being held back; a failed unit or probe is no reason to keep it down.
                 if error.culprits:
                     with contextlib.suppress(Unfinished):
                         self._startup.start_triggers()
                 raise
+            out_of_service = self._end_drain()
             if self._record.disturbed:
                 self._startup.start_triggers()
+            if out_of_service:
+                raise Unfinished(f"{out_of_service} The host tries again.", RETRY_SOON)
         if not self._record.disturbed:
             self._close("withdrawn")
         else:
@@ -79,12 +98,16 @@ class Restore:
             self._bring_up()
         with contextlib.suppress(Unfinished):
             self._startup.start_triggers()
+        self._context.warnings += filter(None, [self._end_drain()])
         self._close("rolled_back")
 
     def abandon(self) -> None:
         """Close the record and start nothing, for units that can never come back."""
         self._begin()
+        lift_fence(self._context, self._record)
         self._context.warnings += self._release(may_wake=False)
+        if self._record.drainage:
+            self._context.warnings.append("The drain's end was skipped, so this member stays out of service.")
         self._close("abandoned")
 
     def _bring_up(self, awaits: bool = True) -> None:
@@ -117,13 +140,13 @@ class Restore:
         self._begin()
         plan, trouble = self._record.succession, None
         if plan and self._record.to_undo:
-            self._roll_back(plan)
+            roll_back(self._context, self._record, plan, self._kept.rollback)
         if plan and self._record.to_switch:
-            trouble = self._switch(plan)
+            trouble = switch(self._context, self._record, plan)
         if self._record.disturbed:
             self._wake_engines()
-        for unit, why in self._workloads.in_the_way(self._record.units).items():
-            self._context.stop_quietly([unit], why)
+        stop_intruders(self._context, self._record)
+        self._end_what_is_in_the_way()
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
         down = [
             stopped
@@ -135,7 +158,14 @@ class Restore:
         # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
         if down or (self._held_until is not None and self._record.levels and not self._record.units):
             self._guard(down)
+        if self._record.is_fenced(self._machine.boot_id()):
+            lift_fence(self._context, self._record)
+            self._end_what_is_in_the_way()  # The fence may have been in the middle of a stop.
         return trouble
+
+    def _end_what_is_in_the_way(self) -> None:
+        for unit, why in self._workloads.in_the_way(self._record.units).items():
+            self._context.stop_quietly([unit], why)
 
     def _wake_engines(self) -> None:
         """Before memory is judged, since an engine that starts also starts containers that were down before."""
@@ -153,6 +183,7 @@ class Restore:
         if to_drop and not is_retry:
             self._context.reclaimer.drop_caches()
         if problem := why_no_room(self._context, self._record, down):
+            self.fence()
             raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
         if to_drop and is_retry:
             self._context.reclaimer.drop_caches()
@@ -163,77 +194,46 @@ class Restore:
         return "Run gpufleet.admission.restore once they fit"
 
     def _begin(self) -> None:
-        if self._record.phase == VACATED:
-            for unit, state in self._workloads.states([stopped.unit for stopped in self._record.units]).items():
+        record = self._record
+        if record.phase == VACATED and not (record.fence or record.cleared):
+            advice = f"{'cutover' if record.succession else 'vacate'}_fence: true would have kept it down"
+            for unit, state in self._workloads.states([stopped.unit for stopped in record.units]).items():
                 if is_up(state):
-                    self._context.warnings.append(f"{unit.title} was started by something while the host was vacated.")
-        boot = self._machine.boot_id()
-        self._note(
-            RESTORING,
-            restored_by=self._record.restored_by or self._by,
-            boot=boot,
-            due=self._due(0),  # If this process dies, the host takes over as soon as the lock is free.
-            ready_by=self._record.ready_by if self._record.boot == boot else None,
-        )
+                    self._context.warnings.append(
+                        f"{unit.title} was started by something while the host was vacated; {advice}."
+                    )
+        due = self._due(0)  # If this process dies, the host takes over as soon as the lock is free.
+        record = record.in_this_boot(self._machine.moment())
+        self._context.store.note(record.moved(RESTORING, restored_by=record.restored_by or self._by, due=due))
         self._context.end_work(self._record)
         self._note(has_work=False)
 
-    def _roll_back(self, plan: CutoverPlan) -> None:
-        self._keep_from_booting(plan)
-        self._make_way([stopped.unit for stopped in reversed(plan.units)], "new")
-        self._context.stop_quietly(plan.pulled_in, "came up with the new units")
-        self._context.run_quietly(self._kept.rollback, "rollback")
-        try:
-            strays = [unit for unit in plan.were_disabled if self._workloads.starts_at_boot(unit)]
-            lapsed = [unit for unit in plan.were_enabled if self._workloads.starts_at_boot(unit) is False]
-            if strays or lapsed:
-                self._workloads.switch_boot(strays, lapsed)
-        except ReadError as error:
-            self._context.warnings.append(f"What starts at boot could not be put back as it was: {error}")
-        self._note(to_undo=False, ready_by=None)
-
-    def _keep_from_booting(self, plan: CutoverPlan) -> None:
-        """A new container that gets its restart policy back could start beside the old ones, at any later boot."""
-        old = [stopped.unit for stopped in self._record.units]
-        new = [hold for hold in self._record.holds if plan.is_new(hold.unit) and hold.unit not in old]
-        kept = [hold for hold in new if not self._workloads.of(hold.unit).stays_down_if_released(hold)]
-        self._context.warnings += [
-            f"{hold.unit.title} keeps the restart policy no, where it had {hold.policy}, so that no boot starts it."
-            for hold in kept
-        ]
-        self._note(holds=tuple(hold for hold in self._record.holds if hold not in kept))
-
-    def _switch(self, plan: CutoverPlan) -> str | None:
-        """Returns what went wrong with the links, which is no reason to leave the new units down."""
-        self._make_way(plan.retiring, "old")  # A reboot starts them for as long as they are enabled.
-        try:
-            held = [hold.unit for hold in self._record.holds]  # These get their own policies back.
-            self._workloads.switch_boot(plan.retiring, [unit for unit in plan.new if unit not in held])
-        except ReadError as error:
-            return f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
-        self._note(to_switch=False)
-        return None
-
-    def _make_way(self, units: Sequence[UnitName], which: str) -> None:
-        """Old and new never run together, whatever the memory."""
-        self._context.stop_quietly(units, f"is {which}")
-        settings = self._context.settings.also_reading(units)
-        reading = read_host(self._machine, settings._replace(gpu_check="none"))
-        left = {*(unit.key for unit in reading.units if unit.running), *(each.unit for each in reading.unread_units)}
-        for unit, state in self._workloads.states(units).items():
-            if (unit in left or state not in DOWN_STATES) and not self._context.asked.force:
-                raise Blocked(f"Nothing is started while the {which} {unit.label} has not stopped.")
+    @property
+    def _probe(self) -> Probe | None:
+        """That of the side that now serves. The caller's comes first, so that a corrected one can close a record."""
+        asked, kept = self._context.asked, self._kept
+        if self._record.committed:
+            return asked.successor_ready or kept.successor_ready
+        return asked.ready or kept.ready
 
     def _await_ready(self) -> None:
-        """The caller's probe comes first, so that a corrected one can close a record."""
-        asked, kept = self._context.asked, self._kept
-        probe = (
-            (asked.successor_ready or kept.successor_ready) if self._record.committed else (asked.ready or kept.ready)
-        )
-        if probe and self._record.disturbed and self._startup.main:
+        if (probe := self._probe) and self._record.disturbed and self._startup.main:
             ready_by = self._record.ready_by or self._machine.uptime() + probe.timeout
             self._note(ready_by=ready_by)
             self._startup.await_ready(probe, ready_by)
+
+    def _end_drain(self) -> str | None:
+        """Returns why the member is still out of service."""
+        if self._record.drainage and (problem := end_drain(self._context, self._record)):
+            return problem
+        self._note(drainage=None)
+        return None
+
+    def _serves_despite(self, error: Unfinished) -> bool:
+        """A member must not stay out of service for a trouble that its clients would not notice."""
+        if self._probe:
+            return not why_unready(self._context, self._probe)
+        return not (error.culprits or isinstance(error, Blocked))
 
     def _close(self, result: str) -> None:
         record, store = self._record, self._context.store
@@ -265,7 +265,4 @@ class Restore:
         return self._machine.uptime() + seconds if self._held_until is None else self._held_until
 
     def _note(self, phase: str | None = None, **changes: Any) -> None:
-        record = self._record.moved(phase or self._record.phase, **changes)
-        if record != self._record:
-            self._record = record
-            self._context.store.save_best_effort(self._context.store.state._replace(record=record))
+        self._context.store.note(self._record.moved(phase or self._record.phase, **changes))

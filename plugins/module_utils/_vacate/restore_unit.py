@@ -16,9 +16,11 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
+from .._workloads.systemd.barrier import Barrier
 from .._workloads.systemd.control import Control
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import UnitName, restore_unit_name
+from .fence.files import FenceFiles
 from .store import SPARE
 
 WATCHDOG = 30
@@ -52,7 +54,8 @@ class RestoreUnit:
         self._machine = machine
         self._token = token
         self.unit = UnitName(restore_unit_name(token))
-        self._code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
+        self.code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
+        self.saved_files = f"{FOLDER}/restore-{token}.files"
         self._unit_file = f"{_UNITS}/{self.unit.name}"
         self._boot_link = f"{_UNITS}/multi-user.target.wants/{self.unit.name}"
 
@@ -63,13 +66,13 @@ class RestoreUnit:
             managers="".join(f" user@{account.uid}.service" for account in accounts),
             folder=FOLDER,
             python=unit_word(python).replace("%", "%%"),
-            code=self._code,
+            code=self.code,
             token=self._token,
             watchdog=WATCHDOG,
         )
         try:
             self._sweep()
-            self._machine.write(self._code, code, PRIVATE)
+            self._machine.write(self.code, code, PUBLIC)  # A user's manager runs it too, for the fence.
             self.keep_options(options)
             self._machine.write(self._unit_file, text.encode(), PUBLIC)
             self.start()
@@ -104,8 +107,11 @@ class RestoreUnit:
         """If this is interrupted, the unit that still runs finishes it."""
         with contextlib.suppress(OSError):
             # Without its code this unit's turn is over, and the spare is the next one's.
-            spare = [SPARE] if self._machine.exists(self._code) else []
-            for path in (self._boot_link, self._unit_file, self._options, *spare, self._code):
+            spare = [SPARE] if self._machine.exists(self.code) else []
+            Barrier(self._machine, self._token).remove()
+            fence = FenceFiles(self._machine, self._token)
+            own = (self._boot_link, self._unit_file, self._options, self.saved_files, fence.hits, fence.heartbeat)
+            for path in (*own, *spare, self.code):
                 self._machine.remove(path)
         if stop:
             with contextlib.suppress(ReadError):

@@ -22,6 +22,8 @@ _ENDINGS = {
 # For each step: what it did, and what it would do.
 _WORDS = {
     "claimed": ("Claimed; it will stop {old}.", "Would stop {old}."),
+    "draining": ("Out of service.", "Would take it out of service."),
+    "drained": ("Drained.", "Would wait until it is idle."),
     "stopped": ("Vacant; stopped {old}.", "Would stop {old}."),
     "vacated": ("Vacant; stopped {old}.", "Would stop {old}."),
     "working": ("Started {helpers} for the body.", "Would start {helpers} for the body."),
@@ -30,6 +32,7 @@ _WORDS = {
     "proven": ("Ready with {new}.", "Would await {new}."),
     "committed": ("Committed to {new}.", "Would enable {new}, and disable {retiring}."),
     "prepared": ("Has room.", "Would see that there is room."),
+    "fenced": ("Stays down.", "Would keep it down."),
     "started": ("Started {main}.", "Would start {old}."),
     "restored": ("", "Would start {old}."),
     "abandoned": ("", "Would close the record, and start nothing."),
@@ -46,15 +49,14 @@ class Report:
         self._state = state
         self.token = token
         self._revision: int | None = None
-        self._stopped_uptime: float | None = None
+        self._stopped: Record | None = None
         self.has_room = False
         self._before: dict[UnitName, str] = {}
 
     def begin(self) -> None:
         self._revision = self._store.state.revision
         record = self._record()
-        if record and record.units and record.opened_boot == self._context.machine.boot_id():
-            self._stopped_uptime = record.stopped_uptime
+        self._stopped = record if record and record.units else None
         self._before = self._context.workloads.states(self._units())
 
     def end(self, msg: str, **keys: bool) -> dict[str, Any]:
@@ -90,7 +92,8 @@ class Report:
         if own and outcome.by != ITS_CALLER:
             how = f"{outcome.result.replace('_', ' ')} {_BY[outcome.by]}"
             raise Refused(f"This vacate was {how}, so the work did not have the host to itself.")
-        return _ENDINGS[outcome.result].format(listed(outcome.units))
+        was_in_place = self._context.asked.in_place and outcome.result == "cut_over"
+        return ("Upgraded {}." if was_in_place else _ENDINGS[outcome.result]).format(listed(outcome.units))
 
     def logs(self) -> str:
         """Fetched here and never kept in the record, which all can read."""
@@ -103,13 +106,19 @@ class Report:
 
     def _words(self, record: Record) -> list[str]:
         names = {
-            "old": listed(stopped.unit for stopped in record.units),
+            "old": listed(each.unit for each in record.units if not each.revived or self._state in COMING_BACK),
             "main": listed(stopped.unit for stopped in record.units if not stopped.start_last),
             "helpers": listed(self._context.asked.start_units),
             "new": listed(entry.unit for entry in self._context.asked.successors),
             "retiring": listed(record.succession.retiring if record.succession else ()),
         }
-        return [text.format(**names) for text in _WORDS[self._state]]
+        words, plan = _WORDS[self._state], record.succession
+        if plan and plan.is_in_place:
+            names["new"] = listed(stopped.unit for stopped in plan.units)
+            words = (words[0], "Would commit the upgrade of {new}.") if self._state == "committed" else words
+        if record.is_hold and self._state == "stopped":
+            words = ("Held until {deadline}; stopped {old}.", "Would stop {old}, and hold the host until {deadline}.")
+        return [text.format(**names, deadline=record.deadline_at) for text in words]
 
     def _result(
         self, msg: str, before: Mapping[UnitName, str], after: Mapping[UnitName, str], record: Record | None
@@ -143,6 +152,7 @@ class Report:
             "deadline_at": actual.deadline_at if actual else None,
             "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},
+            "fenced": bool(actual and actual.is_fenced(self._context.machine.boot_id())),
             "deferred": self._context.deferred,
             "warnings": list(dict.fromkeys(self._context.warnings)),
         }
@@ -150,9 +160,12 @@ class Report:
     def _downtime(self) -> float | None:
         """From the stop until now, for the call that finds the units back and ready."""
         outcome = self._outcome()
-        if self._stopped_uptime is None or outcome is None or outcome.result == "abandoned":
+        record, now = self._stopped, self._context.machine.moment()
+        if record is None or record.stopped_uptime is None or outcome is None or outcome.result == "abandoned":
             return None
-        return round(self._context.machine.uptime() - self._stopped_uptime, 1)
+        if record.opened_boot == now.boot:
+            return round(now.uptime - record.stopped_uptime, 1)
+        return record.stopped_clock and round(max(0, now.clock - record.stopped_clock), 1)
 
     def _record(self) -> Record | None:
         record = self._store.state.record

@@ -12,8 +12,8 @@ from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import START_TIMEOUT, Status
 from .._workloads.units import SYSTEMD, UNKNOWN, UnitName, definition_of
 from .context import VacateContext
-from .options import Probe
 from .probe import why_not_ready
+from .probe_options import Probe
 
 # Seconds after which the host carries on by itself. Where a unit failed, trying again at once would wear it out.
 RETRY_SOON, RETRY_LATE = 2.0, 30.0

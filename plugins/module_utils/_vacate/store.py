@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._core.errors import Refused
+from .._core.errors import ReadError, Refused
 from .._os.machine import PUBLIC, Machine
 from .._state.state_file import RUN_FOLDER
 from .record import Record, State
@@ -67,6 +67,12 @@ class RecordStore:
             self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
             self._unsaved_since = None if self._to_memory() else stored
 
+    def note(self, record: Record) -> Record:
+        """The same, for a change to the open record. Returns it."""
+        if record != self.state.record:
+            self.save_best_effort(self.state._replace(record=record))
+        return record
+
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""
         if self._unsaved_since is not None or self.machine.exists(VACATES.in_memory):
@@ -86,3 +92,36 @@ class RecordStore:
             with contextlib.suppress(OSError):
                 self.machine.remove(SPARE)
         return False
+
+
+class LastKnownStore(RecordStore):
+    """Goes on from what it last saw when the file is damaged or gone, without writing over a damaged one."""
+
+    def __init__(self, machine: Machine, log: Callable[[str], None]) -> None:
+        super().__init__(machine)
+        self._log = log
+        self._damaged = False
+        self.gone = False
+
+    def load(self) -> State:
+        last = self.state
+        try:
+            state = super().load()
+        except ReadError as error:
+            if not last.revision:
+                raise
+            if not self._damaged:
+                self._log(f"Going on from the record as it was last read: {error}.")
+            self._damaged = True
+            return last
+        self._damaged = False
+        self.gone = state.revision == 0 < last.revision
+        if self.gone:
+            self.state = last
+        return self.state
+
+    def save_best_effort(self, state: State) -> None:
+        if self._damaged:
+            self.state = state
+        else:
+            super().save_best_effort(state)

@@ -28,9 +28,9 @@ class Survey:
         self, context: VacateContext, settings: Settings, record: Record, successors: Sequence[UnitName] = ()
     ) -> None:
         self._context, self._machine, self._settings = context, context.machine, settings
-        self._reading = read_if_fit(context, settings, record.token)
+        self.reading = read_if_fit(context, settings, record.token)
         # The pinned code of a record in format 1 could bring back nothing but units.
-        units = [unit for unit in self._reading.units if record.format > 1 or unit.runtime == SYSTEMD]
+        units = [unit for unit in self.reading.units if record.format > 1 or unit.runtime == SYSTEMD]
         self.serving = [unit.key for unit in units if unit.key not in record.helpers]
         # A container that a unit runs is held like any other, but it is the unit that is recorded.
         self._runs = {unit.key: tuple(each.key for each in unit.runs) for unit in units if record.format > 1}
@@ -39,14 +39,14 @@ class Survey:
         to_start = [*context.asked.start_units, *successors]
         self._plan = context.workloads.plan_stop([*self.serving, *inner], known, to_start)
         for unit in (unit for unit in units if any(each.unit == unit.key for each in self._plan.units)):
-            on_gpus = [each for each in processes_of(self._reading, *unit.cgroups) if not is_tolerated(each, settings)]
+            on_gpus = [each for each in processes_of(self.reading, *unit.cgroups) if not is_tolerated(each, settings)]
             context.workloads.of(unit.key).check_comes_back(unit, [process.pid for process in on_gpus])
         self.record = self._completed(record)
 
     def check(self, peers_reach: int) -> int:
         """Raises Busy if the host would not come vacant. Returns how far the stop may reach on the peers after it."""
         workloads, going = self._context.workloads, {each.unit for each in self.record.units}
-        services = [unit for unit in self._reading.units if unit.key in going and unit.key.is_program]
+        services = [unit for unit in self.reading.units if unit.key in going and unit.key.is_program]
         pids = [pid for unit in services for cgroup in unit.cgroups for pid in read_cgroup(self._machine, cgroup)]
         stop = Stop(
             services,
@@ -56,9 +56,9 @@ class Survey:
             still_starting=self._plan.still_starting,
             advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
         )
-        if obstacle := find_obstacle(stop, self._reading, self._settings, peers_reach):
+        if obstacle := find_obstacle(stop, self.reading, self._settings, peers_reach):
             raise Busy(obstacle, waits_unasked=True)
-        return max(peers_reach, reach_of(stop, self._reading))
+        return max(peers_reach, reach_of(stop, self.reading))
 
     def _completed(self, record: Record) -> Record:
         known = {stopped.unit for stopped in record.units}
@@ -78,15 +78,15 @@ class Survey:
         record = record._replace(holds=(*record.holds, *(hold for hold in self._plan.holds if hold.id not in held)))
         names = [stopped.unit for stopped in fresh]
         if not set(names) <= set(self.serving):
-            self._reading = read_if_fit(self._context, self._settings.also_reading(names), record.token)
+            self.reading = read_if_fit(self._context, self._settings.also_reading(names), record.token)
         if record.phase == CLAIMED:
-            record = with_lower_levels(record, self._reading)
+            record = with_lower_levels(record, self.reading)
         # A member with no unit of its own is measured too, since its peer may stop and start a worker on it.
         if not (fresh or (record.start_order[1:] and record.phase == CLAIMED)):
             return record
         keep_down = [unit for unit in (*self._plan.keep_down, *inner) if unit not in (*known, *running)]
         keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]
-        return with_footprints(record, fresh, self._reading, self._settings)._replace(keep_down=tuple(keep_down))
+        return with_footprints(record, fresh, self.reading, self._settings)._replace(keep_down=tuple(keep_down))
 
 
 def read_if_fit(context: VacateContext, settings: Settings, token: str) -> Reading:

@@ -14,10 +14,14 @@ from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
+from .._workloads.plans import with_their_containers
 from .._workloads.units import UnitName, is_up
 from .context import VacateContext
-from .record import CLAIMED, STOPPING, VACATED, Record, State
+from .drain.steps import Draining
+from .fence.steps import raise_fence
+from .record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, State
 from .restore_unit import RestoreUnit
+from .revival import with_revived
 from .settle import await_vacancy, measure_vacant
 from .survey import Survey, check_leases, plan_helpers
 
@@ -29,7 +33,7 @@ class Vacate:
         self._context, self._store, self._machine = context, context.store, context.machine
         self._token = token
         self._start_order = tuple(start_order)
-        self._deadline = context.asked.deadline_of(position)
+        self._delay = context.asked.delay_of(position, bool(self._start_order[1:]))
         self._restore_unit = RestoreUnit(context.machine, token)
 
     def preview(self, peers_reach: int | None) -> tuple[Record, int]:
@@ -48,13 +52,14 @@ class Vacate:
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_reach)[0]
             if state.record:
                 self._restore_unit.start()  # In case somebody has stopped it.
-                self._store.save_durably(record)
+                self._store.save_durably(record._replace(reason=self._context.asked.reason or record.reason))
                 return
             self._store.flush()
             users = sorted({stopped.unit.user for stopped in record.units if stopped.unit.user})
             python = trusted_python(self._machine, self._context.warnings)
             self._restore_unit.arm(python, code(), {**self._context.options, "cleanup": None}, users)
             try:
+                self._save_files(record)
                 # Under the ledger's lock, so that a lease is granted either before this check or not at all.
                 with LedgerStore(self._machine).locked():
                     check_leases(read_ledger(self._machine), self._token)
@@ -63,20 +68,42 @@ class Vacate:
                 self._restore_unit.disarm()
                 raise
 
+    def begin_drain(self) -> None:
+        with self._store.step(self._check_state):
+            record = self._own(CLAIMED, STOPPING, VACATED)
+            if draining := self._draining(record):
+                draining.begin(record)
+
+    def drain(self, patience: float | None) -> None:
+        """It waits without the lock, so that a restore need not wait for it."""
+        self.begin_drain()
+        record = self._own(CLAIMED, STOPPING, VACATED)
+        draining, drainage = self._draining(record), record.drainage
+        if draining and drainage and not drainage.is_over:
+            draining.await_idle(drainage, patience, lambda: self._check_state(self._store.load()))
+            with self._store.step(self._check_state):
+                record = self._own(CLAIMED, STOPPING, VACATED)
+                if record.drainage == drainage:  # Or the host has put it back in service meanwhile.
+                    self._store.save_durably(record._replace(drainage=drainage._replace(is_over=True)))
+
     def stop(self) -> None:
         with self._store.step(self._check_state):
-            record = self._extended(self._survey(self._own(CLAIMED, STOPPING, VACATED)).record)
+            self.drain(patience=None)
+            survey = self._survey(self._own(CLAIMED, STOPPING, VACATED))
+            record = self._extended(self._with_revived(survey))
             states = self._context.workloads.states([stopped.unit for stopped in record.units])
             if record.phase == VACATED and not any(map(is_up, states.values())):
                 self._store.save_durably(record)
                 return
-            handlers = self._context.workloads.started_by_stop(stopped.unit for stopped in record.units)
-            record = record.moved(
-                STOPPING, disturbed=True, stopped_uptime=record.stopped_uptime or self._machine.uptime()
-            )
+            handlers = self._context.workloads.started_by_stop(each.unit for each in record.units if not each.revived)
+            record = _with_fenced_units(record, survey.serving).moved(STOPPING, disturbed=True)
+            if record.stopped_uptime is None:
+                record = record._replace(stopped_uptime=self._machine.uptime(), stopped_clock=self._machine.clock())
             self._store.save_durably(record)
             try:
+                raise_fence(self._context, record)
                 self._stop_units(record)
+                record = self._store.note(record.with_fence(sweeps=True))
                 reading = await_vacancy(self._context, self._settings(), handlers)
             except Refused as error:
                 self._fail(record, str(error))
@@ -117,7 +144,7 @@ class Vacate:
             raise Busy(messages.held_by(record), waits_unasked=False)
         if record and record.restored_by:
             raise Refused(messages.held_by(record))
-        if record and record.boot != self._machine.boot_id():
+        if record and record.boot != self._machine.boot_id() and not record.seconds_left(self._machine.moment()):
             raise Refused("The host has rebooted since it was claimed, and is restoring itself.")
 
     def _own(self, *phases: str) -> Record:
@@ -126,20 +153,35 @@ class Vacate:
             raise Refused(f"This step needs a host that is {phases[0]}.")
         if record.problem:
             raise Refused(record.problem)
-        return record
+        return record.in_this_boot(self._machine.moment())
 
     def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
         """On the way down a failure is final: a repeated call gets the same answer, and the way on is to restore."""
-        self._store.save_best_effort(
-            self._store.state._replace(record=record._replace(problem=problem, culprits=culprits))
-        )
+        self._store.note(record._replace(problem=problem, culprits=culprits))
         raise Refused(problem)
 
     def _checked(self, record: Record | None, peers_reach: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
         plan_helpers(self._context, self._settings(), survey.record)
         reach = 0 if record or peers_reach is None else survey.check(peers_reach)
+        if record is None:
+            self._with_revived(survey)
+            if draining := self._draining(survey.record):
+                draining.check(survey.record)
         return self._extended(survey.record), reach
+
+    def _draining(self, record: Record) -> Draining | None:
+        drain = self._context.asked.drain
+        return Draining(self._context, drain) if drain and record.format > 1 and record.phase == CLAIMED else None
+
+    def _with_revived(self, survey: Survey) -> Record:
+        """They join the record at the stop, so that a claim that is withdrawn starts nothing."""
+        if self._context.asked.revive and survey.record.phase == CLAIMED:
+            return with_revived(self._context, survey.record, survey.reading)
+        return survey.record
+
+    def _save_files(self, record: Record) -> None:
+        """A cutover saves its files here."""
 
     def _survey(self, record: Record) -> Survey:
         """A cutover adds its part of the plan here."""
@@ -149,13 +191,17 @@ class Vacate:
         return self._context.settings
 
     def _extended(self, record: Record) -> Record:
-        due = self._machine.uptime() + self._deadline
-        if due <= record.due:
+        now, seconds = self._machine.moment(), self._context.asked.deadline + self._delay
+        if seconds <= record.seconds_left(now):
             return record
-        return record._replace(due=due, deadline_at=self._machine.timestamp(self._deadline))
+        return record._replace(
+            due=now.uptime + seconds,
+            deadline_at=self._machine.timestamp(seconds - (record.fence.lead if record.fence else 0)),
+            reboot=record.reboot and Reboot(now.clock + seconds, seconds),
+        )
 
     def _new_record(self) -> Record:
-        boot, now = self._machine.boot_id(), self._machine.timestamp()
+        asked, boot, now = self._context.asked, self._machine.boot_id(), self._machine.timestamp()
         return Record(
             token=self._token,
             subject=self._context.request.subject,
@@ -167,6 +213,10 @@ class Vacate:
             due=0,
             deadline_at=now,
             opened_uptime=self._machine.uptime(),
+            reason=asked.reason,
+            is_hold=asked.hold,
+            fence=Fence(lead=self._delay) if asked.fence else None,
+            reboot=Reboot(0, 0) if asked.reboot else None,
         )
 
     def _stop_units(self, record: Record) -> None:
@@ -175,7 +225,15 @@ class Vacate:
                 self._context.workloads.of(hold.unit).hold(hold)
             for first in (True, False):
                 going = [each for each in reversed(record.units) if each.stop_first == first and not each.pulled]
-                units = [unit for each in going for unit in (each.unit, *(run.unit for run in each.runs[::-1]))]
+                units = [unit for each in going for unit in each.in_stop_order]
                 self._context.workloads.stop(units, self._context.asked.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None
+
+
+def _with_fenced_units(record: Record, listed: Sequence[UnitName]) -> Record:
+    """Also a listed one that is down. One that came up only for another's sake may be needed by the body."""
+    if record.fence is None or record.fence.units:
+        return record
+    stopped = [each.unit for each in with_their_containers(each for each in record.units if not each.pulled)]
+    return record.with_fence(units=tuple(dict.fromkeys((*stopped, *listed))))

@@ -33,6 +33,12 @@ class Stopped(NamedTuple):
     fires: str | None = None  # The service of a timer that was due to fire again.
     scripted: bool = False  # A command of its entry starts it.
     runs: tuple[Stopped, ...] = ()  # The listed containers that it starts, as far as they were running.
+    revived: bool = False  # It was down, and is started all the same, so nothing shows that it ever fitted.
+
+    @property
+    def in_stop_order(self) -> list[UnitName]:
+        """It, and then the containers that its stop may have left."""
+        return [self.unit, *(run.unit for run in reversed(self.runs))]
 
 
 def with_their_containers(units: Iterable[Stopped]) -> list[Stopped]:
@@ -47,6 +53,27 @@ class Hold(NamedTuple):
     policy: str
 
 
+class Service(NamedTuple):
+    """A container that Compose made, with what it takes to make it again."""
+
+    unit: UnitName
+    project: str
+    name: str
+    image: str  # As its file names it.
+    image_id: str
+    folder: str
+    files: tuple[str, ...]
+    env_files: tuple[str, ...]
+
+
+class Upgrade(NamedTuple):
+    """What makes changed files take effect, in either direction."""
+
+    files: tuple[str, ...] = ()  # Those that the host has saved.
+    reloads: tuple[UnitName, ...] = ()  # One unit of each manager that must read its files again.
+    services: tuple[Service, ...] = ()
+
+
 class CutoverPlan(NamedTuple):
     """What a cutover puts in the place of the serving units."""
 
@@ -57,6 +84,12 @@ class CutoverPlan(NamedTuple):
     pulled_in: tuple[UnitName, ...] = ()
     were_disabled: tuple[UnitName, ...] = ()  # A body may change these two, and a rollback puts them back.
     were_enabled: tuple[UnitName, ...] = ()
+    upgrade: Upgrade | None = None
+
+    @property
+    def is_in_place(self) -> bool:
+        """The workloads are their own successors."""
+        return not self.serving
 
     def is_new(self, unit: UnitName) -> bool:
         return any(entry.unit == unit.entry for entry in self.serving)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .commands.runtime import Commands
 from .containers.runtime import Containers
-from .plans import CutoverPlan, StartPlan, Stopped, StopPlan
+from .plans import CutoverPlan, StartPlan, Stopped, StopPlan, Upgrade
 from .runtime import Failures, Runtime, Status
+from .systemd.barrier import Barrier
 from .systemd.runtime import Systemd
 from .tools import Tools
 from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, UNKNOWN, ServingUnit, UnitName, definition_of
@@ -23,8 +24,10 @@ _RUNTIMES: dict[str, Callable[[Tools], Runtime]] = {
     COMMAND: Commands,
 }
 
+_CUTOVER_LISTS = ("serving", "retiring", "pulled_in", "were_disabled", "were_enabled")
+
 _Item = TypeVar("_Item", UnitName, Stopped, ServingUnit)
-_Plan = TypeVar("_Plan", StopPlan, StartPlan)
+_Plan = TypeVar("_Plan", StopPlan, StartPlan, Upgrade)
 
 
 class Workloads:
@@ -63,11 +66,27 @@ class Workloads:
         for runtime in self._runtimes.values():
             own = CutoverPlan(plan.id, tuple(self._own(runtime, plan.serving)), tuple(self._own(runtime, plan.units)))
             part, more = runtime.plan_cutover(own, self._own(runtime, serving), helpers)
-            whole = CutoverPlan._make((plan.id, *((*old, *new) for old, new in zip(whole[1:], part[1:]))))
+            lists: dict[str, Any] = {name: (*getattr(whole, name), *getattr(part, name)) for name in _CUTOVER_LISTS}
+            whole = whole._replace(**lists)
             units.append(part.units)
             warnings += more
         order = [unit for entry in plan.serving for unit in serving if unit.entry == entry.unit]
         return whole._replace(units=_interleaved(units, order)), warnings
+
+    def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], recreates: bool, undoes: bool) -> Upgrade:
+        """The services of Compose are part of it only if it `recreates`. With `undoes` the caller has a rollback."""
+        runtimes = {runtime: own for runtime, own in self._split(units) if recreates or own[0].unit.runtime == SYSTEMD}
+        whole = _joined(Upgrade, (runtime.plan_upgrade(own, files, undoes) for runtime, own in runtimes.items()))
+        return whole._replace(files=tuple(dict.fromkeys((*files, *whole.files))))
+
+    def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
+        for name, runtime in self._runtimes.items():
+            reloads = tuple(unit for unit in plan.reloads if unit.runtime == name)
+            services = tuple(each for each in plan.services if each.unit.runtime == name)
+            runtime.upgrade(Upgrade(plan.files, reloads, services), back, timeout)
+
+    def barrier(self, token: str) -> Barrier:
+        return Barrier(self._machine, token)
 
     def started_by_stop(self, units: Iterable[UnitName]) -> list[UnitName]:
         return [unit for runtime, own in self._split(units) for unit in runtime.started_by_stop(own)]

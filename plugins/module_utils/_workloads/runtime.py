@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .plans import CutoverPlan, Hold, StartPlan, Stopped, StopPlan
+from .plans import CutoverPlan, Hold, StartPlan, Stopped, StopPlan, Upgrade
 from .units import Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
@@ -88,6 +88,14 @@ class Runtime(ABC):
     def start_and_wait(self, unit: UnitName, timeout: float | None) -> None:
         """For the same. With no timeout it allows START_TIMEOUT, or the unit's own if that is longer."""
         raise NotImplementedError
+
+    def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
+        """For units that stay while these files change. With `undoes` the caller has a rollback of their own."""
+        return Upgrade()
+
+    def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
+        """Make the files take effect, and start nothing. With `back` they are the old ones again."""
+        return
 
     def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
         """The idle units that the stop of these may set off."""

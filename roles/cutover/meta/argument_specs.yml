@@ -5,8 +5,7 @@ argument_specs:
     description:
       - It vacates the pair, runs an optional body, starts the new units, awaits their probe and runs your checks.
         Only then does it disable the old units and enable the new. It needs root on every member.
-      - O(cutover_units), O(cutover_workloads), O(cutover_ready) and O(cutover_rollback) are taken from each member's
-        own variables.
+      - The first six options are taken from each member's own variables.
     options:
       cutover_units:
         description: The member's new serving units. They replace all of the old; list one here too to keep it.
@@ -19,6 +18,12 @@ argument_specs:
         type: raw
       cutover_rollback:
         description: Commands, each a list of words, that a rollback runs before the old units start.
+        type: raw
+      cutover_in_place:
+        description: The workloads are their own successors, as for a new image tag or flag. Off by default.
+        type: bool
+      cutover_files:
+        description: The full paths of the files that the body will change. A rollback puts them back.
         type: raw
       cutover_tasks:
         description: A file of tasks to run while the pair is vacant.
@@ -68,3 +73,12 @@ argument_specs:
       cutover_force:
         description: As in the role C(gpufleet.admission.vacate).
         type: bool
+      cutover_fence:
+        description: As in the role C(gpufleet.admission.vacate).
+        type: bool
+      cutover_reboot:
+        description: As in the role C(gpufleet.admission.vacate).
+        type: bool
+      cutover_reason:
+        description: As in the role C(gpufleet.admission.vacate).
+        type: str

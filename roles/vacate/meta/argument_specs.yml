@@ -52,3 +52,14 @@ argument_specs:
       vacate_force:
         description: Start the units even where they do not fit. Off by default.
         type: bool
+      vacate_fence:
+        description:
+          - Keep everything else from starting what was stopped.
+          - On by default for a member with C(gpufleet_workloads), and under O(vacate_reboot).
+        type: bool
+      vacate_reboot:
+        description: The body may reboot the hosts, and the workloads then stay down. Off by default.
+        type: bool
+      vacate_reason:
+        description: Why the pair is down, for the status and for whoever is refused meanwhile.
+        type: str

@@ -247,8 +247,8 @@ def test_a_claim_that_stopped_nothing_is_withdrawn(host):
 def test_a_lease_that_is_granted_during_the_claim_wins(host):
     write, leasing = host.write, host.leasing(exclusive=False, need_memory="1GiB")
 
-    def write_and_lease(path, data, mode):
-        write(path, data, mode)
+    def write_and_lease(path, *rest):
+        write(path, *rest)
         assert path != OPTIONS or leasing.acquire(0).lease
 
     host.write = write_and_lease

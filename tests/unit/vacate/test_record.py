@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Moment
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_pair, parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Outcome, State
@@ -25,7 +26,8 @@ def test_a_restore_that_has_begun_never_goes_back_to_stopping():
 
 
 def test_deadline_goes_by_boot_and_uptime():
-    assert [record(due=100).seconds_left(*when) for when in (("boot", 40), ("boot", 101), ("next", 1))] == [60, 0, 0]
+    moments = (Moment("boot", 40, 0), Moment("boot", 101, 0), Moment("next", 1, 0))
+    assert [record(due=100).seconds_left(now) for now in moments] == [60, 0, 0]
 
 
 def test_ten_outcomes_are_kept_and_closed_tokens_outlast_them():
@@ -39,8 +41,10 @@ def test_ten_outcomes_are_kept_and_closed_tokens_outlast_them():
 
 
 def test_deadlines_are_staggered_in_start_order():
-    assert [parse_vacate_options({}).deadline_of(position) for position in (0, 1)] == [14400, 14430]
-    assert parse_vacate_options({"deadline": 20}).deadline_of(2) == 30
+    assert [parse_vacate_options({}).delay_of(position, True) for position in (0, 1)] == [0, 30]
+    assert parse_vacate_options({"deadline": 20}).delay_of(2, True) == 10
+    fenced = parse_vacate_options({"fence": True})
+    assert [fenced.delay_of(0, False), fenced.delay_of(0, True), fenced.delay_of(1, True)] == [0, 15, 45]
 
 
 def test_pair():

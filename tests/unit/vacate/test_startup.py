@@ -210,7 +210,8 @@ def test_what_was_down_and_is_pulled_in_is_stopped_again_and_a_socket_starts_bef
     host.does("vacated")
     host.systemd.start(model)
     assert host.does("restored")["warnings"] == [
-        "Unit model.service was started by something while the host was vacated."
+        "Unit model.service was started by something while the host was vacated; "
+        "vacate_fence: true would have kept it down."
     ]
     assert [event[:2] for event in host.systemd.log if "model" in event[1]][-3:] == [
         ("stop", "model.service"), ("start", "model.socket"), ("start", "model.service"),

@@ -135,7 +135,11 @@ class Room:
     def _is_as_empty(self, pool: str, room: int) -> bool:
         """An overestimate must not keep the units down: on a host as empty as they left it, they fit as they did."""
         levels = self.record.levels
-        if levels is None or pool not in levels.before:
+        if (
+            levels is None
+            or pool not in levels.before
+            or any(each.revived and each.footprint.host for each in self._down)
+        ):
             return False
         # If the stop gave back less than they held, the host was not yet as empty as they will need it.
         empty = levels.before[pool] + levels.attributed.get(pool, 0)

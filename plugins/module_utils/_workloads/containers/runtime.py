@@ -13,14 +13,14 @@ from ..runtime import Runtime
 from ..systemd.boot import BootLinks
 from ..systemd.reader import lingers
 from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry
+from .compose import Compose
 from .container import ALWAYS, NO_RESTART, RESTARTING, UNLESS_STOPPED, Container
 from .control import by_engine
 from .engine import DAEMON
-from .policies import Policies
 from .visitors import from_exec
 
 
-class Containers(Policies, Runtime):
+class Containers(Compose, Runtime):
     """See Runtime for what each method does."""
 
     def plan_stop(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
-from ..plans import CutoverPlan, StartPlan, Stopped, StopPlan
+from ..plans import CutoverPlan, StartPlan, Stopped, StopPlan, Upgrade
 from ..runtime import Runtime
 from ..tools import Tools
 from ..units import UnitName, is_up
@@ -15,6 +15,7 @@ from .cutover_plan import ousted, plan_cutover
 from .graph import PULLS, Graph, closure
 from .graph_reader import read_graph, related
 from .reader import lingers
+from .reloads import managers_to_reload, reload_managers
 from .stop_plan import plan_stop, to_keep_down
 from .systemctl import manager_of, show_units
 
@@ -64,6 +65,12 @@ class Systemd(Control, BootLinks, Runtime):
             *(f"Unit {unit} has no [Install] section, so it will not start at boot by itself." for unit in static),
             *(f"Unit {unit} conflicts with the new units, so only a rollback starts it again." for unit in left_down),
         ]
+
+    def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
+        return Upgrade(reloads=managers_to_reload(self._machine, [each.unit for each in units], files))
+
+    def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
+        reload_managers(self._machine, plan.reloads)
 
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
         """Its commands are not parsed, since they can hold secrets and line breaks."""

@@ -1,0 +1,129 @@
+"""Taking a member out of service, waiting for its requests to end, and putting it back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..._core.errors import ReadError, Refused
+from ..._core.quantities import counted, span
+from ..context import VacateContext
+from ..health import why_unready
+from ..probe import fetch, shown, why_not_ready
+from ..probe_options import Probe
+from ..record import CLAIMED, Drainage, Record
+from ..restore_unit import RestoreUnit
+from ..startup import NotYetReady
+from .gauges import in_flight
+from .options import Drain
+
+_TO_ANSWER, _BETWEEN_LOOKS = 10.0, 1.0
+_IDLE_LOOKS = 2  # A request that has just passed the load balancer is not counted yet.
+_DEAD = "The server's probe already fails ({}), so its requests are not waited for."
+
+
+class Draining:
+    """The way out of service. Each method raises Refused if the stop must not follow."""
+
+    def __init__(self, context: VacateContext, drain: Drain) -> None:
+        self._context, self._store, self._machine = context, context.store, context.machine
+        self._drain = drain
+
+    def check(self, record: Record) -> None:
+        """Before anything changes: the wait and `end` must be possible."""
+        drain = self._drain
+        for key, calls in (("begin", drain.begin), ("idle", [drain.idle] if drain.idle else []), ("end", drain.end)):
+            for program in (call.argv[0] for call in calls if call.argv):
+                if not self._machine.can_run(program):
+                    raise Refused(f"The command {program} of drain.{key} is no program on this host.")
+        try:
+            if drain.idle and drain.idle.url:
+                self._why_busy(drain.idle)
+        except ReadError as error:
+            if _serves(record) and not why_unready(self._context, self._context.asked.ready):
+                raise Refused(f"There is no telling when it is idle: {error}. Nothing was stopped.") from None
+
+    def begin(self, record: Record) -> None:
+        """The caller holds the step's lock. The server is judged first, since `begin` may make its probe fail."""
+        if record.phase != CLAIMED or (record.drainage and record.drainage.has_begun):
+            return
+        why_dead = why_unready(self._context, self._context.asked.ready) if self._drain.idle else None
+        if why_dead:
+            self._context.warnings.append(_DEAD.format(why_dead))
+        unit = RestoreUnit(self._machine, record.token)
+        unit.keep_options({**unit.kept_options(), "drain": self._context.options["drain"]})
+        drainage = Drainage(
+            self._machine.uptime() + self._drain.timeout, is_over=bool(why_dead) or not self._drain.idle
+        )
+        self._store.save_durably(record._replace(drainage=drainage))
+        if problem := _make_calls(self._context, self._drain.begin):
+            raise Refused(f"The drain could not begin: {problem}.")
+        self._store.save_durably(record._replace(drainage=drainage._replace(has_begun=True)))
+
+    def await_idle(self, drainage: Drainage, patience: float | None, check: Callable[[], object]) -> None:
+        """Or raise NotYetReady, once `patience` is spent. `check` can give up, by raising."""
+        idle, began, looks = self._drain.idle, self._machine.uptime(), 0
+        while idle and not drainage.is_over:
+            check()
+            try:
+                why = self._why_busy(idle)
+            except ReadError as error:
+                if self._has_died():
+                    return
+                if error.permanent:
+                    raise Refused(f"There is no telling when it is idle: {error}.") from None
+                why = str(error)
+            looks, now = 0 if why else looks + 1, self._machine.uptime()
+            if looks >= _IDLE_LOOKS:
+                return
+            if why and now >= drainage.until:
+                return self._time_is_up(why)
+            if why and patience is not None and now - began >= patience:
+                raise NotYetReady(f"Draining, with {span(drainage.until - now)} left: {why}.")
+            self._machine.sleep(_BETWEEN_LOOKS)
+
+    def _has_died(self) -> bool:
+        record = self._store.state.record
+        programs = [each.unit for each in record.units if each.listed and each.unit.is_program] if record else []
+        found = self._context.workloads.status(programs)
+        if all(unit in found and found[unit].is_down for unit in programs):
+            return True
+        why = why_unready(self._context, self._context.asked.ready)
+        self._context.warnings += [_DEAD.format(why)] if why else []
+        return bool(why)
+
+    def _time_is_up(self, why: str) -> None:
+        problem = f"Not idle within {span(self._drain.timeout)}: {why}"
+        if not self._drain.stops_anyway:
+            raise Refused(f"{problem}. Raise drain.timeout, or set drain.on_timeout to stop.")
+        self._context.warnings.append(f"{problem}. It is stopped all the same, as drain.on_timeout says.")
+
+    def _why_busy(self, idle: Probe) -> str | None:
+        if idle.argv:
+            return why_not_ready(self._machine, idle, _TO_ANSWER)
+        page = fetch(self._machine, idle, _TO_ANSWER)
+        try:
+            count = in_flight(page, self._drain.gauges)
+        except ReadError as error:
+            raise ReadError(f"{shown(idle)} {error}", permanent=True) from None
+        return f"{counted(max(1, round(count)), 'request')} in flight" if count else None
+
+
+def end_drain(context: VacateContext, record: Record) -> str | None:
+    """Put the member back in service, or return why that failed. The caller's own `end` can correct the record's."""
+    drains = list(filter(None, (context.kept(record).drain, context.asked.drain)))
+    if not drains:
+        context.warnings.append("The drain's end is lost, so put this member back in service by hand.")
+        return None
+    own, *corrected = (drain.end for drain in drains)
+    problem = _make_calls(context, own)
+    if problem and any(calls and calls != own and not _make_calls(context, calls) for calls in corrected):
+        return None
+    return problem and f"It is not back in service, since the drain's end failed: {problem}."
+
+
+def _make_calls(context: VacateContext, calls: Sequence[Probe]) -> str | None:
+    return next(filter(None, (why_not_ready(context.machine, call, call.timeout) for call in calls)), None)
+
+
+def _serves(record: Record) -> bool:
+    return any(each.unit.is_program for each in record.units)

@@ -1,0 +1,111 @@
+"""The fence's own process. While it lives the barrier stands, so it ends whenever it is in doubt of the collection.
+
+It never takes the step's lock, and never writes the record.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..._core.errors import OptionError, ReadError
+from ..._options.settings import parse_settings
+from ..._os.machine import Machine
+from ..._workloads.readers import unit_readers
+from ..._workloads.registry import Workloads
+from ..._workloads.tools import Tools
+from ..._workloads.units import ServingUnit, UnitName, definition_of, is_up
+from ..record import Record
+from ..restore_unit import RestoreUnit
+from ..store import LastKnownStore
+from .files import FenceFiles
+
+GIVES_WAY_AFTER = 300.0
+_POLL, _BETWEEN_SWEEPS, _AFTER_A_FAILURE = 0.25, 1.0, 10.0
+_GRACE = 2.0  # A container that has only just started has nothing to finish, and is taking memory.
+
+
+class FenceWatch:
+    """In a user's manager it only stays alive, and root's does the work."""
+
+    def __init__(self, machine: Machine, token: str, log: Callable[[str], None]) -> None:
+        self._machine, self._token, self._log = machine, token, log
+        self._store, self._files = LastKnownStore(machine, log), FenceFiles(machine, token)
+        self._began = self._silent_since = machine.uptime()
+        self._next_sweep = 0.0
+        self._seen: set[object] = set()  # The managers that have answered once.
+        try:
+            self._settings = parse_settings(RestoreUnit(machine, token).kept_options())
+        except OptionError:
+            self._settings = parse_settings({})
+        self._definitions = dict(self._settings.definitions)
+        self._workloads = Workloads(Tools(machine, self._settings.read_timeout, self._definitions, []))
+
+    def run(self) -> None:
+        while self.tick():
+            self._machine.sleep(_POLL)
+        self._machine.notify("READY=1")  # Its start ends, and not as a failure.
+
+    def tick(self) -> bool:
+        """Tells whether the fence is to stand."""
+        record = self._standing()
+        if record is None or record.fence is None:
+            return False
+        if self._machine.uid() == 0:
+            self._turn_back(record, record.fence.units)
+        self._machine.notify(f"STATUS=The fence stands.\nEXTEND_TIMEOUT_USEC={int(GIVES_WAY_AFTER * 1e6)}")
+        if self._machine.uid() == 0 and self._sweeps(record) and self._machine.uptime() >= self._next_sweep:
+            self._sweep(record.fence.units)
+        return True
+
+    def _standing(self) -> Record | None:
+        try:
+            record = self._store.load().record
+        except ReadError as error:
+            self._log(f"The fence gives way: {error}.")
+            return None
+        self._silent_since = max(self._began, self._files.silent_since() or self._silent_since)
+        if self._machine.uptime() - self._silent_since >= GIVES_WAY_AFTER:
+            self._log("The fence gives way, since the restore unit has been silent for five minutes.")
+            return None
+        is_ours = record and record.token == self._token and not self._store.gone
+        return record if record and is_ours and record.is_fenced(self._machine.boot_id()) else None
+
+    def _sweeps(self, record: Record | None) -> bool:
+        return bool(record and record.is_swept(self._machine.boot_id()))
+
+    def _has_booted(self, record: Record) -> bool:
+        return record.opened_boot != self._machine.boot_id()
+
+    def _turn_back(self, record: Record, units: Sequence[UnitName]) -> None:
+        for user, waiting in self._workloads.barrier(self._token).turn_back(units, keep_up=True).items():
+            by_the_boot = self._has_booted(record) and user not in self._seen
+            self._seen.add(user)
+            for unit in waiting:
+                self._log(f"Refused a start of {unit.label}{' at boot' * by_the_boot}.")
+                if not by_the_boot:
+                    self._files.note_hit(unit.label)
+
+    def _sweep(self, units: Sequence[UnitName]) -> None:
+        """A project is read whole, since the body may have given it other containers."""
+        entries = [ServingUnit(unit, optional=True) for unit in dict.fromkeys(unit.entry for unit in units)]
+        readers = unit_readers(self._machine, entries, self._definitions, self._settings.read_timeout)
+        answers = self._machine.side_by_side(readers, self._settings.read_timeout).values()
+        found = (
+            unit for each in answers if not isinstance(each, ReadError) for own in each.units.values() for unit in own
+        )
+        self._next_sweep = self._machine.uptime() + _BETWEEN_SWEEPS
+        for unit in reversed([unit.key for unit in found if is_up(unit.state)]):
+            if self._sweeps(self._standing()):  # The read took time, in which the restore may have started it.
+                self._stop(unit)
+
+    def _stop(self, unit: UnitName) -> None:
+        definition = definition_of(unit, self._definitions)
+        if unit.is_container and not definition.stop:
+            self._definitions[unit.entry] = definition._replace(stop_timeout=_GRACE)
+        self._log(f"Stopping {unit.label}, which something has started.")
+        self._files.note_hit(unit.label)
+        try:
+            self._workloads.stop([unit], None)
+        except ReadError as error:
+            self._log(f"{unit.title} did not stop: {error}")
+            self._next_sweep = self._machine.uptime() + _AFTER_A_FAILURE

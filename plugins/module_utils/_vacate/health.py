@@ -1,0 +1,65 @@
+"""Whether a member serves, from one look at its workloads and one attempt at each probe."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._core.errors import Refused
+from .._gate import messages
+from .._gate.host import read_host
+from .._workloads.units import UnitName
+from .context import VacateContext
+from .probe import why_not_ready
+from .probe_options import Probe
+from .revival import is_optional, plan_revival
+
+READY, UNREADY, STARTING, VACATED, EMPTY = "ready", "unready", "starting", "vacated", "empty"
+_TO_ANSWER = 30.0
+
+
+class Health(NamedTuple):
+    word: str
+    msg: str
+
+
+def examine(context: VacateContext) -> Health:
+    if record := context.store.state.record:
+        return Health(VACATED, messages.held_by(record))
+    reading = read_host(context.machine, context.settings._replace(gpu_check="none", max_load=0))
+    for failure in reading.failures:
+        raise Refused(messages.not_read(failure.cause))
+    up = [unit.key for unit in reading.units if unit.running and unit.key.is_program]
+    found = context.workloads.status(up, strict=True)
+    for unit, status in found.items():
+        if status.health == "starting" or (status.state == "activating" and not status.trouble):
+            return Health(STARTING, f"Still starting: {unit} is {status.health or status.state}.")
+    down = [each.unit for each in plan_revival(context, reading) if each.steady and each.unit.is_program]
+    troubles = [
+        *(f"{unit} is down" for unit in down if not is_optional(context, unit)),
+        *(f"{unit} {status.trouble}" for unit, status in found.items() if status.trouble),
+        *(f"the health check of {unit} says {status.health}" for unit, status in found.items() if status.health),
+    ]
+    if troubles:
+        return Health(UNREADY, f"Not ready: {troubles[0]}.")
+    probes = _probes(context, up)
+    last_start = max((status.active_since or 0 for status in found.values()), default=0)
+    for probe in probes:
+        if why := why_unready(context, probe):
+            if last_start and context.machine.uptime() < last_start + probe.timeout:
+                return Health(STARTING, f"Still within its probe's timeout: {why}.")
+            return Health(UNREADY, f"Not ready: {why}.")
+    return Health(READY, "Ready.") if up or probes else Health(EMPTY, "Has no workload of its own.")
+
+
+def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
+    """A member with no probe is taken to be ready."""
+    return probe and why_not_ready(context.machine, probe, min(_TO_ANSWER, probe.timeout))
+
+
+def _probes(context: VacateContext, up: list[UnitName]) -> list[Probe]:
+    own = context.asked.unit_probes
+    found = context.workloads.status(own)
+    running = [
+        unit for unit in own if unit in (each.entry for each in up) or (unit in found and not found[unit].is_down)
+    ]
+    return list(filter(None, (*(own[unit] for unit in running), context.asked.ready)))

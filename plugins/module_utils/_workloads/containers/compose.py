@@ -1,0 +1,124 @@
+"""Making Compose's containers again from their files: for an upgrade in place, and for its rollback."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..._core.errors import ReadError, Refused
+from ..._os.system import quoted
+from ..commands.reader import surroundings
+from ..plans import Service, Stopped, Upgrade
+from ..runtime import ANSWER_TIME, START_TIMEOUT
+from ..units import DOCKER, UnitName
+from .container import PROJECT_LABEL
+from .policies import Policies
+
+_WAY_BACK = "give its entry a start command that creates it, or give cutover_rollback the commands that do"
+
+
+class Compose(Policies):
+    """See Runtime for what each method does."""
+
+    def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
+        """A project's own files are saved whether they are listed or not, since the rollback reads them."""
+        services = []
+        for unit in (each.unit for each in units if not each.scripted):
+            container = self._inspect(unit)
+            service = _service(unit, container)
+            if service is None and not undoes:
+                raise Refused(
+                    f"A rollback could not make {unit} again, since Docker Compose did not make it. "
+                    f"To upgrade it in place, {_WAY_BACK}."
+                )
+            if service and (problem := self._why_not_from_files(service, container)):
+                raise Refused(
+                    f"A rollback would not make {unit} as it is: {problem}. Bring it up from its files and its .env, "
+                    "or give its entry the user, the env or the start command that it was made with."
+                )
+            services += [service] if service else []
+        own = [path for each in services for path in (*each.files, *(each.env_files or [f"{each.folder}/.env"]))]
+        return Upgrade(tuple(dict.fromkeys(own)), services=tuple(services))
+
+    def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
+        for service in plan.services:
+            with self.engine(service.unit, wake=True) as engine:
+                if back and "@" not in service.image and not service.image_id.startswith(service.image):
+                    engine.call("tag", "--", service.image_id, service.image)  # A pull may have moved the tag.
+            up = ["up", "--no-start", "--no-deps", *["--no-build", "--pull=never"] * back]
+            self._compose(service, [*up, "--", service.name], timeout or START_TIMEOUT)
+            if back and not self._is_as_before(service):
+                self._compose(service, [*up, "--force-recreate", "--", service.name], timeout or START_TIMEOUT)
+                if not self._is_as_before(service):
+                    raise ReadError(f"Compose did not make {service.unit} from the image {service.image_id[:19]}")
+
+    def _is_as_before(self, service: Service) -> bool:
+        return self.look(service.unit)[0] is not None and self._inspect(service.unit)["Image"] == service.image_id
+
+    def _inspect(self, unit: UnitName) -> Mapping[str, Any]:
+        with self.engine(unit) as engine:
+            engine.check_up()
+            container: Mapping[str, Any] = json.loads(engine.call("container", "inspect", "--", unit.name))[0]
+        return container
+
+    def _why_not_from_files(self, service: Service, container: Mapping[str, Any]) -> str | None:
+        try:
+            text = self._compose(service, ["config", "--format=json", "--", service.name], ANSWER_TIME)
+            config = json.loads(text.replace("$$", "$"))["services"][service.name]
+        except ReadError as error:
+            return str(error)
+        except (KeyError, ValueError):
+            return f"its files do not describe the service {service.name}"
+        differs = next(differences(config, container), None)
+        return differs and f"its files now give it another {differs}"
+
+    def _compose(self, service: Service, words: Sequence[str], timeout: float) -> str:
+        """As the entry's user and with its variables, which the files may refer to."""
+        around = surroundings(self._machine, self.definition(service.unit)._replace(chdir=service.folder))
+        around["env"]["PWD"] = service.folder
+        flags = [
+            f"--project-name={service.project}",
+            f"--project-directory={service.folder}",
+            *(f"--file={path}" for path in service.files),
+            *(f"--env-file={path}" for path in service.env_files),
+        ]
+        with self.engine(service.unit) as engine:
+            done = self._machine.run_with(engine.argv("compose", *flags, *words), timeout, **around)
+        if done.code:
+            last_line = done.stderr.strip().rpartition("\n")[2]
+            raise ReadError(f"docker compose {words[0]} exited {done.code}: {quoted(last_line)}")
+        return done.stdout
+
+
+def _service(unit: UnitName, container: Mapping[str, Any]) -> Service | None:
+    labels = container["Config"].get("Labels") or {}
+    names = (
+        PROJECT_LABEL,
+        "com.docker.compose.service",
+        f"{PROJECT_LABEL}.working_dir",
+        f"{PROJECT_LABEL}.config_files",
+    )
+    project, name, folder, files = (labels.get(each, "") for each in names)
+    if unit.runtime != DOCKER or not (project and name and folder and files.startswith("/")):
+        return None
+    env_files = tuple(filter(None, labels.get(f"{PROJECT_LABEL}.environment_file", "").split(",")))
+    image, image_id = container["Config"]["Image"], container["Image"]
+    return Service(unit, project, name, image, image_id, folder, tuple(files.split(",")), env_files)
+
+
+def differences(config: Mapping[str, Any], container: Mapping[str, Any]) -> Iterator[str]:
+    """As where a variable of somebody's shell went into the container. No value is named, since it may be a secret."""
+    made = container["Config"]
+    if config.get("image", made["Image"]) != made["Image"]:
+        yield "image"
+    variables = {name: value for name, _equals, value in (each.partition("=") for each in made.get("Env") or ())}
+    for name, value in (config.get("environment") or {}).items():
+        if (variables.get(name) or "").replace("$$", "$") != (value or ""):
+            yield f"value of {name}"
+    if config.get("command") and config["command"] != [word.replace("$$", "$") for word in made.get("Cmd") or ()]:
+        yield "command"
+    mounts = {(each["Source"].rstrip("/"), each["Destination"].rstrip("/")) for each in container.get("Mounts") or ()}
+    for each in (each for each in config.get("volumes") or () if each["type"] == "bind"):
+        if (each["source"].rstrip("/"), each["target"].rstrip("/")) not in mounts:
+            yield f"folder for {each['target']}"

@@ -1,0 +1,140 @@
+"""Holding units down without a reload.
+
+A start job waits for every unfinished start job that is ordered before it. The barrier is a unit that is ordered
+before the fenced ones and never finishes starting, one in each manager. It is named after the token, so systemd has
+never seen it. The jobs that queue up behind it are cancelled, which fails their callers and lets a boot complete.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+from ..._core.errors import ReadError
+from ..._os.machine import PUBLIC, Machine
+from ..runtime import ANSWER_TIME
+from ..units import DOWN_STATES, SYSTEMD, UnitName
+from .reader import has_processes
+from .systemctl import manager_of, unit_word
+
+STANDS_FOR = 300  # Its process has to ask for more time within this many seconds.
+_SYSTEM, _USERS = "/etc/systemd/system", "/etc/systemd/user"
+_WANTS = {_SYSTEM: "multi-user.target.wants", _USERS: "default.target.wants"}
+_NEEDRESTART = "/etc/needrestart/conf.d"
+_PART_OF_THE_BOOT = ("mount", "automount", "swap", "device", "slice", "scope")  # The barrier comes after these.
+_POLL = 0.05
+# Sockets and timers come before basic.target, so the barrier must not come after it.
+_TEXT = """\
+[Unit]
+Description=Keep down what gpufleet.admission has stopped
+DefaultDependencies=no
+{conditions}
+{units}Conflicts=shutdown.target
+Before=shutdown.target
+IgnoreOnIsolate=yes
+CollectMode=inactive-or-failed
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={command}
+TimeoutStartSec={timeout}
+{precedence}"""
+
+
+class Barrier:
+    """A call that fails raises ReadError or OSError."""
+
+    def __init__(self, machine: Machine, token: str) -> None:
+        self._machine = machine
+        self._stem = f"gpufleet-fence-{token}"
+
+    def write(self, command: Sequence[str], folder: str, units: Sequence[UnitName]) -> None:
+        """From now on it also stands after a boot. `command` needs what is mounted at `folder`."""
+        if self._machine.exists(_NEEDRESTART):
+            text = f"# A restart would never end.\n$nrconf{{override_rc}}{{qr(^{self._stem})}} = 0;\n"
+            self._machine.write(f"{_NEEDRESTART}/{self._stem}.conf", text.encode(), PUBLIC)
+        for user, uid, name in self._managers(units):
+            where = _SYSTEM if user is None else _USERS
+            text = _TEXT.format(
+                conditions=f"ConditionUser={uid}" if user else f"After=local-fs.target\nRequiresMountsFor={folder}",
+                units="".join(f"Before={each}\n" for each in _names(units, user)),
+                command=" ".join(unit_word(word).replace("%", "%%") for word in command),
+                timeout=STANDS_FOR,
+                precedence="" if user else "OOMScoreAdjust=-1000\n",
+            )
+            self._machine.write(f"{where}/{name}", text.encode(), PUBLIC)
+            if not self._machine.exists(f"{where}/{_WANTS[where]}/{name}"):
+                self._machine.link(f"{where}/{name}", f"{where}/{_WANTS[where]}/{name}")
+
+    @property
+    def is_written(self) -> bool:
+        """The system's link is the last part."""
+        return self._machine.exists(f"{_SYSTEM}/{_WANTS[_SYSTEM]}/{self._stem}.service")
+
+    @property
+    def is_up(self) -> bool:
+        return has_processes(self._machine, f"{self._stem}.service")
+
+    def put_up(self, units: Sequence[UnitName]) -> None:
+        """Returns once each of its processes has reported in. A user whose manager is down gets it at their login."""
+        managers = [(user, name) for user, _uid, name in self._managers(units) if self._is_awake(user)]
+        for user, name in managers:
+            manager_of(self._machine, user, ANSWER_TIME).call(["start", "--no-block"], [name])
+        end = self._machine.uptime() + ANSWER_TIME
+        for user, name in managers:
+            while True:
+                (answer,) = manager_of(self._machine, user, ANSWER_TIME).show([name], ["Job", "StatusText"])
+                if answer["ActiveState"] == "activating" and answer.get("StatusText"):
+                    break
+                if (answer["ActiveState"] in DOWN_STATES and not answer.get("Job")) or self._machine.uptime() >= end:
+                    raise ReadError(f"{UnitName(name, user)} did not come up")
+                self._machine.sleep(_POLL)
+
+    def turn_back(self, units: Sequence[UnitName], keep_up: bool) -> dict[str | None, list[UnitName]]:
+        """Cancel the starts that wait behind it. Returns their units, for each manager that answered."""
+        found: dict[str | None, list[UnitName]] = {}
+        for user, _uid, name in self._managers(units):
+            with contextlib.suppress(ReadError):
+                manager = manager_of(self._machine, user, ANSWER_TIME)
+                text = manager.call(["list-jobs", "--no-legend", "--full"], [])
+                jobs = {unit: number for number, unit in re.findall(r"([0-9]+) +(\S+) +start ", text)}
+                if keep_up and name not in jobs:  # As after `systemctl cancel`.
+                    manager.call(["start", "--no-block"], [name])
+                waiting = [each for each in _names(units, user) if each in jobs]
+                if waiting:
+                    manager.run(["cancel"], [jobs[each] for each in waiting])  # One may take another along.
+                found[user] = [UnitName(each, user) for each in waiting]
+        return found
+
+    def take_down(self, units: Sequence[UnitName]) -> None:
+        """The system's first, since its process would put the others up again."""
+        for user, _uid, name in reversed(list(self._managers(units))):
+            if self._is_awake(user):
+                manager_of(self._machine, user, ANSWER_TIME).run(["stop"], [name])
+
+    def remove(self) -> None:
+        for folder in (*(f"{where}/{wants}" for where, wants in _WANTS.items()), _SYSTEM, _USERS, _NEEDRESTART):
+            for name in self._machine.list_dir(folder) if self._machine.exists(folder) else ():
+                if name.startswith(f"{self._stem}."):
+                    self._machine.remove(f"{folder}/{name}")
+
+    def _managers(self, units: Sequence[UnitName]) -> Iterator[tuple[str | None, int, str]]:
+        """The user, their uid and the barrier's name. The system's comes last, and is there whatever the units."""
+        for user in dict.fromkeys(unit.user for unit in units if unit.runtime == SYSTEMD and unit.user):
+            if account := self._machine.account(user):
+                yield user, account.uid, f"{self._stem}.{account.uid}.service"
+        yield None, 0, f"{self._stem}.service"
+
+    def _is_awake(self, user: str | None) -> bool:
+        account = self._machine.account(user) if user else None
+        return account is None or self._machine.exists(f"/run/user/{account.uid}/systemd/private")
+
+
+def _names(units: Sequence[UnitName], user: str | None) -> list[str]:
+    return [
+        each.name
+        for each in units
+        if (each.runtime, each.user) == (SYSTEMD, user) and each.kind not in _PART_OF_THE_BOOT
+    ]

@@ -1,0 +1,142 @@
+"""An upgrade that keeps the workloads' names: the new files take effect, and a rollback gives back the same bytes."""
+
+import pytest
+
+from support.direct import age
+from support.direct_vacate import DirectRunner
+from support.engines import MODEL, holds_the_model
+from support.serving import WORKER, as_user, gpu_pids, install, serve, stray
+from support.vacating import outcomes, snapshot, wait_until_closed
+
+UNIT, ENV, DROP_IN = "/etc/systemd/system/vllm.service", "/etc/vllm.env", "/etc/systemd/system/vllm.service.d/new.conf"
+FROM_ENV = f"EnvironmentFile={ENV}\nExecStart=/usr/local/bin/gpu-hold $SIZE"
+COMPOSE = "/opt/stack/compose.yml"
+
+
+@pytest.fixture
+def upgrade(direct, spark):
+    direct.options.update(cutover_in_place=True, stable_for=0.2)
+    return DirectRunner(direct, "cutover")
+
+
+def sizes(host):
+    assert holds_the_model(host)
+    return host.run("nvidia-smi --query-compute-apps=used_gpu_memory --format=csv,noheader")
+
+
+def exactly(host, *paths):
+    return host.run(f"for f in {' '.join(paths)}; do stat -c '%N %a %U:%G' $f; cksum <$f; done 2>&1 || true")
+
+
+def test_an_environment_file_needs_no_reload(upgrade, spark):
+    spark.write(ENV, "SIZE=99700")
+    serve(spark, "vllm", FROM_ENV)
+    cutover = upgrade.in_body(cutover_files=[ENV])
+    spark.write(ENV, "SIZE=90000")
+    assert cutover.succeeds().progress.summary().startswith("spark: Upgraded vllm.service. Downtime: spark ")
+    assert (sizes(spark), outcomes(spark)) == ("90000 MiB", [("cut_over", "bracket")])
+    upgrade.assert_as_before()
+
+
+@pytest.mark.parametrize("user", [None, "svc"])
+def test_a_unit_file_takes_effect(upgrade, direct, spark, user):
+    serve(spark, "vllm", user=user)
+    direct.options["units"] = [{"name": "vllm", "user": user}]
+    path = "/home/svc/.config/systemd/user/vllm.service" if user else UNIT
+    cutover = upgrade.in_body(cutover_files=[path], fence=True)
+    install(spark, "vllm", WORKER.replace("99700", "90000"), user=user)
+    cutover.succeeds()
+    stale = "show --value -p NeedDaemonReload vllm"
+    assert spark.run(as_user(user, f"systemctl --user {stale}") if user else f"systemctl {stale}") == "no"
+    assert sizes(spark) == "90000 MiB"
+
+
+@pytest.mark.parametrize("controller", ["lives", "dies", "dies with the host"])
+def test_a_bad_version_rolls_back_to_the_same_bytes(upgrade, spark, controller):
+    spark.write("/etc/vllm-1.env", "SIZE=99700\n# \xe9")
+    spark.run(f"chown svc:ops /etc/vllm-1.env; chmod 640 /etc/vllm-1.env; ln -s vllm-1.env {ENV}")
+    serve(spark, "vllm", FROM_ENV)
+    spark.run("systemctl enable --no-reload vllm")
+    files = [UNIT, ENV, DROP_IN]
+    before = exactly(spark, *files, "/etc/vllm-1.env")
+    cutover = upgrade.in_body(cutover_files=files, fence=True)
+    spark.run(f"echo SIZE=1 >{ENV}; chmod 666 {ENV} {UNIT}; rm {ENV}; echo SIZE=2 >{ENV}; echo '# new' >>{UNIT}")
+    spark.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else 'sleep 999'}\n")
+    if controller == "lives":
+        assert cutover.finish().failure[0] == "spark: The new units did not stay up: vllm.service is failed."
+    else:
+        cutover.try_new_units()
+        assert (cutover.refusal, gpu_pids(spark)) == ([], set())
+        age(spark) if controller == "dies" else spark.power_cycle()
+        wait_until_closed(spark)
+    assert (exactly(spark, *files, "/etc/vllm-1.env"), sizes(spark)) == (before, "99700 MiB")
+    assert (outcomes(spark)[0][0], spark.run("ls -A /var/lib/gpufleet")) == ("rolled_back", "vacate.json")
+
+
+def test_a_reload_is_refused_beside_a_tolerated_container_and_a_folder_is_not_saved(upgrade, direct, spark):
+    serve(spark, "vllm")
+    pid = stray(spark, "200", f"docker-{'a' * 64}.scope")
+    direct.options["tolerate"] = [{"name": "gpu-hold", "max_memory": "1G"}]
+    assert upgrade.run(cutover_files=[UNIT]).failure == [
+        "spark: Nothing was stopped: a file of cutover_files is a unit's, and the reload that it needs could take the "
+        f"GPU from GPU process gpu-hold (pid {pid}, user root, container {'a' * 12}). Stop that container first."
+    ]
+    assert upgrade.run(cutover_files=["/etc"]).failure == [
+        "spark: /etc of cutover_files cannot be saved: It is not a plain file of up to 16 MiB. Nothing was stopped."
+    ]
+    upgrade.assert_never_stopped()
+    upgrade.run(cutover_files=[ENV]).succeeds()
+    assert snapshot(spark)["reloads"] == 0
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("controller", ["lives", "dies"])
+def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
+    def image_of(name):
+        return docker.inspect(name)["Image"]
+
+    spark.write("/opt/stack/.env", "TAG=1")
+    model = {"image": "model:${TAG}", "command": MODEL, "restart": "unless-stopped", "environment": {"A": "$$b"}}
+    docker.compose("stack", {"model": model, "proxy": {"depends_on": ["model"], "image": "model:2"}}, "config")
+    docker("import --change 'ENV V=2' /image.tar model:2")
+    docker(f"compose -f {COMPOSE} up -d")
+    assert holds_the_model(spark)
+    direct.options.update(units=None, workloads=[{"compose": "stack"}])
+    old, proxy, containers = image_of("stack-model-1"), docker.inspect("stack-proxy-1")["Id"], docker.all()
+
+    # A pull has moved the tag to an image that does not work.
+    cutover = upgrade.in_body()
+    docker("import --change 'ENTRYPOINT [\"/usr/bin/false\"]' /image.tar model:1")
+    if controller == "lives":
+        assert cutover.finish().failure[0].startswith("spark: The new units did not stay up: container stack-model-1")
+    else:
+        direct.step("spark", f"state=cleared token={cutover.token}", members=["spark"])
+        assert image_of("stack-model-1") != old
+        age(spark)
+        wait_until_closed(spark)
+    assert (image_of("stack-model-1"), docker.all(), holds_the_model(spark)) == (old, containers, True)
+
+    cutover = upgrade.in_body(cutover_files=["/opt/stack/.env"])
+    spark.write("/opt/stack/.env", "TAG=2")
+    assert cutover.succeeds().warnings == ""
+    assert (image_of("stack-model-1"), docker.all()) == (image_of("stack-proxy-1"), containers)
+    assert (docker.inspect("stack-proxy-1")["Id"], holds_the_model(spark)) == (proxy, True)
+
+
+@pytest.mark.engines
+def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker, spark):
+    docker.compose("stack", {"proxy": {"environment": {"KEY": "${KEY:-}"}}}, "config")
+    spark.run(f"KEY=hunter2 docker compose -f {COMPOSE} up -d")
+    direct.options.update(units=None, workloads=[{"compose": "stack"}])
+    assert upgrade.run().failure == [
+        "spark: A rollback would not make container stack-proxy-1 as it is: its files now give it another value of "
+        "KEY. Bring it up from its files and its .env, or give its entry the user, the env or the start command that "
+        "it was made with."
+    ]
+    upgrade.run(workloads=[{"compose": "stack", "env": {"KEY": "hunter2"}}]).succeeds()
+    docker.serve("vllm")
+    assert upgrade.run(workloads=[{"container": "vllm"}]).failure == [
+        "spark: A rollback could not make container vllm again, since Docker Compose did not make it. To upgrade it in "
+        "place, give its entry a start command that creates it, or give cutover_rollback the commands that do."
+    ]
+    upgrade.run(workloads=[{"container": "vllm"}], cutover_rollback=[["true"]]).succeeds()
