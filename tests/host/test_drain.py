@@ -28,6 +28,7 @@ def pair(direct, boot):
 
 def test_all_members_drain_before_any_stops(pair):
     head, worker = pair.hosts
+    pair.remember()
     send_slow_request(worker)
     seen = []
 

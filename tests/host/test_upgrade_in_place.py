@@ -130,10 +130,11 @@ def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker
     direct.options.update(units=None, workloads=[{"compose": "stack"}])
     assert upgrade.run().failure == [
         "spark: A rollback would not make container stack-proxy-1 as it is: its files now give it another value of "
-        "KEY. Bring it up from its files and its .env, or give its entry the user, the env or the start command that "
-        "it was made with."
+        "KEY. Bring it up from its files and its .env alone, or list it as a container with the start command that "
+        "makes it."
     ]
-    upgrade.run(workloads=[{"compose": "stack", "env": {"KEY": "hunter2"}}]).succeeds()
+    spark.write("/opt/stack/.env", "KEY=hunter2")
+    upgrade.run().succeeds()
     docker.serve("vllm")
     assert upgrade.run(workloads=[{"container": "vllm"}]).failure == [
         "spark: A rollback could not make container vllm again, since Docker Compose did not make it. To upgrade it in "

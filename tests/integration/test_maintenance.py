@@ -111,14 +111,13 @@ def test_maintain_keeps_enough_serving_and_stops_at_the_first_failure(pairs, con
     words = "maintain_tasks=patch.yml min_serving=1"
     assert outcome(run(controller, "maintain", words, "--check"), "lone") == "lone: Would stop vllm.service."
     lone.run("echo loading >/mode")
+    too_few = [
+        "Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve.",
+        "lone: Not ready: http://localhost:8000/health answered 503.",
+    ]
     assert run(controller, "maintain", words, code=2).failures == {
-        **dict.fromkeys(
-            ("head", "worker"),
-            [
-                "Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve.",
-                "lone: Not ready: http://localhost:8000/health answered 503.",
-            ],
-        ),
+        "head": too_few,
+        "worker": too_few,
         "lone": "Not attempted, because head, worker failed.",
     }
     assert told(head) == []

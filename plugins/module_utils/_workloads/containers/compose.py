@@ -34,8 +34,8 @@ class Compose(Policies):
                 )
             if service and (problem := self._why_not_from_files(service, container)):
                 raise Refused(
-                    f"A rollback would not make {unit} as it is: {problem}. Bring it up from its files and its .env, "
-                    "or give its entry the user, the env or the start command that it was made with."
+                    f"A rollback would not make {unit} as it is: {problem}. Bring it up from its files and its .env "
+                    "alone, or list it as a container with the start command that makes it."
                 )
             services += [service] if service else []
         own = [path for each in services for path in (*each.files, *(each.env_files or [f"{each.folder}/.env"]))]
@@ -74,7 +74,7 @@ class Compose(Policies):
         return differs and f"its files now give it another {differs}"
 
     def _compose(self, service: Service, words: Sequence[str], timeout: float) -> str:
-        """As the entry's user and with its variables, which the files may refer to."""
+        """With none of the caller's variables, which the files may refer to and the host's own restore lacks."""
         around = surroundings(self._machine, self.definition(service.unit)._replace(chdir=service.folder))
         around["env"]["PWD"] = service.folder
         flags = [
