@@ -18,6 +18,8 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._options.settin
 from ansible_collections.gpufleet.admission.plugins.module_utils._os import proc, processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import System
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.gauges import in_flight
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.options import parse_drain
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers import container
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
@@ -61,6 +63,14 @@ def quantities(text):
         assert abs(parse_duration("option", span(seconds)) - seconds) <= max(0.5, seconds / 1e12)
     else:
         assert parse_size("option", text) >= 0
+
+
+def drains(text):
+    if text.startswith("{"):
+        drain = parse_drain(text)
+        assert drain is None or drain.end or (drain.idle and not drain.begin)
+    else:
+        assert in_flight(text, ()) >= 0
 
 
 def state_files(text):
@@ -122,6 +132,11 @@ SEEDS = {
         "my tool\n/opt/a b/my tool --key=x",
     ],
     quantities: ["48GiB", "1.5 g", "1048576", "t1h 30 min", "t0.5"],
+    drains: [
+        '# HELP a\nvllm:num_requests_running{model_name="a"} 1.0\ntgi_queue_size 2 1700000000\n',
+        '{"begin": [["a", "b"]], "idle": {"url": "http://a/b", "metrics": ["c"]}, "timeout": "1m", '
+        '"on_timeout": "stop", "end": [{"url": "http://a", "method": "PUT", "body": {}, "headers": {"a": "b"}}]}',
+    ],
     state_files: [_sample("vacate.json"), _sample("vacate.json", 2), _sample("leases.json")],
     saved_settings: [
         _sample("settings.json"),

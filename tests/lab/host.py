@@ -129,7 +129,9 @@ class Host(Scriptable):
 
     def connection(self):
         """Inventory variables that reach the host's own sshd, on its own loopback."""
-        proxy = f"sh -c 'exec nsenter -t \"$(cat {self.folder}/pid)\" -a socat - TCP:127.0.0.1:22,nodelay'"
+        # A shutdown stops every process for a moment. Had nsenter forked, it would stop too, and hold the host up.
+        enter = f'nsenter -t "$(cat {self.folder}/pid)" -a --no-fork setsid --fork --wait'
+        proxy = f"sh -c 'exec {enter} socat - TCP:127.0.0.1:22,nodelay'"
         options = [
             f"ProxyCommand={proxy}",
             "StrictHostKeyChecking=no",

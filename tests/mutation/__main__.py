@@ -40,7 +40,11 @@ ARBITER = f"{POLICY} leases/test_arbiter_properties.py"
 GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases condition')}"
 VACATE = "steps startup cutover preflight auto_restore room room_units room_caches leftovers footprint"
-ACTS = f"{tests_of('vacate', VACATE)} state/test_formats.py leases/test_leasing.py workloads/test_stop_plan.py"
+MAINTENANCE = tests_of("vacate", "fence drain in_place restart")
+ACTS = (
+    f"{tests_of('vacate', VACATE)} {MAINTENANCE} state/test_formats.py leases/test_leasing.py "
+    "workloads/test_stop_plan.py"
+)
 # The tests that must catch a file's mutants, the quick ones first.
 DECIDING = {
     (*files_of("_core", "quantities coerce commands"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
@@ -56,11 +60,13 @@ DECIDING = {
     files_of("_leases", "leasing store"): "leases/test_leasing.py",
     files_of("_workloads", "entries containers/container"): tests_of("workloads", "entries containers"),
     ("_jobs/advice",): "jobs",
+    files_of("_vacate/drain", "gauges options"): "vacate/test_drain.py",
 }
 ACTING = {
     files_of("_vacate/memory", "footprint room leftovers guard"): ACTS,
     files_of("_vacate", "preflight survey settle startup auto_restore store restore_unit context"): ACTS,
-    files_of("_vacate", "vacate restore cutover dispatcher"): ACTS,
+    files_of("_vacate", "vacate restore cutover takeover dispatcher"): ACTS,
+    files_of("_vacate", "drain/steps fence/steps fence/watch saved_files revival health"): MAINTENANCE,
     files_of("_workloads", "registry watch systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
     ("_gpu/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
 }

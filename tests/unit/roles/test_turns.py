@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     DOWN,
     START,
     TRIAL,
+    Manner,
     Progress,
     unfinished_before,
 )
@@ -257,3 +258,67 @@ def test_the_restore_playbook_rolls_forward_to_what_any_member_has_committed():
     entry = Entry("restore", answers={"read a": [{"committed": "c"}], "read b": [{"committed": None}]})
     assert entry.take(START, CLOSE) == "read b, read a, prepared a, started b, started a, restored b, restored a"
     assert entry.options_of("started b")[0]["roll_forward"] == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("with_drain", "turns"), [("a", "drained a"), ("ab", "draining a, draining b, drained a, drained b")]
+)
+def test_all_members_drain_before_any_stops(with_drain, turns):
+    taken = Entry(with_drain=list(with_drain)).take(DOWN)
+    assert taken == f"checked a, checked b, claimed a, claimed b, {turns}, stopped a, stopped b"
+
+
+def test_members_that_have_lifted_their_fences_raise_them_again_if_one_has_no_room():
+    entry = Entry(answers={"stopped a": [{"fenced": True}], "stopped b": [{"fenced": True}], "started b": [FULL] * 2})
+    entry.take(DOWN, START)
+    assert entry.take(CLOSE) == "prepared a, started b, fenced b, fenced a"
+
+
+def test_a_hold_leaves_the_pair_down_unless_it_fails():
+    held, failed = Entry(manner=Manner(holds=True)), Entry(manner=Manner(holds=True), answers={"stopped b": [FAILED]})
+    for entry in (held, failed):
+        entry.take(DOWN)
+    assert (held.take(START, CLOSE), held.progress.ending("a")) == ("", [])
+    assert failed.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "restarts"),
+    [
+        ("ready", "empty", False),
+        ("ready", "unready", True),
+        ("starting", "unready", False),
+        ("unready", "vacated", False),
+    ],
+)
+def test_a_watchdog_restarts_only_a_pair_that_is_unready_and_not_on_its_way(a, b, restarts):
+    answers = {"examined a": [{"health": a}], "examined b": [{"health": b}]}
+    entry = Entry(manner=Manner(only_unready=True), answers=answers)
+    assert ("stopped a" in entry.take(DOWN), entry.progress.failure(DOWN)) == (restarts, [])
+
+
+def test_a_watchdog_stops_nothing_of_a_pair_that_it_cannot_see():
+    answers = {"examined a": [{"health": "unready"}], "examined b": [LOST]}
+    entry = Entry(manner=Manner(only_unready=True), answers=answers)
+    assert entry.take(DOWN, START, CLOSE) == "examined a, examined b"
+    assert entry.progress.failure(DOWN) == ["a: Is examined.", f"b: {WAITS}"]
+
+
+@pytest.mark.parametrize(
+    ("d", "goes_down"),
+    [
+        ({"health": "ready"}, True),
+        ({"health": "empty"}, True),
+        ({"health": "starting"}, False),
+        ({"health": "vacated"}, False),
+        (LOST, False),
+        (SILENT, False),
+    ],
+)
+def test_a_pair_goes_down_only_if_enough_others_are_seen_to_serve(d, goes_down):
+    answers = {"examined c": [{"health": "ready"}], "examined d": [d]}
+    entry = Entry(manner=Manner(min_serving=1, others=[["c", "d"]]), with_drain=["a"], answers=answers)
+    rest = ", drained a, stopped a, stopped b" * goes_down
+    assert entry.take(DOWN) == f"checked a, checked b, claimed a, claimed b, examined c, examined d{rest}"
+    too_few = ["Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve."]
+    assert entry.progress.failure(DOWN)[:1] == ([] if goes_down else too_few)

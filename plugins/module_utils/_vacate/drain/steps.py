@@ -73,7 +73,7 @@ class Draining:
                     raise Refused(f"There is no telling when it is idle: {error}.") from None
                 why = str(error)
             looks, now = 0 if why else looks + 1, self._machine.uptime()
-            if looks >= _IDLE_LOOKS:
+            if looks >= _IDLE_LOOKS or (why and idle.argv and self._is_down()):
                 return
             if why and now >= drainage.until:
                 return self._time_is_up(why)
@@ -81,11 +81,16 @@ class Draining:
                 raise NotYetReady(f"Draining, with {span(drainage.until - now)} left: {why}.")
             self._machine.sleep(_BETWEEN_LOOKS)
 
-    def _has_died(self) -> bool:
+    def _is_down(self) -> bool:
+        """A member with no workload of its own may still carry its peer's requests."""
         record = self._store.state.record
         programs = [each.unit for each in record.units if each.listed and each.unit.is_program] if record else []
         found = self._context.workloads.status(programs)
-        if all(unit in found and found[unit].is_down for unit in programs):
+        return bool(programs) and all(unit in found and found[unit].is_down for unit in programs)
+
+    def _has_died(self) -> bool:
+        record = self._store.state.record
+        if self._is_down() or not (record and _serves(record)):
             return True
         why = why_unready(self._context, self._context.asked.ready)
         self._context.warnings += [_DEAD.format(why)] if why else []

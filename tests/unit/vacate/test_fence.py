@@ -1,0 +1,164 @@
+"""The fence and a reboot in the body: what stays down, and that nothing stays down for good."""
+
+import pytest
+
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
+from support.fake_host import BUILD
+
+RESTORE_UNIT = "gpufleet-restore-t.service"
+
+
+@pytest.fixture
+def model(host):
+    return host.serve(enablement="enabled")
+
+
+def starts(host, unit):
+    host.systemd.start(unit)
+    host.idle(2)
+    return unit.is_up
+
+
+@pytest.mark.parametrize(
+    ("options", "fenced"),
+    [
+        ({"units": "model"}, False),
+        ({"units": "model", "workloads": []}, False),
+        ({"units": "model", "fence": "yes"}, True),
+        ({"units": "model", "reboot": True}, True),
+        ({"workloads": "unit=model"}, True),
+        ({"cutover_workloads": "unit=model"}, True),
+        ({"workloads": "unit=model", "fence": False}, False),
+    ],
+)
+def test_it_is_on_by_default_only_with_what_the_first_release_lacked(options, fenced):
+    assert parse_vacate_options(options).fence is fenced
+
+
+def test_it_cannot_be_off_for_a_reboot():
+    with pytest.raises(OptionError) as refusal:
+        parse_vacate_options({"fence": False, "reboot": True})
+    assert str(refusal.value) == "fence: cannot be off where the body may reboot, since the boot would start the model"
+
+
+def test_each_start_is_refused_logged_and_told_once(host, model):
+    assert host.does("vacated", fence=True)["fenced"] is True
+    assert [starts(host, model), starts(host, model)] == [False, False]
+    assert host.journal == ["Refused a start of unit model.service."] * 2
+    assert host.does("restored")["warnings"] == [
+        "Something tried to start unit model.service 2 times, the last at 01:23:22, and the fence kept it down."
+    ]
+    assert (host.running, host.does("restored")["warnings"]) == ({"model"}, [])
+    assert [path for path in host.files if "-t." in path] == []
+
+
+def test_without_it_the_unit_starts(host, model):
+    assert host.does("vacated")["fenced"] is False
+    assert starts(host, model)
+
+
+def test_a_listed_unit_that_was_down_is_fenced_too_and_stays_down(host, model):
+    other = host.serve("other", running=False)
+    host.does("vacated", fence=True, units="model,other")
+    host.systemd.start(other)  # It still waits when the fence is lifted.
+    host.does("restored")
+    assert host.running == {"model"}
+
+
+def test_a_unit_that_got_past_the_barrier_is_stopped_again(host, model):
+    host.does("vacated", fence=True)
+    model.state = "active"
+    host.idle(2)
+    assert (host.running, host.journal) == (set(), ["Stopping unit model.service, which something has started."])
+
+
+def test_it_stands_while_the_restore_is_blocked(host, model):
+    host.does("vacated", fence=True)
+    build = host.spawn("cc", BUILD, anon=60)
+    host.pass_the_deadline()
+    assert not starts(host, model)
+    host.end(build)
+    host.idle(61)
+    assert (host.running, host.outcome) == ({"model"}, ("restored", "deadline"))
+
+
+def test_one_that_somebody_has_stopped_is_raised_again(host, model):
+    host.does("vacated", fence=True)
+    host.systemd.stop(host.systemd.units["gpufleet-fence-t.service"])
+    host.idle(1)
+    assert not starts(host, model)
+
+
+def test_it_gives_way_five_minutes_after_the_restore_unit_fell_silent(host, model):
+    host.does("vacated", fence=True)
+    host.idle(600, pace=10)
+    host.systemd.stop(host.systemd.units[RESTORE_UNIT])
+    host.idle(280, pace=10)
+    assert not starts(host, model)
+    host.idle(20, pace=10)
+    assert host.journal[-1] == "The fence gives way, since the restore unit has been silent for five minutes."
+    assert starts(host, model)
+
+
+def test_a_fence_that_cannot_be_raised_stops_nothing(host, model):
+    host.does("claimed", fence=True)
+    host.full.add("/etc/systemd")
+    assert host.refuses("stopped", fence=True) == "The fence could not be raised: No space left on device."
+    assert host.times("stop") == {}
+
+
+def test_abandoning_takes_it_away(host, model):
+    host.does("vacated", "abandoned", fence=True)
+    assert (host.running, starts(host, model)) == (set(), True)
+
+
+def test_a_member_of_a_pair_lifts_it_at_the_deadline_and_starts_only_after_its_peer_has(host, model):
+    host.does("claimed", "stopped", fence=True, deadline=600, pair="a,b", members=["a", "b"], member="b")
+    host.sleep(host.record.due - host.now - 16)
+    host.idle(0.5)
+    assert host.does("read")["fenced"] is True
+    host.idle(2)
+    assert (host.does("read")["fenced"], host.running) == (False, set())
+    host.idle(20)
+    assert host.running == {"model"}
+
+
+def test_a_trial_lifts_it_and_a_rollback_raises_it_again(host, model):
+    host.serve("new", running=False)
+    host.options.update(cutover_units="new", fence=True)
+    assert (host.does("claimed", "stopped", "tried")["fenced"], host.running) == (False, {"new"})
+    host.spawn("cc", BUILD, anon=20)
+    assert host.refuses("restored").startswith("The units stay down: they need 90.0 GiB")
+    assert (host.running, starts(host, model)) == (set(), False)
+
+
+def test_a_reboot_leaves_the_vacate_open_and_the_callers(host, model):
+    host.does("vacated", reboot=True)
+    host.reboot()
+    host.idle(60)
+    assert (host.running, host.journal) == (set(), ["Refused a start of unit model.service at boot."])
+    assert (host.gate(token="t").admitted, host.gate(token="another").admitted) == (True, False)
+    result = host.does("restored")
+    assert (host.running, host.outcome, result["warnings"]) == ({"model"}, ("restored", "bracket"), [])
+    assert result["downtime"] == pytest.approx(94, abs=2)
+
+
+@pytest.mark.parametrize(("options", "last"), [({"fence": True}, "stopped"), ({"reboot": True}, "started")])
+def test_without_the_option_or_in_another_phase_a_boot_restores(host, model, options, last):
+    host.does("claimed", "stopped", last, **options)
+    host.reboot()
+    host.idle(5)
+    assert (host.running, host.record) == ({"model"}, None)
+
+
+@pytest.mark.parametrize(("clock_jumps", "uptime"), [(0, 600), (-1e9, 1000), (300, 300)])
+def test_after_a_reboot_it_is_due_by_the_wall_clock_or_one_deadline_after_the_boot(host, model, clock_jumps, uptime):
+    host.does("vacated", reboot=True, deadline=1000)
+    host.sleep(host.record.due - host.now - 600)
+    host.reboot()
+    host.booted_on += clock_jumps
+    host.idle(uptime - host.now - 5, pace=5)
+    assert host.running == set()
+    host.idle(10)
+    assert (host.running, host.outcome) == ({"model"}, ("restored", "deadline"))
