@@ -3,6 +3,7 @@
 # test-long  the slow lab tests, and the rest of the lab tests once more on Debian 13
 # vm    the main job on a real kernel, in a QEMU guest
 # demo  the incident and its remedy, on a lab pair
+# demo-rolling  a rolling upgrade behind HAProxy that drops no request, and a control that drops some
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 
 PYTHON ?= python3
@@ -24,7 +25,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests lab-up lab-down vm demo bench mutate fuzz dev lab-needs
+.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests lab-up lab-down vm demo demo-rolling bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -87,6 +88,9 @@ vm: dev
 demo: dev lab-needs
 	@ANSIBLE_DISPLAY_SKIPPED_HOSTS=false tools/with-lab \
 		ansible-playbook -i .build/lab/inventory.json -i tools/demo/inventory.yml tools/demo/demo.yml
+
+demo-rolling: dev lab-needs $(VENV)/rolling.installed
+	@tools/with-lab python -m rolling
 
 bench: dev lab-needs
 	@tools/with-lab python -m benchmarks $(ONLY)

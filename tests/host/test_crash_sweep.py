@@ -72,3 +72,20 @@ def test_a_cutover_of_containers_ends_on_one_side_after_a_crash_at_every_point(d
     points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py container_cutover {recovery} {when}"))
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert (sides, engine_calls(points)) == (["back", "forward"], ["start", "update --restart=unless-stopped"])
+
+
+@pairings()
+def test_the_fence_the_drain_and_the_saved_files_survive_a_crash_at_every_point(spark, recovery, when):
+    spark.run("echo V=first >/env; echo out >/out; echo in | tee /in >/lb")
+    serve(spark, "vllm", f"EnvironmentFile=/env\n{WORKER}")
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py maintenance {recovery} {when}"))
+    changes = [
+        "write /var/lib/gpufleet/restore-TOKEN.files",
+        "cp /out /lb",
+        "write /etc/systemd/system/gpufleet-fence-TOKEN.service",
+        "stop -- gpufleet-fence-TOKEN.service",
+        "write /env",
+        "remove /added",
+        "cp /in /lb",
+    ]
+    assert [change for change in changes if not any(point.endswith(change) for point in points)] == []

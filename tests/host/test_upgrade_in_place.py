@@ -85,24 +85,25 @@ def test_a_reload_is_refused_beside_a_tolerated_container_and_a_folder_is_not_sa
         "spark: /etc of cutover_files cannot be saved: It is not a plain file of up to 16 MiB. Nothing was stopped."
     ]
     upgrade.assert_never_stopped()
-    upgrade.run(cutover_files=[ENV]).succeeds()
+    upgrade.in_body(cutover_files=[ENV]).succeeds()
     assert snapshot(spark)["reloads"] == 0
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("controller", ["lives", "dies"])
+@pytest.mark.parametrize("controller", ["lives", pytest.param("dies", marks=pytest.mark.long)])
 def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
     def image_of(name):
         return docker.inspect(name)["Image"]
 
     spark.write("/opt/stack/.env", "TAG=1")
     model = {"image": "model:${TAG}", "command": MODEL, "restart": "unless-stopped", "environment": {"A": "$$b"}}
-    docker.compose("stack", {"model": model, "proxy": {"depends_on": ["model"], "image": "model:2"}}, "config")
+    proxy = {"depends_on": ["model"], "image": "model:2"}
+    docker.compose("stack", {"model": model, "proxy": proxy, "side": {"image": "model:2"}}, "config")
     docker("import --change 'ENV V=2' /image.tar model:2")
     docker(f"compose -f {COMPOSE} up -d")
     assert holds_the_model(spark)
     direct.options.update(units=None, workloads=[{"compose": "stack"}])
-    old, proxy, containers = image_of("stack-model-1"), docker.inspect("stack-proxy-1")["Id"], docker.all()
+    old, side, containers = image_of("stack-model-1"), docker.inspect("stack-side-1")["Id"], docker.all()
 
     # A pull has moved the tag to an image that does not work.
     cutover = upgrade.in_body()
@@ -120,7 +121,25 @@ def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
     spark.write("/opt/stack/.env", "TAG=2")
     assert cutover.succeeds().warnings == ""
     assert (image_of("stack-model-1"), docker.all()) == (image_of("stack-proxy-1"), containers)
-    assert (docker.inspect("stack-proxy-1")["Id"], holds_the_model(spark)) == (proxy, True)
+    assert (docker.inspect("stack-side-1")["Id"], holds_the_model(spark)) == (side, True)
+    ids = docker.ids()
+    docker(f"compose -f {COMPOSE} up -d")  # It finds them as it would have made them.
+    assert docker.ids() == ids
+
+
+@pytest.mark.engines
+def test_a_service_that_is_not_listed_runs_on_though_the_files_have_changed_for_it(upgrade, direct, docker, spark):
+    spark.write("/opt/stack/.env", "V=1")
+    versioned = {"environment": {"V": "${V}"}}
+    docker.compose("stack", {"db": versioned, "model": {**versioned, "command": MODEL, "depends_on": ["db"]}})
+    assert holds_the_model(spark)
+    direct.options.update(units=None, workloads=[{"compose": "stack", "services": ["model"]}])
+    started = docker.started_at("stack-db-1")
+    cutover = upgrade.in_body()
+    spark.write("/opt/stack/.env", "V=2")
+    cutover.succeeds()
+    assert "V=2" in docker.inspect("stack-model-1")["Config"]["Env"]
+    assert (docker.started_at("stack-db-1"), docker.all()["stack-db-1"][0]) == (started, "running")
 
 
 @pytest.mark.engines
@@ -134,10 +153,10 @@ def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker
         "makes it."
     ]
     spark.write("/opt/stack/.env", "KEY=hunter2")
-    upgrade.run().succeeds()
+    upgrade.in_body().succeeds()
     docker.serve("vllm")
     assert upgrade.run(workloads=[{"container": "vllm"}]).failure == [
         "spark: A rollback could not make container vllm again, since Docker Compose did not make it. To upgrade it in "
         "place, give its entry a start command that creates it, or give cutover_rollback the commands that do."
     ]
-    upgrade.run(workloads=[{"container": "vllm"}], cutover_rollback=[["true"]]).succeeds()
+    upgrade.in_body(workloads=[{"container": "vllm"}], cutover_rollback=[["true"]]).succeeds()

@@ -120,9 +120,14 @@ class Host(Scriptable):
         if self.folder.exists():
             shutil.rmtree(self.folder)
 
+    @property
+    def pid(self):
+        """That of its systemd, as this machine sees it."""
+        return (self.folder / "pid").read_text()
+
     def command(self, script):
-        pid = (self.folder / "pid").read_text()
-        return ["nsenter", "-t", pid, "-a", "env", "-i", "PATH=/usr/local/bin:/usr/bin:/usr/sbin", "sh", "-ec", script]
+        path = "PATH=/usr/local/bin:/usr/bin:/usr/sbin"
+        return ["nsenter", "-t", self.pid, "-a", "env", "-i", path, "sh", "-ec", script]
 
     def cache_bytecode(self):
         self.write(f"/{SITE_PACKAGES}/bytecode_cache.pth", "import bytecode_cache\n")

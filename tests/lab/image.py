@@ -70,7 +70,7 @@ def make_key():
 def bootstrap():
     LAB.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(_bootstrap, (BASE, DEBIAN_13), (_own_suite(), "trixie"), (PACKAGES, f"{PACKAGES},{ENGINES}")))
+        list(pool.map(bootstrap_one, (BASE, DEBIAN_13), (_own_suite(), "trixie"), (PACKAGES, f"{PACKAGES},{ENGINES}")))
 
 
 def install_debian(tree, suite, packages, *flags):
@@ -89,7 +89,7 @@ def _own_suite():
     return platform.freedesktop_os_release()["VERSION_CODENAME"]
 
 
-def _bootstrap(base, suite, packages):
+def bootstrap_one(base, suite, packages):
     if base.exists():
         return
     partial = base.with_suffix(".partial")

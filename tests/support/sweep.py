@@ -4,6 +4,7 @@ usage: sweep.py SCENARIO controller|host before|after, with the collection's cod
 Prints the points that it covered.
 """
 
+import functools
 import glob
 import itertools
 import json
@@ -201,7 +202,34 @@ def container_cutover(point, token, recovery):
     return where and f"{where}: {'forward' if winner == new else 'back'}"
 
 
-SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, container_cutover)}
+def maintenance(point, token, recovery):
+    """An upgrade in place, with a fence and a drain. /lb has what the load balancer was last told."""
+    drain = {"begin": [["cp", "/out", "/lb"]], "end": [["cp", "/in", "/lb"]]}
+    options = {"fence": True, "drain": drain, "cutover_in_place": True, "cutover_files": ["/env", "/added"]}
+    links, (old,) = shell("rm -f /added; find /etc/systemd -type l"), shell("cat /env")
+
+    def scenario(machine, ending):
+        steps(token, "claimed", "drained", "stopped", **options)(machine)
+        shell(f"echo V={token} >/env; touch /added")
+        steps(token, "tried", "proven", *ending, **options)(machine)
+
+    where = None
+    for ending in (("committed", "restored"), ("restored",)):
+        where = crash_at(point, functools.partial(scenario, ending=ending)) or where
+        is_new = RecordStore(Machine()).load().committed == token
+        recover(recovery, token, where, **options)
+        if glob.glob(LITTER):
+            steps(f"{token}-next", "claimed", "restored")(Machine())
+        version = f"V={token}" if is_new else old
+        serving = shell("grep -z ^V= /proc/$(systemctl show --value -p MainPID vllm)/environ | tr -d '\\0'")
+        assert (shell("cat /env /lb"), serving, os.path.exists("/added")) == ([version, "in"], [version], is_new), where
+        assert (glob.glob(LITTER), shell("rm -f /added; find /etc/systemd -type l")) == ([], links), where
+        until(lambda: not shell("systemctl list-jobs --no-legend"), where)
+        token, old = f"{token}b", version
+    return where and where.replace(token[:-1], "TOKEN")
+
+
+SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, container_cutover, maintenance)}
 
 
 def main(scenario, recovery, when):

@@ -42,16 +42,27 @@ class Compose(Policies):
         return Upgrade(tuple(dict.fromkeys(own)), services=tuple(services))
 
     def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
+        projects: dict[object, list[Service]] = {}
         for service in plan.services:
+            projects.setdefault((service.project, service.files, service.env_files), []).append(service)
             with self.engine(service.unit, wake=True) as engine:
                 if back and "@" not in service.image and not service.image_id.startswith(service.image):
                     engine.call("tag", "--", service.image_id, service.image)  # A pull may have moved the tag.
-            up = ["up", "--no-start", "--no-deps", *["--no-build", "--pull=never"] * back]
-            self._compose(service, [*up, "--", service.name], timeout or START_TIMEOUT)
-            if back and not self._is_as_before(service):
-                self._compose(service, [*up, "--force-recreate", "--", service.name], timeout or START_TIMEOUT)
-                if not self._is_as_before(service):
+        for services in projects.values():
+            self._make(services, ["--no-build", "--pull=never"] * back, timeout)
+            if back and not all(map(self._is_as_before, services)):
+                self._make(services, ["--no-build", "--pull=never", "--force-recreate"], timeout)
+                for service in (each for each in services if not self._is_as_before(each)):
                     raise ReadError(f"Compose did not make {service.unit} from the image {service.image_id[:19]}")
+
+    def _make(self, services: Sequence[Service], flags: Sequence[str], timeout: float | None) -> None:
+        """With --no-deps a container forgets what it depends on. Without it, Compose could end one that still runs."""
+        first = services[0]
+        with self.engine(first.unit) as engine:
+            others_run = bool(engine.call("ps", "--quiet", f"--filter=label={PROJECT_LABEL}={first.project}").strip())
+        names = dict.fromkeys(each.name for each in services)
+        words = ["up", "--no-start", *["--no-deps"] * others_run, *flags, "--", *names]
+        self._compose(first, words, timeout or START_TIMEOUT)
 
     def _is_as_before(self, service: Service) -> bool:
         return self.look(service.unit)[0] is not None and self._inspect(service.unit)["Image"] == service.image_id

@@ -1,0 +1,1 @@
+"""docs/rolling-upgrade.md, with a real HAProxy and real model servers."""
