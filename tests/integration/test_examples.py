@@ -12,9 +12,11 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._options.settin
 from ansible_collections.gpufleet.admission.plugins.module_utils._placement.work import parse_work
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._cloud import parse_endpoints
+from lab.host import wait_for
 from lab.image import ROOT
 from support.engines import Engine, rank, script
-from support.serving import http_server, serve
+from support.serving import gpu_pids, http_server, serve
+from support.vacating import outcomes
 
 PROGRAMS = ("/opt/build.sh", "/opt/evaluate.sh", "/opt/train.sh", "/usr/local/bin/docker", "/usr/local/bin/make")
 
@@ -97,6 +99,49 @@ def test_vacating_and_recovery(controller, boot):
         controller.start(*command).ends(0)
 
 
+def test_an_upgrade_in_place_rolls_both_members_back_and_then_succeeds(controller, boot):
+    hosts = boot("spark-1", "spark-2")
+    prepare(controller, hosts)
+    controller.variables.update(
+        gpufleet_owned_by="group-a", gpufleet_units="vllm", gpufleet_pair=list(controller.hosts)
+    )
+    for host in hosts:
+        host.write("/etc/vllm.env", "SIZE=99700")
+        serve(host, "vllm", "EnvironmentFile=/etc/vllm.env\nExecStart=/usr/local/bin/gpu-hold $SIZE")
+    controller.write("new_tag.yml", "- ansible.builtin.copy: {dest: /etc/vllm.env, content: 'SIZE={{ size }}'}")
+    play = json.dumps([{**json.loads(read_page(controller, "docs/maintenance.md"))[1], "hosts": "all"}])
+
+    def upgrade(sizes, code):
+        for variables, size in zip(controller.hosts.values(), sizes):
+            variables["size"] = size
+        output = controller.play(play).ends(code).output
+        assert [len(wait_for(lambda host=host: gpu_pids(host), "the model")) for host in hosts] == [1, 1]
+        return output, [host.run("cat /etc/vllm.env") for host in hosts]
+
+    output, files = upgrade(["--bad", 90000], 2)
+    assert ("spark-1: The new units did not stay up: vllm.service is" in output, files) == (True, ["SIZE=99700"] * 2)
+    output, files = upgrade([90000, 90000], 0)
+    assert ("spark-2: Upgraded vllm.service. spark-1: Upgraded" in output, files) == (True, ["SIZE=90000"] * 2)
+
+
+@pytest.mark.long
+def test_the_playbooks_and_the_reboot_of_maintenance(controller, boot):
+    hosts = boot("spark-1", "spark-2")
+    prepare(controller, hosts)
+    for host in hosts:
+        serve(host, "vllm")
+    groups = {"children": {"pair_a": {"hosts": {"spark-1": None}}}, "hosts": {"spark-2": None}}
+    variables = {"gpufleet_owned_by": "group-a", "gpufleet_units": "vllm"}
+    controller.write("hosts.yml", json.dumps({"serving": {**groups, "vars": variables}}))
+    controller.write("patch.yml", "- ansible.builtin.command: touch /patched")
+    controller.write("new_driver.yml", "- ansible.builtin.reboot:")
+    for command in commands("docs/maintenance.md"):
+        controller.start(*command).ends(0)
+    play = json.dumps(json.loads(read_page(controller, "docs/maintenance.md"))[:1])
+    controller.play(play, "-i", "hosts.yml").ends(0)
+    assert [(len(outcomes(host)), host.run("ls /patched")) for host in hosts] == [(4, "/patched"), (2, "/patched")]
+
+
 def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
     (host,) = boot("spark-1")
     prepare(controller, [host])
@@ -113,7 +158,7 @@ def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
     ]
 
 
-@pytest.mark.parametrize("page", ["options", "workloads", "gating", "vacating", "leases", "placement"])
+@pytest.mark.parametrize("page", ["options", "workloads", "gating", "vacating", "maintenance", "leases", "placement"])
 def test_the_variables_that_a_page_shows_are_understood(page):
     shown = [each for each in map(yaml.safe_load, blocks(f"docs/{page}.md", "yaml")) if isinstance(each, dict)]
     options = {name[9:]: value for each in shown[::-1] for name, value in each.items() if name.startswith("gpufleet_")}

@@ -5,8 +5,15 @@ import subprocess
 import threading
 
 
+def _ip(pid, *commands):
+    """This machine's `ip`, in the network of that process."""
+    subprocess.run(
+        ["nsenter", "-t", pid, "--net", "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True
+    )
+
+
 class Network:
-    """The hosts are 192.0.2.1 and up, and the last has the switch. They need iproute2. A reboot keeps the address."""
+    """The hosts are 192.0.2.1 and up, and the last has the switch. The others get their addresses back at a reboot."""
 
     def __init__(self, hosts):
         *self._others, self._switch = hosts
@@ -15,7 +22,7 @@ class Network:
 
     def __enter__(self):
         address = f"192.0.2.{len(self._others) + 1}/24"
-        self._switch.run(f"ip link add switch type bridge; ip address add {address} dev switch; ip link set switch up")
+        _ip(self._switch.pid, "link add switch up address 2:0:0:0:1:0 type bridge", f"address add {address} dev switch")
         self._plug_in()
         self._watcher.start()
         return self
@@ -26,16 +33,13 @@ class Network:
 
     def _watch(self):
         while not self._closing.wait(0.1):
-            with contextlib.suppress(FileNotFoundError):  # One is rebooting.
-                self._plug_in()
+            self._plug_in()
 
     def _plug_in(self):
         for number, host in enumerate(self._others, 1):
-            if (pid := host.pid) != self._plugged.get(number):
-                cable = (
-                    f"ip link add port{pid} up master switch type veth peer eth0 address 2:0:0:0:0:{number} netns {pid}"
-                )
-                # Outside the switch's PID namespace, where the other host's PID means something.
-                subprocess.run(["nsenter", "-t", self._switch.pid, "--mount", "--net", *cable.split()], check=True)
-                host.run(f"ip address add 192.0.2.{number}/24 dev eth0; ip link set eth0 up")
-                self._plugged[number] = pid
+            with contextlib.suppress(FileNotFoundError):  # It is rebooting.
+                if (pid := host.pid) != self._plugged.get(number):
+                    peer = f"eth0 address 2:0:0:0:0:{number} netns {pid}"
+                    _ip(self._switch.pid, f"link add port{pid} up master switch type veth peer {peer}")
+                    _ip(pid, f"address add 192.0.2.{number}/24 dev eth0", "link set eth0 up")
+                    self._plugged[number] = pid

@@ -14,7 +14,7 @@ WIDTH, HIDDEN, LAYERS, HEADS = 256, 768, 4, 4
 
 
 def build():
-    bootstrap_one(IMAGE, "trixie", f"{PACKAGES},haproxy,iproute2")
+    bootstrap_one(IMAGE, "trixie", f"{PACKAGES},haproxy")
     (IMAGE / "etc/systemd/system/multi-user.target.wants/haproxy.service").unlink(missing_ok=True)
     if not (IMAGE / "opt/llama/bin/llama-server").exists():
         if not shutil.which("micromamba"):
