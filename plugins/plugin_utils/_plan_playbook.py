@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..module_utils._core.coerce import as_bool
@@ -11,9 +13,15 @@ from ..module_utils._core.quantities import parse_count, parse_timeout
 from ..module_utils._options.request import parse_name
 from ._action import Result
 from ._plan import PlanAction
+from ._spelling import warn_of_misspellings
 from ._turns import Manner
 
 PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"]}
+_MUST_BE_SPELT = {
+    "restart": ["only_unready"],
+    "maintain": ["min_serving", "maintain_tasks", "maintain_role", "maintain_reboot_timeout"],
+}
+_NEAR_MISS, _SHORTEST_HOLD = 0.9, 60
 
 
 class PlaybookPlan(NamedTuple):
@@ -24,13 +32,14 @@ class PlaybookPlan(NamedTuple):
 
 
 def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]) -> PlaybookPlan:
+    _check_spelling(name, action.task_vars)
     given = action.variables("", ["subject", "reason", *PLAYBOOKS[name]], action.task_vars)
     options: Result = {key: parse_name(key, given[key]) for key in ("subject", "reason") if key in given}
     manner, body = Manner(), {}
     if name == "hold":
         if "duration" not in given:
             raise OptionError("duration", "is needed, as in -e duration=4h")
-        options.update(hold=True, reboot=True, deadline=parse_timeout("duration", given["duration"]))
+        options.update(hold=True, reboot=True, deadline=_duration(given["duration"]))
         manner = Manner(holds=True)
     elif name == "restart":
         options.update(revive=True)
@@ -38,12 +47,30 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
     else:
         options.update({"reboot": True} if as_bool("reboot", given.get("reboot", False)) else {})
         manner = _keeping(parse_count("min_serving", given.get("min_serving", 0)), others)
-        with action.role_variables("maintain", ["tasks", "role"]) as variables:
+        with action.role_variables("maintain", ["tasks", "role", "reboot_timeout"]) as variables:
+            timeout = parse_timeout("reboot_timeout", variables.pop("reboot_timeout", "20m"))
             if not (variables or "reboot" in options):
                 raise OptionError("tasks", "is needed, unless there is maintain_role or reboot=true")
             body = {**action.find_body("maintain", required=False), "reboots": "reboot" in options}
+            body.update(reboot_timeout=math.ceil(timeout), needs_facts=bool(variables))
     fence = action.variables("gpufleet_", ["fence"], action.task_vars).get("fence", True)
     return PlaybookPlan(options, {"fence": "reboot" in options or fence}, manner, body)
+
+
+def _check_spelling(playbook: str, variables: Iterable[str]) -> None:
+    """Without one of these the playbook would take down more than was meant, so a near miss is no mere warning."""
+    known = _MUST_BE_SPELT.get(playbook, [])
+    for name in (name for name in map(str, variables) if name not in known):
+        if meant := difflib.get_close_matches(name.lower(), known, 1, _NEAR_MISS):
+            raise OptionError(name, f"has no effect; write {meant[0]}, or give your own variable another name")
+    warn_of_misspellings("", ["subject", "reason", *PLAYBOOKS[playbook]], variables)
+
+
+def _duration(value: object) -> float:
+    seconds = parse_timeout("duration", value)
+    if seconds < _SHORTEST_HOLD:
+        raise OptionError("duration", f"{value!r} is under a minute; give it a unit, as in 30m or 4h")
+    return seconds
 
 
 def _keeping(min_serving: int, others: Sequence[Sequence[str]]) -> Manner:

@@ -128,6 +128,28 @@ def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
 
 
 @pytest.mark.engines
+def test_a_services_env_file_is_saved_and_a_file_that_was_missed_draws_a_warning(upgrade, direct, docker, spark):
+    def rolled_back(path, text):
+        cutover = upgrade.in_body()
+        spark.write(path, text)
+        direct.step("spark", f"state=cleared token={cutover.token}", members=["spark"])
+        assert "V=2" in docker.inspect("stack-proxy-1")["Config"]["Env"]
+        warnings = " ".join(upgrade.module(f"state=restored token={cutover.token}")["warnings"])
+        return "V=1" in docker.inspect("stack-proxy-1")["Config"]["Env"], warnings
+
+    spark.write("/opt/stack/proxy.env", "V=1")
+    spark.write("/opt/stack/base.yml", "services: {base: {init: false}}")
+    docker.compose("stack", {"proxy": {"env_file": "proxy.env", "extends": {"file": "base.yml", "service": "base"}}})
+    direct.options.update(units=None, workloads=[{"compose": "stack", "stop_timeout": 1}])
+    assert rolled_back("/opt/stack/proxy.env", "V=2") == (True, "")
+    assert rolled_back("/opt/stack/base.yml", "services: {base: {environment: {V: 2}}}") == (
+        False,
+        "Container stack-proxy-1 is not rolled back whole: Compose reads a file that has changed and is not in "
+        "cutover_files.",
+    )
+
+
+@pytest.mark.engines
 def test_a_service_that_is_not_listed_runs_on_though_the_files_have_changed_for_it(upgrade, direct, docker, spark):
     spark.write("/opt/stack/.env", "V=1")
     versioned = {"environment": {"V": "${V}"}}

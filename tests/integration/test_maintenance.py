@@ -10,7 +10,11 @@ from support.engines import holds_the_model
 from support.serving import gpu_pids, serve
 from support.vacating import RoleRunner, outcomes, running, started_at, state, stopped_at
 
-PATCH = "- {name: patch, ansible.builtin.shell: 'systemctl is-active vllm >/patched; test ! -e /bad'}"
+PATCH = """
+- name: patch
+  ansible.builtin.shell: systemctl is-active vllm >/patched; test ! -e /bad
+  when: ansible_facts['os_family'] == 'Debian'
+"""
 
 
 @pytest.fixture
@@ -134,7 +138,7 @@ def test_maintain_patches_and_reboots_one_pair_after_the_other(pairs, controller
     head, _worker, lone = pairs.hosts
     controller.write("patch.yml", PATCH)
     controller.hosts["head"]["gpufleet_ready"] = controller.hosts["lone"]["gpufleet_ready"] = READY
-    done = run(controller, "maintain", "maintain_tasks=patch.yml min_serving=1 reboot=true")
+    done = run(controller, "maintain", "maintain_tasks=patch.yml min_serving=1 reboot=true maintain_reboot_timeout=2m")
     assert [result["rebooted"] for result in done.results("Reboot").values()] == [True] * 3
     assert [host.run("cat /patched") for host in pairs.hosts] == ["inactive"] * 3
     assert started_at(head, "vllm") < started_at(lone, "sysinit.target")
@@ -142,15 +146,22 @@ def test_maintain_patches_and_reboots_one_pair_after_the_other(pairs, controller
     pairs.assert_as_before()
 
 
-def test_bad_input_stops_nothing(pair, controller):
-    pair.remember()
-    refusals = [
-        controller.playbook(name, "-e", f"target=all {words}")
-        for name, words in (("hold", "duration=soon"), ("maintain", ""), ("maintain", "reboot=yes min_serving=1"))
-    ]
-    assert [each.ends(2).failure for each in refusals] == [
-        "duration: 'soon' is not a duration such as 90s, 30m or 1h30m",
-        "maintain_tasks: is needed, unless there is maintain_role or reboot=true",
-        "min_serving: is 1, but the target has 0 besides this pair",
-    ]
-    pair.assert_never_stopped()
+def test_bad_input_stops_nothing(alone, controller, spark):
+    serve(spark, "vllm")
+    alone.remember()
+    instead = "or give your own variable another name"
+    refusals = {
+        "hold duration=soon": "duration: 'soon' is not a duration such as 90s, 30m or 1h30m",
+        "hold duration=4": "duration: '4' is under a minute; give it a unit, as in 30m or 4h",
+        "restart only_unredy=true": f"only_unredy: has no effect; write only_unready, {instead}",
+        "maintain": "maintain_tasks: is needed, unless there is maintain_role or reboot=true",
+        "maintain reboot=yes maintain_task=a.yml": f"maintain_task: has no effect; write maintain_tasks, {instead}",
+        "maintain reboot=yes min_serving=1": "min_serving: is 1, but the target has 0 besides this pair",
+        "maintain reboot=yes maintain_reboot_timeout=long": (
+            "maintain_reboot_timeout: 'long' is not a duration such as 90s, 30m or 1h30m"
+        ),
+    }
+    for typed, refusal in refusals.items():
+        playbook, _space, words = typed.partition(" ")
+        assert controller.playbook(playbook, "-e", f"target=all {words}").ends(2).failure == refusal
+    alone.assert_never_stopped()

@@ -11,14 +11,15 @@ mkdir -p upper work root docker containers rootless
 chown 1001:1001 rootless
 mount -t overlay overlay -o lowerdir=../../layer:base,upperdir=upper,workdir=work root
 mount -t tmpfs tmpfs /run
-# Overlays do not stack, so the container engines get real folders. Exit code 133 is a reboot.
+# Overlays do not stack, so the container engines get real folders. The console is read, since systemd hangs on a full one.
+# Exit code 133 is a reboot.
 code=133 first=yes
 while [ "$code" = 133 ]; do
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --boot --directory=root --machine="$name" --private-network \
         --bind="$PWD/../../bytecode:/var/cache/bytecode" \
         --bind="$PWD/docker:/var/lib/docker" --bind="$PWD/containers:/var/lib/containers" \
         --bind="$PWD/rootless:/var/lib/rootless" --system-call-filter='@keyring bpf' \
-        --register=no --keep-unit --console=passive --link-journal=no --resolv-conf=off --timezone=off &
+        --register=no --keep-unit --console=read-only --link-journal=no --resolv-conf=off --timezone=off &
     nspawn=$!
     while [ -z "$first" ] && [ ! -e pid ] && [ -e "/proc/$nspawn/cwd" ]; do
         sleep 0.05

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable
 
 from .system import System
@@ -23,3 +24,9 @@ def start_time(system: System, pid: int) -> str | None:
     """It tells a process from a later one with the same PID. None for one that has died."""
     fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
+
+
+def started_at(system: System, pid: int) -> float | None:
+    """The uptime at which it began."""
+    ticks = start_time(system, pid)
+    return int(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._core.errors import Refused
 from .._gate import messages
 from .._gate.host import read_host
+from .._os.lineage import started_at
 from .._workloads.units import UnitName
 from .context import VacateContext
 from .probe import why_not_ready
@@ -24,6 +25,7 @@ class Health(NamedTuple):
 
 def examine(context: VacateContext) -> Health:
     if record := context.store.state.record:
+        context.warnings += [f"The open vacate is stuck: {record.problem}"] if record.problem else []
         return Health(VACATED, messages.held_by(record))
     reading = read_host(context.machine, context.settings._replace(gpu_check="none", max_load=0))
     for failure in reading.failures:
@@ -42,9 +44,9 @@ def examine(context: VacateContext) -> Health:
     if troubles:
         return Health(UNREADY, f"Not ready: {troubles[0]}.")
     probes = _probes(context, up)
-    last_start = max((status.active_since or 0 for status in found.values()), default=0)
     for probe in probes:
         if why := why_unready(context, probe):
+            last_start = _last_start(context, [status.active_since for status in found.values()])
             if last_start and context.machine.uptime() < last_start + probe.timeout:
                 return Health(STARTING, f"Still within its probe's timeout: {why}.")
             return Health(UNREADY, f"Not ready: {why}.")
@@ -54,6 +56,14 @@ def examine(context: VacateContext) -> Health:
 def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
     """A member with no probe is taken to be ready."""
     return probe and why_not_ready(context.machine, probe, min(_TO_ANSWER, probe.timeout))
+
+
+def _last_start(context: VacateContext, starts: list[float | None]) -> float:
+    """Nothing says when a command workload began, or a worker that a peer starts, so the GPU processes stand in."""
+    if not (starts and all(starts)):
+        reading = read_host(context.machine, context.settings._replace(max_load=0))
+        starts = [*starts, *(started_at(context.machine, each.pid) for each in reading.gpu_processes or ())]
+    return max(filter(None, starts), default=0)
 
 
 def _probes(context: VacateContext, up: list[UnitName]) -> list[Probe]:

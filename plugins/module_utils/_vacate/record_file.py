@@ -37,7 +37,9 @@ _stopped = each(
         runs=_runs,
     )
 )
-_services = each(fields(Service, "project name image image_id folder", unit=_name, files=each(), env_files=each()))
+_services = each(
+    fields(Service, "project name image image_id folder checksum", unit=_name, files=each(), env_files=each())
+)
 _plan = fields(
     CutoverPlan,
     "id",

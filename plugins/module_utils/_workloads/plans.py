@@ -64,6 +64,7 @@ class Service(NamedTuple):
     folder: str
     files: tuple[str, ...]
     env_files: tuple[str, ...]
+    checksum: int = 0  # Of what its files said.
 
 
 class Upgrade(NamedTuple):

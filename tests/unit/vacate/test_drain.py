@@ -145,6 +145,18 @@ def test_a_begin_that_failed_may_have_worked(host, model):
     assert host.ran == ["out", "in"]
 
 
+@pytest.mark.parametrize("has_probe", [True, False])
+def test_a_begin_that_fails_does_not_keep_a_dead_server_from_its_restart(host, model, has_probe):
+    host.systemd.stop(model)
+    host.exits["out"] = 1
+    host.options.update(revive=True, **({} if has_probe else {"ready": None}))
+    assert host.does("vacated")["warnings"][-1] == (
+        "The drain could not begin: out exited 1. It goes on, since nothing serves."
+    )
+    host.does("restored")
+    assert (host.running, host.ran) == ({"model"}, ["out", "in"])
+
+
 def test_with_no_stop_the_host_ends_it_within_a_minute_of_the_timeout(host, model):
     host.does("claimed", "drained")
     host.idle(600, pace=5)

@@ -39,7 +39,11 @@ def test_an_open_record_is_not_judged_and_an_unread_member_is_not_ready(host):
     assert host.refuses("examined").startswith("Could not read this host: systemctl did not end")
     host.failing.clear()
     host.does("claimed")
-    assert health(host)[0] == "vacated"
+    assert (health(host)[0], host.does("examined")["warnings"]) == ("vacated", [])
+    host.does("stopped")
+    host.systemd.units["model.service"].dies_after = 1
+    host.refuses("restored")
+    assert host.does("examined")["warnings"] == ["The open vacate is stuck: Not restored: model.service is failed."]
 
 
 @pytest.mark.parametrize(("revive", "running"), [(True, {"model"}), (False, set())])

@@ -46,8 +46,8 @@ class Draining:
         """The caller holds the step's lock. The server is judged first, since `begin` may make its probe fail."""
         if record.phase != CLAIMED or (record.drainage and record.drainage.has_begun):
             return
-        why_dead = why_unready(self._context, self._context.asked.ready) if self._drain.idle else None
-        if why_dead:
+        why_dead = why_unready(self._context, self._context.asked.ready)
+        if why_dead and self._drain.idle:
             self._context.warnings.append(_DEAD.format(why_dead))
         unit = RestoreUnit(self._machine, record.token)
         unit.keep_options({**unit.kept_options(), "drain": self._context.options["drain"]})
@@ -56,7 +56,10 @@ class Draining:
         )
         self._store.save_durably(record._replace(drainage=drainage))
         if problem := _make_calls(self._context, self._drain.begin):
-            raise Refused(f"The drain could not begin: {problem}.")
+            # The call may go to the dead server itself, which this vacate may be about to revive.
+            if not (why_dead or (self._context.settings.units and not _serves(record))):
+                raise Refused(f"The drain could not begin: {problem}.")
+            self._context.warnings.append(f"The drain could not begin: {problem}. It goes on, since nothing serves.")
         self._store.save_durably(record._replace(drainage=drainage._replace(has_begun=True)))
 
     def await_idle(self, drainage: Drainage, patience: float | None, check: Callable[[], object]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ class Compose(Policies):
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
         """A project's own files are saved whether they are listed or not, since the rollback reads them."""
-        services = []
+        services, own = [], []
         for unit in (each.unit for each in units if not each.scripted):
             container = self._inspect(unit)
             service = _service(unit, container)
@@ -37,8 +39,9 @@ class Compose(Policies):
                     f"A rollback would not make {unit} as it is: {problem}. Bring it up from its files and its .env "
                     "alone, or list it as a container with the start command that makes it."
                 )
-            services += [service] if service else []
-        own = [path for each in services for path in (*each.files, *(each.env_files or [f"{each.folder}/.env"]))]
+            if service:
+                services.append(service._replace(checksum=self._checksum(service)))
+                own += [*service.files, *(service.env_files or [f"{service.folder}/.env"]), *self._env_files(service)]
         return Upgrade(tuple(dict.fromkeys(own)), services=tuple(services))
 
     def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
@@ -48,6 +51,11 @@ class Compose(Policies):
             with self.engine(service.unit, wake=True) as engine:
                 if back and "@" not in service.image and not service.image_id.startswith(service.image):
                     engine.call("tag", "--", service.image_id, service.image)  # A pull may have moved the tag.
+            if back and self._checksum(service) != service.checksum:
+                self._warnings.append(
+                    f"{service.unit.title} is not rolled back whole: "
+                    "Compose reads a file that has changed and is not in cutover_files."
+                )
         for services in projects.values():
             self._make(services, ["--no-build", "--pull=never"] * back, timeout)
             if back and not all(map(self._is_as_before, services)):
@@ -75,14 +83,30 @@ class Compose(Policies):
 
     def _why_not_from_files(self, service: Service, container: Mapping[str, Any]) -> str | None:
         try:
-            text = self._compose(service, ["config", "--format=json", "--", service.name], ANSWER_TIME)
-            config = json.loads(text.replace("$$", "$"))["services"][service.name]
+            differs = next(differences(self._config(service), container), None)
         except ReadError as error:
             return str(error)
-        except (KeyError, ValueError):
-            return f"its files do not describe the service {service.name}"
-        differs = next(differences(config, container), None)
         return differs and f"its files now give it another {differs}"
+
+    def _env_files(self, service: Service) -> list[str]:
+        """Those of its `env_file`, which Compose shows only where it fills in no variables."""
+        entries: Sequence[Any] = ()
+        with contextlib.suppress(ReadError):  # Some files are not valid without them.
+            entries = self._config(service, "--no-interpolate").get("env_file") or ()
+        paths = [each["path"] if isinstance(each, Mapping) else each for each in entries]
+        return [path for path in paths if path.startswith("/") and "$" not in path]
+
+    def _checksum(self, service: Service) -> int:
+        """A short one, since the files can hold secrets and all can read the record."""
+        return zlib.crc32(json.dumps(self._config(service), sort_keys=True).encode()) & 0xFFFF
+
+    def _config(self, service: Service, *flags: str) -> Mapping[str, Any]:
+        text = self._compose(service, ["config", "--format=json", *flags, "--", service.name], ANSWER_TIME)
+        try:
+            config: Mapping[str, Any] = json.loads(text.replace("$$", "$"))["services"][service.name]
+        except (KeyError, ValueError):
+            raise ReadError(f"its files do not describe the service {service.name}") from None
+        return config
 
     def _compose(self, service: Service, words: Sequence[str], timeout: float) -> str:
         """With none of the caller's variables, which the files may refer to and the host's own restore lacks."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..._core.errors import ReadError
 from ..._core.quantities import span
-from ..._os.lineage import start_time
+from ..._os.lineage import started_at
 from ..commands.runtime import UNFINISHED_STOP
 from ..commands.scripts import Scripts
 from ..plans import Stopped
@@ -95,12 +94,11 @@ class Control:
             status = Status(unit, INACTIVE, True, defect=None if scripted else why, trouble=why)
         else:
             troubles = {RESTARTING: "died and is being restarted", INACTIVE: f"has exited with {container.exit_code}"}
-            ticks = start_time(self._machine, container.pid) if container.state == ACTIVE else None
             status = Status(
                 own_name=unit,
                 state=container.state,
                 is_down=container.state == INACTIVE,
-                active_since=int(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None,
+                active_since=started_at(self._machine, container.pid) if container.state == ACTIVE else None,
                 trouble=troubles.get(container.state),
                 health=None if container.health == "healthy" else container.health,
             )
