@@ -74,6 +74,7 @@ def test_from_one_container_to_another(cutover, docker, spark):
     assert cutover("container=v1", "container=v4").progress.is_current
 
 
+@pytest.mark.long
 def test_to_a_compose_project_that_was_only_created_and_on_to_a_launcher(cutover, docker, spark):
     docker.serve("v1", "--restart always")
     docker.compose("llm", verb="create", services={

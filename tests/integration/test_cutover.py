@@ -27,6 +27,7 @@ def pair(controller, boot):
     return prepare(controller, boot, ("head", "worker"))
 
 
+@pytest.mark.long
 def test_cut_over_then_again_then_back(pair, controller):
     head, worker = pair.hosts
     controller.write("verify.yml", "- {name: verify, ansible.builtin.raw: 'systemctl is-active {{ cutover_units }}'}")

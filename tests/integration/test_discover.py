@@ -46,6 +46,7 @@ gpufleet_tolerate:  # They are small. Keep those that are harmless.
 """
 
 
+@pytest.mark.long
 def test_what_it_prints_for_every_kind_vacates_the_host_once_the_blanks_are_filled(controller, spark):
     docker, rootless = Engine(spark), Engine(spark, "podman", "svc")
     Engine(spark, "podman")

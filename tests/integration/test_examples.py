@@ -80,6 +80,7 @@ def test_the_readme(controller, boot):
     )
 
 
+@pytest.mark.long
 def test_vacating_and_recovery(controller, boot):
     head, worker, third = hosts = boot("spark-1", "spark-2", "spark-3")
     prepare(controller, hosts)
@@ -99,6 +100,7 @@ def test_vacating_and_recovery(controller, boot):
         controller.start(*command).ends(0)
 
 
+@pytest.mark.long
 def test_an_upgrade_in_place_rolls_both_members_back_and_then_succeeds(controller, boot):
     hosts = boot("spark-1", "spark-2")
     prepare(controller, hosts)
@@ -142,6 +144,7 @@ def test_the_playbooks_and_the_reboot_of_maintenance(controller, boot):
     assert [(len(outcomes(host)), host.run("ls /patched")) for host in hosts] == [(4, "/patched"), (2, "/patched")]
 
 
+@pytest.mark.long
 def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
     (host,) = boot("spark-1")
     prepare(controller, [host])

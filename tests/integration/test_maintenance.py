@@ -75,6 +75,7 @@ def test_hold_outlasts_a_reboot_lets_its_holder_work_and_ends_with_restore(pair,
     pair.assert_as_before()
 
 
+@pytest.mark.long
 def test_restart_takes_pairs_in_turn_and_starts_what_is_down(pairs, controller):
     head, worker, lone = pairs.hosts
     assert outcome(run(controller, "restart", "", "--check"), "lone") == "lone: Would stop vllm.service."
@@ -108,6 +109,7 @@ def test_as_a_watchdog_it_restarts_only_what_is_unready(pairs, controller, direc
     assert (outcomes(head), holds_the_model(worker), gpu_pids(lone)) == ([("restored", "bracket")], True, set())
 
 
+@pytest.mark.long
 def test_maintain_keeps_enough_serving_and_stops_at_the_first_failure(pairs, controller):
     head, worker, lone = pairs.hosts
     controller.write("patch.yml", PATCH)

@@ -147,6 +147,7 @@ def test_the_body_knows_its_rank_its_peers_and_its_cpus_and_gpus(controller, boo
     assert hosts[0].run("cat /run/gpufleet/leases.json") == before
 
 
+@pytest.mark.long
 def test_routing_on_real_hosts(controller, boot):
     image, video, liar, plain = boot("image", "video", "liar", "plain")
     offers = {"image": "gpu-image,cpu", "video": "gpu-video", "liar": "gpu-image", "plain": "cpu"}
@@ -169,6 +170,7 @@ def test_routing_on_real_hosts(controller, boot):
         assert words in placements(run)[0]["reason"]
 
 
+@pytest.mark.long
 def test_conditions_inventory_defaults_and_variables_that_differ(controller, boot):
     boot("n1", "n2")[1].write("/var/lib/gpulab/devices", gpu.discrete(4))
     controller.env["ANSIBLE_DUPLICATE_YAML_DICT_KEY"] = "error"

@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 
+import pytest
+
 from lab.image import ROOT
 from support.serving import IDLE, WORKER, http_server, serve
 from support.vacating import outcomes, running
@@ -11,6 +13,7 @@ from support.vacating import outcomes, running
 PAGE = (ROOT / "docs/runbook.md").read_text()
 
 
+@pytest.mark.long
 def test_runbooks_files_and_commands_cut_the_pair_over(controller, boot):
     hosts = boot("spark-1", "spark-2")
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL):

@@ -26,6 +26,7 @@ def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order
     assert started_at(worker, "vllm") < started_at(head, "vllm")
 
 
+@pytest.mark.long
 def test_interrupted_controller_is_followed_by_the_restore_playbook(pair, controller):
     head, worker = pair.hosts
     run = pair.in_body()

@@ -4,6 +4,8 @@ import json
 import re
 from collections import Counter
 
+import pytest
+
 from lab.host import wait_for
 from support.serving import IDLE, WORKER, install, serve, stray
 from support.vacating import NOTHING, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
@@ -127,6 +129,7 @@ def test_serial_vacates_the_pair_for_each_batch_in_the_given_start_order(pair, c
     pair.assert_as_before()
 
 
+@pytest.mark.long
 def test_two_pairs_do_not_wait_for_each_other(controller, boot):
     """Neither head's stop ends until both are seen stopping."""
     hosts = boot("a1", "a2", "b1", "b2")
