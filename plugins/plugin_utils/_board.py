@@ -16,12 +16,7 @@ from typing import Any
 
 from ansible import constants
 
-from ._turns import Answer, Manner, Progress, Turn
-
-_KEPT = """
-    done msg pending unreachable changed phase units reach has_room deferred current committed deadline_at downtime
-    fenced health ansible_facts
-"""
+from ._turns import Answer, Manner, Progress, Turn, kept
 
 
 class Board:
@@ -75,7 +70,7 @@ class Board:
         return {(each["stage"], each["number"]): each for each in self._read("answers")}
 
     def note_answer(self, turn: Mapping[str, Any], result: Answer) -> None:
-        self._append("answers", {**turn, **{key: result[key] for key in _KEPT.split() if key in result}})
+        self._append("answers", {**turn, **kept(result)})
 
     def progress(self, before: tuple[str, int] | None = None) -> Progress:
         """As it stands once every stage that has begun is over, or else just before one turn."""

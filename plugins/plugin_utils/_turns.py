@@ -21,6 +21,11 @@ BODY, CHECKS = "the body", "the checks"  # What every host of the play must get 
 _LAST_STATE = {DOWN: "stopped", TRIAL: "proven"}  # What every member must have answered before the caller's tasks run.
 _ROLLS_BACK = "so the pair rolls back."
 NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
+# Of a module's result, all that an answer keeps.
+_KEPT = """
+    done msg pending unreachable changed phase workloads reach has_room deferred current committed deadline_at downtime
+    fenced health ansible_facts
+"""
 _BACK = ("read", "prepared", "fenced", "started", "restored")
 
 
@@ -125,10 +130,8 @@ class Progress(NamedTuple):
         """A member that cannot be reached holds nobody back."""
         asked = [each for each in self.answers if each["state"] == "prepared" or each.get("together")]
         latest = {each["member"]: each for each in asked}
-        if all(unit["state"] == "active" for each in latest.values() for unit in each.get("workloads", ())) and len(
-            latest
-        ) == len(self._to_restore()):
-            return []  # Nothing is left to start.
+        if len(latest) == len(self._to_restore()) and all(map(_has_nothing_to_start, latest.values())):
+            return []
         return [each for each in latest.values() if not (each.get("has_room") or each.get("unreachable"))]
 
     def failure(self, stage: str) -> list[str]:
@@ -322,6 +325,17 @@ def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[
 def as_message(failure: Sequence[str]) -> list[str] | str:
     """For a failed task. What members have said is a list of lines, and the role's own one sentence is a string."""
     return failure[0] if len(failure) == 1 and failure[0].endswith(_ROLLS_BACK) else list(failure)
+
+
+def kept(result: Answer) -> dict[str, Any]:
+    return {key: result[key] for key in _KEPT.split() if key in result}
+
+
+def _has_nothing_to_start(answer: Answer) -> bool:
+    """An answer that does not say may have a model to start."""
+    if "workloads" not in answer:
+        return bool(answer.get("unreachable"))
+    return all(each["state"] == "active" for each in answer["workloads"])
 
 
 def _has_started(answer: Answer) -> bool:

@@ -11,6 +11,7 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     TRIAL,
     Manner,
     Progress,
+    kept,
     unfinished_before,
 )
 
@@ -45,7 +46,7 @@ class Entry:
                     usual["msg"] = f"Is {options['state']}."
                     given = self.given[key].pop(0) if self.given.get(key) else {}
                     if given is not SILENT:
-                        answer = {"stage": stage, "member": turn.member, **options, **usual, **given}
+                        answer = {"stage": stage, "member": turn.member, **options, **kept({**usual, **given})}
                 self.progress = self.progress.after(stage, turn, answer)
         return ", ".join(taken)
 
@@ -322,3 +323,10 @@ def test_a_pair_goes_down_only_if_enough_others_are_seen_to_serve(d, goes_down):
     assert entry.take(DOWN) == f"checked a, checked b, claimed a, claimed b, examined c, examined d{rest}"
     too_few = ["Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve."]
     assert entry.progress.failure(DOWN)[:1] == ([] if goes_down else too_few)
+
+
+def test_a_member_that_does_not_say_what_is_down_holds_its_peer_back():
+    up = {"workloads": [{"name": "vllm.service", "state": "active"}]}
+    entry = Entry(answers={"prepared a": [SILENT], "prepared b": [up]})
+    entry.take(DOWN)
+    assert entry.take(START) == "prepared a, prepared b"
