@@ -10,7 +10,6 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     START,
     TRIAL,
     Progress,
-    kept,
 )
 from support.vacating import Snapshots
 
@@ -71,13 +70,7 @@ class Entry:
         for turn in self.progress.turns(stage):
             if options := self.progress.options(stage, turn):
                 result = self._direct.step(turn.member, waiting=self._waiting, **{**self._options, **plan, **options})
-                answer = {
-                    "stage": stage,
-                    "member": turn.member,
-                    **options,
-                    **kept(result),
-                    "warnings": result["warnings"],
-                }
+                answer = {"stage": stage, "member": turn.member, **options, **result}
                 self.progress = self.progress.after(stage, turn, answer)
 
 
