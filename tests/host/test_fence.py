@@ -24,7 +24,8 @@ def logged(host, text):
 
 
 def refusal_of(host, command):
-    return host.run(f"({command}) 2>&1 && echo started || true")
+    """Its last line, since systemd 257 first warns of the test's own `enable --no-reload`."""
+    return host.run(f"({command}) 2>&1 && echo started || true").splitlines()[-1]
 
 
 def test_a_unit_stays_down_against_a_colleague_a_watchdog_a_proxy_and_isolate(alone, spark):
@@ -34,7 +35,7 @@ def test_a_unit_stays_down_against_a_colleague_a_watchdog_a_proxy_and_isolate(al
     install(spark, "proxy", "ExecStart=false\nRestart=always\nRestartSec=0.3", "Wants=vllm.service\nStartLimitBurst=0")
     vacate = alone.in_body(fence=True)
     assert refusal_of(spark, "systemctl start vllm") == "Job for vllm.service canceled."
-    assert refusal_of(spark, "systemctl start watchdog").startswith("Job for watchdog.service failed")
+    assert spark.run("systemctl start watchdog 2>&1 || true").count("Job for watchdog.service failed") == 1
     spark.run("systemctl start --no-block proxy")
     wait_for(lambda: logged(spark, "Refused a start of unit vllm.service.") >= 3, "the proxy's start")
     wait_for(lambda: int(spark.run("systemctl show --value -p NRestarts proxy")) >= 3, "the proxy's crashes")
