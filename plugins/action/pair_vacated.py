@@ -13,7 +13,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS
 from ..module_utils._core.quantities import span
-from ..module_utils._report.events import wait_key
+from ..module_utils._gate.events import wait_key
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
 from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAction, Result
 from ..plugin_utils._board import Board

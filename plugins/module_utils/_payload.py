@@ -27,15 +27,15 @@ _IS_ZIPPED = isinstance(getattr(__spec__, "loader", None), zipimport.zipimporter
 GATE_FILES = """
     _os/children _os/proc _core/figures _os/system _os/processes _workloads/readers _workloads/systemd/reader
     _options/request _gpu/gpus _workloads/systemd/systemctl _gate/stored _gate/admission _gpu/driver _gpu/nvml
-    _gpu/nvidia_smi _state/state_file _os/cgroups _leases/demand _gate/memory _leases/job_names _leases/ledger
-    _gate/occupants _gate/reading _gate/verdict _gate/messages _report/events _core/text
+    _gpu/nvidia_smi _state/state_file _os/cgroups _gate/demand _gate/memory _state/job_names _state/ledger
+    _gate/occupants _gate/reading _gate/verdict _gate/messages _gate/events _core/text
 """
 # The later half of what a lease imports.
 LEASE_FILES = """
     _os/children _gpu/nvidia_smi _gpu/nvml _os/proc _workloads/readers _workloads/commands/reader
     _workloads/systemd/reader _os/cgroups _workloads/systemd/systemctl _workloads/containers/reader
-    _workloads/containers/owners _workloads/containers/container _workloads/containers/engine _leases/ledger_file
-    _state/state_file _vacate/record_file _os/machine _report/events _report/lease_facts _leases/arbiter
+    _workloads/containers/owners _workloads/containers/container _workloads/containers/engine _state/ledger_file
+    _state/state_file _state/record_file _os/machine _gate/events _leases/lease_facts _leases/arbiter
     _leases/ending _leases/partial _leases/preemption _leases/place _leases/store _leases/options
 """
 

@@ -62,7 +62,7 @@ from ..module_utils._core.errors import ReadError
 from ..module_utils._core.options import Options
 from ..module_utils._os.system import System
 from ..module_utils._placement.shape import parse_shape
-from ..module_utils._slurm.allocation import Allocator, Order
+from ..module_utils._placement.slurm_allocation import Allocator, Order
 
 _OWN: Options = {
     "step": {"type": "str", "required": True, "choices": ["allocate", "release", "settle", "muster"]},

@@ -181,10 +181,10 @@ from ..module_utils._core.options import (
     WITHIN_OPTIONS,
     Options,
 )
-from ..module_utils._gate.occupancy import read_occupancy
 from ..module_utils._options.request import parse_request
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.system import System
+from ..module_utils._report.occupancy import read_occupancy
 
 _OWN: Options = {"probe": {"type": "bool", "default": False}, "ready": {"type": "raw"}}
 
@@ -192,7 +192,7 @@ _OWN: Options = {"probe": {"type": "bool", "default": False}, "ready": {"type": 
 def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:
     system, settings, request, probes = System(), parse_settings(options), parse_request(options), None
     if options["probe"]:
-        from ..module_utils._vacate.probing import host_probes  # Here, since HTTP and TLS are slow to load.
+        from ..module_utils._report.probing import host_probes  # Here, since HTTP and TLS are slow to load.
 
         probes = host_probes(system, options)
     fact = read_occupancy(system, settings, request, probes)

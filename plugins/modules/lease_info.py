@@ -67,10 +67,10 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 from ..module_utils._core.errors import ReadError
 from ..module_utils._core.options import HOST_OPTIONS, POLICY_OPTIONS
 from ..module_utils._gate.host import read_host
+from ..module_utils._leases.lease_facts import ledger_summary
 from ..module_utils._leases.wait_notes import with_notes
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.system import System
-from ..module_utils._report.lease_facts import ledger_summary
 
 
 def lease_info(options: Mapping[str, Any], _check_mode: bool) -> Result:

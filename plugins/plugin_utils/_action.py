@@ -16,7 +16,7 @@ from ..module_utils._core.coerce import as_list
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.options import Options, is_absent
 from ..module_utils._core.quantities import parse_duration, span
-from ..module_utils._report.events import wait_key
+from ..module_utils._gate.events import wait_key
 from ..module_utils._vacate.probe_options import UNIT_LISTS, WORKLOAD_LISTS
 from ..module_utils._workloads.entries import parse_workloads
 from ..module_utils._workloads.units import parse_units

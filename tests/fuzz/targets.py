@@ -13,17 +13,18 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantitie
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.times import parse_time
 from ansible_collections.gpufleet.admission.plugins.module_utils._gpu.nvidia_smi import parse_gpus, parse_processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import parse_command
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._os import proc, processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import System
+from ansible_collections.gpufleet.admission.plugins.module_utils._placement import slurm_nodes
 from ansible_collections.gpufleet.admission.plugins.module_utils._report import history
 from ansible_collections.gpufleet.admission.plugins.module_utils._slurm import output
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.gauges import in_flight
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.options import parse_drain
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers import container
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from lab.image import ROOT
@@ -52,9 +53,9 @@ def slurm(text):
     elif command == "n":
         assert output.parse_node(text, "n1").flags
     elif command == "p":
-        assert all(0 <= node.cpus_used <= node.cpus for pool in output.parse_pool(text).values() for node in pool)
+        assert all(0 <= node.cpus_used <= node.cpus for pool in slurm_nodes.parse_pool(text).values() for node in pool)
     else:
-        assert all(part.gpus >= 0 for part in output.parse_parts(text))
+        assert all(part.gpus >= 0 for part in slurm_nodes.parse_parts(text))
 
 
 def workloads(text):

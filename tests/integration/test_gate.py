@@ -178,7 +178,7 @@ def test_a_host_with_no_lease_and_no_record_runs_none_of_their_code(controller, 
     assert files_run("gpu_source=nvml") | files_run("gpu_source=nvidia-smi") == idle
     spark.run("systemctl stop vllm")
     direct.succeeds("lease", "name=a")
-    assert files_run("") - idle == {"_leases/ledger_file", "_leases/queue", "_leases/budgets", "_state/codec"}
+    assert files_run("") - idle == {"_state/ledger_file", "_gate/queue", "_gate/budgets", "_state/codec"}
 
 
 def test_wait_shows_what_it_waits_for_and_admits_once_it_is_gone(controller, spark):

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from lab import gpu
 from lab.host import wait_for
 from support.serving import serve

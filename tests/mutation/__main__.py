@@ -55,13 +55,14 @@ DECIDING = {
     ("_gpu/nvidia_smi", "_os/proc"): PARSERS,
     ("_workloads/systemd/systemctl",): f"workloads {PARSERS}",
     ("_os/processes",): f"os/test_processes.py {PARSERS}",
-    (*files_of("_state", "state_file codec"), "_vacate/record_file"): STATE,
+    files_of("_state", "state_file codec record_file"): STATE,
     files_of("_gate", "admission occupants memory"): f"{ARBITER} vacate/test_footprint.py {PARSERS}",
-    files_of("_leases", "ledger demand budgets queue arbiter ending"): f"{ARBITER} {GPUS}",
+    ("_state/ledger", *files_of("_gate", "demand budgets queue")): f"{ARBITER} {GPUS}",
+    files_of("_leases", "arbiter ending"): f"{ARBITER} {GPUS}",
     (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
     files_of("_leases", "leasing store"): "leases/test_leasing.py slurm report",
     files_of("_workloads", "entries containers/container"): tests_of("workloads", "entries containers"),
-    files_of("_slurm", "output request rule"): "slurm",
+    (*files_of("_slurm", "output rule"), *files_of("_placement", "slurm_nodes slurm_request")): "slurm",
     ("_core/times", "_report/history"): "report/test_history.py",
     files_of("_doctor", "bug_report trial"): tests_of("doctor", "trial allocation command"),
     ("_jobs/advice",): "jobs",
@@ -73,7 +74,7 @@ ACTING = {
     files_of("_vacate", "vacate restore cutover takeover dispatcher"): ACTS,
     files_of("_vacate", "drain/steps fence/steps fence/watch saved_files revival health"): MAINTENANCE,
     files_of("_workloads", "registry watch systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
-    ("_gpu/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
+    ("_gate/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
 }
 # The share that must be killed. The code that acts has many pauses and limits that may be a second or a byte longer.
 PARTS = [("The parsers and the policy", DECIDING, 90), ("The code that acts", ACTING, 80)]

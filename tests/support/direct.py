@@ -10,7 +10,7 @@ import subprocess
 import time
 
 from ansible_collections.gpufleet.admission.plugins.filter.status_table import status_table
-from ansible_collections.gpufleet.admission.plugins.module_utils._report.events import wait_key
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import wait_key
 from lab.image import LAB, ROOT
 
 

@@ -10,10 +10,10 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.history import parse_entry
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import AutoRestorer
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.dispatcher import StepDispatcher
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.fence.watch import FenceWatch
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
 from support.fake_machine import FakeMachine
 
 BUILD = "/system.slice/build.service"

@@ -4,11 +4,11 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors im
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Memory
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge_occupancy
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import WaitNote
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import Request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.facts import occupancy_fact
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Fence
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import WaitNote
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import Fence
 from support.readings import h100, process, record, spark, unit
 from support.tenancy import LeaseReading
 

@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.reading import Reading
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Record
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import Record
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import Unit
 
 GB10 = Gpu(0, "GPU-a0", "GB10", True, None, None)

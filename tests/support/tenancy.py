@@ -3,12 +3,12 @@
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases import arbiter, ending
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.job_names import job_cgroup
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Ledger
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.job_names import job_cgroup
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import Ledger
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from support.readings import GB10, process, spark
 
 

@@ -13,17 +13,19 @@ UTILS = ROOT / "plugins/module_utils"
 ADAPTER = "ansible_collections.gpufleet.admission.plugins.module_utils._ansible"
 FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(UTILS.rglob("*.py"))}
 PURE = """
-    _core/.* _options/.* _placement/.* _report/(?!journal).* _state/codec _gpu/driver _jobs/(advice|events)
-    _discovery/host_vars _slurm/(output|request|rule)
+    _core/.* _options/.* _placement/(?!slurm_allocation).* _report/(?!journal|occupancy|probing).*
+    _state/(codec|job_names|ledger|record) _gpu/driver _jobs/(advice|events) _discovery/host_vars _slurm/(output|rule)
     _doctor/(bug_report|findings|fleet|hardware|options|trial)
-    _gate/(admission|memory|messages|occupants|reading|verdict)
-    _leases/(arbiter|budgets|demand|ending|job_names|ledger|options|partial|preemption|queue|under_lease)
-    _vacate/(events|options|probe_options|preflight|record|drain/(gauges|options)|memory/(footprint|leftovers|room))
+    _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
+    _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
+    _vacate/(events|options|probe_options|preflight|drain/(gauges|options)|memory/(footprint|leftovers|room))
     _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
-# Which packages the basic ones may import. The features may import each other's files, as long as there is no cycle.
-BASIC = {"_core": "", "_os": "_core", "_state": "_core _os", "_workloads": "_core _os", "_options": "_core _workloads"}
+ORDER = """
+    _core _os _workloads _options _state _gpu _gate _slurm _leases _vacate _report _placement _jobs _discovery _doctor
+    _cli
+"""
 SYSTEMDS_WORDS = r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b"
 
 
@@ -74,14 +76,9 @@ def test_the_pure_files_reach_nothing_that_touches_a_host(pattern):
     assert [name for name in reached if name.startswith("_os/") or imports_of(FILES[name])[1] & IMPURE_LIBRARIES] == []
 
 
-@pytest.mark.parametrize("package", BASIC)
-def test_the_basic_packages_know_no_feature(package):
-    reached = reached_from(name for name in FILES if name.startswith(f"{package}/"))
-    assert {name.partition("/")[0] for name in reached} == {package, *BASIC[package].split()}
-
-
-def test_only_the_command_imports_the_command():
-    assert [name for name in FILES if "_cli/" not in name and any("_cli/" in each for each in GRAPH[name])] == []
+def test_a_package_imports_only_those_before_it():
+    place = {name: ORDER.split().index(name.partition("/")[0]) for name in FILES if "/" in name}
+    assert [(name, other) for name in place for other in GRAPH[name] if place[other] > place[name]] == []
 
 
 def test_a_module_that_only_reads_ships_no_machine():

@@ -62,7 +62,7 @@ def _read(system: System, settings: Settings) -> Reading:
 
 
 def _log(system: System, verdict: Verdict, request: Request, waits: bool, last_wait: str | None) -> str:
-    from .._report import events  # Here, since a gate that admits at once logs nothing.
+    from .._gate import events  # Here, since a gate that admits at once logs nothing.
 
     if event := events.of_answer(verdict, request, waits, last_wait):
         system.log(event.entry())

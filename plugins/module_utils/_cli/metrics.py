@@ -8,13 +8,13 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import HOST_OPTIONS, POLICY_OPTIONS, Options
-from .._gate.occupancy import read_occupancy
 from .._gate.verdict import NOT_READ
 from .._options.request import Request
 from .._options.settings import parse_settings
 from .._os.machine import PUBLIC, Machine
 from .._report.fleet import unread_fact
 from .._report.metrics import metrics_text
+from .._report.occupancy import read_occupancy
 from .console import warn, write
 from .saved import read_saved
 

@@ -8,8 +8,8 @@ from typing import Any
 from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, Options
 from .._os.machine import Machine
+from .._state.record_file import VACATES
 from .._vacate.dispatcher import StepDispatcher
-from .._vacate.record_file import VACATES
 from .bundle import bundle
 from .console import report, shown, warn
 from .keep import main as keep

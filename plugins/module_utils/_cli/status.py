@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.options import HOST_OPTIONS, POLICY_OPTIONS, Options
-from .._gate.occupancy import read_occupancy
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.system import System
 from .._report.fleet import fleet_facts
+from .._report.occupancy import read_occupancy
 from .._report.table import host_lines
 from .console import report
 from .spelling import as_flags

@@ -12,11 +12,11 @@ from .._core.figures import Process, total
 from .._gate import messages
 from .._gate.occupants import is_tolerated, slurm_job_of
 from .._gate.reading import Reading
-from .._leases.job_names import JOB_PREFIX
 from .._options.settings import Settings
 from .._os.cgroups import memory_of, read_cgroup
 from .._os.system import System
 from .._slurm.reader import read_with_slurm
+from .._state.job_names import JOB_PREFIX
 from .._workloads.containers.cgroups import cgroup_of
 from .._workloads.containers.container import Container
 from .._workloads.containers.engine import Engine

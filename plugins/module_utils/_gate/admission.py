@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from .._core.errors import Failure
 from .._core.figures import total
-from .._leases import queue
-from .._leases.demand import demand_of, may_queue
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
-from . import messages
+from . import messages, queue
+from .demand import demand_of, may_queue
 from .memory import Pool, as_memory_user, holdings, pools
 from .occupants import find_occupants, ids_of, judged_gpus, memory_on, processes_on
 from .reading import Reading

@@ -11,8 +11,7 @@ from .._core.quantities import parse_duration
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.system import System
-from .._report import events
-from . import admission
+from . import admission, events
 from .host import read_host
 
 ADMIT_OPTIONS = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._core.figures import NOTABLE, Gpu, Process, total
-from .._leases.job_names import job_cgroup
-from .._leases.ledger import Lease
 from .._options.request import Request
 from .._options.settings import Settings
+from .._state.job_names import job_cgroup
+from .._state.ledger import Lease
 from .._workloads.units import Unit
 from .occupants import judged_gpus, memory_on, processes_of, processes_on
 from .reading import Reading

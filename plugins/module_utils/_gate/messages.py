@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from .._core.coerce import as_yaml
 from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
-from .._leases.job_names import JOB_PREFIX, job_cgroup
-from .._leases.ledger import Job, Lease
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
-from .._vacate import record as records
+from .._state import record as records
+from .._state.job_names import JOB_PREFIX, job_cgroup
+from .._state.ledger import Job, Lease
 from .._workloads.units import DOCKER, DOWN_STATES, UnitName, as_entry, could_be_listed, engine_of
 from .memory import Pool
 from .occupants import is_taken

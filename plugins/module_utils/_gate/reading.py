@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from .._core.errors import Failure
 from .._core.figures import Gpu, Memory, Process
-from .._leases.ledger import Ledger
 from .._options.resources import NOTHING, Amounts
-from .._vacate import record
+from .._state import record
+from .._state.ledger import Ledger
 from .._workloads.units import ServingUnit, Unit
 
 

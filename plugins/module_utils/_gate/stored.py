@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._leases import ledger_file
-from .._leases.job_names import JOB_PREFIX
 from .._os.cgroups import services_after
 from .._os.system import System
+from .._state import ledger_file, record_file
+from .._state.job_names import JOB_PREFIX
 from .._state.state_file import has_none_of
-from .._vacate import record_file
 from .._workloads.readers import restore_unit_runs
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from .._core.errors import Refused
+from .._gate.events import Event
 from .._leases.ending import cancel_job
 from .._leases.job_units import stop_jobs
-from .._leases.ledger_file import read_ledger
 from .._leases.place import write_note
 from .._leases.store import LedgerStore
 from .._leases.wait_notes import note_path, read_note
 from .._os.machine import Machine
-from .._report.events import Event
+from .._state.ledger_file import read_ledger
 from .files import JobFiles
 from .job import NOT_RUN, REFUSED, Ending
 from .listing import RUNNING, WAITING, JobEntry, find_job, list_jobs

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from .._core.errors import ReadError
-from .._leases.job_names import job_containers_file
 from .._os.cgroups import read_cgroup
 from .._os.lineage import start_time
 from .._os.machine import PUBLIC, Machine
+from .._state.job_names import job_containers_file
 from .._workloads.containers.cgroups import BUILD_STEP, container_cgroups
 from .._workloads.containers.container import ALWAYS, NO_RESTART, Container
 from .._workloads.containers.engine import Engine, read_config

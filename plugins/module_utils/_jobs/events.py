@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.quantities import gib
-from .._report.events import Event
+from .._gate.events import Event
 from .job import Card, Ending
 
 

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._core.quantities import KIB
-from .._leases.job_names import JOB_PREFIX
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.codec import Codec, each, fields
+from .._state.job_names import JOB_PREFIX
 from .._state.state_file import RUN_FOLDER
 from .._workloads.units import UnitName
 from .job import Card, Command, Ending, Peak

@@ -12,10 +12,8 @@ from typing import Any
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import HOST_OPTIONS, with_defaults
 from .._core.quantities import KIB
-from .._leases.job_names import JOB_SLICE, job_unit, job_unit_cgroup
 from .._leases.job_units import job_state, stop_jobs
 from .._leases.leasing import Leasing
-from .._leases.ledger import Lease
 from .._leases.options import parse_booking
 from .._leases.store import LOCK_WITHIN
 from .._options.settings import parse_settings
@@ -24,6 +22,8 @@ from .._os.interpreter import trusted_python
 from .._os.machine import Machine
 from .._os.proc import read_memory
 from .._os.system import quoted
+from .._state.job_names import JOB_SLICE, job_unit, job_unit_cgroup
+from .._state.ledger import Lease
 from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import DOWN_STATES, UNKNOWN

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from .._core.errors import OptionError
 from .._core.quantities import counted
+from .._gate.queue import in_order
 from .._gate.reading import Reading
-from .._leases.job_names import JOB_SLICE, job_unit, queue_unit
-from .._leases.ledger import Ledger
-from .._leases.ledger_file import read_ledger
-from .._leases.queue import in_order
 from .._leases.wait_notes import with_notes
 from .._os.cgroups import read_cgroup
 from .._os.machine import Machine
+from .._state.job_names import JOB_SLICE, job_unit, queue_unit
+from .._state.ledger import Ledger
+from .._state.ledger_file import read_ledger
 from .files import LOGS, JobFiles
 from .job import NOT_RUN, Card, Ending
 

@@ -11,13 +11,13 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
-from .._leases.job_names import job_cgroup, job_unit_cgroup
 from .._os.accounts import account_of, environment_of, identity_of
 from .._os.cgroups import cgroup_root, memory_of, read_cgroup
 from .._os.lineage import start_time, with_descendants
 from .._os.machine import Machine
 from .._os.processes import host_memory
 from .._os.system import Account
+from .._state.job_names import job_cgroup, job_unit_cgroup
 from .files import STREAMS, JobFiles
 from .job import Command
 from .log import LogWriter

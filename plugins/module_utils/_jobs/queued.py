@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
-from .._leases.job_names import JOB_SLICE, queue_unit
 from .._os.interpreter import trusted_python
 from .._os.machine import PRIVATE, Machine
 from .._os.system import quoted
+from .._state.job_names import JOB_SLICE, queue_unit
 from .files import JobFiles
 from .guard import Guard
 from .job import NOT_RUN, REFUSED, Ending

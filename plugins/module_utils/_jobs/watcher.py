@@ -14,11 +14,11 @@ from collections.abc import Callable
 from .._core.errors import ReadError, Refused
 from .._core.quantities import GIB, gib, span
 from .._leases.ending import STOPPED, end_job
-from .._leases.ledger_file import read_ledger
 from .._leases.store import LedgerStore
 from .._options.settings import parse_settings
 from .._os.machine import Machine
 from .._os.proc import parse_figure
+from .._state.ledger_file import read_ledger
 from .events import of_ending
 from .files import JobFiles
 from .job import KILLED, MEMORY, SIGNAL, TIMEOUT, UNWATCHED, Ending, Peak

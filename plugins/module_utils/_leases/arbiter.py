@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from .._core.errors import Refused
 from .._core.quantities import span
 from .._gate.admission import judge, judge_ownership
+from .._gate.budgets import MAX_SHARE
+from .._gate.demand import demand_of, own_lease
+from .._gate.queue import in_order, own_waiter
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ, UNOCCUPIED, Verdict
 from .._options.request import Booking, Request
 from .._options.resources import shown
 from .._options.settings import Settings
-from .budgets import MAX_SHARE
-from .demand import demand_of, own_lease
+from .._state.ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
 from .ending import PREEMPTED, ending
-from .ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
 from .partial import shrunk
 from .preemption import choose_victims
-from .queue import in_order, own_waiter
 
 START_WITHIN = 60.0
 WAITER_LAPSES = 45.0

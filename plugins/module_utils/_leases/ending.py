@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.errors import Refused
-from .ledger import ASIDE, Lease, Ledger, Waiter
+from .._state.ledger import ASIDE, Lease, Ledger, Waiter
 
 PREEMPTED, RESTORE, STOPPED = "preempted", "restore", "stopped"
 

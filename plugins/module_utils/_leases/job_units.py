@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from .._core.errors import ReadError
 from .._os.machine import Machine
+from .._state.job_names import job_unit
 from .._workloads.systemd.systemctl import manager_of
 from .._workloads.units import UNKNOWN
-from .job_names import job_unit
 
 _ANSWER_TIME = 60.0
 

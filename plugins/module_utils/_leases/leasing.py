@@ -9,26 +9,25 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import ReadError, Refused
-from .._gate import messages
+from .._gate import events, messages
 from .._gate.admission import judge, judge_ownership, within_hold
 from .._gate.host import read_host
+from .._gate.queue import own_waiter, waiters_ahead
 from .._gate.reading import Reading
+from .._gate.reclaim import Reclaimer
 from .._gate.verdict import MEMORY_SHORT, NOT_READ, QUEUED, Verdict
-from .._gpu.reclaim import Reclaimer
 from .._options.request import Booking, Request
 from .._options.settings import Settings
 from .._os.machine import Machine
-from .._report import events
-from .._report.lease_facts import lease_result
-from .._vacate.record_file import VACATES
+from .._state.job_names import job_unit
+from .._state.ledger import Lease, Ledger
+from .._state.ledger_file import LEASES, read_ledger
+from .._state.record_file import VACATES
 from . import arbiter
 from .arbiter import Decision
 from .ending import end_job, release, step_aside
-from .job_names import job_unit
-from .ledger import Lease, Ledger
-from .ledger_file import LEASES, read_ledger
+from .lease_facts import lease_result
 from .place import Cancelled, PlaceInQueue
-from .queue import own_waiter, waiters_ahead
 from .store import LedgerStore
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from .._core.quantities import MIB
+from .._gate.budgets import limits
+from .._gate.demand import Demand, demand_of, ranked
 from .._gate.memory import pools
 from .._gate.reading import Reading
 from .._options.request import Request
 from .._options.settings import Settings
-from .budgets import limits
-from .demand import Demand, demand_of, ranked
 
 
 def shrunk(reading: Reading, settings: Settings, request: Request) -> Request | None:

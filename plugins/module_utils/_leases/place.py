@@ -6,11 +6,11 @@ import contextlib
 import json
 
 from .._core.errors import Refused
+from .._gate import events
 from .._gate.verdict import Verdict
 from .._options.request import Booking, Request
 from .._os.machine import PUBLIC, Machine
-from .._report import events
-from .ledger import Ledger, WaitNote
+from .._state.ledger import Ledger, WaitNote
 from .wait_notes import NOTES, note_path, read_note
 
 

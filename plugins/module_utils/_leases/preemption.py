@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from .._gate.admission import judge
+from .._gate.budgets import held
 from .._gate.memory import processes_under, used_by
 from .._gate.reading import Reading
 from .._options.request import Request
 from .._options.settings import Settings
-from .budgets import held
-from .ledger import Lease
+from .._state.ledger import Lease
 
 _SETS_TRIED = 2000
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from .._core.errors import ReadError, Refused
 from .._core.quantities import span
 from .._os.machine import PUBLIC, Machine
+from .._state.ledger import Ledger
+from .._state.ledger_file import LEASES, read_ledger
 from .._state.state_file import RUN_FOLDER
-from .ledger import Ledger
-from .ledger_file import LEASES, read_ledger
 
 LOCK_WITHIN = 120.0
 _LOCK = f"{RUN_FOLDER}/leases.lock"

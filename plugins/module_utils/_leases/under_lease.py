@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from .._core.errors import Refused
 from .._gate.admission import judge
+from .._gate.budgets import NO_BUDGET
 from .._gate.occupants import is_taken, judged_gpus
 from .._gate.reading import Reading
 from .._gate.verdict import QUEUED, Verdict
 from .._options.request import Request
 from .._options.resources import NOTHING, shown
 from .._options.settings import Settings
-from .budgets import NO_BUDGET
-from .ledger import Job, Lease
+from .._state.ledger import Job, Lease
 
 
 def admit_under_lease(reading: Reading, settings: Settings, request: Request, job: Job) -> tuple[Verdict, Lease | None]:

@@ -6,8 +6,8 @@ import json
 import zlib
 
 from .._os.system import System
+from .._state.ledger import Ledger, WaitNote
 from .._state.state_file import RUN_FOLDER
-from .ledger import Ledger, WaitNote
 
 NOTES = f"{RUN_FOLDER}/waiting"
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from .._gate.admission import judge
+from .._gate.budgets import budgets_of, limits
+from .._gate.demand import demand_of, ranked
 from .._gate.memory import pools
 from .._gate.occupants import judged_gpus
 from .._gate.reading import Reading
-from .._leases.budgets import budgets_of, limits
-from .._leases.demand import demand_of, ranked
 from .._options.request import Request
 from .._options.settings import Settings
 

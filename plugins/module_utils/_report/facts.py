@@ -8,9 +8,9 @@ from typing import Any
 from .._core.coerce import plain
 from .._gate.reading import Reading
 from .._gate.verdict import Verdict
-from .._vacate.record import CutoverAttempt, Outcome
+from .._leases.lease_facts import lease_summary, waiters_summary
+from .._state.record import CutoverAttempt, Outcome
 from .._workloads.units import SYSTEMD, Unit, UnitName, described
-from .lease_facts import lease_summary, waiters_summary
 from .serving import serving_state
 from .shares import memory_shares
 

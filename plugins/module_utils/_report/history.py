@@ -12,7 +12,7 @@ from .._core.options import Options, with_defaults
 from .._core.quantities import counted
 from .._core.text import aligned, printable
 from .._core.times import parse_time, timestamp
-from .events import ADMITTED, REFUSED, WAITING
+from .._gate.events import ADMITTED, REFUSED, WAITING
 
 HISTORY_OPTIONS: Options = {"since": {"type": "raw", "default": "24h"}, "before": {"type": "raw"}}
 _TEXTS = ("event", "who", "subject", "reason", "msg")

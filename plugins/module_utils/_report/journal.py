@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import ReadError
+from .._gate.events import IDENTIFIER
 from .._os.journal import journal_gaps, read_journal
 from .._os.system import System
-from .events import IDENTIFIER
 from .history import FIELDS, lost_jobs, parse_entry, parse_window
 
 _MOST = 3000

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._gate.reading import Reading
-from .._vacate.record import CLAIMED
+from .._state.record import CLAIMED
 from .._workloads.units import ACTIVE
 
 UP, PARTIAL, DOWN, VACATED, NOTHING_LISTED, UNKNOWN = "up", "partial", "down", "vacated", "-", "unknown"

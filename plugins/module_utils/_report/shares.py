@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._gate.memory import holdings, used_by
 from .._gate.occupants import memory_on, processes_of
 from .._gate.reading import Reading
-from .._leases.job_names import job_cgroup
+from .._state.job_names import job_cgroup
 
 WORKLOAD, JOB, PROCESS, OTHER = KINDS = ("workload", "job", "process", "other")
 _PROCESSES_NAMED = 4

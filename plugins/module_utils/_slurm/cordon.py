@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from .._core.errors import ReadError
 from .._gate import stored
+from .._gate.events import Event
 from .._gate.reading import Reading, SlurmJob
 from .._options.settings import Settings
 from .._os.machine import PUBLIC, Machine
-from .._report.events import Event
 from .._state.state_file import RUN_FOLDER
 from . import output, rule
 from .commands import Slurm

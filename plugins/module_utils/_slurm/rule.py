@@ -8,9 +8,9 @@ from .._gate import messages
 from .._gate.admission import judge_occupancy
 from .._gate.occupants import slurm_job_of
 from .._gate.reading import Reading
-from .._leases.ledger import Ledger
 from .._options.request import Request
 from .._options.settings import Settings
+from .._state.ledger import Ledger
 from .output import NodeState
 
 PREFIX = "gpufleet:"

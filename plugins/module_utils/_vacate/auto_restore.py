@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import Machine
+from .._state.record import BOOT, DEADLINE, VACATED, Drainage, Record, State
 from .context import VacateContext
 from .drain.steps import end_drain
 from .fence.files import FenceFiles
 from .fence.steps import raise_fence
-from .record import BOOT, DEADLINE, VACATED, Drainage, Record, State
 from .restore import Restore
 from .restore_unit import RestoreUnit
 from .startup import RETRY_SOON, NotYetReady, Unfinished

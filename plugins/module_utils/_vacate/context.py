@@ -8,19 +8,19 @@ from typing import Any
 
 from .._core.coerce import Argv
 from .._core.errors import OptionError, ReadError, Refused
-from .._gpu.reclaim import Reclaimer
+from .._gate.reclaim import Reclaimer
 from .._leases.ending import end_leases_of_vacate
-from .._leases.job_names import JOB_PREFIX
 from .._leases.job_units import stop_jobs
 from .._leases.store import LedgerStore
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.cgroups import services_after
+from .._state.job_names import JOB_PREFIX
+from .._state.record import Record
 from .._workloads.registry import Workloads
 from .._workloads.tools import Tools
 from .._workloads.units import UnitName
 from .options import VacateOptions, parse_vacate_options
-from .record import Record
 from .restore_unit import RestoreUnit
 from .store import RecordStore
 

@@ -11,13 +11,13 @@ from .._gate.host import read_host
 from .._gate.occupants import is_tolerated
 from .._gate.reading import Reading
 from .._options.settings import Settings
+from .._state.record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .._workloads.plans import CutoverPlan, Footprint, Upgrade
 from .._workloads.units import ACTIVE, SYSTEMD, ServingUnit, UnitName, is_up, merged
 from .context import VacateContext
 from .fence.steps import lift_fence
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
-from .record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .restore import BETWEEN_CALLS
 from .revival import with_revived
 from .saved_files import read_files, save_files

@@ -12,15 +12,15 @@ from .._core.coerce import stripped
 from .._core.errors import Busy, OptionError, ReadError, Refused
 from .._core.quantities import span
 from .._gate import messages
+from .._gate.events import REFUSED, WAITING, Event, wait_key
 from .._os.machine import NEEDS_ROOT, Machine
-from .._report.events import REFUSED, WAITING, Event, wait_key
+from .._state.record import ITS_CALLER, OPERATOR, TRYING, VACATED, CutoverAttempt, Record, State
 from . import slurm
 from .context import VacateContext
 from .cutover import Cutover
 from .health import examine
 from .options import COMING_BACK, CUTTING_OVER, parse_pair
 from .preflight import ANYWHERE, NOWHERE
-from .record import ITS_CALLER, OPERATOR, TRYING, VACATED, CutoverAttempt, Record, State
 from .restore import Restore
 from .restore_unit import RestoreUnit
 from .result import Report, listed

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._core.figures import Moment
 from .._core.quantities import span
-from .._report.events import Event, wait_key
-from .record import BOOT, DEADLINE, OPERATOR, Outcome, Record, State
+from .._gate.events import Event, wait_key
+from .._state.record import BOOT, DEADLINE, OPERATOR, Outcome, Record, State
 
 THE_HOST = "the host"
 _WHEN = {DEADLINE: " at the deadline", BOOT: " after a reboot", OPERATOR: " at an operator's request"}

@@ -12,9 +12,9 @@ from .._gate.admission import judge_occupancy
 from .._gate.occupants import as_occupant, is_tolerated, processes_of
 from .._gate.reading import Reading
 from .._gate.verdict import Verdict
-from .._leases.ledger import Ledger
 from .._options.request import Request
 from .._options.settings import Settings
+from .._state.ledger import Ledger
 from .._workloads.units import Unit, UnitName
 
 # How far a stop may reach beyond the cgroups of its units. A live process may take a container along, or a worker

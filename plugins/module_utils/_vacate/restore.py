@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.errors import ReadError
+from .._state.record import RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.units import is_up
 from . import slurm
@@ -16,7 +17,6 @@ from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
 from .memory.guard import why_no_room
 from .probe_options import Probe
-from .record import RESTORING, STARTED, VACATED, Outcome, Record
 from .startup import RETRY_LATE, RETRY_SOON, Blocked, NotYetReady, Startup, Unfinished
 from .takeover import roll_back, switch
 

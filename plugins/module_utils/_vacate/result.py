@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
+from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
 from .._workloads.units import ACTIVE, INACTIVE, SYSTEMD, UnitName, described, is_up
 from .context import VacateContext
 from .options import COMING_BACK
-from .record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
 
 _BY = {DEADLINE: "by the host at its deadline", BOOT: "by the host after a reboot", OPERATOR: "by an operator"}
 _ENDINGS = {

@@ -8,11 +8,11 @@ from .._core.errors import Refused
 from .._core.figures import NOTABLE, Memory
 from .._core.quantities import gib
 from .._gate.reading import Reading
+from .._state.record import Record
 from .._workloads.plans import HOST, CutoverPlan, Footprint, Stopped
 from .._workloads.units import SYSTEMD, WHOLE_PROJECT, ServingUnit, UnitName, definition_of
 from .context import VacateContext
 from .memory.footprint import added, available, declared_size, sizes_of, unaccounted
-from .record import Record
 
 _A_MODELS_SHARE = 0.8  # Of a host with unified memory, for a set of workloads whose size nobody has declared.
 

@@ -11,12 +11,12 @@ from .._gate.host import read_host
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ
 from .._options.settings import Settings
+from .._state.record import Record
 from .._workloads.plans import Sizes
 from .._workloads.units import UnitName
 from .context import VacateContext
 from .memory.room import Room
 from .preflight import judge_vacancy
-from .record import Record
 
 _REREAD, _TO_COMPARE = 0.5, 0.2
 _MEMORY_RETURNS_WITHIN = 60.0

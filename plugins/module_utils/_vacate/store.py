@@ -8,10 +8,10 @@ from typing import Any
 
 from .._core.errors import ReadError, Refused
 from .._os.machine import PUBLIC, Machine
+from .._state.record import Record, State
+from .._state.record_file import VACATES, encode_state
 from .._state.state_file import RUN_FOLDER
 from .events import THE_HOST, events_between
-from .record import Record, State
-from .record_file import VACATES, encode_state
 
 _STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
 SPARE = f"{RUN_FOLDER}/vacate.spare"

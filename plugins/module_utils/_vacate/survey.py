@@ -9,16 +9,16 @@ from .._gate.host import read_host
 from .._gate.occupants import is_tolerated, processes_of
 from .._gate.reading import Reading
 from .._gate.verdict import NOT_READ
-from .._leases.ledger import Ledger
 from .._options.settings import Settings
 from .._os.cgroups import read_cgroup
 from .._os.lineage import with_descendants
+from .._state.ledger import Ledger
+from .._state.record import CLAIMED, Record
 from .._workloads.plans import StartPlan, Stopped, with_their_containers
 from .._workloads.units import SYSTEMD, UnitName
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, reach_of
-from .record import CLAIMED, Record
 
 
 class Survey:

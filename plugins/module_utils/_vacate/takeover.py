@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from .._core.coerce import Argv
 from .._core.errors import ReadError
 from .._gate.host import read_host
+from .._state.record import Record
 from .._workloads.plans import CutoverPlan, Upgrade
 from .._workloads.units import DOWN_STATES, UnitName
 from .context import VacateContext
 from .fence.steps import fence_again
-from .record import Record
 from .restore_unit import RestoreUnit
 from .saved_files import put_back
 from .startup import Blocked

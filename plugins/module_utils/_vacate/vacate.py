@@ -9,18 +9,18 @@ from .._core.coerce import stripped
 from .._core.errors import Busy, ReadError, Refused
 from .._gate import messages
 from .._gate.admission import judge_ownership
-from .._leases.ledger_file import read_ledger
 from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
+from .._state.ledger_file import read_ledger
+from .._state.record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, State
 from .._workloads.plans import with_their_containers
 from .._workloads.units import UnitName, is_up
 from . import slurm
 from .context import VacateContext
 from .drain.steps import Draining
 from .fence.steps import raise_fence
-from .record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, State
 from .restore_unit import RestoreUnit
 from .revival import with_revived
 from .settle import await_vacancy, measure_vacant

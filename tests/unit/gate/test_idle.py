@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.admission import judge
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.demand import demand_of, may_queue
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.host import read_host
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.demand import demand_of, may_queue
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.queue import find_queued
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.queue import find_queued
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES
 from support.fake_host import FakeHost
 from support.readings import GB10, h100, spark
 

@@ -3,7 +3,7 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Failure, OptionError, Refused
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, MIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases import arbiter, ending
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from support.readings import EIGHT, GB10, h100, process, record
 from support.tenancy import LeaseReading, refusal
 

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, Refused
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ending import cancel_job
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES, read_ledger
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES, read_ledger
 from support.fake_host import BUILD
 from support.tenancy import LeaseReading
 

@@ -2,7 +2,7 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Job
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import Job
 from support.readings import EIGHT, process
 from support.tenancy import LeaseReading
 

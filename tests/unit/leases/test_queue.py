@@ -2,8 +2,8 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.queue import in_order
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases import ending
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.queue import in_order
 from support.readings import EIGHT, process, record, unit
 from support.tenancy import LeaseReading, refusal
 

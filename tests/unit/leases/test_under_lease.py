@@ -4,9 +4,9 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Refused
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger import Job
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.under_lease import admit_under_lease
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import Job
 from support.readings import EIGHT, process, unit
 from support.tenancy import LeaseReading
 

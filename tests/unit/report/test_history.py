@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
-from ansible_collections.gpufleet.admission.plugins.module_utils._report.events import Event, wait_key
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import Event, wait_key
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.history import (
     history_lines,
     lost_jobs,

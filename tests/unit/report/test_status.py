@@ -3,12 +3,12 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.occupancy import read_occupancy
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import Request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.fleet import fleet_facts
+from ansible_collections.gpufleet.admission.plugins.module_utils._report.occupancy import read_occupancy
+from ansible_collections.gpufleet.admission.plugins.module_utils._report.probing import host_probes
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.table import status_lines
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.probing import host_probes
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._page import render_page
 from support import fleets
 from support.fake_host import FakeHost

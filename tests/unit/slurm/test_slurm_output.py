@@ -4,6 +4,7 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import MIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._placement import slurm_nodes
 from ansible_collections.gpufleet.admission.plugins.module_utils._slurm import output
 
 
@@ -54,7 +55,7 @@ def test_a_health_check_needs_its_interval(program, interval, is_set):
 
 
 def test_a_pool_has_no_free_cpu_on_a_node_that_takes_no_jobs():
-    pools = output.parse_pool(
+    pools = slurm_nodes.parse_pool(
         "n1|main*|mixed|1/3/0/4|1000|100|gpu:a100:2(S:0,1),gpu:t4:1,mps:200|gpu:a100:1(IDX:0),gpu:t4:0(IDX:N/A)\n"
         "n2|main*|idle+maintenance|0/4/0/4|1000|0|(null)|\n"
         "n3|short|idle|0/4/0/4|1000|0|gpu(CNT:2)|gpu:0\n"
@@ -70,6 +71,6 @@ def test_the_parts_of_an_allocation():
         "JobId=7\n     Nodes=n[1-2] CPU_IDs=0-1,3 Mem=100 GRES=gpu:t4:1(IDX:5),gpu:a100:3(IDX:0,2-3)\n"
         "     Nodes=n3 CPU_IDs=2 Mem=0 GRES=\n"
     )
-    assert output.parse_parts(text) == [("n[1-2]", 3, 4, (0, 2, 3, 5)), ("n3", 1, 0, ())]
+    assert slurm_nodes.parse_parts(text) == [("n[1-2]", 3, 4, (0, 2, 3, 5)), ("n3", 1, 0, ())]
     with pytest.raises(ReadError, match=r"^scontrol shows no nodes for the allocation$"):
-        output.parse_parts("JobId=7\n")
+        slurm_nodes.parse_parts("JobId=7\n")

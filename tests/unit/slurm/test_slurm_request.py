@@ -3,8 +3,8 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._placement import slurm_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._placement.shape import Host, parse_shape
-from ansible_collections.gpufleet.admission.plugins.module_utils._slurm import request
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._placing_slurm import after_gates
 
 POOL = [Host(name, 4, 0, 4, 0, 64 * GIB, 0) for name in ("n1", "n2", "n3")]
@@ -23,16 +23,18 @@ BUSY = [host._replace(cpus_used=4, gpus_used=4, memory_used=64 * GIB) for host i
     ],
 )
 def test_the_flags_of_a_layout(pool, words, flags):
-    assert request.flags_of(request.shape_to_ask_for(pool, parse_shape(words))) == [f"--{f}" for f in flags.split()]
+    assert slurm_request.flags_of(slurm_request.shape_to_ask_for(pool, parse_shape(words))) == [
+        f"--{f}" for f in flags.split()
+    ]
 
 
 def test_a_nodelist_is_required_unless_the_job_chooses_from_it():
-    found = [request.required_and_allowed(POOL, parse_shape({"nodes": n, "nodelist": "n3,n2"})) for n in (1, 2)]
+    found = [slurm_request.required_and_allowed(POOL, parse_shape({"nodes": n, "nodelist": "n3,n2"})) for n in (1, 2)]
     assert found == [([], ["n3", "n2"]), (["n3", "n2"], ["n1", "n2", "n3"])]
 
 
 def test_the_ranks_follow_the_nodelist_and_then_the_names():
-    layout = request.lay_out_within(POOL[::-1], parse_shape({"nodes": 3, "ntasks": 4, "nodelist": "n2"}))
+    layout = slurm_request.lay_out_within(POOL[::-1], parse_shape({"nodes": 3, "ntasks": 4, "nodelist": "n2"}))
     assert [(share.name, share.tasks) for share in layout.hosts] == [("n2", 2), ("n1", 1), ("n3", 1)]
 
 

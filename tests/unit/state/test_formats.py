@@ -8,10 +8,10 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.saved import read_saved
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import plain
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore_unit import RestoreUnit
 from lab.image import ROOT
 from support.fake_host import FakeHost

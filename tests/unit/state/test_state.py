@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import (
     Outcome,
     State,
     UnattributedProcess,
 )
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.plans import Footprint, Stopped
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 from support.readings import record

@@ -2,9 +2,9 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import wait_key
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._report.events import wait_key
 from ansible_collections.gpufleet.admission.plugins.module_utils._slurm.cordon import Cordon
 from support.fake_host import BUILD
 

@@ -3,9 +3,9 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.fence.watch import FenceWatch
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES
 from support.fake_host import BUILD
 
 RESTORE_UNIT, FENCE_UNIT = "gpufleet-restore-t.service", "gpufleet-fence-t.service"

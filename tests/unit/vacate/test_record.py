@@ -5,8 +5,8 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import Moment
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import parse_request
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import Outcome, State
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_pair, parse_vacate_options
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record import Outcome, State
 from support.readings import record
 
 PHASES = ["claimed", "stopping", "vacated", "restoring", "started"]

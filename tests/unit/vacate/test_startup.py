@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.record_file import VACATES, encode_state
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
 from support.fake_docker import NEVER, Docker
 from support.fake_host import BUILD
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import counted, span
+from ..._state.record import CLAIMED, Drainage, Record
 from ..context import VacateContext
 from ..health import why_unready
 from ..probe import fetch, shown, why_not_ready
 from ..probe_options import Probe
-from ..record import CLAIMED, Drainage, Record
 from ..restore_unit import RestoreUnit
 from ..startup import NotYetReady
 from .gauges import in_flight

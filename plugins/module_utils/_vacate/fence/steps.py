@@ -6,10 +6,10 @@ import contextlib
 
 from ..._core.errors import ReadError, Refused
 from ..._os.interpreter import trusted_python
+from ..._state.record import Record
 from ..._state.state_file import FOLDER
 from ..._workloads.units import is_up
 from ..context import VacateContext
-from ..record import Record
 from ..restore_unit import RestoreUnit
 from .files import FenceFiles
 

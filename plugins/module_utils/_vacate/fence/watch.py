@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..._core.errors import OptionError, ReadError
+from ..._gate.events import Event
 from ..._options.settings import parse_settings
 from ..._os.machine import Machine
-from ..._report.events import Event
+from ..._state.record import Record
 from ..._workloads.readers import unit_readers
 from ..._workloads.registry import Workloads
 from ..._workloads.tools import Tools
 from ..._workloads.units import ServingUnit, UnitName, definition_of, is_up
 from ..events import THE_HOST, of_record
-from ..record import Record
 from ..restore_unit import RestoreUnit
 from ..store import LastKnownStore
 from .files import FenceFiles

@@ -10,9 +10,9 @@ from ..._gate.memory import holdings
 from ..._gate.occupants import is_tolerated, memory_on, processes_of
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
+from ..._state.record import Levels, Record, UnattributedProcess
 from ..._workloads.plans import HOST, Footprint, Sizes, Stopped
 from ..._workloads.units import Unit, blank_unit
-from ..record import Levels, Record, UnattributedProcess
 
 
 def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, settings: Settings) -> Record:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from ..._core.figures import NOTABLE, MemoryUsers
 from ..._gate.host import read_host
 from ..._os.memory_users import read_memory_users
+from ..._state.record import Record
 from ..._workloads.plans import Stopped
 from ..._workloads.readers import name_containers
 from ..context import VacateContext
-from ..record import Record
 from . import leftovers
 from .room import Room
 

@@ -12,9 +12,9 @@ from ..._gate.memory import promised_to_lease, promised_to_unit
 from ..._gate.occupants import is_tolerated, processes_of
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
+from ..._state.record import Record
 from ..._workloads.plans import HOST, Sizes, Stopped
 from ..._workloads.units import START_SCOPE, Unit
-from ..record import Record
 from .footprint import added, available, declared_size, held_by, sizes_of, unaccounted, whole_footprint
 
 _NOISE = 100  # Two readings of an empty host can differ by this part of its memory.

@@ -9,10 +9,10 @@ from .._core.errors import ReadError
 from .._options.resources import NOTHING, Amounts
 from .._os.cgroups import memory_of, read_cgroup, services_after
 from .._os.system import System
-from .._state.codec import each, fields
-from .._state.state_file import StateFile
+from .codec import each, fields
 from .job_names import JOB_PREFIX, job_cgroup, job_containers_file, job_unit, job_unit_cgroup
 from .ledger import Counts, Job, Lease, Ledger, Waiter
+from .state_file import StateFile
 
 _job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
 _lease = fields(

@@ -8,10 +8,10 @@ from typing import Any
 
 from .._gate.reading import Reading
 from .._os.system import System
-from .._report.serving import NOTHING_LISTED, READY, UNREADY, UP, serving_state
+from .._vacate.probe import TO_ANSWER, why_not_ready
+from .._vacate.probe_options import Probe, parse_nested_probe, unit_probes
 from .._workloads.units import UnitName
-from .probe import TO_ANSWER, why_not_ready
-from .probe_options import Probe, parse_nested_probe, unit_probes
+from .serving import NOTHING_LISTED, READY, UNREADY, UP, serving_state
 
 
 def host_probes(system: System, options: Mapping[str, Any]) -> Callable[[Reading], dict[str, Any]]:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .._core.quantities import gib
 from .._core.text import printable
-from .._gate.verdict import Verdict
 from .._options.request import Request
+from .verdict import Verdict
 
 IDENTIFIER = "gpufleet"
 REFUSED, WAITING, ADMITTED = "refused", "waiting", "admitted"  # Anybody may run a gate, and so log these.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._core.figures import Gpu
-from .._gate.memory import pools
-from .._gate.occupants import is_leased, is_taken, is_tolerated, judged_gpus, processes_on
-from .._gate.reading import Reading
 from .._options.request import Request
 from .._options.resources import Amounts
 from .._options.settings import Settings
-from .ledger import Lease
+from .._state.ledger import Lease
+from .memory import pools
+from .occupants import is_leased, is_taken, is_tolerated, judged_gpus, processes_on
+from .reading import Reading
 
 
 class Demand(NamedTuple):

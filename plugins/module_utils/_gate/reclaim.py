@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._os.machine import Machine
+from .reading import Reading
 
 _SHRINKERS, _EVERYTHING = 2, 3
 _PAUSE = 5.0  # Emptying the pool also drops the kernel's cached file names, so it is not done at every reading.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._gate.reading import Reading
 from .._options.settings import Settings
+from .._state.ledger import Lease
 from .demand import Demand
-from .ledger import Lease
+from .reading import Reading
 
 NO_BUDGET, MAX_SHARE = "no_budget", "max_share"
 _MEMORIES = ("memory", "gpu_memory")

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._gate.messages import way_past_job
-from .._gate.occupants import is_mps_server
-from .._gate.reading import Reading
-from .._gate.verdict import Tenant
 from .._options.request import Request
 from .._options.resources import shown
 from .._options.settings import Settings
+from .._state.ledger import EVERYONE, ITS_HOLDER, Lease, Waiter
 from .budgets import NO_BUDGET, Limit, held, limits
 from .demand import Demand
-from .ledger import EVERYONE, ITS_HOLDER, Lease, Waiter
+from .messages import way_past_job
+from .occupants import is_mps_server
+from .reading import Reading
+from .verdict import Tenant
 
 AGEING = 60.0  # Waiting this many seconds is worth one step of priority.
 _WAIT = "Wait, or use another host."

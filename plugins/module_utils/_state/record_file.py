@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .._state.codec import Codec, Data, Migration, each, fields
-from .._state.state_file import StateFile
 from .._workloads.plans import CutoverPlan, Footprint, Hold, Service, Stopped, Upgrade
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
+from .codec import Codec, Data, Migration, each, fields
 from .record import CutoverAttempt, Drainage, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
+from .state_file import StateFile
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared"
 _STOPPED_SINCE_2 = "listed seen pulled fires scripted revived"

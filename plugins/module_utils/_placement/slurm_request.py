@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._core.quantities import MIB
-from .._placement.layout import lay_out
-from .._placement.shape import PLACED, Host, Layout, Shape
+from .layout import lay_out
+from .shape import PLACED, Host, Layout, Shape
 
 
 def shape_to_ask_for(pool: Sequence[Host], shape: Shape) -> Shape:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from .._core.errors import OptionError, ReadError
 from .._os.system import System, quoted
-from .._placement.layout import lay_out
-from .._placement.shape import PLACED, QUEUED, REJECTED, Host, Layout, Shape
-from . import output, request
-from .commands import Slurm
+from .._slurm.commands import Slurm
+from . import slurm_nodes, slurm_request
+from .layout import lay_out
+from .shape import PLACED, QUEUED, REJECTED, Host, Layout, Shape
 
 _TO_SCHEDULE = 5.0  # Even a job that is not to wait gives the scheduler this long.
 _TO_GET_READY = 600.0  # For a prolog, or a node that must be powered up.
@@ -73,7 +73,9 @@ class Allocator:
         self._slurm().ask("scancel", "--me", f"--name={name}")
 
     def _nodes_of(self, partition: str | None) -> list[Host]:
-        pools = output.parse_pool(self._slurm().ask("sinfo", "--noheader", "--all", "--Node", output.POOL_FORMAT))
+        pools = slurm_nodes.parse_pool(
+            self._slurm().ask("sinfo", "--noheader", "--all", "--Node", slurm_nodes.POOL_FORMAT)
+        )
         names = {name.rstrip("*"): name for name in pools}
         wanted = partition.split(",") if partition else [name for name in names if names[name] != name]
         if not wanted or not set(wanted) <= set(names):
@@ -118,13 +120,13 @@ class Allocator:
 
     def _laid_out(self, order: Order, job: str) -> Allocation:
         slurm, parts = self._slurm(), {}
-        for part in output.parse_parts(slurm.ask("scontrol", "--details", "show", "job", job)):
+        for part in slurm_nodes.parse_parts(slurm.ask("scontrol", "--details", "show", "job", job)):
             for node in slurm.ask("scontrol", "show", "hostnames", part.nodes).split():
                 if node not in order.hosts:
                     raise _GivenUp(f"Slurm gave it the node {node}, which is no candidate.")
                 parts[order.hosts[node]] = part
         hosts = [Host(name, part.cpus, 0, part.gpus, 0, order.shape.mem, 0) for name, part in parts.items()]
-        layout = request.lay_out_within(hosts, order.shape)
+        layout = slurm_request.lay_out_within(hosts, order.shape)
         if layout.state != PLACED:
             raise _GivenUp(f"What Slurm gave it does not hold its layout. {layout.reason}")
         return Allocation(layout, job, {name: part.gpu_ids for name, part in parts.items()})
@@ -134,8 +136,11 @@ class Allocator:
 
 
 def _flags(order: Order, nodes: Sequence[Host], pool: Sequence[Host]) -> list[str]:
-    shape, node_of = request.shape_to_ask_for(pool, order.shape), {host: node for node, host in order.hosts.items()}
-    required, allowed = ([node_of[host] for host in hosts] for hosts in request.required_and_allowed(pool, shape))
+    shape, node_of = (
+        slurm_request.shape_to_ask_for(pool, order.shape),
+        {host: node for node, host in order.hosts.items()},
+    )
+    required, allowed = ([node_of[host] for host in hosts] for hosts in slurm_request.required_and_allowed(pool, shape))
     minutes, wait = math.ceil(order.ttl / 60), math.ceil(order.wait) + 60
     words = {
         "job-name": order.name,
@@ -147,4 +152,4 @@ def _flags(order: Order, nodes: Sequence[Host], pool: Sequence[Host]) -> list[st
         "time": minutes,
         "deadline": f"now+{wait + 60 * minutes}",  # If this process is killed, Slurm still drops the waiting job.
     }
-    return [*request.flags_of(shape), *(f"--{name}={value}" for name, value in words.items() if value)]
+    return [*slurm_request.flags_of(shape), *(f"--{name}={value}" for name, value in words.items() if value)]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.coerce import plain
+from .._gate.budgets import budgets_of, held
+from .._gate.queue import in_order
 from .._gate.reading import Reading
 from .._gate.verdict import Verdict
-from .._leases.budgets import budgets_of, held
-from .._leases.ledger import Lease
-from .._leases.queue import in_order
 from .._options.settings import Settings
+from .._state.ledger import Lease
 
 
 def lease_summary(lease: Lease, now: float) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._gate.admission import judge_occupancy
+from .._gate.reading import Reading
 from .._leases.wait_notes import with_notes
 from .._options.request import Request
 from .._options.settings import Settings
 from .._os.system import System
-from .._report.facts import occupancy_fact
 from .._slurm.reader import read_with_slurm
-from .admission import judge_occupancy
-from .reading import Reading
+from .facts import occupancy_fact
 
 
 def read_occupancy(
