@@ -5,8 +5,8 @@ from __future__ import annotations
 from ansible.utils.display import Display
 
 from ..plugin_utils._action import FleetAction, Result
-from ..plugin_utils._board import Board
 from ..plugin_utils._private import shown_always
+from ..plugin_utils._turn_log import TurnLog
 from ..plugin_utils._turns import as_message
 
 
@@ -15,17 +15,17 @@ class ActionModule(FleetAction):
 
     def act(self, args: Result) -> Result:
         plan, host = self._task_vars.get("__vacate_plan", {}), self._task_vars["inventory_hostname"]
-        if "board" not in plan:
+        if "turn_log" not in plan:
             return {"skipped": True, "msg": "The role did not begin, so there is nothing to restore."}
-        board = Board(plan["board"])
+        turn_log = TurnLog(plan["turn_log"])
         if "passed" in args:
-            board.note_passed(host, args["passed"])
+            turn_log.note_passed(host, args["passed"])
             return {}
-        progress = board.progress()
+        progress = turn_log.progress()
         if failure := progress.ending(host):
             return {"failed": True, "msg": as_message(failure)}
         result = {"msg": progress.summary(self._task.check_mode)}
-        if not result["msg"] or board.leader("summary", host) != host:
+        if not result["msg"] or turn_log.leader("summary", host) != host:
             return result
         if plan["cutover"] and progress.is_current and (plan["tasks"] or plan["role"]):
             Display().warning(

@@ -16,9 +16,9 @@ from ..module_utils._core.quantities import span
 from ..module_utils._gate.events import wait_key
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, MEMBER_OPTIONS, SEALED
 from ..plugin_utils._action import FIRST_PAUSE, LONGEST_PAUSE, REMINDER, FleetAction, Result
-from ..plugin_utils._board import Board
 from ..plugin_utils._caller import caller
 from ..plugin_utils._private import target_variables
+from ..plugin_utils._turn_log import TurnLog
 from ..plugin_utils._turns import NO_RESULT, Turn
 
 _FIRST_SLICE, _SLICE = 5, 25
@@ -51,21 +51,21 @@ class ActionModule(FleetAction):
         if turn is None:
             return super().run(tmp, task_vars)
         plan = (task_vars or {})["__vacate_plan"]
-        board = Board(plan["board"])
+        turn_log = TurnLog(plan["turn_log"])
         if turn["state"] is None:
-            return _follow(board, turn)
-        progress = board.progress(before=(turn["stage"], turn["number"]))
+            return _follow(turn_log, turn)
+        progress = turn_log.progress(before=(turn["stage"], turn["number"]))
         options = progress.options(turn["stage"], Turn(turn["state"], turn["member"], turn["again"]))
         if options is None:
             return {"skipped": True, "msg": "What has happened since makes this turn needless."}
-        self._turn_options = {**_role_options(plan, board.plans().get(turn["member"])), **options}
+        self._turn_options = {**_role_options(plan, turn_log.plans().get(turn["member"])), **options}
         result: Result = dict(NO_RESULT)  # A task's `timeout` ends the call with an exception that must pass.
         try:
             result = super().run(tmp, task_vars)
         except AnsibleError as error:
             result = {"done": False, "msg": str(error), "unreachable": isinstance(error, AnsibleConnectionFailure)}
         finally:
-            board.note_answer({**{key: turn[key] for key in ("stage", "number", "member")}, **options}, result)
+            turn_log.note_answer({**{key: turn[key] for key in ("stage", "number", "member")}, **options}, result)
         # The role fails later, once, and only when every member has had its turn.
         return {key: value for key, value in result.items() if key not in ("failed", "unreachable", "exception")}
 
@@ -145,11 +145,13 @@ def _role_options(plan: Result, own: Result | None) -> Result:
     }
 
 
-def _follow(board: Board, turn: Result) -> Result:
+def _follow(turn_log: TurnLog, turn: Result) -> Result:
     """Wait for the host that takes the turns, and take this member's part in them as this host's result."""
-    board.await_leader(turn["stage"])
+    turn_log.await_leader(turn["stage"])
     own = [
-        each for each in board.progress().answers if (each["stage"], each["member"]) == (turn["stage"], turn["member"])
+        each
+        for each in turn_log.progress().answers
+        if (each["stage"], each["member"]) == (turn["stage"], turn["member"])
     ]
     facts = [each["ansible_facts"] for each in own if "ansible_facts" in each]
     return {"changed": any(each.get("changed") for each in own), "ansible_facts": facts[-1] if facts else {}}

@@ -40,8 +40,8 @@ from typing import Any
 from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._board import Board
 from ..plugin_utils._plan import COLLECTION, NO_IMPORTS
+from ..plugin_utils._turn_log import TurnLog
 from ..plugin_utils._turns import DOWN, as_message
 
 _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
@@ -60,14 +60,14 @@ class LookupModule(LookupBase):
         if "inventory_hostname" not in variables:
             raise AnsibleLookupError(f"The body {NO_IMPORTS}")  # Ansible is looking for the folder of an import.
         plan, host = variables.get("__vacate_plan", {}), variables["inventory_hostname"]
-        if "board" not in plan:
+        if "turn_log" not in plan:
             return []  # With --start-at-task there is no plan, and so nothing to do.
-        board = Board(plan["board"])
+        turn_log = TurnLog(plan["turn_log"])
         if question == "turns":
-            return _turns(board, stage, host)
+            return _turns(turn_log, stage, host)
         if question == "remark":
-            return [_remark(board, variables["__vacate_turn"])]
-        progress = board.progress()
+            return [_remark(turn_log, variables["__vacate_turn"])]
+        progress = turn_log.progress()
         if question == "failure":
             return [as_message(progress.failure(stage))]
         if progress.failure(stage):
@@ -78,10 +78,10 @@ class LookupModule(LookupBase):
         return [file] if file else [os.path.join(_TASKS, "role.yml")] if stage == DOWN and plan["role"] else []
 
 
-def _turns(board: Board, stage: str, host: str) -> list[dict[str, Any]]:
-    if not board.progress().turns(stage) and not board.has_leader(stage):
+def _turns(turn_log: TurnLog, stage: str, host: str) -> list[dict[str, Any]]:
+    if not turn_log.progress().turns(stage) and not turn_log.has_leader(stage):
         return []
-    leader = board.leader(stage, host)
+    leader = turn_log.leader(stage, host)
     if leader != host:
         return [{"stage": stage, "state": None, "member": host, "label": f"wait for {leader}"}] if leader else []
     return [
@@ -91,11 +91,11 @@ def _turns(board: Board, stage: str, host: str) -> list[dict[str, Any]]:
             **turn._asdict(),
             "label": f"{_LABELS[turn.state]} {turn.member}{' again' * turn.again}",
         }
-        for number, turn in enumerate(board.turns(stage))
+        for number, turn in enumerate(turn_log.turns(stage))
     ]
 
 
-def _remark(board: Board, turn: Mapping[str, Any]) -> str:
+def _remark(turn_log: TurnLog, turn: Mapping[str, Any]) -> str:
     """Ansible shows a turn that has failed as `ok`, since the role fails later."""
-    answer = board.answers().get((turn["stage"], turn.get("number", -1)), {"done": True})
+    answer = turn_log.answers().get((turn["stage"], turn.get("number", -1)), {"done": True})
     return "" if answer.get("done") else ": UNREACHABLE" if answer.get("unreachable") else ": NOT DONE"

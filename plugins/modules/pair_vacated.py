@@ -208,8 +208,8 @@ options:
   last_wait:
     description: Set by the action. It stands for the last answer of a wait, so that only a change is logged.
     type: str
-  peers_reach:
-    description: Set by the roles, to the RV(reach) of the member that stops before this one.
+  peers_stop_scope:
+    description: Set by the roles, to the RV(stop_scope) of the member that stops before this one.
     type: int
   member:
     description: This host's name in O(pair). By default its name in the inventory.
@@ -301,7 +301,7 @@ has_room:
   description: For the roles. Whether the units were found to fit.
   type: bool
   returned: unless the input is bad
-reach:
+stop_scope:
   description: For the roles. How far the stop may end processes outside its own units.
   type: int
   returned: with O(state=checked)

@@ -12,11 +12,11 @@ from ..module_utils._core.errors import OptionError, Refused
 from ..module_utils._options.request import parse_name, parse_request
 from ..module_utils._vacate.options import parse_vacate_options
 from ._action import Result
-from ._board import Board
 from ._caller import caller
 from ._pair import find_pair
 from ._plan import PlanAction
 from ._plan_playbook import PLAYBOOKS, plan_playbook
+from ._turn_log import TurnLog
 from ._turns import unfinished_before
 
 _ROLE_OPTIONS = """
@@ -38,20 +38,20 @@ def plan_pair(action: PlanAction, args: Result) -> Result:
     plan: Result = {"members": list(pair), "start_order": list(start_order), "holder": holder}
     if role is None:
         return plan
-    plan.update(has_work=False, with_drain=[], with_slurm=[], manner={})
+    plan.update(has_work=False, with_drain=[], with_slurm=[], rules={})
     plan.update(_restore(plan, args) if role == "restore" else _vacate(action, role, pair, holder))
     # With `serial` the same task runs again for the next batch, and must not reuse a closed token.
-    board = action.entry(
+    turn_log = action.entry(
         plan["start_order"], [each for each in plan["start_order"] if each in variables["ansible_play_batch"]]
     )
     plan.update(
         kind="vacate" if role in PLAYBOOKS else role,
         cutover=role == "cutover",
-        board=board,
-        token=None if role == "restore" else board,
+        turn_log=turn_log,
+        token=None if role == "restore" else turn_log,
         since=time.monotonic(),
     )
-    Board(board).join(variables["inventory_hostname"], plan)
+    TurnLog(turn_log).join(variables["inventory_hostname"], plan)
     return plan
 
 
@@ -70,7 +70,7 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
     gone = [each for each in variables["ansible_play_hosts_all"] if each not in variables["ansible_play_hosts"]]
     in_turn = action.variables("__vacate_", ["pairs"], variables).get("pairs", ())  # Of a playbook that takes turns.
     extra = plan_playbook(action, role, [each for each in in_turn if each != list(pair)]) if role in PLAYBOOKS else None
-    goes_on = extra and extra.manner.only_unready  # One broken pair must not keep a watchdog from the rest.
+    goes_on = extra and extra.rules.only_unready  # One broken pair must not keep a watchdog from the rest.
     if not goes_on and (unfinished := unfinished_before(in_turn, variables["inventory_hostname"], gone)):
         raise Refused(f"Not attempted, because {', '.join(unfinished)} failed.")
     lost = set(pair) & set(gone)
@@ -98,7 +98,7 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
         "has_work": bool(asked.start_units or asked.cleanup),
         "with_drain": _members_with("gpufleet_drain", variables, pair),
         "with_slurm": _members_with("gpufleet_slurm_node", variables, pair),
-        "manner": extra.manner._asdict() if extra else {},
+        "rules": extra.rules._asdict() if extra else {},
     }
 
 

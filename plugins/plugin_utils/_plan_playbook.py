@@ -13,7 +13,7 @@ from ..module_utils._options.request import parse_name
 from ._action import Result
 from ._plan import PlanAction
 from ._spelling import refuse_near_misses, warn_of_misspellings
-from ._turns import Manner
+from ._turns import PlaybookRules
 
 PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"]}
 # Without one of these the playbook would take down more than was meant.
@@ -27,7 +27,7 @@ _SHORTEST_HOLD = 60
 class PlaybookPlan(NamedTuple):
     options: Result  # These outrank the role's variables.
     defaults: Result
-    manner: Manner
+    rules: PlaybookRules
     body: Result
 
 
@@ -36,18 +36,18 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
     warn_of_misspellings("", ["subject", "reason", *PLAYBOOKS[name]], action.task_vars)
     given = action.variables("", ["subject", "reason", *PLAYBOOKS[name]], action.task_vars)
     options: Result = {key: parse_name(key, given[key]) for key in ("subject", "reason") if key in given}
-    manner, body = Manner(), {}
+    rules, body = PlaybookRules(), {}
     if name == "hold":
         if "duration" not in given:
             raise OptionError("duration", "is needed, as in -e duration=4h")
         options.update(hold=True, reboot=True, deadline=_duration(given["duration"]))
-        manner = Manner(holds=True)
+        rules = PlaybookRules(stays_down=True)
     elif name == "restart":
         options.update(revive=True)
-        manner = Manner(only_unready=as_bool("only_unready", given.get("only_unready", False)))
+        rules = PlaybookRules(only_unready=as_bool("only_unready", given.get("only_unready", False)))
     else:
         options.update({"reboot": True} if as_bool("reboot", given.get("reboot", False)) else {})
-        manner = _keeping(parse_count("min_serving", given.get("min_serving", 0)), others)
+        rules = _keeping(parse_count("min_serving", given.get("min_serving", 0)), others)
         with action.role_variables("maintain", ["tasks", "role", "reboot_timeout"]) as variables:
             timeout = parse_timeout("reboot_timeout", variables.pop("reboot_timeout", "20m"))
             if not (variables or "reboot" in options):
@@ -55,7 +55,7 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
             body = {**action.find_body("maintain", required=False), "reboots": "reboot" in options}
             body.update(reboot_timeout=math.ceil(timeout), needs_facts=bool(variables))
     fence = action.variables("gpufleet_", ["fence"], action.task_vars).get("fence", True)
-    return PlaybookPlan(options, {"fence": "reboot" in options or fence}, manner, body)
+    return PlaybookPlan(options, {"fence": "reboot" in options or fence}, rules, body)
 
 
 def _duration(value: object) -> float:
@@ -65,7 +65,7 @@ def _duration(value: object) -> float:
     return seconds
 
 
-def _keeping(min_serving: int, others: Sequence[Sequence[str]]) -> Manner:
+def _keeping(min_serving: int, others: Sequence[Sequence[str]]) -> PlaybookRules:
     if min_serving > len(others):
         raise OptionError("min_serving", f"is {min_serving}, but the target has {len(others)} besides this pair")
-    return Manner(min_serving=min_serving, others=[list(pair) for pair in others] if min_serving else [])
+    return PlaybookRules(min_serving=min_serving, others=[list(pair) for pair in others] if min_serving else [])

@@ -23,8 +23,8 @@ _ROLLS_BACK = "so the pair rolls back."
 NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
 # Of a module's result, all that an answer keeps.
 _KEPT = """
-    done msg pending unreachable changed phase workloads reach has_room deferred current committed deadline_at downtime
-    fenced health ansible_facts
+    done msg pending unreachable changed phase workloads stop_scope has_room deferred current committed deadline_at
+    downtime fenced health ansible_facts
 """
 _BACK = ("read", "prepared", "fenced", "started", "restored")
 
@@ -35,10 +35,10 @@ class Turn(NamedTuple):
     again: bool = False  # It is the second with this state and member.
 
 
-class Manner(NamedTuple):
+class PlaybookRules(NamedTuple):
     """What the playbooks hold, restart and maintain add to a vacate."""
 
-    holds: bool = False  # The pair stays down.
+    stays_down: bool = False
     only_unready: bool = False
     min_serving: int = 0
     others: Sequence[Sequence[str]] = ()  # The rest of the target's pairs.
@@ -57,7 +57,7 @@ class Progress(NamedTuple):
     passed: Mapping[str, Collection[str]]
     answers: Sequence[Answer]
     with_drain: Collection[str] = ()
-    manner: Manner = Manner()
+    rules: PlaybookRules = PlaybookRules()
     with_slurm: Collection[str] = ()
 
     def turns(self, stage: str) -> list[Turn]:
@@ -87,7 +87,10 @@ class Progress(NamedTuple):
         if self._latest("claimed").keys() == set(self.members) and self._is_short_of_serving():
             return None
         if turn.state == "checked":
-            return {"state": turn.state, "peers_reach": max((each.get("reach", 0) for each in self.answers), default=0)}
+            return {
+                "state": turn.state,
+                "peers_stop_scope": max((each.get("stop_scope", 0) for each in self.answers), default=0),
+            }
         return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == "tried" else {})}
 
     def _on_the_way_back(self, stage: str, turn: Turn) -> dict[str, Any] | None:
@@ -112,14 +115,14 @@ class Progress(NamedTuple):
     @property
     def is_current(self) -> bool:
         """Whether there is nothing to do: the new units serve on every member, or a watchdog has no cause."""
-        if self.manner.only_unready:
+        if self.rules.only_unready:
             health = self._health_of(self.members)
             return None not in health and ("unready" not in health or bool({"vacated", "starting"} & set(health)))
         return [each.get("current") for each in self._latest("compared").values()] == [True] * len(self.members)
 
     @property
     def is_held(self) -> bool:
-        return self.manner.holds and not self.failure(DOWN)
+        return self.rules.stays_down and not self.failure(DOWN)
 
     def behind(self, stage: str) -> list[str]:
         """Ansible lets the other hosts go on when one fails, but a pair must not be committed past such a failure."""
@@ -193,13 +196,13 @@ class Progress(NamedTuple):
         """A pair is checked as a whole before any member is claimed, so that it holds no claim while it waits."""
         members, draining = self.members, [member for member in self.members if member in self.with_drain]
         turns = [
-            ("examined", members if self.manner.only_unready else ()),
+            ("examined", members if self.rules.only_unready else ()),
             ("compared", members if self.role == "cutover" else ()),
             ("cordoned", [member for member in members if member in self.with_slurm and members[1:]]),
             ("checked", members if members[1:] else ()),
             ("claimed", members),
             # After the claim, so that of two plays that run at once each sees the other's pair as taken.
-            ("examined", itertools.chain(*self.manner.others) if self.manner.min_serving else ()),
+            ("examined", itertools.chain(*self.rules.others) if self.rules.min_serving else ()),
             ("draining", draining if draining[1:] else ()),
             ("drained", draining),
             ("stopped", members),
@@ -285,16 +288,16 @@ class Progress(NamedTuple):
 
     def _serving(self) -> list[Sequence[str]]:
         """The other pairs that were found ready. A worker may have no workload of its own."""
-        return [pair for pair in self.manner.others if set(self._health_of(pair)) in ({"ready"}, {"ready", "empty"})]
+        return [pair for pair in self.rules.others if set(self._health_of(pair)) in ({"ready"}, {"ready", "empty"})]
 
     def _is_short_of_serving(self) -> bool:
-        return len(self._serving()) < self.manner.min_serving
+        return len(self._serving()) < self.rules.min_serving
 
     def _too_few_serving(self) -> list[str]:
         others = [each for each in self._latest("examined").values() if each["member"] not in self.members]
         return [
-            f"Not taken down, since min_serving is {self.manner.min_serving}, "
-            f"and {len(self._serving())} of the other {len(self.manner.others)} can be seen to serve.",
+            f"Not taken down, since min_serving is {self.rules.min_serving}, "
+            f"and {len(self._serving())} of the other {len(self.rules.others)} can be seen to serve.",
             *(f"{each['member']}: {each['msg']}" for each in others if each.get("health") != "ready"),
         ]
 

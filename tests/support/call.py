@@ -57,8 +57,8 @@ def age(seconds):
     with store.step() as state:
         if record := state.record:
             reboot = record.reboot and record.reboot._replace(clock=max(0, record.reboot.clock - seconds))
-            drainage = record.drainage and record.drainage._replace(until=max(-60, record.drainage.until - seconds))
-            store.save_durably(record._replace(due=max(0, record.due - seconds), reboot=reboot, drainage=drainage))
+            progress = record.drain and record.drain._replace(until=max(-60, record.drain.until - seconds))
+            store.save_durably(record._replace(due=max(0, record.due - seconds), reboot=reboot, drain=progress))
 
 
 def serve():

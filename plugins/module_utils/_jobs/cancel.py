@@ -32,7 +32,7 @@ def cancel(machine: Machine, word: str, who: str) -> tuple[JobEntry, str]:
     machine.log(Event("cancelled", msg, who, reason=job.label, details=details).entry())
     if job.state == RUNNING:
         stop_jobs(machine, [job.id or ""], block=True)
-        if read_ledger(machine).job(job.id or "") and JobFiles(machine, job.id or "").kept_card():
+        if read_ledger(machine).job(job.id or "") and JobFiles(machine, job.id or "").kept_info():
             msg += " It has yet to end, and keeps its lease until it does."
     return job, msg
 
@@ -52,5 +52,5 @@ def _take_out_of_queue(machine: Machine, store: LedgerStore, job: JobEntry, who:
     waiters = tuple(each for each in ledger.waiters if (each.name, each.holder, each.entry) != key)
     store.save_best_effort(ledger._replace(waiters=waiters))
     files = JobFiles(machine, job.id or "")
-    if files.kept_card():  # It is detached, and is listed as cancelled from now on.
+    if files.kept_info():  # It is detached, and is listed as cancelled from now on.
         files.keep_result(Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited."))

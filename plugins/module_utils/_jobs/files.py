@@ -16,7 +16,7 @@ from .._state.codec import Codec, each, fields
 from .._state.job_names import JOB_PREFIX
 from .._state.state_file import RUN_FOLDER
 from .._workloads.units import UnitName
-from .job import Card, Command, Ending, Peak
+from .job import Command, Ending, JobInfo, Peak
 from .log import Log
 
 LOGS, _JOBS = "/var/log/gpufleet", f"{RUN_FOLDER}/jobs"
@@ -29,12 +29,12 @@ _TMPFILES_TEXT = "".join(f"d {folder} 0700 root root {_KEPT_FOR}\n" for folder i
 _NEEDRESTART_TEXT = f"# A restart would kill the job.\n$nrconf{{override_rc}}{{qr(^{JOB_PREFIX})}} = 0;\n"
 
 
-class Orders(NamedTuple):
+class JobSpec(NamedTuple):
     command: Command
     floor: int  # The job is killed when MemAvailable falls under this.
     whole_host: bool  # Whatever the host loses meanwhile is the job's doing.
     gpu_options: Mapping[str, Any]
-    card: Card
+    info: JobInfo
     listed: tuple[UnitName, ...] = ()  # The host's workloads, whose containers are never a job's.
     slurm_options: Mapping[str, Any] | None = None  # The host's options, if the job has drained its Slurm node.
 
@@ -42,12 +42,12 @@ class Orders(NamedTuple):
 _command = fields(
     Command, "env chdir user max_runtime abort_below max_log_size", argv=each(), on_abort=each(), containers=each()
 )
-_card = fields(Card, "name entry holder who subject label need_memory since")
-_orders = fields(
-    Orders,
+_info = fields(JobInfo, "name entry holder who subject label need_memory since")
+_spec = fields(
+    JobSpec,
     "floor whole_host gpu_options slurm_options",
     command=_command,
-    card=_card,
+    info=_info,
     listed=each(fields(UnitName, "name user runtime")),
 )
 _peak = fields(Peak, "memory gpu_memory")
@@ -62,20 +62,20 @@ class JobFiles:
         self._folder, self.logs = f"{_JOBS}/{job_id}", f"{LOGS}/{job_id}"
         self.code = f"{self._folder}/watcher.pyz"
         self.queue_code, self.request = f"{self._folder}/queue.pyz", f"{self._folder}/request"
-        self._orders, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
+        self._spec, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
 
-    def prepare(self, card: Card) -> None:
+    def prepare(self, info: JobInfo) -> None:
         self._set_up(_TMPFILES, _TMPFILES_TEXT)
         if self._machine.exists(_NEEDRESTART):
             self._set_up(f"{_NEEDRESTART}/gpufleet.conf", _NEEDRESTART_TEXT)
         for folder in (_JOBS, self._folder, LOGS, self.logs):
             os.makedirs(folder, 0o700, exist_ok=True)
-        self._keep("job.json", _card.write(card))
+        self._keep("job.json", _info.write(info))
 
-    def create(self, orders: Orders, code: bytes) -> None:
-        self.prepare(orders.card)
+    def create(self, spec: JobSpec, code: bytes) -> None:
+        self.prepare(spec.info)
         self._machine.write(self.code, code, PRIVATE)
-        self._machine.write(self._orders, json.dumps(_orders.write(orders)).encode(), PRIVATE)
+        self._machine.write(self._spec, json.dumps(_spec.write(spec)).encode(), PRIVATE)
         self._machine.write(self._ending, b" " * _ENDING_SIZE, PRIVATE)  # Now, since /run may be full by then.
 
     def _set_up(self, path: str, text: str) -> None:
@@ -84,9 +84,9 @@ class JobFiles:
             with self._machine.lock(_SETUP_LOCK, tuple):
                 self._machine.write(path, text.encode(), PUBLIC)
 
-    def orders(self) -> Orders:
-        orders: Orders = _orders.read(json.loads(self._machine.read(self._orders)))
-        return orders
+    def spec(self) -> JobSpec:
+        spec: JobSpec = _spec.read(json.loads(self._machine.read(self._spec)))
+        return spec
 
     def keep_from_ageing(self) -> None:
         """systemd-tmpfiles leaves a locked folder alone. The locks last as long as this process."""
@@ -112,7 +112,7 @@ class JobFiles:
     def close(self, ending: Ending) -> None:
         """Leave nothing of the command, and the result beside the log for a caller that has gone."""
         self.keep_result(ending)
-        for path in (self._orders, self.code):
+        for path in (self._spec, self.code):
             self._machine.remove(path)
         self.record(ending)
         with contextlib.suppress(OSError):  # The caller also sees that the unit has ended.
@@ -121,9 +121,9 @@ class JobFiles:
     def keep_result(self, ending: Ending) -> None:
         self._keep("result.json", _ending.write(ending))
 
-    def kept_card(self) -> Card | None:
-        card: Card | None = self._kept("job.json", _card)
-        return card
+    def kept_info(self) -> JobInfo | None:
+        info: JobInfo | None = self._kept("job.json", _info)
+        return info
 
     def kept_result(self) -> Ending | None:
         ending: Ending | None = self._kept("result.json", _ending)

@@ -28,8 +28,8 @@ from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import DOWN_STATES, UNKNOWN
 from .advice import advise
-from .files import STREAMS, JobFiles, Orders
-from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Card, Ending, parse_command
+from .files import STREAMS, JobFiles, JobSpec
+from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, JobInfo, parse_command
 
 _START_WITHIN = int(LOCK_WITHIN) + 60
 _UNIT = (
@@ -78,11 +78,11 @@ class Guard:
         self.leasing = Leasing(machine, self._settings, self._request)
         self._slurm_options = with_defaults(options, HOST_OPTIONS) if self.leasing.drains_slurm else None
 
-    def card(self) -> Card:
+    def info(self) -> JobInfo:
         request, booking = self._request, self.leasing.booking
         who, need = request.caller or request.holder, request.need_memory + request.need_gpu_memory
         whose = request.holder, who, request.subject
-        return Card(booking.name, booking.entry, *whose, booking.label, need, self._machine.clock())
+        return JobInfo(booking.name, booking.entry, *whose, booking.label, need, self._machine.clock())
 
     def is_done_already(self, pattern: str | None) -> bool:
         """Whether something matches `creates`."""
@@ -104,8 +104,8 @@ class Guard:
         listed = tuple(entry.unit for entry in self._settings.units)
         self.check_logout()
         try:
-            orders = Orders(command, self._floor, lease.whole_host, reading, self.card(), listed, self._slurm_options)
-            self.files.create(orders, self._code())
+            spec = JobSpec(command, self._floor, lease.whole_host, reading, self.info(), listed, self._slurm_options)
+            self.files.create(spec, self._code())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
             # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
             if done.code and not self._has_started():

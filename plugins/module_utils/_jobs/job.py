@@ -45,7 +45,7 @@ class Command(NamedTuple):
     max_log_size: int = 0
 
 
-class Card(NamedTuple):
+class JobInfo(NamedTuple):
     """Whose job it is. It has nothing of the command, which can hold secrets."""
 
     name: str

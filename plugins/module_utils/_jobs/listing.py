@@ -17,7 +17,7 @@ from .._state.job_names import JOB_SLICE, job_unit, queue_unit
 from .._state.ledger import Ledger
 from .._state.ledger_file import read_ledger
 from .files import LOGS, JobFiles
-from .job import NOT_RUN, Card, Ending
+from .job import NOT_RUN, Ending, JobInfo
 
 RUNNING, WAITING = "running", "waiting"
 _SHORTEST_PREFIX = 4
@@ -71,14 +71,14 @@ def find_job(jobs: Sequence[JobEntry], word: str) -> JobEntry:
 def _running(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
     for lease in ledger.leases:
         for job in lease.jobs:
-            card = JobFiles(machine, job.id).kept_card()
+            info = JobFiles(machine, job.id).kept_info()
             granted = machine.clock() - machine.uptime() + lease.since
-            name, label, entry = (card or lease).name, (card or lease).label, (card or lease).entry
+            name, label, entry = (info or lease).name, (info or lease).label, (info or lease).entry
             under = "" if name == lease.name else f"Under the lease {lease.name}."
-            since = card.since if card else granted
+            since = info.since if info else granted
             runtime = round(max(0, machine.clock() - since), 2)
             found = JobEntry(job.id, name, RUNNING, lease.holder, label, since, job.why or under, entry)
-            yield found._replace(runtime=runtime, who=card.who if card else None)
+            yield found._replace(runtime=runtime, who=info.who if info else None)
 
 
 def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
@@ -88,31 +88,31 @@ def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
         note, since = waiter.note, machine.clock() - now + waiter.since
         msg = "" if note is None else note.msg if note.is_job else f"A request for a lease. {note.msg}"
         label = note.label if note else None
-        card = JobFiles(machine, waiter.entry).kept_card() if waiter.entry else None
+        info = JobFiles(machine, waiter.entry).kept_info() if waiter.entry else None
         found = JobEntry(waiter.entry, waiter.name, WAITING, waiter.holder, label, since, msg, waiter.entry, place)
-        yield found._replace(who=card.who if card else None)
+        yield found._replace(who=info.who if info else None)
 
 
 def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
-    """The log of a job of release 0.1.0 has no card."""
+    """The log of a job of release 0.1.0 has no job.json."""
     files = JobFiles(machine, job_id)
-    card, ending = files.kept_card(), files.kept_result()
+    info, ending = files.kept_info(), files.kept_result()
     if ending is None:
         for unit, state in ((queue_unit(job_id), WAITING), (job_unit(job_id), RUNNING)):
             if read_cgroup(machine, f"{JOB_SLICE}/{unit}"):  # It is between two steps.
-                return _entry(job_id, card, state, "")
+                return _entry(job_id, info, state, "")
         ending = files.kept_result()
     if ending is None:
-        return card and _entry(
-            job_id, card, "lost", "It left no result. The host has rebooted, or its unit was stopped."
+        return info and _entry(
+            job_id, info, "lost", "It left no result. The host has rebooted, or its unit was stopped."
         )
-    return _entry(job_id, card, _state(ending), ending.msg)._replace(runtime=ending.runtime, rc=ending.rc)
+    return _entry(job_id, info, _state(ending), ending.msg)._replace(runtime=ending.runtime, rc=ending.rc)
 
 
-def _entry(job_id: str, card: Card | None, state: str, msg: str) -> JobEntry:
-    if card is None:
+def _entry(job_id: str, info: JobInfo | None, state: str, msg: str) -> JobEntry:
+    if info is None:
         return JobEntry(job_id, None, state, None, None, None, msg)
-    return JobEntry(job_id, card.name, state, card.holder, card.label, card.since, msg, card.entry, who=card.who)
+    return JobEntry(job_id, info.name, state, info.holder, info.label, info.since, msg, info.entry, who=info.who)
 
 
 def _state(ending: Ending) -> str:

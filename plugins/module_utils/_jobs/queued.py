@@ -33,7 +33,7 @@ def hand_over(machine: Machine, guard: Guard, options: Mapping[str, Any], until:
     argv += ["--description=A job of gpufleet.admission that waits for its turn"]
     argv += [*(f"--property={each}" for each in _UNIT), "--", trusted_python(machine, guard.warnings), "-I"]
     try:
-        guard.files.prepare(guard.card())
+        guard.files.prepare(guard.info())
         machine.write(guard.files.queue_code, code, PRIVATE)
         machine.write(guard.files.request, json.dumps(request).encode(), PRIVATE)
         done = machine.run([*argv, guard.files.queue_code, guard.id], _TO_START)

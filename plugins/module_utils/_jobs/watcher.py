@@ -39,12 +39,12 @@ class Watcher:
     def __init__(self, machine: Machine, job_id: str) -> None:
         self._machine, self._id = machine, job_id
         self._files = JobFiles(machine, job_id)
-        self._orders = self._files.orders()
+        self._spec = self._files.spec()
         self._containers = None
-        if patterns := self._orders.command.containers:
+        if patterns := self._spec.command.containers:
             from .containers import JobContainers  # Here, since the watcher compiles it before the job can start.
 
-            self._containers = JobContainers(machine, job_id, patterns, self._orders.listed)
+            self._containers = JobContainers(machine, job_id, patterns, self._spec.listed)
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
@@ -83,11 +83,11 @@ class Watcher:
                 ending = _warned(ending, f"The lease ends with the job, but that could not be written down: {error}")
         if self._containers:
             self._containers.end()
-        if options := self._orders.slurm_options:
+        if options := self._spec.slurm_options:
             from .._slurm.cordon import Cordon  # Here for the same reason as the containers.
 
             ending = _warned(ending, *Cordon(self._machine, parse_settings(options)).review_quietly())
-        self._machine.log(of_ending(self._id, self._orders.card, ending).entry())
+        self._machine.log(of_ending(self._id, self._spec.info, ending).entry())
         self._files.close(ending)
 
     def _run(self) -> Ending:
@@ -95,8 +95,8 @@ class Watcher:
         self._machine.take_precedence()
         if self._containers:
             self._containers.begin(os.getpid())
-        pid, logger = self._processes.start(self._orders.command)
-        sampler = Sampler(self._machine, parse_settings(self._orders.gpu_options), self._processes, self._files)
+        pid, logger = self._processes.start(self._spec.command)
+        sampler = Sampler(self._machine, parse_settings(self._spec.gpu_options), self._processes, self._files)
         sampling = self._processes.fork(sampler.run)
         tracking = self._processes.fork(self._containers.track) if self._containers else None
         self._machine.stay_in_memory()
@@ -150,12 +150,12 @@ class Watcher:
         """A job that had the whole host is charged with all that the host lost, unless others still hold that."""
         drop, still_gone = before - (ending.lowest_available or 0), before - self._available()
         others = None
-        if drop >= GIB and 2 * still_gone > drop and (self._orders.whole_host or ending.cause == MEMORY):
+        if drop >= GIB and 2 * still_gone > drop and (self._spec.whole_host or ending.cause == MEMORY):
             self._machine.notify(f"WATCHDOG_USEC={int(3 * _NAMED_WITHIN * 1e6)}")
             others = self._other_holders(still_gone // 2)
         if others and ending.cause == MEMORY:
             return ending._replace(why=f"{ending.why} That memory is not the job's own: it is held by {others}.")
-        if others or not self._orders.whole_host:
+        if others or not self._spec.whole_host:
             return ending
         return ending._replace(peak=ending.peak._replace(memory=max(ending.peak.memory or 0, drop)))
 
@@ -165,13 +165,13 @@ class Watcher:
         from .._os.memory_users import read_memory_users
         from .._vacate.memory.leftovers import name_memory_users
 
-        reading = read_host(self._machine, parse_settings({**self._orders.gpu_options, "read_timeout": _NAMED_WITHIN}))
+        reading = read_host(self._machine, parse_settings({**self._spec.gpu_options, "read_timeout": _NAMED_WITHIN}))
         users = read_memory_users(self._machine, _NAMED_WITHIN)
         return users and name_memory_users(reading, users, at_least)
 
     def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
         """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""
-        limit, floor = self._orders.command.max_runtime, self._orders.floor
+        limit, floor = self._spec.command.max_runtime, self._spec.floor
         cause, kill_at = None, float("inf")
         while True:
             code, now = self._processes.exit_code(pid), self._machine.uptime()
@@ -223,7 +223,7 @@ class Watcher:
         return STOPPED, "The job was told to stop."
 
     def _after_abort(self, ending: Ending) -> Ending:
-        command = self._orders.command
+        command = self._spec.command
         if not (ending.cause and command.on_abort):
             return ending
         self._machine.notify(f"WATCHDOG_USEC={int(2 * _ON_ABORT_WITHIN * 1e6)}")

@@ -7,7 +7,7 @@ new version, and a migration.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 Data = dict[str, Any]
@@ -39,6 +39,15 @@ def fields(kind: Callable[..., Any], plain: str, **nested: Codec) -> Codec:
         return {name: codec.write(getattr(value, name)) for name, codec in codecs.items()}
 
     return _or_none(read, write)
+
+
+def stored_as(codec: Codec, keys: Mapping[str, str]) -> Codec:
+    """Give some fields other names in the file. `keys` has the file's key for each of them."""
+    names = {key: name for name, key in keys.items()}
+    return _or_none(
+        lambda data: codec.read({names.get(key, key): item for key, item in data.items()}),
+        lambda value: {keys.get(name, name): item for name, item in codec.write(value).items()},
+    )
 
 
 def each(codec: Codec = AS_IS) -> Codec:

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._core.figures import Moment
-from .._workloads.plans import CutoverPlan, Footprint, Hold, Sizes, Stopped
+from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Sizes, Stopped
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
@@ -83,7 +83,7 @@ class Reboot(NamedTuple):
     since_boot: float
 
 
-class Drainage(NamedTuple):
+class DrainProgress(NamedTuple):
     """The member may be out of service, so the drain's `end` has yet to run."""
 
     until: float  # The uptime at which the drain's timeout ends.
@@ -103,12 +103,12 @@ class Record(NamedTuple):
     deadline_at: str
     phase: str = CLAIMED
     units: tuple[Stopped, ...] = ()  # In start order.
-    loose: tuple[UnattributedProcess, ...] = ()
+    outside_processes: tuple[UnattributedProcess, ...] = ()
     margin: int = 0  # Kept free beside the units' footprint.
     keep_down: tuple[UnitName, ...] = ()  # Down before, and pulled in by a recorded unit.
     helpers: tuple[UnitName, ...] = ()  # Started for the body.
     has_work: bool = False  # The body's helpers and cleanup have yet to be seen to.
-    disturbed: bool = False  # Something was stopped here, or had to be started.
+    had_outage: bool = False  # Something was stopped here, or had to be started.
     succession: CutoverPlan | None = None
     to_undo: bool = False  # A cutover's body and successors may have run, and have yet to be rolled back.
     committed: bool = False
@@ -122,14 +122,14 @@ class Record(NamedTuple):
     stopped_uptime: float | None = None
     levels: Levels | None = None
     starting: bool = False  # The restore has found room for the whole set, and begun to start it.
-    holds: tuple[Hold, ...] = ()  # The restart policies that have yet to be put back.
+    saved_policies: tuple[SavedPolicy, ...] = ()  # The restart policies that have yet to be put back.
     reason: str | None = None
     is_hold: bool = False  # Its holder's own work passes without the token.
     stopped_clock: float | None = None
     cleared: bool = False  # A cutover has found room for the successors.
     fence: Fence | None = None
     reboot: Reboot | None = None
-    drainage: Drainage | None = None
+    drain: DrainProgress | None = None
 
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from .._workloads.plans import CutoverPlan, Footprint, Hold, Service, Stopped, Upgrade
+from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Service, Stopped, Upgrade
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
-from .codec import Codec, Data, Migration, each, fields
-from .record import CutoverAttempt, Drainage, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
+from .codec import Codec, Data, Migration, each, fields, stored_as
+from .record import CutoverAttempt, DrainProgress, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
 from .state_file import StateFile
 
 _RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared"
 _STOPPED_SINCE_2 = "listed seen pulled fires scripted revived"
+_RECORD_KEYS = {"had_outage": "disturbed", "outside_processes": "loose", "saved_policies": "holds", "drain": "drainage"}
 
 
 def _read_name(data: Data) -> UnitName:
@@ -53,25 +54,25 @@ _plan = fields(
 )
 _record = fields(
     Record,
-    "token subject holder opened_at opened_boot boot due deadline_at phase margin has_work disturbed to_undo "
+    "token subject holder opened_at opened_boot boot due deadline_at phase margin has_work had_outage to_undo "
     f"committed to_switch restored_by ready_by problem {_RECORD_SINCE_2}",
     start_order=each(),
     units=_stopped,
-    loose=each(fields(UnattributedProcess, "pid cgroup", footprint=_footprint)),
+    outside_processes=each(fields(UnattributedProcess, "pid cgroup", footprint=_footprint)),
     keep_down=_names,
     helpers=_names,
     culprits=_names,
     succession=_plan,
-    holds=each(fields(Hold, "id policy", unit=_name)),
+    saved_policies=each(fields(SavedPolicy, "id policy", unit=_name)),
     levels=fields(Levels, "before attributed unaccounted vacant"),
     fence=fields(Fence, "lifted_in sweeps lead", units=_names),
     reboot=fields(Reboot, "clock since_boot"),
-    drainage=fields(Drainage, "until has_begun is_over"),
+    drain=fields(DrainProgress, "until has_begun is_over"),
 )
 _state = fields(
     State,
     "revision",
-    record=_record,
+    record=stored_as(_record, _RECORD_KEYS),
     outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
     closed=each(),
     cutovers=each(fields(CutoverAttempt, "id committed", start_order=each(), serving=_serving)),

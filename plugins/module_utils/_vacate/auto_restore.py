@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import Machine
-from .._state.record import BOOT, DEADLINE, VACATED, Drainage, Record, State
+from .._state.record import BOOT, DEADLINE, VACATED, DrainProgress, Record, State
 from .context import VacateContext
 from .drain.steps import end_drain
 from .fence.files import FenceFiles
@@ -83,7 +83,7 @@ class AutoRestorer:
         now = self._machine.moment()
         if now.uptime < self._no_chore_before:
             return None
-        if record.drainage and not record.disturbed and now.uptime >= record.drainage.until + _AFTER_THE_DRAIN:
+        if record.drain and not record.had_outage and now.uptime >= record.drain.until + _AFTER_THE_DRAIN:
             return self._end_drain
         if not (record.fence and record.is_fenced(now.boot)):
             return None
@@ -93,10 +93,10 @@ class AutoRestorer:
 
     def _end_drain(self, context: VacateContext, record: Record) -> None:
         """The claim stays. A caller that is only slow drains the member again before it stops it."""
-        self._store.note(record._replace(drainage=Drainage(until=0)))
+        self._store.note(record._replace(drain=DrainProgress(until=0)))
         if problem := end_drain(context, record):
             raise Refused(problem)
-        self._store.note(record._replace(drainage=None))
+        self._store.note(record._replace(drain=None))
         self._log("Back in service, since no stop has followed the drain.")
 
     def _prepare(self, context: VacateContext, record: Record) -> None:

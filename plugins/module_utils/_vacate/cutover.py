@@ -131,8 +131,10 @@ class Cutover(Vacate):
             ]
             inner = [run.unit for each in record.units if each.unit in plan.retiring for run in each.runs]
             inner += () if plan.is_in_place else record.keep_down  # Those of its containers that were down.
-            holds = tuple(
-                hold for hold in record.holds if plan.is_new(hold.unit) or hold.unit not in (*plan.retiring, *inner)
+            policies = tuple(
+                saved
+                for saved in record.saved_policies
+                if plan.is_new(saved.unit) or saved.unit not in (*plan.retiring, *inner)
             )
             record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
             record = record.moved(
@@ -142,7 +144,7 @@ class Cutover(Vacate):
                 to_undo=False,
                 to_switch=not plan.is_in_place,
                 keep_down=record.keep_down if plan.is_in_place else (),
-                holds=holds,
+                saved_policies=policies,
                 restored_by=by,
                 ready_by=None,
                 problem=None,
@@ -255,7 +257,9 @@ class Cutover(Vacate):
             unit: Footprint(sizes[unit.entry] * (unit in last.values())) for unit in plan.new if sizes[unit.entry]
         }
         units = tuple(each._replace(footprint={**own, **declared}.get(each.unit, Footprint())) for each in plan.units)
-        if problem := why_no_room(self._context, record._replace(units=units, loose=(), committed=True), units):
+        if problem := why_no_room(
+            self._context, record._replace(units=units, outside_processes=(), committed=True), units
+        ):
             return f"The new units stay down: {problem}."
         unsized = [unit for unit in plan.new if not unit.is_trigger and unit not in (*declared, *own)]
         if unsized and (problem := why_no_room(self._context, record._replace(committed=True), record.units)):

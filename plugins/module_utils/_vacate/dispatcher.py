@@ -133,8 +133,8 @@ class StepDispatcher:
             return self._report.end(msg, current=current, deferred=asked.may_defer)
         if not check_mode:
             self._machine.check_root()
-        record, reach = self._vacate().preview(self._peers_reach())
-        return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "reach": reach}
+        record, stop_scope = self._vacate().preview(self._peers_stop_scope())
+        return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "stop_scope": stop_scope}
 
     def _take_up_own_hold(self, record: Record | None) -> None:
         """A second hold extends the first. If it fails, its way back must not end the first."""
@@ -142,10 +142,10 @@ class StepDispatcher:
         if record and is_again and record.holder == stripped(self._options.get("holder")):
             self._report.token = record.token
 
-    def _peers_reach(self) -> int | None:
+    def _peers_stop_scope(self) -> int | None:
         """None where a role has checked the whole pair before this step."""
         if self._state == "checked":
-            return self._options.get("peers_reach") or NOWHERE
+            return self._options.get("peers_stop_scope") or NOWHERE
         if self._state not in ("claimed", "vacated") or (self._pair[1:] and self._options.get("members")):
             return None
         return ANYWHERE if self._pair[1:] else NOWHERE
@@ -191,7 +191,7 @@ class StepDispatcher:
         self._machine.check_root()
         steps: dict[str, Callable[[], None]] = {
             "vacated": self._vacate_alone,
-            "claimed": lambda: self._vacate().claim(self._code, self._peers_reach()),
+            "claimed": lambda: self._vacate().claim(self._code, self._peers_stop_scope()),
             "draining": self._vacate().begin_drain,
             "drained": lambda: self._vacate().drain(self._context.asked.patience),
             "stopped": self._vacate().stop,
@@ -210,7 +210,7 @@ class StepDispatcher:
     def _vacate_alone(self) -> None:
         """With no role around it, the module itself puts back what a failure leaves."""
         vacate = self._vacate()
-        vacate.claim(self._code, self._peers_reach())
+        vacate.claim(self._code, self._peers_stop_scope())
         try:
             vacate.stop()
             if self._context.asked.start_units or self._context.asked.cleanup:
@@ -324,7 +324,7 @@ class StepDispatcher:
         if self._machine.uid() != 0:
             self._context.warnings.append(NEEDS_ROOT)
         if self._state not in COMING_BACK:
-            return self._report.would(self._vacate().preview(self._peers_reach())[0])
+            return self._report.would(self._vacate().preview(self._peers_stop_scope())[0])
         attempt = self._behind()
         if attempt:
             return self._report.end(

@@ -29,7 +29,7 @@ def of_record(event: str, record: Record, who: str | None, msg: str, trouble: bo
 
 
 def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
-    if new.drainage and not old.drainage:
+    if new.drain and not old.drain:
         yield of_record("drain", new, who, f"Going out of service{_why(new)}.")
     if new.stopped_uptime is not None and old.stopped_uptime is None:
         msg = f"Stopping {_names(new)}{_why(new)}, until {new.deadline_at}."
@@ -40,7 +40,7 @@ def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
         yield of_record(new.kind, new, who, msg, deadline_at=new.deadline_at)
     if new.problem and wait_key(new.problem) != wait_key(old.problem or ""):
         yield of_record("restore_blocked" if new.restored_by else "failed", new, who, new.problem, trouble=True)
-    if old.drainage and not new.drainage:
+    if old.drain and not new.drain:
         yield of_record("in_service", new, who, "Back in service.")
 
 

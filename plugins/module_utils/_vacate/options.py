@@ -13,7 +13,7 @@ from .._options.request import parse_name
 from .._workloads.entries import parse_workloads
 from .._workloads.runtime import SETTLE_TIMEOUT
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName, merged, parse_units
-from .drain.options import Drain, parse_drain
+from .drain.options import DrainOptions, parse_drain
 from .probe_options import PROBE, UNIT_LISTS, WORKLOAD_LISTS, Probe, parse_probe, unit_probes
 
 MEMBER_OPTIONS: Options = {
@@ -63,7 +63,7 @@ STEP_OPTIONS: Options = {
     "login": {"type": "str"},
     "waited": {"type": "float"},
     "last_wait": {"type": "str"},
-    "peers_reach": {"type": "int"},
+    "peers_stop_scope": {"type": "int"},
     "start_units": {"type": "raw"},
     "cleanup": {"type": "raw"},
     "patience": {"type": "raw"},
@@ -96,7 +96,7 @@ class VacateOptions(NamedTuple):
     patience: float | None  # How long one call waits for the probe; None is for as long as the probe allows.
     fence: bool
     reboot: bool
-    drain: Drain | None
+    drain: DrainOptions | None
     reason: str | None
     hold: bool
     revive: bool  # The listed workloads that are down start too.

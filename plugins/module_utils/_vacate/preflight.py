@@ -40,21 +40,21 @@ def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Ver
     return judge_occupancy(reading._replace(vacate=None, ledger=Ledger()), settings, request)
 
 
-def reach_of(stop: Stop, reading: Reading) -> int:
+def scope_of(stop: Stop, reading: Reading) -> int:
     live = [unit for unit in stop.services if unit.processes and stop.advice[unit.key]]
     if stop.with_commands or any(unit.key in stop.listed and not processes_of(reading, *unit.cgroups) for unit in live):
         return ANYWHERE
     return ITS_OWN if live else NOWHERE
 
 
-def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach: int) -> str | None:
-    """`peers_reach` is that of the members that stop before this one."""
+def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_stop_scope: int) -> str | None:
+    """`peers_stop_scope` is that of the members that stop before this one."""
     for unit in stop.services:
         if unit.key in stop.still_starting and not processes_of(reading, *unit.cgroups):
             return f"{unit.key.title} is still starting, so its stop would not end what it starts."
-    reach = max(peers_reach, reach_of(stop, reading))
+    stop_scope = max(peers_stop_scope, scope_of(stop, reading))
     serves_itself = any(processes_of(reading, *unit.cgroups) for unit in stop.services)
-    if reach == ANYWHERE or (peers_reach and not serves_itself):
+    if stop_scope == ANYWHERE or (peers_stop_scope and not serves_itself):
         return None
     ends_nothing = {
         unit.key: advice
@@ -63,7 +63,7 @@ def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_reach:
     }
     for process in reading.gpu_processes or ():
         inside = process.pid in stop.descendants or any(process.within(*unit.cgroups) for unit in reading.units)
-        may_end = inside or process.cgroup is None or (reach and process.container and not ends_nothing)
+        may_end = inside or process.cgroup is None or (stop_scope and process.container and not ends_nothing)
         if not (may_end or is_tolerated(process, settings)):
             return _beyond_reach(process, ends_nothing, reading)
     return None

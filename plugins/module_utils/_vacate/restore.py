@@ -36,7 +36,7 @@ class Restore:
         self._kept = context.kept(record)
         probes = {**self._kept.unit_probes, **context.asked.unit_probes}
         self._startup = Startup(context, record.units, _HEADING, probes, record.keep_down)
-        self._held_until: float | None = None
+        self._kept_deadline: float | None = None
 
     @property
     def _record(self) -> Record:
@@ -47,7 +47,7 @@ class Restore:
 
         The host keeps its deadline, since it cannot see whether its peers have room.
         """
-        self._held_until = self._record.in_this_boot(self._machine.moment()).due
+        self._kept_deadline = self._record.in_this_boot(self._machine.moment()).due
         with self._noting_problems():
             self._clear_the_way()
         self._note(problem=None, culprits=())
@@ -62,7 +62,7 @@ class Restore:
         """All that can be done before the other members have started."""
         with self._noting_problems():
             self._bring_up(self._context.awaits_units)
-        seconds = _OUT_OF_SERVICE if self._record.drainage else _BETWEEN_STEPS
+        seconds = _OUT_OF_SERVICE if self._record.drain else _BETWEEN_STEPS
         self._note(ready_by=None, due=self._machine.uptime() + seconds)
 
     def finish(self) -> None:
@@ -75,7 +75,7 @@ class Restore:
                     self._bring_up()
                 self._await_ready()
             except Unfinished as error:
-                if self._record.drainage and self._serves_despite(error):
+                if self._record.drain and self._serves_despite(error):
                     self._context.warnings += filter(None, [self._end_drain()])
                 # A trigger would start what is being held back; a failed unit or probe is no reason to keep it down.
                 if error.culprits:
@@ -83,11 +83,11 @@ class Restore:
                         self._startup.start_triggers()
                 raise
             out_of_service = self._end_drain()
-            if self._record.disturbed:
+            if self._record.had_outage:
                 self._startup.start_triggers()
             if out_of_service:
                 raise Unfinished(f"{out_of_service} The host tries again.", RETRY_SOON)
-        if not self._record.disturbed:
+        if not self._record.had_outage:
             self._close("withdrawn")
         else:
             self._close("cut_over" if record.committed else "rolled_back" if record.succession else "restored")
@@ -106,34 +106,36 @@ class Restore:
         """Close the record and start nothing, for units that can never come back."""
         self._begin()
         lift_fence(self._context, self._record)
-        self._context.warnings += self._release(may_wake=False)
-        if self._record.drainage:
+        self._context.warnings += self._put_back_policies(may_wake=False)
+        if self._record.drain:
             self._context.warnings.append("The drain's end was skipped, so this member stays out of service.")
         self._close("abandoned")
 
     def _bring_up(self, awaits: bool = True) -> None:
         trouble = self._clear_the_way()
-        if self._record.disturbed:
+        if self._record.had_outage:
             self._note(starting=True)
             try:
                 self._startup.start(awaits)
             finally:
                 self._context.stop_quietly(self._record.keep_down, "was down before")
         if not self._context.deferred:
-            trouble = " ".join([*filter(None, [trouble]), *self._release(may_wake=True)])
+            trouble = " ".join([*filter(None, [trouble]), *self._put_back_policies(may_wake=True)])
         if trouble:
             raise Unfinished(trouble, RETRY_LATE)
         self._note(RESTORING if self._context.deferred else STARTED, problem=None, culprits=())
 
-    def _release(self, may_wake: bool) -> list[str]:
+    def _put_back_policies(self, may_wake: bool) -> list[str]:
         """Put the restart policies back. Returns what went wrong."""
         problems = {}
-        for hold in self._record.holds if self._record.disturbed else ():
+        for saved in self._record.saved_policies if self._record.had_outage else ():
             try:
-                self._workloads.of(hold.unit).release(hold, may_wake)
+                self._workloads.of(saved.unit).put_back_policy(saved, may_wake)
             except ReadError as error:
-                problems[hold] = f"The restart policy of {hold.unit} could not be put back to {hold.policy}: {error}."
-        self._note(holds=tuple(problems))
+                problems[saved] = (
+                    f"The restart policy of {saved.unit} could not be put back to {saved.policy}: {error}."
+                )
+        self._note(saved_policies=tuple(problems))
         return list(problems.values())
 
     def _clear_the_way(self) -> str | None:
@@ -144,7 +146,7 @@ class Restore:
             roll_back(self._context, self._record, plan, self._kept.rollback)
         if plan and self._record.to_switch:
             trouble = switch(self._context, self._record, plan)
-        if self._record.disturbed:
+        if self._record.had_outage:
             self._wake_engines()
         stop_intruders(self._context, self._record)
         self._end_what_is_in_the_way()
@@ -155,9 +157,9 @@ class Restore:
             if not (is_up(states[stopped.unit]) and any(is_up(states[each.unit]) for each in stopped.runs or [stopped]))
         ]
         if any(stopped.steady or not stopped.start_last for stopped in down):
-            self._note(disturbed=True, ready_by=None)
+            self._note(had_outage=True, ready_by=None)
         # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
-        if down or (self._held_until is not None and self._record.levels and not self._record.units):
+        if down or (self._kept_deadline is not None and self._record.levels and not self._record.units):
             self._guard(down)
         if self._record.is_fenced(self._machine.boot_id()):
             lift_fence(self._context, self._record)
@@ -190,7 +192,7 @@ class Restore:
             self._context.reclaimer.drop_caches()
 
     def _way_out(self) -> str:
-        if self._held_until is None or self._held_until <= self._machine.uptime():
+        if self._kept_deadline is None or self._kept_deadline <= self._machine.uptime():
             return "The host starts them by itself once they fit"
         return "Run gpufleet.admission.restore once they fit"
 
@@ -218,16 +220,16 @@ class Restore:
         return asked.ready or kept.ready
 
     def _await_ready(self) -> None:
-        if (probe := self._probe) and self._record.disturbed and self._startup.main:
+        if (probe := self._probe) and self._record.had_outage and self._startup.main:
             ready_by = self._record.ready_by or self._machine.uptime() + probe.timeout
             self._note(ready_by=ready_by)
             self._startup.await_ready(probe, ready_by)
 
     def _end_drain(self) -> str | None:
         """Returns why the member is still out of service."""
-        if self._record.drainage and (problem := end_drain(self._context, self._record)):
+        if self._record.drain and (problem := end_drain(self._context, self._record)):
             return problem
-        self._note(drainage=None)
+        self._note(drain=None)
         return None
 
     def _serves_despite(self, error: Unfinished) -> bool:
@@ -264,7 +266,7 @@ class Restore:
             raise
 
     def _due(self, seconds: float) -> float:
-        return self._machine.uptime() + seconds if self._held_until is None else self._held_until
+        return self._machine.uptime() + seconds if self._kept_deadline is None else self._kept_deadline
 
     def _note(self, phase: str | None = None, **changes: Any) -> None:
         self._context.store.note(self._record.moved(phase or self._record.phase, **changes))

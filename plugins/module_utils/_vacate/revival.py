@@ -51,7 +51,7 @@ def with_revived(context: VacateContext, record: Record, reading: Reading) -> Re
     units = _sized(context, units, reading, memory)
     margin = record.margin or min(context.settings.headroom_of(memory.total), memory.available // 2)
     need = sizes_of(each.footprint for each in units).get(HOST, 0)
-    held = added(*(each.seen for each in units), sizes_of(each.footprint for each in record.loose))
+    held = added(*(each.seen for each in units), sizes_of(each.footprint for each in record.outside_processes))
     pooled = (unaccounted(reading) or 0) if memory.driver_pools else 0
     room = available(reading)[HOST] + held.get(HOST, 0) + pooled
     for unit in (each.unit for each in units if each.revived and each.footprint.host and need + margin > room):

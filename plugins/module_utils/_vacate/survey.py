@@ -18,7 +18,7 @@ from .._workloads.plans import StartPlan, Stopped, with_their_containers
 from .._workloads.units import SYSTEMD, UnitName
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
-from .preflight import Stop, find_obstacle, judge_vacancy, reach_of
+from .preflight import Stop, find_obstacle, judge_vacancy, scope_of
 
 
 class Survey:
@@ -32,7 +32,7 @@ class Survey:
         # The pinned code of a record in format 1 could bring back nothing but units.
         units = [unit for unit in self.reading.units if record.format > 1 or unit.runtime == SYSTEMD]
         self.serving = [unit.key for unit in units if unit.key not in record.helpers]
-        # A container that a unit runs is held like any other, but it is the unit that is recorded.
+        # A container that a unit runs has its policy saved like any other, but it is the unit that is recorded.
         self._runs = {unit.key: tuple(each.key for each in unit.runs) for unit in units if record.format > 1}
         inner = [each for runs in self._runs.values() for each in runs]
         known = {*(each.unit for each in with_their_containers(record.units)), *record.helpers, *inner}
@@ -43,7 +43,7 @@ class Survey:
             context.workloads.of(unit.key).check_comes_back(unit, [process.pid for process in on_gpus])
         self.record = self._completed(record)
 
-    def check(self, peers_reach: int) -> int:
+    def check(self, peers_stop_scope: int) -> int:
         """Raises Busy if the host would not come vacant. Returns how far the stop may reach on the peers after it."""
         workloads, going = self._context.workloads, {each.unit for each in self.record.units}
         services = [unit for unit in self.reading.units if unit.key in going and unit.key.is_program]
@@ -56,9 +56,9 @@ class Survey:
             still_starting=self._plan.still_starting,
             advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
         )
-        if obstacle := find_obstacle(stop, self.reading, self._settings, peers_reach):
+        if obstacle := find_obstacle(stop, self.reading, self._settings, peers_stop_scope):
             raise Busy(obstacle, waits_unasked=True)
-        return max(peers_reach, reach_of(stop, self.reading))
+        return max(peers_stop_scope, scope_of(stop, self.reading))
 
     def _completed(self, record: Record) -> Record:
         known = {stopped.unit for stopped in record.units}
@@ -74,8 +74,14 @@ class Survey:
             each._replace(runs=tuple(running[unit] for unit in self._runs.get(each.unit, ()) if unit in running))
             for each in self._plan.units
         ]
-        held = {hold.id for hold in record.holds}  # Each is saved once, or a second look would save `no`.
-        record = record._replace(holds=(*record.holds, *(hold for hold in self._plan.holds if hold.id not in held)))
+        # Each is saved once, or a second look would save `no`.
+        saved_ids = {saved.id for saved in record.saved_policies}
+        record = record._replace(
+            saved_policies=(
+                *record.saved_policies,
+                *(saved for saved in self._plan.saved_policies if saved.id not in saved_ids),
+            )
+        )
         names = [stopped.unit for stopped in fresh]
         if not set(names) <= set(self.serving):
             self.reading = read_if_fit(self._context, self._settings.also_reading(names), record.token)

@@ -45,8 +45,8 @@ def switch(context: VacateContext, record: Record, plan: CutoverPlan) -> str | N
     """Returns what went wrong with the links, which is no reason to leave the new units down."""
     _make_way(context, plan.retiring, "old")  # A reboot starts them for as long as they are enabled.
     try:
-        held = [hold.unit for hold in record.holds]  # These get their own policies back.
-        context.workloads.switch_boot(plan.retiring, [unit for unit in plan.new if unit not in held])
+        with_policy = [saved.unit for saved in record.saved_policies]  # These get their own policies back.
+        context.workloads.switch_boot(plan.retiring, [unit for unit in plan.new if unit not in with_policy])
     except ReadError as error:
         return f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
     context.store.note(record._replace(to_switch=False))
@@ -69,13 +69,15 @@ def _undo_upgrade(context: VacateContext, record: Record, upgrade: Upgrade) -> N
 def _keep_from_booting(context: VacateContext, record: Record, plan: CutoverPlan) -> Record:
     """A new container that gets its restart policy back could start beside the old ones, at any later boot."""
     old = [stopped.unit for stopped in record.units]
-    new = [hold for hold in record.holds if plan.is_new(hold.unit) and hold.unit not in old]
-    kept = [hold for hold in new if not context.workloads.of(hold.unit).stays_down_if_released(hold)]
+    new = [saved for saved in record.saved_policies if plan.is_new(saved.unit) and saved.unit not in old]
+    kept = [saved for saved in new if not context.workloads.of(saved.unit).stays_down_with(saved)]
     context.warnings += [
-        f"{hold.unit.title} keeps the restart policy no, where it had {hold.policy}, so that no boot starts it."
-        for hold in kept
+        f"{saved.unit.title} keeps the restart policy no, where it had {saved.policy}, so that no boot starts it."
+        for saved in kept
     ]
-    return context.store.note(record._replace(holds=tuple(hold for hold in record.holds if hold not in kept)))
+    return context.store.note(
+        record._replace(saved_policies=tuple(saved for saved in record.saved_policies if saved not in kept))
+    )
 
 
 def _make_way(context: VacateContext, units: Sequence[UnitName], which: str) -> None:

@@ -19,7 +19,7 @@ from .._workloads.plans import with_their_containers
 from .._workloads.units import UnitName, is_up
 from . import slurm
 from .context import VacateContext
-from .drain.steps import Draining
+from .drain.steps import Drainer
 from .fence.steps import raise_fence
 from .restore_unit import RestoreUnit
 from .revival import with_revived
@@ -37,20 +37,20 @@ class Vacate:
         self._delay = context.asked.delay_of(position, bool(self._start_order[1:]))
         self._restore_unit = RestoreUnit(context.machine, token)
 
-    def preview(self, peers_reach: int | None) -> tuple[Record, int]:
-        """The record that a claim would write, and how far its stop may reach. `peers_reach` is as for a claim."""
+    def preview(self, peers_stop_scope: int | None) -> tuple[Record, int]:
+        """The record that a claim would write, and how far its stop may reach. `peers_stop_scope` is as for a claim."""
         self.check_owner()
         self._check_state(self._store.load())
-        return self._checked(self._store.state.record, peers_reach)
+        return self._checked(self._store.state.record, peers_stop_scope)
 
-    def claim(self, code: Callable[[], bytes], peers_reach: int | None) -> None:
+    def claim(self, code: Callable[[], bytes], peers_stop_scope: int | None) -> None:
         """Check, arm the restore and write the record, in that order, so that no record is ever unguarded.
 
-        Without `peers_reach` it does not ask again whether the host would come vacant.
+        Without `peers_stop_scope` it does not ask again whether the host would come vacant.
         """
         self.check_owner()
         with self._store.step(self._check_state) as state:
-            record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_reach)[0]
+            record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_stop_scope)[0]
             if state.record:
                 self._restore_unit.start()  # In case somebody has stopped it.
                 self._store.save_durably(record._replace(reason=self._context.asked.reason or record.reason))
@@ -73,20 +73,20 @@ class Vacate:
     def begin_drain(self) -> None:
         with self._store.step(self._check_state):
             record = self._own(CLAIMED, STOPPING, VACATED)
-            if draining := self._draining(record):
-                draining.begin(record)
+            if drainer := self._drainer(record):
+                drainer.begin(record)
 
     def drain(self, patience: float | None) -> None:
         """It waits without the lock, so that a restore need not wait for it."""
         self.begin_drain()
         record = self._own(CLAIMED, STOPPING, VACATED)
-        draining, drainage = self._draining(record), record.drainage
-        if draining and drainage and not drainage.is_over:
-            draining.await_idle(drainage, patience, lambda: self._check_state(self._store.load()))
+        drainer, progress = self._drainer(record), record.drain
+        if drainer and progress and not progress.is_over:
+            drainer.await_idle(progress, patience, lambda: self._check_state(self._store.load()))
             with self._store.step(self._check_state):
                 record = self._own(CLAIMED, STOPPING, VACATED)
-                if record.drainage == drainage:  # Or the host has put it back in service meanwhile.
-                    self._store.save_durably(record._replace(drainage=drainage._replace(is_over=True)))
+                if record.drain == progress:  # Or the host has put it back in service meanwhile.
+                    self._store.save_durably(record._replace(drain=progress._replace(is_over=True)))
 
     def stop(self) -> None:
         with self._store.step(self._check_state):
@@ -98,7 +98,7 @@ class Vacate:
                 self._store.save_durably(record)
                 return
             handlers = self._context.workloads.started_by_stop(each.unit for each in record.units if not each.revived)
-            record = _with_fenced_units(record, survey.serving).moved(STOPPING, disturbed=True)
+            record = _with_fenced_units(record, survey.serving).moved(STOPPING, had_outage=True)
             if record.stopped_uptime is None:
                 record = record._replace(stopped_uptime=self._machine.uptime(), stopped_clock=self._machine.clock())
             self._store.save_durably(record)
@@ -162,19 +162,19 @@ class Vacate:
         self._store.note(record._replace(problem=problem, culprits=culprits))
         raise Refused(problem)
 
-    def _checked(self, record: Record | None, peers_reach: int | None) -> tuple[Record, int]:
+    def _checked(self, record: Record | None, peers_stop_scope: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
         plan_helpers(self._context, self._settings(), survey.record)
-        reach = 0 if record or peers_reach is None else survey.check(peers_reach)
+        stop_scope = 0 if record or peers_stop_scope is None else survey.check(peers_stop_scope)
         if record is None:
             self._with_revived(survey)
-            if draining := self._draining(survey.record):
-                draining.check(survey.record)
-        return self._extended(survey.record), reach
+            if drainer := self._drainer(survey.record):
+                drainer.check(survey.record)
+        return self._extended(survey.record), stop_scope
 
-    def _draining(self, record: Record) -> Draining | None:
+    def _drainer(self, record: Record) -> Drainer | None:
         drain = self._context.asked.drain
-        return Draining(self._context, drain) if drain and record.format > 1 and record.phase == CLAIMED else None
+        return Drainer(self._context, drain) if drain and record.format > 1 and record.phase == CLAIMED else None
 
     def _with_revived(self, survey: Survey) -> Record:
         """They join the record at the stop, so that a claim that is withdrawn starts nothing."""
@@ -223,8 +223,8 @@ class Vacate:
 
     def _stop_units(self, record: Record) -> None:
         try:
-            for hold in record.holds:
-                self._context.workloads.of(hold.unit).hold(hold)
+            for saved in record.saved_policies:
+                self._context.workloads.of(saved.unit).disable_restarts(saved)
             for first in (True, False):
                 going = [each for each in reversed(record.units) if each.stop_first == first and not each.pulled]
                 units = [unit for each in going for unit in each.in_stop_order]

@@ -45,7 +45,7 @@ def with_their_containers(units: Iterable[Stopped]) -> list[Stopped]:
     return [each for stopped in units for each in (stopped, *stopped.runs)]
 
 
-class Hold(NamedTuple):
+class SavedPolicy(NamedTuple):
     """A container's own restart policy, while the record has it set to `no`."""
 
     unit: UnitName
@@ -105,7 +105,7 @@ class StopPlan(NamedTuple):
     units: tuple[Stopped, ...] = ()  # In start order.
     keep_down: tuple[UnitName, ...] = ()  # Down now, and brought up by one of those.
     still_starting: tuple[UnitName, ...] = ()  # Until they are up, their stop would not end what they start.
-    holds: tuple[Hold, ...] = ()
+    saved_policies: tuple[SavedPolicy, ...] = ()
 
 
 class StartPlan(NamedTuple):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .plans import CutoverPlan, Hold, StartPlan, Stopped, StopPlan, Upgrade
+from .plans import CutoverPlan, SavedPolicy, StartPlan, Stopped, StopPlan, Upgrade
 from .units import Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
@@ -109,16 +109,16 @@ class Runtime(ABC):
         """Start whatever runs these, if that is down and can be started. It may bring up others of its own."""
         return
 
-    def hold(self, hold: Hold) -> None:
+    def disable_restarts(self, saved: SavedPolicy) -> None:
         """Keep the runtime from starting it again by itself."""
         return
 
-    def release(self, hold: Hold, may_wake: bool) -> None:
-        """Undo `hold`. Only with `may_wake` may it start the runtime for that."""
+    def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
+        """Undo `disable_restarts`. Only with `may_wake` may it start the runtime for that."""
         return
 
-    def stays_down_if_released(self, hold: Hold) -> bool:
-        """Whether, once it is stopped and released, a boot would leave it down."""
+    def stays_down_with(self, saved: SavedPolicy) -> bool:
+        """Whether, once it is stopped and has this policy back, a boot would leave it down."""
         return True
 
     def starts_at_boot(self, unit: UnitName) -> bool | None:

@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     DOWN,
     START,
     TRIAL,
-    Manner,
+    PlaybookRules,
     Progress,
     kept,
     unfinished_before,
@@ -78,10 +78,10 @@ def test_the_runs_on_a_member_do_not_grow_with_the_group(size, runs):
     assert max(sum(key.split()[1] == member for key, _options in entry.calls) for member in members) == runs
 
 
-def test_a_member_is_checked_with_the_reach_of_those_that_stop_before_it():
-    entry = Entry(members="a b c", answers={"checked a": [{"reach": 2}], "checked b": [{"reach": 1}]})
+def test_a_member_is_checked_with_the_scope_of_those_that_stop_before_it():
+    entry = Entry(members="a b c", answers={"checked a": [{"stop_scope": 2}], "checked b": [{"stop_scope": 1}]})
     entry.take(DOWN)
-    assert [entry.options_of(f"checked {member}")[0]["peers_reach"] for member in "abc"] == [0, 2, 2]
+    assert [entry.options_of(f"checked {member}")[0]["peers_stop_scope"] for member in "abc"] == [0, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,10 @@ def test_members_that_have_lifted_their_fences_raise_them_again_if_one_has_no_ro
 
 
 def test_a_hold_leaves_the_pair_down_unless_it_fails():
-    held, failed = Entry(manner=Manner(holds=True)), Entry(manner=Manner(holds=True), answers={"stopped b": [FAILED]})
+    held, failed = (
+        Entry(rules=PlaybookRules(stays_down=True)),
+        Entry(rules=PlaybookRules(stays_down=True), answers={"stopped b": [FAILED]}),
+    )
     for entry in (held, failed):
         entry.take(DOWN)
     assert (held.take(START, CLOSE), held.progress.ending("a")) == ("", [])
@@ -294,13 +297,13 @@ def test_a_hold_leaves_the_pair_down_unless_it_fails():
 )
 def test_a_watchdog_restarts_only_a_pair_that_is_unready_and_not_on_its_way(a, b, restarts):
     answers = {"examined a": [{"health": a}], "examined b": [{"health": b}]}
-    entry = Entry(manner=Manner(only_unready=True), answers=answers)
+    entry = Entry(rules=PlaybookRules(only_unready=True), answers=answers)
     assert ("stopped a" in entry.take(DOWN), entry.progress.failure(DOWN)) == (restarts, [])
 
 
 def test_a_watchdog_stops_nothing_of_a_pair_that_it_cannot_see():
     answers = {"examined a": [{"health": "unready"}], "examined b": [LOST]}
-    entry = Entry(manner=Manner(only_unready=True), answers=answers)
+    entry = Entry(rules=PlaybookRules(only_unready=True), answers=answers)
     assert entry.take(DOWN, START, CLOSE) == "examined a, examined b"
     assert entry.progress.failure(DOWN) == ["a: Is examined.", f"b: {WAITS}"]
 
@@ -318,7 +321,7 @@ def test_a_watchdog_stops_nothing_of_a_pair_that_it_cannot_see():
 )
 def test_a_pair_goes_down_only_if_enough_others_are_seen_to_serve(d, goes_down):
     answers = {"examined c": [{"health": "ready"}], "examined d": [d]}
-    entry = Entry(manner=Manner(min_serving=1, others=[["c", "d"]]), with_drain=["a"], answers=answers)
+    entry = Entry(rules=PlaybookRules(min_serving=1, others=[["c", "d"]]), with_drain=["a"], answers=answers)
     rest = ", drained a, stopped a, stopped b" * goes_down
     assert entry.take(DOWN) == f"checked a, checked b, claimed a, claimed b, examined c, examined d{rest}"
     too_few = ["Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve."]

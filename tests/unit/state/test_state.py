@@ -21,7 +21,7 @@ STATE = State(
     3,
     record(
         units=(Stopped(MODEL, footprint=FOOTPRINT),),
-        loose=(UnattributedProcess(9, "/x", FOOTPRINT),),
+        outside_processes=(UnattributedProcess(9, "/x", FOOTPRINT),),
         keep_down=(MODEL,),
     ),
     (Outcome("old", "restored", "boot", None, "me", "then", "later", (MODEL,)),),

@@ -123,4 +123,4 @@ def test_only_untolerated_processes_outside_every_unit_may_be_a_wrappers():
     settings = parse_settings({"tolerate": [{"name": "Xorg", "max_memory": "1GiB"}]})
     reading = spark(31 * GIB, units=units, gpu_processes=processes)
     before = with_footprints(record(), [Stopped(each.key, listed=True) for each in units], reading, settings)
-    assert ([loose.pid for loose in before.loose], lacks(before, 14)) == ([2], 80)
+    assert ([each.pid for each in before.outside_processes], lacks(before, 14)) == ([2], 80)

@@ -98,7 +98,7 @@ def test_any_other_unit_that_is_still_starting_is_stopped(host, traits):
 
 
 @pytest.mark.parametrize(
-    ("model", "stray", "peers_reach", "passes"),
+    ("model", "stray", "peers_stop_scope", "passes"),
     [
         ({"holds": {"gpu": 1}}, {"cgroup": SERVICE}, 0, False),
         ({"holds": {"gpu": 1}}, {"cgroup": "/user.slice/session-1.scope"}, 0, False),
@@ -116,20 +116,22 @@ def test_any_other_unit_that_is_still_starting_is_stopped(host, traits):
         "a head's stop command", "a worker that the head started", "nothing stops",
     ],
 )  # fmt: skip
-def test_a_process_that_may_belong_to_a_workload_of_any_member_is_no_obstacle(host, model, stray, peers_reach, passes):
+def test_a_process_that_may_belong_to_a_workload_of_any_member_is_no_obstacle(
+    host, model, stray, peers_stop_scope, passes
+):
     host.add(**model)
     host.spawn("python", gpu=8, **stray)
-    assert host.call("checked", member="worker", peers_reach=peers_reach, **PAIR)["done"] == passes
+    assert host.call("checked", member="worker", peers_stop_scope=peers_stop_scope, **PAIR)["done"] == passes
     assert untouched(host)
 
 
 @pytest.mark.parametrize(
-    ("model", "peers_reach", "reach"),
+    ("model", "peers_stop_scope", "stop_scope"),
     [({"running": False}, 0, 0), ({"holds": {"gpu": 1}}, 0, 1), ({"ExecStop": "x", **WRAPPER}, 1, 2), (WRAPPER, 2, 2)],
 )
-def test_the_reach_is_handed_on(host, model, peers_reach, reach):
+def test_the_stop_scope_is_handed_on(host, model, peers_stop_scope, stop_scope):
     host.add(**model)
-    assert host.does("checked", member="head", peers_reach=peers_reach, **PAIR)["reach"] == reach
+    assert host.does("checked", member="head", peers_stop_scope=peers_stop_scope, **PAIR)["stop_scope"] == stop_scope
 
 
 def test_a_sidecar_that_only_stops_along_reaches_nothing_and_a_tolerated_process_is_no_obstacle(host):

@@ -17,7 +17,7 @@ _IDLE_KEYS = ("url", "headers", "validate_certs", "metrics", "argv")
 _FORMS = "a list of commands or of requests: [[/opt/lb, drain, pair-a], {url: URL, method: POST}]"
 
 
-class Drain(NamedTuple):
+class DrainOptions(NamedTuple):
     begin: tuple[Probe, ...]
     idle: Probe | None
     gauges: tuple[str, ...]  # Where these are given, they take the place of the known ones.
@@ -26,7 +26,7 @@ class Drain(NamedTuple):
     end: tuple[Probe, ...]
 
 
-def parse_drain(value: object) -> Drain | None:
+def parse_drain(value: object) -> DrainOptions | None:
     given = as_mapping("drain", value, "{idle: {url: URL}}", secret=True)
     if not given:
         return None
@@ -45,7 +45,7 @@ def parse_drain(value: object) -> Drain | None:
     if gauges and not (idle and idle.url):
         raise OptionError("drain.idle", "needs a url, since metrics names the gauges of a page")
     timeout = parse_timeout("drain.timeout", "10m" if given.get("timeout") is None else given["timeout"])
-    return Drain(begin, idle, gauges, timeout, on_timeout == "stop", end)
+    return DrainOptions(begin, idle, gauges, timeout, on_timeout == "stop", end)
 
 
 def _gauges(value: object) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import counted, span
-from ..._state.record import CLAIMED, Drainage, Record
+from ..._state.record import CLAIMED, DrainProgress, Record
 from ..context import VacateContext
 from ..health import why_unready
 from ..probe import fetch, shown, why_not_ready
@@ -14,17 +14,17 @@ from ..probe_options import Probe
 from ..restore_unit import RestoreUnit
 from ..startup import NotYetReady
 from .gauges import in_flight
-from .options import Drain
+from .options import DrainOptions
 
 _TO_ANSWER, _BETWEEN_LOOKS = 10.0, 1.0
 _IDLE_LOOKS = 2  # A request that has just passed the load balancer is not counted yet.
 _DEAD = "The server's probe already fails ({}), so its requests are not waited for."
 
 
-class Draining:
+class Drainer:
     """The way out of service. Each method raises Refused if the stop must not follow."""
 
-    def __init__(self, context: VacateContext, drain: Drain) -> None:
+    def __init__(self, context: VacateContext, drain: DrainOptions) -> None:
         self._context, self._store, self._machine = context, context.store, context.machine
         self._drain = drain
 
@@ -44,28 +44,28 @@ class Draining:
 
     def begin(self, record: Record) -> None:
         """The caller holds the step's lock. The server is judged first, since `begin` may make its probe fail."""
-        if record.phase != CLAIMED or (record.drainage and record.drainage.has_begun):
+        if record.phase != CLAIMED or (record.drain and record.drain.has_begun):
             return
         why_dead = why_unready(self._context, self._context.asked.ready)
         if why_dead and self._drain.idle:
             self._context.warnings.append(_DEAD.format(why_dead))
         unit = RestoreUnit(self._machine, record.token)
         unit.keep_options({**unit.kept_options(), "drain": self._context.options["drain"]})
-        drainage = Drainage(
+        progress = DrainProgress(
             self._machine.uptime() + self._drain.timeout, is_over=bool(why_dead) or not self._drain.idle
         )
-        self._store.save_durably(record._replace(drainage=drainage))
+        self._store.save_durably(record._replace(drain=progress))
         if problem := _make_calls(self._context, self._drain.begin):
             # The call may go to the dead server itself, which this vacate may be about to revive.
             if not (why_dead or (self._context.settings.units and not _serves(record))):
                 raise Refused(f"The drain could not begin: {problem}.")
             self._context.warnings.append(f"The drain could not begin: {problem}. It goes on, since nothing serves.")
-        self._store.save_durably(record._replace(drainage=drainage._replace(has_begun=True)))
+        self._store.save_durably(record._replace(drain=progress._replace(has_begun=True)))
 
-    def await_idle(self, drainage: Drainage, patience: float | None, check: Callable[[], object]) -> None:
+    def await_idle(self, progress: DrainProgress, patience: float | None, check: Callable[[], object]) -> None:
         """Or raise NotYetReady, once `patience` is spent. `check` can give up, by raising."""
         idle, began, looks = self._drain.idle, self._machine.uptime(), 0
-        while idle and not drainage.is_over:
+        while idle and not progress.is_over:
             check()
             try:
                 why = self._why_busy(idle)
@@ -78,10 +78,10 @@ class Draining:
             looks, now = 0 if why else looks + 1, self._machine.uptime()
             if looks >= _IDLE_LOOKS or (why and idle.argv and self._is_down()):
                 return
-            if why and now >= drainage.until:
+            if why and now >= progress.until:
                 return self._time_is_up(why)
             if why and patience is not None and now - began >= patience:
-                raise NotYetReady(f"Draining, with {span(drainage.until - now)} left: {why}.")
+                raise NotYetReady(f"Draining, with {span(progress.until - now)} left: {why}.")
             self._machine.sleep(_BETWEEN_LOOKS)
 
     def _is_down(self) -> bool:

@@ -32,7 +32,7 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
     return record._replace(
         units=sized,
-        loose=tuple(
+        outside_processes=tuple(
             UnattributedProcess(process.pid, process.cgroup, whole_footprint(process, reading)) for process in outside
         ),
         # A host that ran with less than the headroom free must be able to go back to that.

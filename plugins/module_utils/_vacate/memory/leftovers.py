@@ -51,7 +51,7 @@ def is_explained(short: Shortage, room: Room, users: MemoryUsers) -> bool:
     if held is None or (reading.gpu_processes is None and reading.failures):
         return True
     held += short.promised + _shared(reading, short.gpu)
-    earlier = {each.pid for each in room.record.loose}
+    earlier = {each.pid for each in room.record.outside_processes}
     if any(group.largest.gpus and group.largest.pid not in earlier for group in groups):
         held += short.missing if short.gpu else unaccounted(reading) or 0  # Its figure leaves out managed memory.
     return 2 * held >= short.missing

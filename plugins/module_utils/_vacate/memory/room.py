@@ -158,15 +158,15 @@ class Room:
         Those that ended with the units were, with any that shared their cgroups. If none ended, any may be.
         """
         alive = {process.pid for process in self.reading.gpu_processes or ()} if self._same_boot else set()
-        ended = {each.cgroup for each in self.record.loose if each.pid not in alive}
-        return sizes_of(each.footprint for each in self.record.loose if not ended or each.cgroup in ended)
+        ended = {each.cgroup for each in self.record.outside_processes if each.pid not in alive}
+        return sizes_of(each.footprint for each in self.record.outside_processes if not ended or each.cgroup in ended)
 
     def _outside_again(self) -> Sizes:
         """How much of that is back, once a unit is up that may have brought it. A new container has a new id."""
         serving = {each.unit for each in self._up if _serves(each)}
         if all(processes_of(self.reading, *unit.cgroups) for unit in self.running if unit.key in serving):
             return {}
-        places = {_without_ids(each.cgroup) for each in self.record.loose}
+        places = {_without_ids(each.cgroup) for each in self.record.outside_processes}
         alike = [
             each
             for each in self.reading.gpu_processes or ()

@@ -1,11 +1,11 @@
-"""Restart policies: held at `no` while a record is open, and otherwise what starts a container at boot."""
+"""Restart policies: set to `no` while a record is open, and otherwise what starts a container at boot."""
 
 from __future__ import annotations
 
 import contextlib
 
 from ..._core.errors import ReadError
-from ..plans import Hold
+from ..plans import SavedPolicy
 from ..runtime import ANSWER_TIME
 from ..units import DOCKER, INACTIVE, UnitName
 from .container import ALWAYS, NO_RESTART, UNLESS_STOPPED, Container
@@ -15,32 +15,32 @@ from .control import Control
 class Policies(Control):
     """See Runtime for what each method does."""
 
-    def hold(self, hold: Hold) -> None:
-        container = self._held(hold, wake=False)
+    def disable_restarts(self, saved: SavedPolicy) -> None:
+        container = self._saved_container(saved, wake=False)
         if container and container.policy != NO_RESTART:
-            self._set(hold.unit, container, NO_RESTART)
+            self._set(saved.unit, container, NO_RESTART)
 
-    def release(self, hold: Hold, may_wake: bool) -> None:
+    def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
         """One that was recreated has another id, and one whose policy somebody has set since keeps that."""
-        container = self._held(hold, may_wake)
+        container = self._saved_container(saved, may_wake)
         if container is None or container.policy != NO_RESTART:
             return
-        if container.name != hold.unit.name:
+        if container.name != saved.unit.name:
             self._warnings.append(
-                f"{hold.unit.title} was renamed to {container.name}. That keeps the restart policy no, "
-                f"where it had {hold.policy}, so that no boot starts it."
+                f"{saved.unit.title} was renamed to {container.name}. That keeps the restart policy no, "
+                f"where it had {saved.policy}, so that no boot starts it."
             )
         else:
-            self._set(hold.unit, container, hold.policy)
+            self._set(saved.unit, container, saved.policy)
 
-    def stays_down_if_released(self, hold: Hold) -> bool:
+    def stays_down_with(self, saved: SavedPolicy) -> bool:
         """Docker leaves down what has never run, and under `unless-stopped` what a stop has ended."""
         with contextlib.suppress(ReadError):
-            container = self._held(hold, wake=False)
+            container = self._saved_container(saved, wake=False)
             if container is None:
                 return True
-            stopped_by_us = hold.policy == UNLESS_STOPPED and container.state != INACTIVE
-            return hold.unit.runtime == DOCKER and (stopped_by_us or not container.has_run)
+            stopped_by_us = saved.policy == UNLESS_STOPPED and container.state != INACTIVE
+            return saved.unit.runtime == DOCKER and (stopped_by_us or not container.has_run)
         return False
 
     def starts_at_boot(self, unit: UnitName) -> bool | None:
@@ -67,10 +67,10 @@ class Policies(Control):
         with self.engine(unit) as engine:
             return engine.name == DOCKER or "--restart" in engine.run("update", "--help").stdout
 
-    def _held(self, hold: Hold, wake: bool) -> Container | None:
-        with self.engine(hold.unit, wake) as engine:
+    def _saved_container(self, saved: SavedPolicy, wake: bool) -> Container | None:
+        with self.engine(saved.unit, wake) as engine:
             engine.check_up()
-            return next(iter(engine.inspect([hold.id])), None)
+            return next(iter(engine.inspect([saved.id])), None)
 
     def _set(self, unit: UnitName, container: Container, policy: str) -> None:
         with self.engine(unit) as engine:

@@ -8,7 +8,7 @@ from ..._core.errors import Refused
 from ..._core.figures import NOTABLE
 from ..._os.cgroups import read_cgroup
 from ..._os.processes import host_memory
-from ..plans import CutoverPlan, Hold, Stopped, StopPlan
+from ..plans import CutoverPlan, SavedPolicy, Stopped, StopPlan
 from ..runtime import Runtime
 from ..systemd.boot import BootLinks
 from ..systemd.reader import lingers
@@ -26,10 +26,10 @@ class Containers(Compose, Runtime):
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:
-        """One that is stopped is held too, since a restart of its engine would start it."""
+        """Plan the stop. The policy of one that is stopped is saved too, since its engine may start it."""
         found = {unit: answer for own in by_engine(serving) for unit, answer in self.look_at_all(own).items()}
         steps = {(each.project, step) for each, _is_up in found.values() if each for step in each.awaits_end_of}
-        fresh, holds = [], []
+        fresh, policies = [], []
         for unit in serving:
             container, is_up = found[unit]
             if not is_up and unit not in recorded:
@@ -37,7 +37,7 @@ class Containers(Compose, Runtime):
             if container is None or not is_up or unit.project == WHOLE_PROJECT:
                 continue
             if container.policy != NO_RESTART:
-                holds += self._holds(unit, container)
+                policies += self._policy_to_save(unit, container)
             if container.state != INACTIVE and unit not in recorded:
                 self._check_stop(unit, container)
                 runs_once = (container.project, container.service) in steps
@@ -47,7 +47,7 @@ class Containers(Compose, Runtime):
             self._check_start(unit)
         listed = {container.id for container, _is_up in found.values() if container}
         engines = [own[0] for own in by_engine(serving) if found[own[0]][0] and found[own[0]][1]]
-        return StopPlan(tuple(fresh), tuple(self._sleepers(engines, listed)), holds=tuple(holds))
+        return StopPlan(tuple(fresh), tuple(self._sleepers(engines, listed)), saved_policies=tuple(policies))
 
     def _sleepers(self, one_of_each_engine: Sequence[UnitName], listed: Collection[str]) -> Iterator[UnitName]:
         """One of these may be the last model, and a restart of Docker would start it under the restore."""
@@ -64,9 +64,9 @@ class Containers(Compose, Runtime):
             f"{engine} is down, so the restart policy of {unit} is not held: starting {engine} may start it."
         )
 
-    def _holds(self, unit: UnitName, container: Container) -> list[Hold]:
+    def _policy_to_save(self, unit: UnitName, container: Container) -> list[SavedPolicy]:
         if self.can_set_policy(unit):
-            return [Hold(unit, container.id, container.policy)]
+            return [SavedPolicy(unit, container.id, container.policy)]
         self._warnings.append(f"Podman before 5.1 cannot hold a restart policy, so a reboot may start {unit}.")
         return []
 

@@ -1,7 +1,7 @@
 """What the hosts of a play share about one entry of a role on one pair.
 
 Ansible runs each host's task in a process of its own. The first of them to reach a stage takes all of its turns, on
-every member, and the others wait for it. So the work is done once, and by whichever host is still there. The board is
+every member, and the others wait for it. So the work is done once, and by whichever host is still there. The log is
 a folder among the run's temporary files, which Ansible removes at its end.
 """
 
@@ -16,10 +16,10 @@ from typing import Any
 
 from ansible import constants
 
-from ._turns import Answer, Manner, Progress, Turn, kept
+from ._turns import Answer, PlaybookRules, Progress, Turn, kept
 
 
-class Board:
+class TurnLog:
     def __init__(self, entry: str) -> None:
         self._folder = Path(constants.DEFAULT_LOCAL_TMP, f"gpufleet-{entry}")
 
@@ -100,7 +100,7 @@ class Board:
             answers=[],
             with_drain={member for each in plans.values() for member in each["with_drain"]},
             with_slurm={member for each in plans.values() for member in each["with_slurm"]},
-            manner=Manner(**plan["manner"]),
+            rules=PlaybookRules(**plan["rules"]),
         )
 
     def _append(self, name: str, entry: Mapping[str, Any]) -> None:
