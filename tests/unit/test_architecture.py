@@ -120,6 +120,11 @@ def test_the_gate_and_the_vacate_reach_systemd_only_through_the_runtime():
     assert [name for name in ours if re.search(SYSTEMDS_WORDS, FILES[name].read_text())] == ["_vacate/restore_unit"]
 
 
+def test_the_vacate_never_asks_what_kind_of_runtime_a_unit_has():
+    asks = r"\b(SYSTEMD|DOCKER|PODMAN|COMMAND|is_container)\b|\.(runtime|noun) (==|!=|in|not)"
+    assert [name for name in FILES if name.startswith("_vacate/") and re.search(asks, FILES[name].read_text())] == []
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("plugins/modules/[a-z]*.py")), ids=lambda path: path.name)
 def test_a_module_imports_the_adapter_first_and_by_its_full_name(path):
     """It speeds up the imports after it, and Mitogen recognises a module by such an import."""

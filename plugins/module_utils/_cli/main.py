@@ -39,7 +39,7 @@ The flags are the options of the collection's modules, with the inventory's valu
 `gpufleet --version` prints the release."""
 
 _COMMON: Options = {"json": {"type": "bool"}, "help": {"type": "bool", "short": "h"}}
-_WITH_WORDS, _WITH_SETTINGS = ("run", "logs", "cancel"), ("status", "admit", "run", "restore")
+_WITH_WORDS, _WITH_SETTINGS = ("run", "logs", "cancel"), ("status", "admit", "run")
 Verb = Callable[[Mapping[str, Any]], int]
 
 

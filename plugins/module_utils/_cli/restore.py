@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.errors import OptionError
+from .._core.errors import OptionError, ReadError
 from .._core.options import HOST_OPTIONS, Options
 from .._os.machine import Machine
 from .._state.record_file import VACATES
@@ -13,6 +13,7 @@ from .._vacate.dispatcher import StepDispatcher
 from .bundle import bundle
 from .console import report, shown, warn
 from .keep import main as keep
+from .saved import read_saved
 
 RESTORE_FLAGS: Options = {
     "steal": {"type": "bool"},
@@ -28,6 +29,10 @@ def restore(options: Mapping[str, Any]) -> int:
     machine = Machine()
     if machine.uid() != 0:
         raise OptionError("restore", "needs root: use sudo")
+    try:
+        options = {**read_saved(machine), **options}
+    except ReadError as error:
+        warn(f"warning: Going on with the options that the vacate stored, since {error}.")
     record = VACATES.read(machine).record
     if record and record.start_order[1:] and not options["json"]:
         warn(f"This restores only this host. Its pair starts in the order {', '.join(record.start_order)}.")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._core.figures import Moment
 from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Sizes, Stopped
-from .._workloads.units import SYSTEMD, ServingUnit, UnitName
+from .._workloads.units import ServingUnit, UnitName
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
 STOPPING = "stopping"  # Any recorded unit may be down.
@@ -177,7 +177,7 @@ class Record(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [each.unit.name if each.unit.runtime == SYSTEMD else str(each.unit) for each in self.units]
+        return [each.unit.short_name for each in self.units]
 
 
 class Outcome(NamedTuple):

@@ -13,7 +13,7 @@ from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._state.record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .._workloads.plans import CutoverPlan, Footprint, Upgrade
-from .._workloads.units import ACTIVE, SYSTEMD, ServingUnit, UnitName, is_up, merged
+from .._workloads.units import ACTIVE, ServingUnit, UnitName, is_up, merged
 from .context import VacateContext
 from .fence.steps import lift_fence
 from .memory.footprint import declared_size, with_footprints
@@ -61,6 +61,13 @@ class Cutover(Vacate):
             and not any(unit.running or workloads.starts_at_boot(unit.key) for unit in old)
         )
 
+    @property
+    def may_defer(self) -> bool:
+        """Whether a trial may stop short, at a new unit that has to be awaited."""
+        asked, workloads = self._context.asked, self._context.workloads
+        are_plain = all(workloads.of(entry.unit).is_up_once_started for entry in asked.successors)
+        return bool(asked.unit_probes) or asked.in_place or not are_plain
+
     def clear(self) -> None:
         """End the body's work, and read the host as vacant once more: the body may have left something."""
         with self._store.step(self._check_state):
@@ -101,7 +108,7 @@ class Cutover(Vacate):
             startup, ready_by = self._startup(record), record.ready_by
             try:
                 if ready_by is None:
-                    if self._context.asked.may_defer:
+                    if self.may_defer:
                         startup.start(awaits=True)
                     ready_by = self._machine.uptime() + (probe.timeout if probe else 0)
                     record = record._replace(ready_by=ready_by)
@@ -279,4 +286,4 @@ class Cutover(Vacate):
 
 
 def _option_of(unit: UnitName) -> str:
-    return "cutover_units" if unit.runtime == SYSTEMD else "cutover_workloads"
+    return f"cutover_{unit.listed_in}"

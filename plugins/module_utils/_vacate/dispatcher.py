@@ -130,7 +130,7 @@ class StepDispatcher:
             new = listed(each.unit for each in asked.successors)
             msg = f"Already serves {new}." if current else f"To cut over to {new}."
             msg = "To upgrade in place." if asked.in_place else msg
-            return self._report.end(msg, current=current, deferred=asked.may_defer)
+            return self._report.end(msg, current=current, deferred=self._cutover().may_defer)
         if not check_mode:
             self._machine.check_root()
         record, stop_scope = self._vacate().preview(self._peers_stop_scope())

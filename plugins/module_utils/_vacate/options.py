@@ -12,7 +12,7 @@ from .._core.quantities import parse_duration, parse_timeout
 from .._options.request import parse_name
 from .._workloads.entries import parse_workloads
 from .._workloads.runtime import SETTLE_TIMEOUT
-from .._workloads.units import SYSTEMD, ServingUnit, UnitName, merged, parse_units
+from .._workloads.units import ServingUnit, UnitName, merged, parse_units
 from .drain.options import DrainOptions, parse_drain
 from .probe_options import PROBE, UNIT_LISTS, WORKLOAD_LISTS, Probe, parse_probe, unit_probes
 
@@ -110,12 +110,6 @@ class VacateOptions(NamedTuple):
     @property
     def settle_timeout(self) -> float:
         return self.stop_timeout or SETTLE_TIMEOUT
-
-    @property
-    def may_defer(self) -> bool:
-        """Whether a trial may stop short, at a new unit that has to be awaited."""
-        others = any(entry.unit.runtime != SYSTEMD for entry in self.successors)
-        return bool(self.unit_probes) or others or self.in_place
 
     def delay_of(self, position: int, is_paired: bool) -> float:
         """How long after the deadline a member starts by itself.

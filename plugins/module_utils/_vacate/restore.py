@@ -173,7 +173,7 @@ class Restore:
     def _wake_engines(self) -> None:
         """Before memory is judged, since an engine that starts also starts containers that were down before."""
         self._workloads.wake(each.unit for each in with_their_containers(self._record.units))
-        sleepers = [unit for unit in self._record.keep_down if unit.is_container]
+        sleepers = self._workloads.with_engines(self._record.keep_down)
         for unit in (unit for unit, state in self._workloads.states(sleepers).items() if is_up(state)):
             self._context.warnings.append(f"{unit.title} was down before the vacate, and has been stopped again.")
             self._context.stop_quietly([unit], "was down before")

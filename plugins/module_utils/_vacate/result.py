@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.errors import Refused
 from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
-from .._workloads.units import ACTIVE, INACTIVE, SYSTEMD, UnitName, described, is_up
+from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
 from .context import VacateContext
 from .options import COMING_BACK
 
@@ -129,7 +129,7 @@ class Report:
             (record.phase == CLAIMED and not stopping) if record else not outcome or outcome.result == "withdrawn"
         )
         back = not untouched and (self._state in COMING_BACK or outcome is not None)
-        units = [unit for unit in after if unit.runtime == SYSTEMD]
+        units = only_units(after)
         fact = {
             "token": self.token,
             "phase": actual.phase if actual else "closed" if outcome else None,

@@ -10,7 +10,7 @@ from .._core.quantities import gib
 from .._gate.reading import Reading
 from .._state.record import Record
 from .._workloads.plans import HOST, CutoverPlan, Footprint, Stopped
-from .._workloads.units import SYSTEMD, WHOLE_PROJECT, ServingUnit, UnitName, definition_of
+from .._workloads.units import WHOLE_PROJECT, ServingUnit, UnitName, definition_of
 from .context import VacateContext
 from .memory.footprint import added, available, declared_size, sizes_of, unaccounted
 
@@ -24,7 +24,8 @@ def plan_revival(context: VacateContext, reading: Reading, running: Sequence[Sto
         unit
         for unit in reading.units
         if unit.key.entry not in retired and unit.project != WHOLE_PROJECT
-        if unit.exists or (unit.key.is_container and definition_of(unit.key, context.settings.definitions).start)
+        if unit.exists
+        or (context.workloads.with_engines([unit.key]) and definition_of(unit.key, context.settings.definitions).start)
     ]
     known = {each.unit: each for each in running}
     down = [unit.key for unit in listed if not unit.running and unit.key not in known]
@@ -39,8 +40,7 @@ def plan_revival(context: VacateContext, reading: Reading, running: Sequence[Sto
 
 def is_optional(context: VacateContext, unit: UnitName) -> bool:
     optional = [entry.unit for entry in context.settings.units if entry.optional]
-    aliases = context.workloads.status([each for each in optional if each.runtime == SYSTEMD])
-    return unit.entry in (*optional, *(status.own_name for status in aliases.values()))
+    return unit.entry in (*optional, *context.workloads.own_names(optional).values())
 
 
 def with_revived(context: VacateContext, record: Record, reading: Reading) -> Record:

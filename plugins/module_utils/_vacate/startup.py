@@ -10,7 +10,7 @@ from .._core.errors import Refused
 from .._core.quantities import span
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import START_TIMEOUT, Status
-from .._workloads.units import SYSTEMD, UNKNOWN, UnitName, definition_of
+from .._workloads.units import UNKNOWN, UnitName, definition_of
 from .context import VacateContext
 from .probe import why_not_ready
 from .probe_options import Probe
@@ -62,7 +62,7 @@ class Startup:
         self.main = with_their_containers(stopped for stopped in units if not stopped.start_last)
         self._last = [stopped for stopped in units if stopped.start_last]
         self._owners = {run.unit: stopped for stopped in units for run in stopped.runs}
-        self._sleepers = [unit for unit in keep_down if unit.is_container]
+        self._sleepers = context.workloads.with_engines(keep_down)
 
     def start(self, awaits: bool) -> None:
         """One at a time, since models that load together can crash. Each is active, and ready, before the next.
@@ -78,7 +78,7 @@ class Startup:
             if not (trouble or awaits) and stopped.scripted and not self._status(stopped).active_since:
                 return self._defer(failures)
             trouble = trouble or self._watch([stopped], 0)
-            if stopped.unit.runtime == SYSTEMD:
+            if stopped.scripted or not self._workloads.of(stopped.unit).has_engine:
                 self._context.stop_quietly(self._sleepers, "was down before")  # As `compose up` starts every service.
             for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit, ())):
                 if not awaits:
@@ -130,9 +130,7 @@ class Startup:
 
     def _own_probes(self) -> dict[UnitName, list[Probe]]:
         """By the units' own names, as the record has them. One that has containers is asked after the last of them."""
-        units = [unit for unit in self._probes if unit.runtime == SYSTEMD]
-        names = {unit: status.own_name for unit, status in self._workloads.status(units).items()}
-        names.update({each.unit.entry: each.unit for each in self.main if each.unit.runtime != SYSTEMD})
+        names = {**self._workloads.own_names(self._probes), **{each.unit.entry: each.unit for each in self.main}}
         last = {owner.unit: container for container, owner in self._owners.items()}
         probes: dict[UnitName, list[Probe]] = {}
         for unit in (unit for unit in self._probes if unit in names):
@@ -147,7 +145,7 @@ class Startup:
             return health and f"its health check says {health}"
 
         checks: list[tuple[float, _Check]] = []
-        if stopped.steady and stopped.unit.is_container and why_not_healthy(0):
+        if stopped.steady and self._workloads.of(stopped.unit).has_health_checks and why_not_healthy(0):
             timeout = self._workloads.time_to_start(stopped.unit, self._context.asked.start_timeout)
             checks.append((timeout or START_TIMEOUT, why_not_healthy))
         return [*checks, *((probe.timeout, partial(self._why_not_ready, probe)) for probe in probes)]
@@ -179,7 +177,7 @@ class Startup:
 
     def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
         steady = [stopped.unit for stopped in units if stopped.steady]
-        return self._workloads.watch(steady, stable_for, self._context.asked.start_timeout)
+        return self._workloads.watch(steady, stable_for, self._context.asked.start_timeout, self._machine.sleep)
 
     def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
         if failures:

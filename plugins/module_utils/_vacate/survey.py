@@ -15,7 +15,7 @@ from .._os.lineage import with_descendants
 from .._state.ledger import Ledger
 from .._state.record import CLAIMED, Record
 from .._workloads.plans import StartPlan, Stopped, with_their_containers
-from .._workloads.units import SYSTEMD, UnitName
+from .._workloads.units import UnitName, only_units
 from .context import VacateContext
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, scope_of
@@ -30,7 +30,7 @@ class Survey:
         self._context, self._machine, self._settings = context, context.machine, settings
         self.reading = read_if_fit(context, settings, record.token)
         # The pinned code of a record in format 1 could bring back nothing but units.
-        units = [unit for unit in self.reading.units if record.format > 1 or unit.runtime == SYSTEMD]
+        units = [unit for unit in self.reading.units if record.format > 1 or only_units([unit.key])]
         self.serving = [unit.key for unit in units if unit.key not in record.helpers]
         # A container that a unit runs has its policy saved like any other, but it is the unit that is recorded.
         self._runs = {unit.key: tuple(each.key for each in unit.runs) for unit in units if record.format > 1}

@@ -47,6 +47,13 @@ class Workloads:
         found = self.status(units)
         return {unit: found[unit].state if unit in found else UNKNOWN for unit in units}
 
+    def own_names(self, units: Iterable[UnitName]) -> dict[UnitName, UnitName]:
+        return {unit: name for runtime, own in self._split(units) for unit, name in runtime.own_names(own).items()}
+
+    def with_engines(self, units: Iterable[UnitName]) -> list[UnitName]:
+        """Pick those that an engine runs, and so may start when it starts itself."""
+        return [unit for unit in units if self.of(unit).has_engine]
+
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:
@@ -110,11 +117,12 @@ class Workloads:
     def start(self, units: Iterable[UnitName], timeout: float | None = None) -> Failures:
         return {unit: why for unit in units if (why := self.of(unit).start(unit, self.time_to_start(unit, timeout)))}
 
-    def watch(self, units: Iterable[UnitName], stable_for: float, timeout: float | None) -> Failures:
-        """Read each unit until it has stayed active."""
-        return watch(
-            self._machine, self.status, {unit: self.time_to_start(unit, timeout) for unit in units}, stable_for
-        )
+    def watch(
+        self, units: Iterable[UnitName], stable_for: float, timeout: float | None, pause: Callable[[float], None]
+    ) -> Failures:
+        """Read each unit until it has stayed active. `pause` sleeps, and can give up by raising."""
+        timeouts = {unit: self.time_to_start(unit, timeout) for unit in units}
+        return watch(self._machine, self.status, timeouts, stable_for, pause)
 
     def time_to_start(self, unit: UnitName, timeout: float | None) -> float | None:
         return definition_of(unit, self._definitions).start_timeout or timeout

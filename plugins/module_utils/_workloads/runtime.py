@@ -37,6 +37,11 @@ class Runtime(ABC):
     Each method is given this runtime's own units and no others. Those with a body here are optional.
     """
 
+    is_up_once_started = False  # A start that has ended leaves no health check and no command to wait for.
+    has_health_checks = False
+    has_engine = False  # Something runs its units, and starts some of them whenever it starts itself.
+    grace_for_intruders: float | None = None  # The time to stop for one that was started behind the fence.
+
     @abstractmethod
     def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
         """Unless `strict`, a unit that gets no answer is left out, so that it cannot keep the others down."""
@@ -72,6 +77,10 @@ class Runtime(ABC):
     @abstractmethod
     def log_of(self, unit: UnitName) -> list[str]:
         """Its last lines."""
+
+    def own_names(self, units: Sequence[UnitName]) -> dict[UnitName, UnitName]:
+        """Give each unit's own name, which is another where it is listed by an alias."""
+        return {unit: unit for unit in units}
 
     def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
         """Raises Refused unless a start would bring back these GPU processes of its."""

@@ -52,6 +52,16 @@ class UnitName(NamedTuple):
         return "unit" if self.runtime == SYSTEMD else "command"
 
     @property
+    def short_name(self) -> str:
+        """A systemd unit's bare name, and any other with what it is."""
+        return self.name if self.runtime == SYSTEMD else str(self)
+
+    @property
+    def listed_in(self) -> str:
+        """The option that takes it, less the prefix gpufleet_ or cutover_."""
+        return "units" if self.runtime == SYSTEMD else "workloads"
+
+    @property
     def is_container(self) -> bool:
         return self.runtime in (DOCKER, PODMAN)
 
@@ -163,6 +173,11 @@ def described(unit: UnitName) -> dict[str, str | None]:
     """As results show a workload of any kind."""
     engine, project = unit.runtime if unit.is_container else None, unit.entry.name if unit.project else None
     return {"kind": unit.noun, "name": unit.name, "user": unit.user, "engine": engine, "project": project}
+
+
+def only_units(names: Iterable[UnitName]) -> list[UnitName]:
+    """Pick the systemd units, which results and format 1 of the record list by themselves."""
+    return [name for name in names if name.runtime == SYSTEMD]
 
 
 def as_entry(unit: UnitName, *more: str) -> str:

@@ -17,9 +17,10 @@ def watch(
     read: Callable[[Sequence[UnitName]], Mapping[UnitName, Status]],
     timeouts: Mapping[UnitName, float | None],
     stable_for: float,
+    pause: Callable[[float], None],
 ) -> Failures:
     """`timeouts` has the units. Where it has None, the unit's own time to start counts."""
-    start, pause = machine.uptime(), _SHORTEST_POLL
+    start, seconds = machine.uptime(), _SHORTEST_POLL
     waiting, answered = list(timeouts), dict.fromkeys(timeouts, start)
     failures: Failures = {}
     first_seen: dict[UnitName, tuple[float, float]] = {}
@@ -42,6 +43,6 @@ def watch(
                 failures[unit] = trouble
             elif since is None or now - min(first_seen[unit]) < stable_for:
                 waiting.append(unit)
-        machine.sleep(pause if waiting else 0)
-        pause = min(2 * pause, _LONGEST_POLL)
+        pause(seconds if waiting else 0)
+        seconds = min(2 * seconds, _LONGEST_POLL)
     return failures

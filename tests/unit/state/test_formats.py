@@ -6,7 +6,6 @@ import zlib
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.saved import read_saved
-from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import plain
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
@@ -36,7 +35,9 @@ def covers(found, written):
 
 @pytest.mark.parametrize("file", [VACATES, LEASES], ids=["vacate", "leases"])
 def test_version_1_opens_whole(file):
-    assert covers(plain(file.read(Samples())), json.loads(Samples().read(file.on_disk))["state"])
+    assert covers(
+        json.loads(file.encode(file.read(Samples())))["state"], json.loads(Samples().read(file.on_disk))["state"]
+    )
 
 
 def test_version_1_means_what_it_meant():

@@ -506,3 +506,10 @@ def test_a_project_is_tried_on_the_image_that_the_body_pulled_and_rolled_back_to
     assert (docker.running, docker.image) == ({"api"}, "sha256:new")
     host.does("restored")
     assert (docker.running, docker.image) == ({"api"}, "sha256:old")
+
+
+@pytest.mark.parametrize(("new", "deferred"), [({}, False), ({"ready": {"argv": ["true"]}}, True)])
+def test_a_trial_of_units_may_stop_short_only_at_a_probe(host, new, deferred):
+    host.serve()
+    host.serve("next", running=False)
+    assert host.does("compared", cutover_workloads=[{"unit": "next", **new}])["deferred"] == deferred

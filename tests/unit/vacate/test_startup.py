@@ -331,7 +331,7 @@ class TestContainers:
     def test_the_restart_policy_is_held_until_the_container_is_back(self, host, docker):
         llm = docker.add("llm", policy="always")
         host.does("claimed", "claimed", "stopped")
-        assert (docker.running, llm.policy, len(host.record.holds)) == (set(), "no", 1)
+        assert (docker.running, llm.policy, len(host.record.saved_policies)) == (set(), "no", 1)
         host.does("restored")
         assert (docker.running, llm.policy) == ({"llm"}, "always")
 

@@ -23,7 +23,6 @@ from .files import FenceFiles
 
 GIVES_WAY_AFTER = 300.0
 _POLL, _BETWEEN_SWEEPS, _AFTER_A_FAILURE = 0.25, 1.0, 10.0
-_GRACE = 2.0  # A container that has only just started has nothing to finish, and is taking memory.
 
 
 class FenceWatch:
@@ -109,8 +108,8 @@ class FenceWatch:
 
     def _stop(self, record: Record, unit: UnitName) -> None:
         definition = definition_of(unit, self._definitions)
-        if unit.is_container and not definition.stop:
-            self._definitions[unit.entry] = definition._replace(stop_timeout=_GRACE)
+        if (grace := self._workloads.of(unit).grace_for_intruders) and not definition.stop:
+            self._definitions[unit.entry] = definition._replace(stop_timeout=grace)
         self._report_hit(record, f"Stopping {unit.label}, which something has started.")
         self._files.note_hit(unit.label)
         try:

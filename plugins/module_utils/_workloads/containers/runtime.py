@@ -23,6 +23,9 @@ from .visitors import from_exec
 class Containers(Compose, Runtime):
     """See Runtime for what each method does."""
 
+    has_health_checks = has_engine = True
+    grace_for_intruders = 2.0  # A container that has only just started has nothing to finish, and is taking memory.
+
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:

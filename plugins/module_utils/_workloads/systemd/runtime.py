@@ -25,6 +25,8 @@ _HANDLERS = ("OnFailure", "OnSuccess")
 class Systemd(Control, BootLinks, Runtime):
     """See Runtime for what each method does."""
 
+    is_up_once_started = True
+
     def __init__(self, tools: Tools) -> None:
         super().__init__(tools.machine)
         self._timeout = tools.read_timeout
@@ -37,6 +39,9 @@ class Systemd(Control, BootLinks, Runtime):
         fresh = plan_stop(graph, serving, self._lingering(graph), recorded, to_start)
         starting = (unit for unit, node in graph.items() if node.is_wrapper and node.state == "activating")
         return StopPlan(tuple(fresh), tuple(to_keep_down(graph, [each.unit for each in fresh])), tuple(starting))
+
+    def own_names(self, units: Sequence[UnitName]) -> dict[UnitName, UnitName]:
+        return {unit: status.own_name for unit, status in self.status(units, strict=False).items()}
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
         graph, status = read_graph(self._machine, units, self._timeout), self.status(units, strict=True)
