@@ -268,3 +268,103 @@ attributes:
     support: N/A
     details: It changes nothing.
 """
+
+    VACATE = r"""
+options:
+  any_token:
+    description: Without O(token), end whichever vacate is open.
+    type: bool
+    default: false
+  holder:
+    description:
+      - Who holds the vacate. It is recorded at the claim, by default as C(gpufleet_holder) or else
+        the user who runs Ansible.
+      - With O(any_token), another holder's record is refused until its deadline.
+    type: str
+  alone:
+    description: Allow a member of a pair to be handled without the others.
+    type: bool
+    default: false
+  deadline:
+    description: When the host restores itself. Members later in the start order follow up to 30 seconds apart.
+    type: raw
+    default: 4h
+  wait:
+    description:
+      - How long to wait, with nothing claimed, for a lease, another vacate, or a GPU process that no stop would end.
+      - Without it, it waits O(settle_timeout) for such a process, and not at all for the others.
+    type: raw
+  settle_timeout:
+    description:
+      - How long a stop or a cleanup command may take, the host has to come vacant, and a restore waits for room.
+      - By default two minutes. A stop then also gets the unit's own C(TimeoutStopSec=), if that is longer.
+    type: raw
+  start_timeout:
+    description: How long a unit may take to become active. By default 20 minutes, or its own timeout if that is longer.
+    type: raw
+  stable_for:
+    description: How long a unit must stay active to count as back.
+    type: raw
+    default: 3s
+  ready:
+    description: The probe that says when this member serves again. It has O(ready.url) or O(ready.argv).
+    type: dict
+    suboptions:
+      url:
+        description: Asked from the host itself. A whole answer with a status of 2xx means ready.
+        type: str
+      body:
+        description: Posted to the URL. A mapping or a list goes as JSON.
+        type: raw
+      headers:
+        description: Sent along. They are kept from logs, and on the host only root can read them.
+        type: dict
+      validate_certs:
+        description: Whether an https URL's certificate is checked.
+        type: bool
+        default: true
+      argv:
+        description: A command as a list of words, run as root. Exit code 0 means ready.
+        type: raw
+      timeout:
+        description: How long to keep trying.
+        type: raw
+        default: 20m
+  patience:
+    description: How long this call waits for the probe before it fails and leaves the rest to the host.
+    type: raw
+  drop_caches:
+    description: Drop the page cache after the stop and before the start, each time before memory is judged.
+    type: bool
+    default: false
+  fence:
+    description:
+      - Keep everything else from starting what was stopped. A unit's start is refused, and a container or a command
+        workload is stopped again.
+      - On by default with O(workloads) or O(reboot).
+    type: bool
+  reboot:
+    description: A vacated host may reboot. Its record then stays open, and its workloads down, until the deadline.
+    type: bool
+    default: false
+  drain:
+    description:
+      - How the member is taken out of service before the stop, and put back once O(ready) passes.
+      - C(begin) and C(end) are lists, each of a command's words or of a mapping with C(url), C(method), C(body) and
+        C(headers). C(idle) has the C(url) of a metrics page, with C(metrics) for gauges that are not known, or
+        C(argv), where exit code 0 is idle. C(timeout) is V(10m) by default, and C(on_timeout) is V(refuse) or V(stop).
+    type: raw
+  reason:
+    description: Why the host is vacated. It is recorded, and all can read it.
+    type: str
+  force:
+    description: Start the units even where they do not fit.
+    type: bool
+    default: false
+  start_units:
+    description: Units to start once the host is vacant. The restore stops those that were not already running.
+    type: raw
+  cleanup:
+    description: Commands, each a list of words, that the restore runs as root before it starts anything.
+    type: raw
+"""

@@ -40,18 +40,12 @@ from typing import Any
 from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
+from ..module_utils._vacate.steps import STEPS
 from ..plugin_utils._plan import COLLECTION, NO_IMPORTS
 from ..plugin_utils._turn_log import TurnLog
 from ..plugin_utils._turns import DOWN, as_message
 
 _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
-_LABELS = {
-    "compared": "compare", "checked": "check", "claimed": "claim", "stopped": "stop", "working": "set up the body on",
-    "cleared": "make room on", "tried": "start the new units on", "proven": "await", "committed": "commit",
-    "examined": "examine", "draining": "take out of service", "drained": "drain", "fenced": "fence",
-    "read": "read", "prepared": "make room on", "started": "start", "restored": "await and close",
-    "cordoned": "keep Slurm off",
-}  # fmt: skip
 
 
 class LookupModule(LookupBase):
@@ -89,7 +83,7 @@ def _turns(turn_log: TurnLog, stage: str, host: str) -> list[dict[str, Any]]:
             "stage": stage,
             "number": number,
             **turn._asdict(),
-            "label": f"{_LABELS[turn.state]} {turn.member}{' again' * turn.again}",
+            "label": f"{STEPS[turn.state].label} {turn.member}{' again' * turn.again}",
         }
         for number, turn in enumerate(turn_log.turns(stage))
     ]

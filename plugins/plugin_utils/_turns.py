@@ -1,6 +1,6 @@
 """The decisions of the roles that take a pair down and bring it back: whose turn is next, and what came of it all.
 
-A role goes through stages, and each stage is a list of turns: one state of `pair_vacated` on one member. The list is
+A role goes through stages, and each stage is a list of turns: one step on one member. The list is
 drawn up when its stage begins, on the hope that all goes well, and each turn is looked at again when it comes.
 Nothing here knows Ansible.
 """
@@ -12,21 +12,29 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..module_utils._core.quantities import span
+from ..module_utils._state.record import STARTED
+from ..module_utils._vacate import steps
 
 Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's result.
 
 DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
 BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.
 
-_LAST_STATE = {DOWN: "stopped", TRIAL: "proven"}  # What every member must have answered before the caller's tasks run.
-_ROLLS_BACK = "so the pair rolls back."
+_LAST_STATE = {
+    DOWN: steps.STOP,
+    TRIAL: steps.PROVE,
+}  # What every member must have answered before the caller's tasks run.
+_TO_EXAMINE = 90  # Seconds for each member of another pair, between the claims and the stops.
 NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
 # Of a module's result, all that an answer keeps.
 _KEPT = """
     done msg pending unreachable changed phase workloads stop_scope has_room deferred current committed deadline_at
-    downtime fenced health ansible_facts
+    downtime fenced health ansible_facts drain_time stop_time started_in awaits_peer_in
 """
-_BACK = ("read", "prepared", "fenced", "started", "restored")
+
+
+class OwnSentence(str):
+    """A failure in the role's own words, and not in a member's."""
 
 
 class Turn(NamedTuple):
@@ -76,7 +84,7 @@ class Progress(NamedTuple):
 
     def options(self, stage: str, turn: Turn) -> dict[str, Any] | None:
         """What the turn passes to the module, or None if what has happened since makes it needless."""
-        if turn.state in _BACK:
+        if steps.STEPS[turn.state].is_back:
             options = self._on_the_way_back(stage, turn)
             return options and {**options, "roll_forward": self._to_roll_forward()}
         # On the way down the first failure ends the stage.
@@ -84,31 +92,42 @@ class Progress(NamedTuple):
             return None
         if turn.member not in self.members:
             return {"state": turn.state} if self._is_short_of_serving() else None
-        if self._latest("claimed").keys() == set(self.members) and self._is_short_of_serving():
+        if self._latest(steps.CLAIM).keys() == set(self.members) and self._is_short_of_serving():
             return None
-        if turn.state == "checked":
+        if turn.state == steps.CHECK:
             return {
                 "state": turn.state,
                 "peers_stop_scope": max((each.get("stop_scope", 0) for each in self.answers), default=0),
             }
-        return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == "tried" else {})}
+        if turn.state == steps.CLAIM and (seconds := self._peers_take(turn.member)):
+            return {"state": turn.state, "peers_take": seconds}
+        return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == steps.TRY else {})}
+
+    def _peers_take(self, member: str) -> float:
+        """How long the turns of others may take between this member's claim and its stop."""
+        checked = self._latest(steps.CHECK)
+        drains = [each.get("drain_time", 0) for name, each in checked.items() if name != member]
+        stops = [checked.get(name, {}).get("stop_time", 0) for name in self.members[: self.members.index(member)]]
+        return float(max(drains, default=0) + sum(stops) + _TO_EXAMINE * sum(map(len, self.rules.others)))
 
     def _on_the_way_back(self, stage: str, turn: Turn) -> dict[str, Any] | None:
-        """Every member is tried, unless one has no room. The stage START waits for nothing, and CLOSE does."""
+        """Give every member its turn, unless one has no room. The stage START waits for nothing, and CLOSE does."""
         at_once = {"patience": 0} if stage == START else {}
-        if turn.state == "started" and turn.member == self._first(stage):
+        if turn.state == steps.START and stage == START and self._is_half_started():
+            return None
+        if turn.state == steps.START and turn.member == self._first(stage):
             # The first to start sees to its own room in the same call, unless another has none.
             lacks = any(each["member"] != turn.member for each in self.lacking_room())
-            return {"state": "prepared", **at_once} if lacks else {"state": "started", "together": True, **at_once}
-        if turn.state == "fenced":
+            return {"state": steps.PREPARE, **at_once} if lacks else {"state": steps.START, "together": True, **at_once}
+        if turn.state == steps.FENCE:
             return {"state": turn.state} if self.lacking_room() else None
-        if turn.state in ("read", "prepared"):
+        if turn.state in (steps.READ, steps.PREPARE):
             return {"state": turn.state, **at_once}
         if self.lacking_room():
             return None
         # A head cannot come ready without its worker, so that wait is left to the host.
-        is_stuck = not all(map(_has_started, self._latest("started", "restored").values()))
-        if is_stuck and (turn.again or turn.state == "restored"):
+        is_stuck = not all(map(_has_started, self._latest(steps.START, steps.RESTORE).values()))
+        if is_stuck and (turn.again or turn.state == steps.RESTORE):
             return {"state": turn.state, "patience": 0}
         return {"state": turn.state, **({"await_units": True} if turn.again else {})}
 
@@ -118,21 +137,21 @@ class Progress(NamedTuple):
         if self.rules.only_unready:
             health = self._health_of(self.members)
             return None not in health and ("unready" not in health or bool({"vacated", "starting"} & set(health)))
-        return [each.get("current") for each in self._latest("compared").values()] == [True] * len(self.members)
+        return [each.get("current") for each in self._latest(steps.COMPARE).values()] == [True] * len(self.members)
 
     @property
     def is_held(self) -> bool:
         return self.rules.stays_down and not self.failure(DOWN)
 
     def behind(self, stage: str) -> list[str]:
-        """Ansible lets the other hosts go on when one fails, but a pair must not be committed past such a failure."""
+        """The members that did not get past it. Ansible lets the others go on, but their pair must not commit."""
         return [
             member for member in self.members if member in self.present and member not in self.passed.get(stage, ())
         ]
 
     def lacking_room(self) -> list[Answer]:
-        """A member that cannot be reached holds nobody back."""
-        asked = [each for each in self.answers if each["state"] == "prepared" or each.get("together")]
+        """The answers of the members that have no room. One that cannot be reached keeps nobody down."""
+        asked = [each for each in self.answers if each["state"] == steps.PREPARE or each.get("together")]
         latest = {each["member"]: each for each in asked}
         if len(latest) == len(self._to_restore()) and all(map(_has_nothing_to_start, latest.values())):
             return []
@@ -168,7 +187,7 @@ class Progress(NamedTuple):
                 f"No member was started; gpufleet.admission.restore starts them.{held}",
             ]
         closing = self._in_start_order(
-            [*self._latest("restored").values(), *self._unanswered("restored", self._to_restore())]
+            [*self._latest(steps.RESTORE).values(), *self._unanswered(steps.RESTORE, self._to_restore())]
         )
         problem = lines(closing) if not all(each.get("done") for each in closing) else []
         if host not in self.passed.get(CHECKS, ()):
@@ -180,10 +199,10 @@ class Progress(NamedTuple):
 
     def summary(self, check_mode: bool = False) -> str:
         """What was down and for how long, or in check mode what would change."""
-        would = [each for each in self.answers if each["state"] in ("stopped", "committed")]
+        would = [each for each in self.answers if each["state"] in (steps.STOP, steps.COMMIT)]
         if would and (check_mode or self.is_held):
             return " ".join(lines(would))
-        last = self._latest("compared", "examined") if self.is_current else self._latest("restored")
+        last = self._latest(steps.COMPARE, steps.EXAMINE) if self.is_current else self._latest(steps.RESTORE)
         # A member that refused the claim has nothing to say of a record.
         told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
         answers = self._in_start_order(told)
@@ -193,20 +212,20 @@ class Progress(NamedTuple):
         return " ".join([*lines(answers), *([f"Downtime: {', '.join(times)}."] if times else [])])
 
     def _down(self) -> list[Turn]:
-        """A pair is checked as a whole before any member is claimed, so that it holds no claim while it waits."""
+        """List the way down. The whole pair is checked before any claim, so that it holds none while it waits."""
         members, draining = self.members, [member for member in self.members if member in self.with_drain]
         turns = [
-            ("examined", members if self.rules.only_unready else ()),
-            ("compared", members if self.role == "cutover" else ()),
-            ("cordoned", [member for member in members if member in self.with_slurm and members[1:]]),
-            ("checked", members if members[1:] else ()),
-            ("claimed", members),
+            (steps.EXAMINE, members if self.rules.only_unready else ()),
+            (steps.COMPARE, members if self.role == "cutover" else ()),
+            (steps.CORDON, [member for member in members if member in self.with_slurm and members[1:]]),
+            (steps.CHECK, members if members[1:] else ()),
+            (steps.CLAIM, members),
             # After the claim, so that of two plays that run at once each sees the other's pair as taken.
-            ("examined", itertools.chain(*self.rules.others) if self.rules.min_serving else ()),
-            ("draining", draining if draining[1:] else ()),
-            ("drained", draining),
-            ("stopped", members),
-            ("working", [member for member in members if member in self.with_work]),
+            (steps.EXAMINE, itertools.chain(*self.rules.others) if self.rules.min_serving else ()),
+            (steps.BEGIN_DRAIN, draining if draining[1:] else ()),
+            (steps.DRAIN, draining),
+            (steps.STOP, members),
+            (steps.BEGIN_WORK, [member for member in members if member in self.with_work]),
         ]
         return [Turn(state, member) for state, own in turns for member in own]
 
@@ -214,76 +233,89 @@ class Progress(NamedTuple):
         if self.is_current or self.behind(BODY):
             return []
         # A head may start its worker, so all have room first. The first to start sees to its own.
-        order, compared = self.start_order, self._latest("compared")
+        order, compared = self.start_order, self._latest(steps.COMPARE)
         return [
-            *(Turn("cleared", member) for member in order[1:]),
-            *(Turn("tried", member) for member in order),
-            *(Turn("tried", member, True) for member in order if compared.get(member, {}).get("deferred")),
-            *(Turn("proven", member) for member in order),
+            *(Turn(steps.CLEAR, member) for member in order[1:]),
+            *(Turn(steps.TRY, member) for member in order),
+            *(Turn(steps.TRY, member, True) for member in order if compared.get(member, {}).get("deferred")),
+            *(Turn(steps.PROVE, member) for member in order),
         ]
 
     def _start(self) -> list[Turn]:
         if self._is_decided():
-            proving = [Turn("proven", member, True) for member in self.start_order if self.has_checks]
-            return [*proving, *(Turn("committed", member) for member in self.members)]
-        reading = [Turn("read", member) for member in self.start_order if self.role == "restore"]
+            proving = [Turn(steps.PROVE, member, True) for member in self.start_order if self.has_checks]
+            return [*proving, *(Turn(steps.COMMIT, member) for member in self.members)]
+        reading = [Turn(steps.READ, member) for member in self.start_order if self.role == "restore"]
         return [*reading, *self._starting(again=False)]
 
     def _close(self) -> list[Turn]:
-        order, started = self._to_restore(), self._latest("started")
-        if self.lacking_room() or not started:
-            turns = self._starting(again=bool(self._latest("prepared")))
+        order, started = self._to_restore(), self._latest(steps.START)
+        if self._is_half_started():
+            turns = [
+                *(Turn(steps.PREPARE, member, True) for member in order),
+                *(Turn(steps.STOP_AGAIN, member) for member in self.members if member in order),
+                *(Turn(steps.START, member) for member in order),
+            ]
+        elif self.lacking_room() or not started:
+            turns = self._starting(again=bool(self._latest(steps.PREPARE)))
         else:
             # A worker can fail to start for as long as its head is down. And a member's probe may need a unit of its
             # peer's that waits behind another's probe.
             left = [member for member, each in started.items() if each.get("deferred") or not each.get("done")]
-            turns = [Turn("started", member, True) for member in left]
+            turns = [Turn(steps.START, member, True) for member in left]
         only_cordoned = [
-            member for member, each in self._latest("cordoned").items() if each.get("done") and member not in order
+            member for member, each in self._latest(steps.CORDON).items() if each.get("done") and member not in order
         ]
-        is_committed = all(self._latest("committed").get(member, {}).get("done") for member in order)
+        is_committed = all(self._latest(steps.COMMIT).get(member, {}).get("done") for member in order)
         fenced = {each["member"] for each in self.answers if each.get("fenced")} if self.lacking_room() else ()
         return [
             *([] if is_committed else turns),
-            *(Turn("restored", member) for member in (*order, *only_cordoned)),
-            *(Turn("fenced", member) for member in order if member in fenced and order[1:]),
+            *(Turn(steps.RESTORE, member) for member in (*order, *only_cordoned)),
+            *(Turn(steps.FENCE, member) for member in order if member in fenced and order[1:]),
         ]
 
     def _starting(self, again: bool) -> list[Turn]:
-        """A head may start its worker, so no member starts until the work has ended everywhere, and all have room."""
+        """List the starts. A head may start its worker, so they come once the work has ended and all have room."""
         order = self._to_restore()
         if not order[1:] and self.role != "restore":
             return []  # A lone host does it all as it closes.
         return [
-            *(Turn("prepared", member, again) for member in order[1:]),
-            *(Turn("started", member) for member in order),
+            *(Turn(steps.PREPARE, member, again) for member in order[1:]),
+            *(Turn(steps.START, member) for member in order),
         ]
+
+    def _is_half_started(self) -> bool:
+        """Whether a member has started by itself, so that its command will not start the worker that waits for it."""
+        found = self._latest(steps.READ).values()
+        return bool(
+            {each.get("awaits_peer_in") for each in found} & {each.get("started_in") for each in found} - {None}
+        )
 
     def _first(self, stage: str) -> str | None:
         """The member whose start decides whether the pair's begins, in a stage that has prepared the others."""
-        is_prepared = any(each["state"] == "prepared" and each["stage"] == stage for each in self.answers)
+        is_prepared = any(each["state"] == steps.PREPARE and each["stage"] == stage for each in self.answers)
         return self._to_restore()[0] if is_prepared else None
 
     def _to_restore(self) -> list[str]:
-        claimed = self._latest("claimed")
+        claimed = self._latest(steps.CLAIM)
         return [member for member in self.start_order if self.role == "restore" or member in claimed]
 
     def _is_decided(self) -> bool:
         return self.role == "cutover" and not self.is_current and not self.behind(CHECKS)
 
     def _to_roll_forward(self) -> list[str]:
-        """A member that was asked to commit and gave no answer may have, and would then roll forward by itself."""
+        """The cutovers that any member has committed. One that was asked to and gave no answer may have."""
         committed = {
-            each.get("committed", self.token) for each in self.answers if each["state"] in ("read", "committed")
+            each.get("committed", self.token) for each in self.answers if each["state"] in (steps.READ, steps.COMMIT)
         }
         return sorted(each for each in committed if each and self.token in (None, each))
 
     def _failed(self, stage: str) -> list[Answer]:
-        own = [each for each in self.answers if each["stage"] == stage and each["state"] not in _BACK]
+        own = [each for each in self.answers if each["stage"] == stage and not steps.STEPS[each["state"]].is_back]
         return [each for each in own if not each.get("done") and each["member"] in self.members]
 
     def _health_of(self, members: Sequence[str]) -> list[str | None]:
-        examined = self._latest("examined")
+        examined = self._latest(steps.EXAMINE)
         return [examined.get(member, {}).get("health") for member in members]
 
     def _serving(self) -> list[Sequence[str]]:
@@ -294,7 +326,7 @@ class Progress(NamedTuple):
         return len(self._serving()) < self.rules.min_serving
 
     def _too_few_serving(self) -> list[str]:
-        others = [each for each in self._latest("examined").values() if each["member"] not in self.members]
+        others = [each for each in self._latest(steps.EXAMINE).values() if each["member"] not in self.members]
         return [
             f"Not taken down, since min_serving is {self.rules.min_serving}, "
             f"and {len(self._serving())} of the other {len(self.rules.others)} can be seen to serve.",
@@ -331,8 +363,8 @@ def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[
 
 
 def as_message(failure: Sequence[str]) -> list[str] | str:
-    """For a failed task. What members have said is a list of lines, and the role's own one sentence is a string."""
-    return failure[0] if len(failure) == 1 and failure[0].endswith(_ROLLS_BACK) else list(failure)
+    """Shape it for a failed task: what members have said as a list of lines, and the role's own as a string."""
+    return str(failure[0]) if len(failure) == 1 and isinstance(failure[0], OwnSentence) else list(map(str, failure))
 
 
 def kept(result: Answer) -> dict[str, Any]:
@@ -340,14 +372,14 @@ def kept(result: Answer) -> dict[str, Any]:
 
 
 def _has_nothing_to_start(answer: Answer) -> bool:
-    """An answer that does not say may have a model to start."""
+    """Whether all of its workloads run. An answer that does not say may have a model to start."""
     if "workloads" not in answer:
         return bool(answer.get("unreachable"))
     return all(each["state"] == "active" for each in answer["workloads"])
 
 
 def _has_started(answer: Answer) -> bool:
-    return bool(answer.get("done")) or answer.get("phase") == "started"
+    return bool(answer.get("done")) or answer.get("phase") == STARTED
 
 
 def _step(answer: Answer) -> tuple[str, str]:
@@ -355,4 +387,4 @@ def _step(answer: Answer) -> tuple[str, str]:
 
 
 def _left_behind(members: Sequence[str], stage: str) -> str:
-    return f"{', '.join(members)} did not get past {stage}, {_ROLLS_BACK}"
+    return OwnSentence(f"{', '.join(members)} did not get past {stage}, so the pair rolls back.")

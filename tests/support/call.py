@@ -51,14 +51,19 @@ def share_bundles():
 
 def age(seconds):
     from plugins.module_utils._os.machine import Machine
+    from plugins.module_utils._vacate.owner import ABANDONING
     from plugins.module_utils._vacate.store import RecordStore
 
     store = RecordStore(Machine())
+    store.rank = ABANDONING
     with store.step() as state:
         if record := state.record:
             reboot = record.reboot and record.reboot._replace(clock=max(0, record.reboot.clock - seconds))
             progress = record.drain and record.drain._replace(until=max(-60, record.drain.until - seconds))
-            store.save_durably(record._replace(due=max(0, record.due - seconds), reboot=reboot, drain=progress))
+            stop_by = record.stop_by and max(0, record.stop_by - seconds)
+            store.save_durably(
+                record._replace(due=max(0, record.due - seconds), reboot=reboot, drain=progress, stop_by=stop_by)
+            )
 
 
 def serve():

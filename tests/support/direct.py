@@ -10,7 +10,6 @@ import subprocess
 import time
 
 from ansible_collections.gpufleet.admission.plugins.filter.status_table import status_table
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import wait_key
 from lab.image import LAB, ROOT
 
 
@@ -52,6 +51,7 @@ class Direct:
         words = dict(word.split("=", 1) for word in shlex.split(arguments))
         caller = {} if module == "cli_installed" else {"member": name, "login": "root", "holder": "root"}
         given = {**caller, **self.options, **self.own[name], **options}
+        module = "_vacate_step" if module == "pair_vacated" else module  # As its action does.
         if module == "admit" and given.get("slurm_node"):
             module = "_admit_with_slurm"  # As the action does.
         if name not in self._servers or self._servers[name].poll() is not None:  # It dies with its host.
@@ -84,7 +84,7 @@ class Direct:
             if asks_once or not result.get("pending"):
                 return {**result, "changed": changed}
             waiting(result["msg"])
-            options["last_wait"] = wait_key(result["msg"])
+            options["last_wait"] = result.get("waits_for")
             time.sleep(0.3)
 
     def table(self):

@@ -1,5 +1,6 @@
 """A fake Machine with the collection at work on it: a caller's steps, and the host's own restore."""
 
+import functools
 import json
 import re
 
@@ -61,18 +62,17 @@ class FakeHost(FakeMachine):
         end = self.now + seconds
         while self.now < end:
             for unit in [each for each in self.systemd.units.values() if each.is_up]:
-                own = re.fullmatch(r"gpufleet-(restore|fence)-(.*)\.service", unit.name)
+                own = re.fullmatch(r"gpufleet-(restore|fence)-([^.]*)(\.part[0-9]+)?\.service", unit.name)
                 if own and unit.is_up and self._is_over(*own.groups()):
                     self._processes.pop(own.groups())
                     self.systemd.stop(unit)
             self.sleep(pace)
 
-    def _is_over(self, kind, token):
-        if (kind, token) not in self._processes:
-            self._processes[kind, token] = {"restore": AutoRestorer, "fence": FenceWatch}[kind](
-                self, token, self.journal.append
-            )
-        process = self._processes[kind, token]
+    def _is_over(self, kind, token, part):
+        if (kind, token, part) not in self._processes:
+            make = AutoRestorer if kind == "restore" else functools.partial(FenceWatch, works=not part)
+            self._processes[kind, token, part] = make(self, token, self.journal.append)
+        process = self._processes[kind, token, part]
         if kind == "fence":
             return not process.tick()
         process.show_life(0)

@@ -15,6 +15,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantitie
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.machine import File, Machine
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.owner import OWNER_FILE
 from lab.gpu import POOLS_ON
 from support.fake_systemd import Systemd
 
@@ -288,7 +289,7 @@ class FakeMachine(Machine):
                 raise Crash
 
     def write(self, path, data, mode, owner=None):
-        self._live()
+        self._live(changes=path != OWNER_FILE)
         if path.startswith(tuple(self.full)):
             raise OSError(errno.ENOSPC, "No space left on device")
         self.files[path], self.modes[path], self.owners[path] = data, mode, owner or (0, 0)
@@ -311,7 +312,7 @@ class FakeMachine(Machine):
 
     def remove(self, path):
         if path in self.files:
-            self._live()
+            self._live(changes=path != OWNER_FILE)
             del self.files[path]
 
     @contextlib.contextmanager

@@ -19,6 +19,7 @@ from plugins.module_utils._cli.bundle import bundle
 from plugins.module_utils._cli.keep import main as keep
 from plugins.module_utils._os.machine import Machine
 from plugins.module_utils._vacate.dispatcher import StepDispatcher
+from plugins.module_utils._vacate.owner import OWNER_FILE
 from plugins.module_utils._vacate.store import RecordStore
 
 CRASHED = 77
@@ -47,13 +48,17 @@ class Dying(Machine):
             os._exit(CRASHED)
 
     def write(self, path, *rest):
-        self._around(f"write {path}", lambda: Machine.write(self, path, *rest))
+        if path == OWNER_FILE:  # It counts only while this process lives.
+            return super().write(path, *rest)
+        return self._around(f"write {path}", lambda: Machine.write(self, path, *rest))
 
     def link(self, target, path, owner=None):
         self._around(f"link {path}", lambda: Machine.link(self, target, path, owner))
 
     def remove(self, path):
-        if os.path.lexists(path):
+        if path == OWNER_FILE:
+            super().remove(path)
+        elif os.path.lexists(path):
             self._around(f"remove {path}", lambda: Machine.remove(self, path))
 
     def run(self, argv, timeout=None, account=None):

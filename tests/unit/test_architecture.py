@@ -14,11 +14,12 @@ ADAPTER = "ansible_collections.gpufleet.admission.plugins.module_utils._ansible"
 FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(UTILS.rglob("*.py"))}
 PURE = """
     _core/.* _options/.* _placement/(?!slurm_allocation).* _report/(?!journal|occupancy|probing).*
-    _state/(codec|job_names|ledger|record) _gpu/driver _jobs/(advice|events) _discovery/host_vars _slurm/(output|rule)
+    _state/(codec|job_names|ledger|record|undo_steps) _gpu/driver _jobs/(advice|events) _discovery/host_vars _slurm/(output|rule)
     _doctor/(bug_report|findings|fleet|hardware|options|trial)
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
-    _vacate/(events|options|probe_options|preflight|drain/(gauges|options)|memory/(footprint|leftovers|room))
+    _vacate/(errors|events|options|restore_plan|steps|probe_options|preflight)
+    _vacate/(drain/(gauges|options)|memory/(footprint|leftovers|room))
     _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
@@ -91,9 +92,9 @@ def test_a_module_that_only_reads_ships_no_machine():
         "lease_info",
         "place_survey",
         "lease",
-        "pair_vacated",
+        "_vacate_step",
     ]
-    assert [module for module in modules if "_os/machine" in payload_of(module)] == ["lease", "pair_vacated"]
+    assert [module for module in modules if "_os/machine" in payload_of(module)] == ["lease", "_vacate_step"]
 
 
 def test_a_gate_ships_none_of_slurms_code_unless_its_host_is_a_node():
@@ -125,7 +126,11 @@ def test_the_vacate_never_asks_what_kind_of_runtime_a_unit_has():
     assert [name for name in FILES if name.startswith("_vacate/") and re.search(asks, FILES[name].read_text())] == []
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("plugins/modules/[a-z]*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    [each for each in sorted(ROOT.glob("plugins/modules/*.py")) if "def main" in each.read_text()],
+    ids=lambda path: path.name,
+)
 def test_a_module_imports_the_adapter_first_and_by_its_full_name(path):
     """It speeds up the imports after it, and Mitogen recognises a module by such an import."""
     names = [node.module for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom)]

@@ -19,13 +19,13 @@ _TO_FLUSH = 1800.0
 
 
 def main(arguments: Sequence[str]) -> int:
-    if len(arguments) != 2 or arguments[0] not in ("keep", "fence"):
+    if len(arguments) != 2 or arguments[0] not in ("keep", "fence", "stand"):
         sys.stderr.write(
-            "usage: keep|fence TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n"
+            "usage: keep|fence|stand TOKEN\nsystemd runs this; to restore now, use gpufleet.admission.restore.\n"
         )
         return 4
-    if arguments[0] == "fence":
-        FenceWatch(Machine(), arguments[1], _log).run()
+    if arguments[0] != "keep":
+        FenceWatch(Machine(), arguments[1], _log, works=arguments[0] == "fence").run()
     else:
         machine = _Watched()
         restorer = AutoRestorer(machine, arguments[1], _log)

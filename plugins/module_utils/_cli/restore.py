@@ -10,6 +10,7 @@ from .._core.options import HOST_OPTIONS, Options
 from .._os.machine import Machine
 from .._state.record_file import VACATES
 from .._vacate.dispatcher import StepDispatcher
+from .._vacate.steps import RESTORE
 from .bundle import bundle
 from .console import report, shown, warn
 from .keep import main as keep
@@ -40,7 +41,7 @@ def restore(options: Mapping[str, Any]) -> int:
             warn("If this host starts a peer's workload, begin the peer's restore first, or its fence will stop that.")
     step = {
         **{name: options.get(name) for name in (*HOST_OPTIONS, "force", "token")},
-        "state": "restored",
+        "state": RESTORE,
         "any_token": True,
         "holder": None if options.get("steal") else options.get("holder") or options["caller"],
         "login": options["caller"],

@@ -6,18 +6,19 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.errors import Busy, ReadError, Refused
+from .._core.errors import ReadError, Refused
 from .._gate import messages
 from .._gate.reading import Reading
 from .._os.machine import Machine
 from .._state.state_file import FOLDER, RUN_FOLDER
 from .._vacate import slurm
 from .._vacate.context import VacateContext
+from .._vacate.errors import Busy
 from .._vacate.preflight import NOWHERE
 from .._vacate.restore_unit import UNITS_FOLDER
 from .._vacate.result import listed
 from .._vacate.store import RecordStore
-from .._vacate.vacate import Vacate
+from .._vacate.vacate import Place, Vacate
 from .findings import OK, PROBLEM, WARNING, Finding
 
 
@@ -32,7 +33,7 @@ def find_obstacles(context: VacateContext, reading: Reading) -> list[Finding]:
     if reading.slurm_jobs:
         findings.append(Finding("vacate", WARNING, "slurm_jobs", str(slurm.in_the_way(reading.slurm_jobs))))
     try:
-        record = Vacate(context, os.urandom(8).hex(), (), 0).preview(NOWHERE)[0]
+        record = Vacate(context, os.urandom(8).hex(), Place()).preview(NOWHERE)[0]
     except Busy as error:
         return [*findings, _busy(error, context)]
     except Refused as error:

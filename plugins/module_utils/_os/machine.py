@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.errors import Refused
+from .._core.spelling import either
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
-NEEDS_ROOT = "Changing a host needs root: use become."
 _MCL_CURRENT, _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 1, 36
 
 
@@ -140,7 +140,7 @@ class Machine(System):
 
     def check_root(self) -> None:
         if self.uid() != 0:
-            raise Refused(NEEDS_ROOT)
+            raise Refused(needs_root())
 
     def take_precedence(self) -> None:
         """Get the CPU when a job has every core busy. A container may not allow it."""
@@ -169,6 +169,10 @@ class Machine(System):
         if address:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.sendto(news.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def needs_root() -> str:
+    return either("Changing a host needs root: use become.", "Changing a host needs root: use sudo.")
 
 
 def _libc(function: str, *arguments: int) -> None:

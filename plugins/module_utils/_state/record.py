@@ -6,6 +6,8 @@
 Each phase is saved before the work that it names begins, so whoever finds a record knows what may
 have been done. From every phase the way on is to restore. Committing swaps the record's units for their
 successors, so the same restore rolls back before it and forward after it.
+
+What the restore must do besides starting the units is listed in `undo`, also before the work that it undoes.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from .._core.figures import Moment
 from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Sizes, Stopped
 from .._workloads.units import ServingUnit, UnitName
+from . import undo_steps
 
 CLAIMED = "claimed"  # The restore is armed, and nothing has been stopped.
 STOPPING = "stopping"  # Any recorded unit may be down.
@@ -34,8 +37,8 @@ _NEXT = {
     STARTED: (RESTORING,),
 }
 
-# Who began a restore. Only the first is the vacate's own ending.
-ITS_CALLER, OPERATOR, DEADLINE, BOOT = "bracket", "operator", "deadline", "boot"
+# Who began a restore. Only the first is the vacate's own ending. The last is the host, for a claim that has lapsed.
+ITS_CALLER, OPERATOR, DEADLINE, BOOT, NO_STOP = "bracket", "operator", "deadline", "boot", "no_stop"
 
 OUTCOMES_KEPT = 10
 TOKENS_KEPT = 1000
@@ -74,6 +77,12 @@ class Fence(NamedTuple):
     lifted_in: str | None = None  # A boot. In any other it stands again, until the memory guard has passed.
     sweeps: bool = False  # The record's own stop is over, so whatever is up was started by somebody else.
     lead: float = 0  # How long before `due` the host lifts it, for a peer that starts first.
+    grown_at: tuple[int, ...] = ()  # How many units it had each time that it was raised around more.
+
+    @property
+    def parts(self) -> list[tuple[UnitName, ...]]:
+        """The units, in the groups in which they were fenced."""
+        return [self.units[low:high] for low, high in zip((0, *self.grown_at), (*self.grown_at, None))]
 
 
 class Reboot(NamedTuple):
@@ -84,7 +93,7 @@ class Reboot(NamedTuple):
 
 
 class DrainProgress(NamedTuple):
-    """The member may be out of service, so the drain's `end` has yet to run."""
+    """How far the member is on its way out of service."""
 
     until: float  # The uptime at which the drain's timeout ends.
     has_begun: bool = False  # `begin` has succeeded.
@@ -102,17 +111,15 @@ class Record(NamedTuple):
     due: float  # The uptime at which the host takes over.
     deadline_at: str
     phase: str = CLAIMED
+    undo: tuple[str, ...] = ()  # The undo steps that it owes, in order.
     units: tuple[Stopped, ...] = ()  # In start order.
     outside_processes: tuple[UnattributedProcess, ...] = ()
     margin: int = 0  # Kept free beside the units' footprint.
     keep_down: tuple[UnitName, ...] = ()  # Down before, and pulled in by a recorded unit.
     helpers: tuple[UnitName, ...] = ()  # Started for the body.
-    has_work: bool = False  # The body's helpers and cleanup have yet to be seen to.
     had_outage: bool = False  # Something was stopped here, or had to be started.
     succession: CutoverPlan | None = None
-    to_undo: bool = False  # A cutover's body and successors may have run, and have yet to be rolled back.
     committed: bool = False
-    to_switch: bool = False  # The old units have yet to be disabled, and the new enabled.
     restored_by: str | None = None
     ready_by: float | None = None
     problem: str | None = None
@@ -122,7 +129,7 @@ class Record(NamedTuple):
     stopped_uptime: float | None = None
     levels: Levels | None = None
     starting: bool = False  # The restore has found room for the whole set, and begun to start it.
-    saved_policies: tuple[SavedPolicy, ...] = ()  # The restart policies that have yet to be put back.
+    saved_policies: tuple[SavedPolicy, ...] = ()
     reason: str | None = None
     is_hold: bool = False  # Its holder's own work passes without the token.
     stopped_clock: float | None = None
@@ -130,6 +137,20 @@ class Record(NamedTuple):
     fence: Fence | None = None
     reboot: Reboot | None = None
     drain: DrainProgress | None = None
+    planned: tuple[str, ...] | None = None  # The keys of its restore plan. None if an older release has opened it.
+    stop_by: float | None = None  # The uptime at which a claim that no stop has followed is withdrawn.
+    rollback_done: int = 0  # How many of the rollback's commands have succeeded.
+    obstacle: tuple[str, ...] = ()  # What the problem is about: its kind, and then whom it blames.
+
+    def owing(self, *steps: str) -> Record:
+        return self._replace(undo=tuple(step for step in undo_steps.IN_ORDER if step in (*self.undo, *steps)))
+
+    def no_longer_owing(self, *steps: str) -> Record:
+        return self._replace(undo=tuple(step for step in self.undo if step not in steps))
+
+    def has_lapsed(self, now: Moment) -> bool:
+        """Whether its caller should have come to the stop by now."""
+        return self.phase == CLAIMED and self.stop_by is not None and now.uptime >= self.stop_by
 
     def moved(self, phase: str, **changes: Any) -> Record:
         if phase != self.phase and phase not in _NEXT[self.phase]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Service, Stopped, Upgrade
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
+from . import undo_steps
 from .codec import Codec, Data, Migration, each, fields, stored_as
 from .record import CutoverAttempt, DrainProgress, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
 from .state_file import StateFile
 
-_RECORD_SINCE_2 = "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared"
+_RECORD_SINCE_2 = (
+    "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared stop_by rollback_done"
+)
 _STOPPED_SINCE_2 = "listed seen pulled fires scripted revived"
 _RECORD_KEYS = {"had_outage": "disturbed", "outside_processes": "loose", "saved_policies": "holds", "drain": "drainage"}
 
@@ -54,9 +57,12 @@ _plan = fields(
 )
 _record = fields(
     Record,
-    "token subject holder opened_at opened_boot boot due deadline_at phase margin has_work had_outage to_undo "
-    f"committed to_switch restored_by ready_by problem {_RECORD_SINCE_2}",
+    "token subject holder opened_at opened_boot boot due deadline_at phase margin had_outage "
+    f"committed restored_by ready_by problem {_RECORD_SINCE_2}",
     start_order=each(),
+    undo=each(),
+    planned=each(),
+    obstacle=each(),
     units=_stopped,
     outside_processes=each(fields(UnattributedProcess, "pid cgroup", footprint=_footprint)),
     keep_down=_names,
@@ -65,14 +71,37 @@ _record = fields(
     succession=_plan,
     saved_policies=each(fields(SavedPolicy, "id policy", unit=_name)),
     levels=fields(Levels, "before attributed unaccounted vacant"),
-    fence=fields(Fence, "lifted_in sweeps lead", units=_names),
+    fence=fields(Fence, "lifted_in sweeps lead", units=_names, grown_at=each()),
     reboot=fields(Reboot, "clock since_boot"),
     drain=fields(DrainProgress, "until has_begun is_over"),
 )
+# The file also has a flag for each of these groups of undo steps. An older release reads and writes only those.
+_FLAGS = {"has_work": undo_steps.OF_THE_BODY, "to_undo": undo_steps.OF_A_TRIAL, "to_switch": undo_steps.OF_A_COMMIT}
+_stored_record = stored_as(_record, _RECORD_KEYS)
+
+
+def _read_record(data: Data | None) -> Record | None:
+    record: Record | None = _stored_record.read(data)
+    if data is None or record is None or "undo" in data:
+        return record
+    steps = {**_FLAGS, "to_undo": undo_steps.to_roll_back(bool(record.succession and record.succession.is_in_place))}
+    return record.owing(
+        *(step for flag in _FLAGS if data.get(flag) for step in steps[flag]),
+        *([undo_steps.PUT_BACK_POLICIES] if record.saved_policies and record.had_outage else []),
+        *([undo_steps.END_DRAIN] if record.drain else []),
+    )
+
+
+def _write_record(record: Record | None) -> Data | None:
+    if record is None:
+        return None
+    return {**_stored_record.write(record), **{flag: bool({*record.undo} & {*steps}) for flag, steps in _FLAGS.items()}}
+
+
 _state = fields(
     State,
     "revision",
-    record=stored_as(_record, _RECORD_KEYS),
+    record=Codec(_read_record, _write_record),
     outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
     closed=each(),
     cutovers=each(fields(CutoverAttempt, "id committed", start_order=each(), serving=_serving)),
@@ -94,9 +123,9 @@ def _to_1(state: Data) -> Data:
     def with_old_units(owner: Data) -> Data:
         return {**owner, "units": [without(unit, f"{_STOPPED_SINCE_2} runs") for unit in owner["units"]]}
 
-    if state["record"] is None:
-        return state
-    record = with_old_units(without(state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage"))
+    record = with_old_units(
+        without(state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage undo planned obstacle")
+    )
     plan = record["succession"] and with_old_units(without(record["succession"], "upgrade"))
     return {**state, "record": {**record, "succession": plan}}
 
@@ -111,8 +140,5 @@ VACATES = StateFile(
 
 
 def encode_state(state: State) -> bytes:
-    """In the format of the open record, whose pinned code knows no other.
-
-    With no record it is format 1, which an older `gpufleet` command, and a restore unit that has yet to end, can read.
-    """
-    return VACATES.encode(state, state.record.format if state.record else 1)
+    """Encode it in the format of the open record, whose pinned code knows no later one."""
+    return VACATES.encode(state, state.record.format if state.record else 2)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from .._core.errors import OptionError, ReadError, Refused
+from .._core.errors import ReadError, Refused
 from .._os.machine import Machine
-from .._state.record import BOOT, DEADLINE, VACATED, DrainProgress, Record, State
+from .._state.record import BOOT, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
+from .._state.undo_steps import END_DRAIN
 from .context import VacateContext
-from .drain.steps import end_drain
+from .drain.steps import AFTER_THE_DRAIN
+from .errors import RETRY_SOON, Overtaken, Pending, Unfinished
 from .fence.files import FenceFiles
 from .fence.steps import raise_fence
-from .restore import Restore
+from .owner import GOING_DOWN, OWN_RESTORE
+from .restore import NO_ROOM, Restore
 from .restore_unit import RestoreUnit
-from .startup import RETRY_SOON, NotYetReady, Unfinished
 from .store import LastKnownStore
+from .undo import undo
 
 _POLL = 0.5
 _LONGEST_SOON, _LONGEST_LATE = 60.0, 3600.0
-_AFTER_THE_DRAIN = 45.0  # With no stop by then, the member goes back in service.
+_BETWEEN_LOOKS = 5.0
 _AN_EARLIER_BOOT = "before a soft reboot"
 
 
@@ -27,7 +31,7 @@ class AutoRestorer:
         self._machine, self._token, self._log = machine, token, log
         self._store = LastKnownStore(machine, log)
         self._restore_unit = RestoreUnit(machine, token)
-        self._not_before = self._unreadable_until = self._no_chore_before = 0.0
+        self._not_before = self._unreadable_until = self._no_chore_before = self._next_look = 0.0
         self._is_new, self._has_prepared = True, False
         self._barrier = VacateContext(self._store, {}).workloads.barrier(token)
         self._failures: dict[float, int] = {}
@@ -38,7 +42,7 @@ class AutoRestorer:
             self._machine.sleep(_POLL)
 
     def show_life(self, busy_for: float) -> None:
-        """The fence stands only for as long as this process could lift it."""
+        """Tell the fence that this process could still lift it, without which it gives way."""
         record = self._mine(self._store.state)
         if record and record.fence:
             FenceFiles(self._machine, self._token).beat(busy_for)
@@ -49,12 +53,16 @@ class AutoRestorer:
             return False
         try:
             record = self._mine(self._store.load())
-            if record is None or self._is_new or self._is_due(record) or self._chore(record) or self._store.gone:
-                # Again under the lock: a claim arms this unit before it writes the record.
+            is_due = record is not None and self._is_due(record)
+            if record is None or self._is_new or is_due or self._chore(record) or self._store.gone:
+                self._store.rank = OWN_RESTORE if is_due else GOING_DOWN  # A chore interrupts nobody.
+                # Again as the owner: a claim arms this unit before it writes the record.
                 with self._store.step() as state:
                     if self._store.gone:
                         self._store.save_best_effort(state)
                     return self._act(self._mine(state))
+        except (Overtaken, Pending):
+            pass
         except (OSError, ReadError, Refused) as error:
             self._unreadable_until = self._after_failure(f"The restore is held up: {error}", RETRY_SOON)
         return False
@@ -66,46 +74,59 @@ class AutoRestorer:
             return True
         if self._is_new:
             record, self._is_new = self._after_soft_reboot(record), False
-        if self._is_due(record):
-            self._restore(record)
-        elif chore := self._chore(record):
-            context = self._context()
+        if chore := self._restore if self._is_due(record) else self._chore(record):
+            context = VacateContext(self._store, {"patience": 0})
+            context.follow(record, going_back=True)
             try:
                 chore(context, record)
-            except Refused as error:
-                self._no_chore_before = self._after_failure(str(error), RETRY_SOON)
             finally:
-                self._log_warnings(context)
+                for warning in filter(None, (*dict.fromkeys(context.warnings), self._store.disk_trouble)):
+                    self._log(warning)
         return False
 
     def _chore(self, record: Record) -> Callable[[VacateContext, Record], None] | None:
-        """What has to be done while the record is not yet due."""
+        """Find what has to be done while the record is not yet due."""
         now = self._machine.moment()
-        if now.uptime < self._no_chore_before:
-            return None
-        if record.drain and not record.had_outage and now.uptime >= record.drain.until + _AFTER_THE_DRAIN:
-            return self._end_drain
-        if not (record.fence and record.is_fenced(now.boot)):
-            return None
-        if 0 < record.seconds_left(now) <= record.fence.lead and not self._has_prepared:
-            return self._prepare
-        return None if self._barrier.is_up else raise_fence
+        if now.uptime >= self._no_chore_before:
+            if record.drain and not record.had_outage and now.uptime >= record.drain.until + AFTER_THE_DRAIN:
+                return partial(self._backing_off, self._end_drain)
+            if record.fence and record.is_fenced(now.boot):
+                if 0 < record.seconds_left(now) <= record.fence.lead and not self._has_prepared:
+                    return partial(self._backing_off, self._prepare)
+                if not self._barrier.is_up:
+                    return partial(self._backing_off, raise_fence)
+        return self._look_for_room if record.obstacle[:1] == (NO_ROOM,) and now.uptime >= self._next_look else None
+
+    def _backing_off(
+        self, chore: Callable[[VacateContext, Record], None], context: VacateContext, record: Record
+    ) -> None:
+        try:
+            chore(context, record)
+        except Refused as error:
+            self._no_chore_before = self._after_failure(str(error), RETRY_SOON)
 
     def _end_drain(self, context: VacateContext, record: Record) -> None:
-        """The claim stays. A caller that is only slow drains the member again before it stops it."""
+        """Put the member back in service while its peers take their time. Its stop then drains it again."""
         self._store.note(record._replace(drain=DrainProgress(until=0)))
-        if problem := end_drain(context, record):
-            raise Refused(problem)
-        self._store.note(record._replace(drain=None))
+        if problems := undo(context, [END_DRAIN]):
+            raise Refused(problems[0])
+        self._store.note(self._store.record._replace(drain=None))
         self._log("Back in service, since no stop has followed the drain.")
 
     def _prepare(self, context: VacateContext, record: Record) -> None:
-        """A peer that starts first may start this member's worker."""
-        Restore(context, record, DEADLINE).prepare()
+        """Make room and lift the fence, since a peer that starts first may start this member's worker."""
+        Restore(context, DEADLINE).prepare()
         self._has_prepared = True
 
+    def _look_for_room(self, context: VacateContext, record: Record) -> None:
+        """See whether what blocks the restore is still there. Any change ends the pause before the next try."""
+        self._next_look = self._machine.uptime() + _BETWEEN_LOOKS
+        Restore(context, DEADLINE).look_for_room()
+        if self._store.record.obstacle != record.obstacle:
+            self._not_before = self._no_chore_before = 0
+
     def _after_soft_reboot(self, record: Record) -> Record:
-        """The record then belongs to another boot, for everybody who reads it."""
+        """After a soft reboot, give the record to another boot, for everybody who reads it."""
         if record.opened_uptime is None or record.opened_boot != self._machine.boot_id():
             return record
         if self._restore_unit.has_booted_since(record.opened_uptime):
@@ -114,32 +135,16 @@ class AutoRestorer:
             self._store.note(record)
         return record
 
-    def _context(self) -> VacateContext:
-        options = {**self._restore_unit.kept_options(), "patience": 0, "force": False}
-        if options.get("gpu_source") == "nvml":
-            options["gpu_source"] = "auto"  # This Python may not be the one that has pynvml.
+    def _restore(self, context: VacateContext, record: Record) -> None:
+        now = self._machine.moment()
+        has_waited = record.boot == now.boot or (record.reboot and record.phase == VACATED)
+        by = BOOT if not has_waited else NO_STOP if record.seconds_left(now) else DEADLINE
         try:
-            return VacateContext(self._store, options)
-        except OptionError as error:
-            self._log(f"Going on without the options of the vacate: {error}.")
-            return VacateContext(self._store, {})
-
-    def _restore(self, record: Record) -> None:
-        context = self._context()
-        has_waited = record.boot == self._machine.boot_id() or (record.reboot and record.phase == VACATED)
-        try:
-            Restore(context, record, DEADLINE if has_waited else BOOT).finish()
-            self._log(f"Restored {', '.join(record.names) or 'nothing'}.")
-        except NotYetReady:
-            pass
+            Restore(context, by).finish()
+            self._log(f"Restored {', '.join(record.names) or 'nothing'}." if by != NO_STOP else "Withdrew the claim.")
         except Unfinished as error:
             self._not_before = self._after_failure(str(error), error.retry_in)
-        finally:
-            self._log_warnings(context)
-
-    def _log_warnings(self, context: VacateContext) -> None:
-        for warning in filter(None, (*context.warnings, self._store.disk_trouble)):
-            self._log(warning)
+            self._next_look = self._machine.uptime() + _BETWEEN_LOOKS
 
     def _after_failure(self, problem: str, retry_in: float) -> float:
         """Log it, and return when to try again: twice as late each time."""
@@ -152,4 +157,5 @@ class AutoRestorer:
         return state.record if state.record and state.record.token == self._token else None
 
     def _is_due(self, record: Record) -> bool:
-        return self._machine.uptime() >= self._not_before and not record.seconds_left(self._machine.moment())
+        now = self._machine.moment()
+        return now.uptime >= self._not_before and (record.has_lapsed(now) or not record.seconds_left(now))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 
 from .._core.errors import ReadError, Refused
@@ -11,10 +10,12 @@ from .._gate.host import read_host
 from .._gate.occupants import is_tolerated
 from .._gate.reading import Reading
 from .._options.settings import Settings
+from .._state import undo_steps
 from .._state.record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .._workloads.plans import CutoverPlan, Footprint, Upgrade
 from .._workloads.units import ACTIVE, ServingUnit, UnitName, is_up, merged
 from .context import VacateContext
+from .errors import Unfinished
 from .fence.steps import lift_fence
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
@@ -22,10 +23,12 @@ from .restore import BETWEEN_CALLS
 from .revival import with_revived
 from .saved_files import read_files, save_files
 from .settle import await_vacancy
-from .startup import Startup, Unfinished
+from .startup import Startup
 from .survey import Survey, read_if_fit
+from .undo import end_work
+from .undo_cutover import cutover_of
 from .upgrade import apply, why_no_reload
-from .vacate import Vacate
+from .vacate import Place, Vacate
 
 _HEADING = "The new units did not stay up"
 _REREAD = 1.0
@@ -36,12 +39,11 @@ class Cutover(Vacate):
         self,
         context: VacateContext,
         token: str,
-        start_order: Sequence[str],
-        position: int,
+        place: Place,
         attempt: CutoverAttempt | None = None,
     ) -> None:
         """With an `attempt`, it takes up again the cutover that this member rolled back and its peer did not."""
-        super().__init__(context, token, start_order, position)
+        super().__init__(context, token, place)
         self._id = attempt.id if attempt else token
         self._asked = attempt.serving if attempt else context.asked.successors
 
@@ -66,7 +68,7 @@ class Cutover(Vacate):
         """Whether a trial may stop short, at a new unit that has to be awaited."""
         asked, workloads = self._context.asked, self._context.workloads
         are_plain = all(workloads.of(entry.unit).is_up_once_started for entry in asked.successors)
-        return bool(asked.unit_probes) or asked.in_place or not are_plain
+        return bool(asked.plan.unit_probes) or asked.in_place or not are_plain
 
     def clear(self) -> None:
         """End the body's work, and read the host as vacant once more: the body may have left something."""
@@ -74,17 +76,18 @@ class Cutover(Vacate):
             record = self._own(VACATED, TRYING)
             if record.phase == TRYING or (record.cleared and self._is_under_way(record)):
                 return
-            self._context.end_work(record)
-            record = self._store.note(record._replace(has_work=False))
-            end = self._machine.uptime() + self._context.asked.settle_timeout
+            self._store.note(record)
+            end_work(self._context)
+            record = self._store.record
+            end = self._machine.uptime() + self._context.plan.settle_timeout
             try:
                 reading = await_vacancy(self._context, self._settings())
                 if not record.cleared:
-                    self._upgrade(self._plan(record))
+                    self._upgrade(cutover_of(record))
                 while problem := self._why_no_room(record, reading):
                     if self._machine.uptime() >= end:
                         raise Refused(problem)
-                    self._machine.sleep(_REREAD)
+                    self._store.pause(_REREAD)
             except Refused as error:
                 self._fail(record, str(error))
             self._store.note(lift_fence(self._context, record)._replace(cleared=True))
@@ -96,15 +99,15 @@ class Cutover(Vacate):
             record = self._own(VACATED, TRYING)
             if record.phase == VACATED:
                 record = record.moved(TRYING)
-                self._store.save_durably(record, cutovers=self._attempts(self._plan(record), committed=False))
+                self._store.save_durably(record, cutovers=self._attempts(cutover_of(record), committed=False))
             try:
-                self._startup(record).start(self._context.awaits_units)
+                self._startup(record).start(self._context.asked.awaits_units)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
 
     def prove(self) -> None:
         with self._store.step(self._check_state):
-            record, probe = self._own(TRYING), self._context.asked.successor_ready
+            record, probe = self._own(TRYING), self._context.plan.successor_ready
             startup, ready_by = self._startup(record), record.ready_by
             try:
                 if ready_by is None:
@@ -119,14 +122,14 @@ class Cutover(Vacate):
             self._check_files(record)
 
     def commit(self, by: str, regardless: bool = False) -> None:
-        """One write, after which every recovery rolls forward. `regardless` is for when a peer has committed."""
+        """Make the one write after which every recovery rolls forward. `regardless` is for when a peer has."""
         with self._store.step() as state:
             if state.committed == self._id:
                 return
             if not (regardless and state.record):
                 self._check_state(state)
             record = state.record if regardless and state.record else self._own(TRYING)
-            plan = self._plan(record)
+            plan = cutover_of(record)
             if not regardless:
                 self._check_files(record)
             settings = self._context.settings.after_cutovers(plan.serving, ())
@@ -144,12 +147,12 @@ class Cutover(Vacate):
                 if plan.is_new(saved.unit) or saved.unit not in (*plan.retiring, *inner)
             )
             record = with_footprints(record._replace(units=(), levels=None), units, reading, settings)
+            record = record.no_longer_owing(*undo_steps.OF_A_TRIAL)
+            record = record if plan.is_in_place else record.owing(*undo_steps.OF_A_COMMIT)
             record = record.moved(
                 COMMITTING,
                 levels=record.levels and record.levels._replace(vacant=vacant),
                 committed=True,
-                to_undo=False,
-                to_switch=not plan.is_in_place,
                 keep_down=record.keep_down if plan.is_in_place else (),
                 saved_policies=policies,
                 restored_by=by,
@@ -172,7 +175,7 @@ class Cutover(Vacate):
         return merged(entry._replace(unit=found[entry.unit].own_name) for entry in self._asked)
 
     def _settings(self) -> Settings:
-        """A new unit that already runs is stopped and recorded like the old, so that a rollback is exact."""
+        """Read the new units too. One that runs is stopped and recorded like the old, so a rollback is exact."""
         return self._context.settings.also_reading(entry.unit for entry in self._entries)
 
     def _survey(self, record: Record) -> Survey:
@@ -193,7 +196,7 @@ class Cutover(Vacate):
         return survey
 
     def _check_can_ever_fit(self, reading: Reading) -> None:
-        """The memory guard would let these start: on an empty host it takes any size for an overestimate."""
+        """Refuse more than the host has. On an empty host the memory guard takes any size for an overestimate."""
         size = sum(declared_size(entry.memory, reading) for entry in self._entries)
         if reading.memory and size > reading.memory.total:
             raise Refused(
@@ -202,7 +205,7 @@ class Cutover(Vacate):
             )
 
     def _plan_in_place(self, survey: Survey) -> CutoverPlan:
-        """What ran is tried again. Where nothing did, the upgrade may be the remedy, so all that is listed is."""
+        """Plan to try again what ran. Where nothing did, the upgrade may be the remedy, so it revives them."""
         record = survey.record
         if record.succession and record.phase != CLAIMED:
             return record.succession
@@ -215,7 +218,7 @@ class Cutover(Vacate):
         if not (asked.in_place or asked.files):
             return None
         units = list({each.unit: each for each in (*survey.record.units, *plan.units)}.values())
-        upgrade = self._context.workloads.plan_upgrade(units, asked.files, asked.in_place, bool(asked.rollback))
+        upgrade = self._context.workloads.plan_upgrade(units, asked.files, asked.in_place, bool(asked.plan.rollback))
         staying = tuple(each for each in survey.reading.gpu_processes or () if is_tolerated(each, settings))
         if problem := why_no_reload(upgrade, survey.reading._replace(gpu_processes=staying)):
             raise Refused(f"Nothing was stopped: {problem}. Stop that container first.")
@@ -224,7 +227,7 @@ class Cutover(Vacate):
         return upgrade
 
     def _save_files(self, record: Record) -> None:
-        if (upgrade := self._plan(record).upgrade) and upgrade.files:
+        if (upgrade := cutover_of(record).upgrade) and upgrade.files:
             save_files(self._machine, upgrade.files, self._restore_unit.saved_files)
 
     def _upgrade(self, plan: CutoverPlan) -> None:
@@ -235,27 +238,27 @@ class Cutover(Vacate):
             raise Refused(f"The changed files could not take effect: {str(error).rstrip('.')}.") from None
 
     def _is_under_way(self, record: Record) -> bool:
-        """A head that has started may have started this member's worker."""
-        units = [each.unit for each in self._plan(record).units if each.unit.is_program]
+        """Whether a new unit is up already, as when a head has started this member's worker."""
+        units = [each.unit for each in cutover_of(record).units if each.unit.is_program]
         return any(map(is_up, self._context.workloads.states(units).values()))
 
     def _startup(self, record: Record) -> Startup:
-        plan = self._plan(record)
+        plan = cutover_of(record)
         keep_down = record.keep_down if plan.is_in_place else ()
-        return Startup(self._context, plan.units, _HEADING, self._context.asked.unit_probes, keep_down)
+        return Startup(self._context, plan.units, _HEADING, self._context.plan.unit_probes, keep_down)
 
     def _check_files(self, record: Record) -> None:
         try:
-            self._context.workloads.check_can_boot(self._plan(record).new)
+            self._context.workloads.check_can_boot(cutover_of(record).new)
         except ReadError as error:
             self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
 
     def _why_no_room(self, record: Record, reading: Reading) -> str | None:
-        """A new unit's size is known only if it is declared. Any other is taken to be as large as the old units."""
-        plan = self._plan(record)
+        """Say why the new units do not fit. One that declares no size is taken to be as large as the old units."""
+        plan = cutover_of(record)
         if plan.is_in_place:
-            problem = why_no_room(self._context, record._replace(units=plan.units), plan.units)
-            return problem and f"The new units stay down: {problem}."
+            lack = why_no_room(self._context, record._replace(units=plan.units), plan.units)
+            return lack and f"The new units stay down: {lack.text}."
         sizes = {entry.unit: declared_size(entry.memory, reading) for entry in plan.serving}
         own = {each.unit: each.footprint for each in record.units}
         # A project's size is counted once, with its last container.
@@ -264,22 +267,17 @@ class Cutover(Vacate):
             unit: Footprint(sizes[unit.entry] * (unit in last.values())) for unit in plan.new if sizes[unit.entry]
         }
         units = tuple(each._replace(footprint={**own, **declared}.get(each.unit, Footprint())) for each in plan.units)
-        if problem := why_no_room(
+        if lack := why_no_room(
             self._context, record._replace(units=units, outside_processes=(), committed=True), units
         ):
-            return f"The new units stay down: {problem}."
+            return f"The new units stay down: {lack.text}."
         unsized = [unit for unit in plan.new if not unit.is_trigger and unit not in (*declared, *own)]
-        if unsized and (problem := why_no_room(self._context, record._replace(committed=True), record.units)):
+        if unsized and (lack := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
-                f"The new units stay down: {problem}. They are taken to be as large as the old ones, "
+                f"The new units stay down: {lack.text}. They are taken to be as large as the old ones, "
                 f"since {_option_of(unsized[0])} declares no memory for {unsized[0].entry}."
             )
         return None
-
-    def _plan(self, record: Record) -> CutoverPlan:
-        if record.succession is None:
-            raise Refused("This host was claimed for a vacate, and not for a cutover.")
-        return record.succession
 
     def _attempts(self, plan: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
         return self._store.state.attempts_with(CutoverAttempt(plan.id, self._start_order, plan.serving, committed))

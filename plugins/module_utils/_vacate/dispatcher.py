@@ -1,41 +1,33 @@
-"""One call on one member: which step it is, and whether the caller may take it."""
+"""One call on one member: whether the caller may take the step, which code takes it, and what its failure means."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._core.coerce import stripped
-from .._core.errors import Busy, OptionError, ReadError, Refused
+from .._core.errors import OptionError, ReadError, Refused
 from .._core.quantities import span
 from .._gate import messages
-from .._gate.events import REFUSED, WAITING, Event, wait_key
-from .._os.machine import NEEDS_ROOT, Machine
-from .._state.record import ITS_CALLER, OPERATOR, TRYING, VACATED, CutoverAttempt, Record, State
-from . import slurm
+from .._gate.events import REFUSED, WAITING, Event
+from .._os.machine import Machine, needs_root
+from .._state.record import ITS_CALLER, VACATED
+from . import slurm, steps
+from .coming_back import ComingBack
 from .context import VacateContext
 from .cutover import Cutover
+from .errors import RETRY_SOON, Blocked, Busy, OnRecord, Overtaken, Pending
 from .health import examine
-from .options import COMING_BACK, CUTTING_OVER, parse_pair
+from .options import parse_pair
 from .preflight import ANYWHERE, NOWHERE
 from .restore import Restore
-from .restore_unit import RestoreUnit
 from .result import Report, listed
-from .startup import Blocked, NotYetReady
 from .store import RecordStore
-from .vacate import Vacate
+from .vacate import Place, Vacate
 
-_ONLY_LOOKING = ("read", "examined", "compared")
-_READING = (*_ONLY_LOOKING, "cordoned", "checked")
-_UP_TO_THE_CLAIM = ("cordoned", "checked", "claimed", "vacated")
-_BEFORE_A_START = ("prepared", "fenced")
-
-
-class _NotOurs(Exception):
-    """There is no open record that this call may end."""
+Result = dict[str, Any]
 
 
 class StepDispatcher:
@@ -44,125 +36,110 @@ class StepDispatcher:
         self._store = RecordStore(machine)
         self._store.who = stripped(options.get("holder")) or stripped(options.get("login")) or "root"
         self._context = VacateContext(self._store, options)
-        self._state: str = options["state"]
-        name = stripped(options.get("member"))
-        self._pair, self._start_order = parse_pair(options, name)
-        self._position = self._start_order.index(name) if name else 0
-        token = self._context.request.token or (os.urandom(8).hex() if self._state == "vacated" else None)
-        if token is None and self._state not in COMING_BACK:
-            raise OptionError("token", f"is needed for the step {self._state}")
+        self._name: str = options["state"]
+        if self._name not in steps.STEPS:
+            raise OptionError("state", f"{self._name!r} is not a step of a vacate")
+        self._step, self._member = steps.STEPS[self._name], stripped(options.get("member"))
+        self._pair, start_order = parse_pair(options, self._member)
+        self._place = Place(start_order, start_order.index(self._member) if self._member else 0)
+        token = self._context.request.token or (os.urandom(8).hex() if self._name == steps.VACATE else None)
+        if token is None and not self._step.is_back:
+            raise OptionError("token", f"is needed for the step {self._name}")
         if token is None and not options.get("any_token"):
             raise OptionError("token", "is needed; to end whichever vacate is open, pass any_token: true")
-        if self._state in CUTTING_OVER and not self._context.asked.is_cutover:
-            raise OptionError("cutover_units", f"is needed for the step {self._state}")
-        self._by = ITS_CALLER if token else OPERATOR
-        self._report = Report(self._context, self._state, token)
+        if self._step.needs_cutover and not self._context.asked.is_cutover:
+            raise OptionError("cutover_units", f"is needed for the step {self._name}")
+        self._report = Report(self._context, self._step, token)
+        self._back = ComingBack(self._context, self._report, self._place, code)
+        self._check_mode = False
 
-    def call(self, check_mode: bool) -> dict[str, Any]:
-        """Never raises for the host's sake: `done` tells, and `msg` says why not."""
+    def call(self, check_mode: bool) -> Result:
+        """Take the step. It never raises for the host's sake: `done` tells, and `msg` says why not."""
+        self._check_mode = check_mode
         try:
-            self._check_pair()
-            self._take_up_own_hold(self._store.load().record)
-            with contextlib.suppress(_NotOurs):
-                self._context.recall(self._ours(self._store.state))
-            self._report.begin()
-            if self._state in _UP_TO_THE_CLAIM:
-                self._keep_slurm_out(check_mode)
-            if self._state in _READING:
-                return self._look(check_mode)
-            if check_mode:
-                return self._preview()
-            return self._report.end(self._come_back() if self._state in COMING_BACK else self._go_on())
-        except NotYetReady as error:
+            return self._attempt()
+        except Pending as error:
             return self._report.end(str(error), done=False, pending=True)
         except Busy as error:
-            return self._busy(error, check_mode)
+            return self._busy(error)
         except Blocked as error:
-            return self._report.end(str(error), done=False, pending=self._has_time(self._context.asked.settle_timeout))
+            may_pass = error.retry_in == RETRY_SOON and self._has_time(self._context.asked.plan.settle_timeout)
+            return self._report.end(str(error), done=False, pending=may_pass)
         except Refused as error:
-            return self._refuse(str(error), check_mode, logs=self._report.logs())
+            return self._refuse(str(error), is_logged=isinstance(error, OnRecord), logs=self._report.logs())
         except ReadError as error:
-            return self._refuse(messages.not_read(error.cause), check_mode)
+            return self._refuse(messages.not_read(error.cause))
         except OSError as error:
-            return self._refuse(f"The host could not be changed: {error}.", check_mode)
+            return self._refuse(f"The host could not be changed: {error}.")
 
-    def _refuse(self, msg: str, check_mode: bool, logs: str = "") -> dict[str, Any]:
-        """A problem on the record has its entry already. A workload's `logs` can hold secrets, and get none."""
-        record = self._store.state.record
-        if not (check_mode or self._state in _ONLY_LOOKING or (record and record.problem == msg)):
+    def _attempt(self) -> Result:
+        self._check_pair()
+        while True:
+            with contextlib.suppress(Overtaken):  # The step begins anew, and finds what the other process has done.
+                self._take_up_own_hold()
+                if record := self._back.own_record():
+                    self._context.follow(record, self._step.is_back)
+                self._report.begin()
+                if self._step.up_to_the_claim and not record:
+                    self._keep_slurm_out()
+                if self._check_mode and self._step.would:
+                    return self._preview()
+                if self._step.would and not self._step.is_back:
+                    self._machine.check_root()
+                outcome = _HANDLERS[self._name](self)
+                return outcome if isinstance(outcome, dict) else self._report.end(outcome or self._report.progress())
+
+    def _refuse(self, msg: str, is_logged: bool = False, logs: str = "") -> Result:
+        """Log the refusal and end the step. A workload's `logs` can hold secrets, and go to the caller alone."""
+        if not (self._check_mode or self._step.only_looks or is_logged):
             self._log(REFUSED, msg)
-        if self._state in _UP_TO_THE_CLAIM and not check_mode:
+        if self._step.up_to_the_claim and not self._check_mode:
             slurm.without_claim(self._context, self._report.token)
         return self._report.end(msg + logs, done=False)
 
     def _log(self, event: str, msg: str) -> None:
         asked, subject = self._context.asked, self._context.request.subject
-        what = "Restore" if self._state in COMING_BACK else "Cutover" if asked.is_cutover else "Vacate"
-        details = {"step": self._state}
+        what = "Restore" if self._step.is_back else "Cutover" if asked.is_cutover else "Vacate"
+        details = {"step": self._name}
         entry = Event(event, f"{what}: {msg}", self._store.who, subject, asked.reason, details, event == REFUSED)
         self._machine.log(entry.entry())
 
-    def _keep_slurm_out(self, check_mode: bool) -> None:
-        """A member of a pair is not asked again while its peers are waited for, and must stay drained meanwhile."""
-        record, token = self._store.state.record, self._report.token or ""
-        if self._context.settings.slurm_node is None or (record and record.token == token):
+    def _keep_slurm_out(self) -> None:
+        """Drain the node. A member is not asked again while its peers are waited for, and must stay drained."""
+        if self._context.settings.slurm_node is None:
             return
-        self._vacate().check_owner()
-        if not check_mode:
+        self._vacate.check_owner()
+        if not self._check_mode:
             self._machine.check_root()
-        asked = self._context.asked
-        left = (asked.settle_timeout if asked.wait is None else asked.wait) - (self._options.get("waited") or 0)
-        busy = slurm.close_node(self._context, token, max(0, left) if self._pair[1:] else 0, check_mode)
-        if busy and self._state != "cordoned":
+        left = self._wait(unasked=True) - (self._options.get("waited") or 0)
+        unattended = max(0, left) if self._pair[1:] else 0
+        busy = slurm.close_node(self._context, self._report.token or "", unattended, self._check_mode)
+        if busy and self._step.waits_if_busy != steps.NEVER:
             raise busy
 
-    def _look(self, check_mode: bool) -> dict[str, Any]:
-        """The steps that leave the record alone. `checked` asks all that a claim does."""
-        if self._state == "read":
-            return self._report.end("Read.")
-        if self._state == "cordoned":
-            return self._report.end("Slurm starts no more jobs here.")
-        if self._state == "examined":
-            health = examine(self._context)
-            return {**self._report.end(health.msg), "health": health.word}
-        if self._state == "compared":
-            current, asked = self._cutover().is_current(), self._context.asked
-            new = listed(each.unit for each in asked.successors)
-            msg = f"Already serves {new}." if current else f"To cut over to {new}."
-            msg = "To upgrade in place." if asked.in_place else msg
-            return self._report.end(msg, current=current, deferred=self._cutover().may_defer)
-        if not check_mode:
-            self._machine.check_root()
-        record, stop_scope = self._vacate().preview(self._peers_stop_scope())
-        return {**self._report.end(f"Can stop {listed(each.unit for each in record.units)}."), "stop_scope": stop_scope}
-
-    def _take_up_own_hold(self, record: Record | None) -> None:
-        """A second hold extends the first. If it fails, its way back must not end the first."""
-        is_again = record and record.is_hold and self._context.asked.hold and self._state not in COMING_BACK
+    def _take_up_own_hold(self) -> None:
+        """Have a second hold extend the first. If it fails, its way back must not end the first."""
+        record = self._store.load().record
+        is_again = record and record.is_hold and self._context.asked.hold and not self._step.is_back
         if record and is_again and record.holder == stripped(self._options.get("holder")):
             self._report.token = record.token
 
-    def _peers_stop_scope(self) -> int | None:
-        """None where a role has checked the whole pair before this step."""
-        if self._state == "checked":
-            return self._options.get("peers_stop_scope") or NOWHERE
-        if self._state not in ("claimed", "vacated") or (self._pair[1:] and self._options.get("members")):
-            return None
-        return ANYWHERE if self._pair[1:] else NOWHERE
-
-    def _busy(self, error: Busy, check_mode: bool) -> dict[str, Any]:
-        """A member waits only while its pair holds no claim, and so not behind the first to be claimed."""
-        asked, name = self._context.asked, stripped(self._options.get("member"))
-        limit = asked.wait if asked.wait is not None else asked.settle_timeout if error.waits_unasked else 0
-        is_first = self._state == "claimed" and self._pair[:1] in ((), (name,))
-        if not check_mode and (is_first or self._state in ("checked", "vacated")) and self._has_time(limit):
-            if wait_key(str(error)) != self._options.get("last_wait"):
+    def _busy(self, error: Busy) -> Result:
+        limit, is_first = self._wait(error.waits_unasked), self._pair[:1] in ((), (self._member,))
+        may_wait = self._step.waits_if_busy in (steps.ALWAYS, is_first and steps.IF_FIRST)
+        if may_wait and not self._check_mode and self._has_time(limit):
+            if error.waits_for != self._options.get("last_wait"):
                 self._log(WAITING, str(error))
-            return self._report.end(f"{span(limit - self._options['waited'])} left: {error}", done=False, pending=True)
-        return self._refuse(f"{error} Nothing was stopped." if error.waits_unasked else str(error), check_mode)
+            msg = f"{span(limit - self._options['waited'])} left: {error}"
+            return self._report.end(msg, done=False, pending=True, waits_for=error.waits_for)
+        return self._refuse(f"{error} Nothing was stopped." if error.waits_unasked else str(error))
+
+    def _wait(self, unasked: bool) -> float:
+        asked = self._context.asked
+        return asked.wait if asked.wait is not None else asked.plan.settle_timeout if unasked else 0
 
     def _has_time(self, limit: float) -> bool:
-        """The caller does the waiting, so that one that is interrupted changes nothing afterwards."""
+        """Whether the caller may ask again. It does the waiting, so that one that is interrupted changes nothing."""
         waited: float | None = self._options.get("waited")
         return waited is not None and waited < limit
 
@@ -173,164 +150,106 @@ class StepDispatcher:
                 f"This host is one of the pair {listed(self._pair)}, which must not be handled by halves. "
                 "Use the vacate role or the restore playbook, or pass alone: true."
             )
-        if members is not None and self._state in ("checked", "claimed") and tuple(members) != self._pair:
+        if members is not None and self._step.waits_if_busy != steps.NEVER and tuple(members) != self._pair:
             raise Refused(
                 f"Its gpufleet_pair is {listed(self._pair)}, but the vacate is of {listed(members)}. "
                 "Give every member the same list."
             )
 
+    @property
     def _cutover(self) -> Cutover:
-        return Cutover(self._context, self._report.token or "", self._start_order, self._position)
+        return Cutover(self._context, self._report.token or "", self._place)
 
+    @property
     def _vacate(self) -> Vacate:
         if self._context.asked.is_cutover:
-            return self._cutover()
-        return Vacate(self._context, self._report.token or "", self._start_order, self._position)
+            return self._cutover
+        return Vacate(self._context, self._report.token or "", self._place)
 
-    def _go_on(self) -> str:
-        self._machine.check_root()
-        steps: dict[str, Callable[[], None]] = {
-            "vacated": self._vacate_alone,
-            "claimed": lambda: self._vacate().claim(self._code, self._peers_stop_scope()),
-            "draining": self._vacate().begin_drain,
-            "drained": lambda: self._vacate().drain(self._context.asked.patience),
-            "stopped": self._vacate().stop,
-            "working": self._vacate().begin_work,
-            "cleared": self._cutover().clear,
-            "tried": self._cutover().try_out,
-            "proven": self._cutover().prove,
-            "committed": lambda: self._cutover().commit(ITS_CALLER),
-        }
-        record = self._store.state.record
-        steps[self._state]()
-        if self._state == "vacated" and record and record.phase == VACATED and (now := self._store.state.record):
-            return f"Already vacated, and now until {now.deadline_at}. What runs there meanwhile was not judged."
-        return self._report.progress()
+    @property
+    def _peers_stop_scope(self) -> int | None:
+        """For a claim. None where a role has checked the whole pair before it."""
+        if not self._step.up_to_the_claim or (self._pair[1:] and self._options.get("members")):
+            return None
+        return ANYWHERE if self._pair[1:] else NOWHERE
 
-    def _vacate_alone(self) -> None:
-        """With no role around it, the module itself puts back what a failure leaves."""
-        vacate = self._vacate()
-        vacate.claim(self._code, self._peers_stop_scope())
+    def _preview(self) -> Result:
+        if self._machine.uid() != 0:
+            self._context.warnings.append(needs_root())
+        if self._step.is_back:
+            return self._back.preview()
+        return self._report.would(self._vacate.preview(self._peers_stop_scope)[0])
+
+    def _examine(self) -> Result:
+        health = examine(self._context)
+        return self._report.end(health.msg, health=health.word)
+
+    def _compare(self) -> Result:
+        current, asked = self._cutover.is_current(), self._context.asked
+        new = listed(each.unit for each in asked.successors)
+        msg = (
+            "To upgrade in place."
+            if asked.in_place
+            else f"Already serves {new}."
+            if current
+            else f"To cut over to {new}."
+        )
+        return self._report.end(msg, current=current, deferred=self._cutover.may_defer)
+
+    def _check(self) -> Result:
+        if not self._check_mode:
+            self._machine.check_root()
+        record, scope = self._vacate.preview(self._options.get("peers_stop_scope") or NOWHERE)
+        times = {"drain_time": self._vacate.drain_time, "stop_time": self._vacate.stop_time(record)}
+        return self._report.end(f"Can stop {listed(each.unit for each in record.units)}.", stop_scope=scope, **times)
+
+    def _vacate_alone(self) -> str | None:
+        """Claim, stop and begin the work. With no role around it, the module itself puts back what a failure leaves."""
+        vacate, before = self._vacate, self._store.state.record
+        vacate.claim(self._code, self._peers_stop_scope)
         try:
             vacate.stop()
-            if self._context.asked.start_units or self._context.asked.cleanup:
+            if self._context.asked.start_units or self._context.asked.plan.cleanup:
                 vacate.begin_work()
         except (Refused, ReadError) as error:
+            if isinstance(error, Pending):
+                raise
             try:
-                ending = self._come_back()
+                ending = self._back.restore(Restore.finish)
             except Refused as second:
                 ending = str(second)
             raise Refused(f"{error} {ending}") from None
+        if not (before and before.phase == VACATED and before.units == self._store.record.units):
+            return None
+        until = self._store.record.deadline_at
+        return f"Already vacated, and now until {until}. What runs there meanwhile was not judged."
 
-    def _come_back(self) -> str:
-        if self._state == "restored":
-            slurm.without_claim(self._context, self._report.token)
-        if self._state == "abandoned":
-            self._vacate().check_owner()
-        elif self._behind():
-            self._machine.check_root()
-            self._roll_forward()
-        with contextlib.suppress(_NotOurs):
-            self._ours(self._store.state)
-            self._machine.check_root()
-            revision = self._store.state.revision
-            with self._store.step(self._ours) as state:
-                record, insists = self._ours(state), self._state == "abandoned" or self._context.asked.force
-                # A unit has just failed in the step that this call waited for, and that outcome is this call's too.
-                if state.revision != revision and record.restored_by and record.culprits and not insists:
-                    raise Refused(record.problem)
-                if self._options.get("together"):
-                    Restore(self._context, record, self._by).prepare()
-                    record, self._report.has_room = self._ours(self._store.state), True
-                restore = Restore(self._context, record, self._by)
-                steps = {
-                    "prepared": restore.prepare,
-                    "fenced": restore.fence,
-                    "started": restore.start,
-                    "abandoned": restore.abandon,
-                }
-                steps.get(self._state, restore.finish)()
-                if self._store.state.record is None and not self._store.disk_trouble:
-                    RestoreUnit(self._machine, record.token).disarm()
-        # A member that has restored itself holds no peer back. The last step says that it did.
-        self._report.has_room = True
-        return self._report.ending(own=self._by == ITS_CALLER and self._state not in _BEFORE_A_START)
+    def _restore(self) -> str:
+        slurm.without_claim(self._context, self._report.token)
+        return self._back.restore(Restore.finish)
 
-    def _behind(self) -> CutoverAttempt | None:
-        """The cutover that a peer has committed and this member has not. Any other open record comes first."""
-        state, ids = self._store.state, self._options.get("roll_forward") or ()
-        attempt = next((each for each in state.cutovers if not each.committed and each.id in ids), None)
-        succession = state.record and state.record.succession
-        return attempt if attempt and (not state.record or (succession and succession.id == attempt.id)) else None
 
-    def _roll_forward(self) -> None:
-        with self._store.step() as state:
-            attempt, record = self._behind(), state.record
-            if attempt and record and record.phase == TRYING:
-                Cutover(self._context, record.token, attempt.start_order, self._position, attempt).commit(
-                    self._by, regardless=True
-                )
-            elif attempt and self._state == "started":
-                if record:
-                    Restore(self._context, record, self._by).supersede()
-                if attempt.serving:
-                    self._take_up(attempt)
-            elif attempt and not attempt.serving and self._state not in _BEFORE_A_START:
-                raise Refused(
-                    "The pair is split: a peer has committed the upgrade in place, and this member has rolled it back. "
-                    "Run the cutover again."
-                )
-            elif attempt and self._state not in _BEFORE_A_START:
-                raise Refused(
-                    f"The pair is still split: {listed(each.unit for each in attempt.serving)} could not take over "
-                    "here. Mend that and restore again, or cut the pair back."
-                )
-
-    def _take_up(self, attempt: CutoverAttempt) -> None:
-        """After a rollback the new units may no longer start, so they are tried again before the old are given up."""
-        # The pair has decided already, so there is no owner to ask.
-        self._context.request = self._context.request._replace(subject=self._context.settings.owned_by)
-        tokens = (f"{attempt.id}-{number}" for number in itertools.count(2))
-        self._report.token = next(token for token in tokens if token not in self._store.state.closed)
-        cutover = Cutover(self._context, self._report.token, attempt.start_order, self._position, attempt)
-        cutover.claim(self._code, None)
-        try:
-            cutover.stop()
-            cutover.try_out()
-            cutover.commit(self._by)
-        except (Refused, ReadError):
-            with contextlib.suppress(Refused):
-                Restore(self._context, self._ours(self._store.state), self._by).supersede()
-            raise
-
-    def _ours(self, state: State) -> Record:
-        """The open record, if this call may end it. A call with no token takes on the one that it finds."""
-        record, token = state.record, self._report.token
-        if record is None or token not in (None, record.token):
-            raise _NotOurs
-        holder = stripped(self._options.get("holder"))
-        login = stripped(self._options.get("login")) if record.format == 1 else None  # 0.1.0 knew no other holder.
-        theirs = token is None and holder and record.holder not in (None, holder, login) and not record.restored_by
-        if theirs and record.seconds_left(self._machine.moment()):
-            kind = "hold" if record.is_hold else "vacate"
-            raise Refused(
-                f"This {kind} is {record.holder}'s and is open until {record.deadline_at}. "
-                "To end it under whatever they are running, pass steal=true, or --steal to the gpufleet command."
-            )
-        self._report.token = record.token
-        return record
-
-    def _preview(self) -> dict[str, Any]:
-        if self._machine.uid() != 0:
-            self._context.warnings.append(NEEDS_ROOT)
-        if self._state not in COMING_BACK:
-            return self._report.would(self._vacate().preview(self._peers_stop_scope())[0])
-        attempt = self._behind()
-        if attempt:
-            return self._report.end(
-                f"Would roll forward to {listed(each.unit for each in attempt.serving)}.", changed=True
-            )
-        try:
-            return self._report.would(self._ours(self._store.state))
-        except _NotOurs:
-            return self._report.end(self._report.ending(own=self._by == ITS_CALLER))
+# Each returns the step's whole result, or its sentence, or nothing if the table has the words.
+_HANDLERS: dict[str, Callable[[StepDispatcher], Result | str | None]] = {
+    steps.EXAMINE: StepDispatcher._examine,
+    steps.CORDON: lambda call: "Slurm starts no more jobs here.",
+    steps.CHECK: StepDispatcher._check,
+    steps.CLAIM: lambda call: call._vacate.claim(call._code, call._peers_stop_scope),
+    steps.BEGIN_DRAIN: lambda call: call._vacate.begin_drain(),
+    steps.DRAIN: lambda call: call._vacate.drain(call._context.asked.patience),
+    steps.STOP: lambda call: call._vacate.stop(),
+    steps.BEGIN_WORK: lambda call: call._vacate.begin_work(),
+    steps.VACATE: StepDispatcher._vacate_alone,
+    steps.COMPARE: StepDispatcher._compare,
+    steps.CLEAR: lambda call: call._cutover.clear(),
+    steps.TRY: lambda call: call._cutover.try_out(),
+    steps.PROVE: lambda call: call._cutover.prove(),
+    steps.COMMIT: lambda call: call._cutover.commit(ITS_CALLER),
+    steps.READ: lambda call: call._report.end("Read.", **call._back.position()),
+    steps.PREPARE: lambda call: call._back.restore(Restore.prepare),
+    steps.FENCE: lambda call: call._back.restore(Restore.fence),
+    steps.STOP_AGAIN: lambda call: call._back.stop_again(),
+    steps.START: lambda call: call._back.restore(Restore.start, may_take_up=True),
+    steps.RESTORE: StepDispatcher._restore,
+    steps.ABANDON: lambda call: call._back.abandon(),
+}

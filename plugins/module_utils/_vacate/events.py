@@ -7,11 +7,16 @@ from typing import Any
 
 from .._core.figures import Moment
 from .._core.quantities import span
-from .._gate.events import Event, wait_key
-from .._state.record import BOOT, DEADLINE, OPERATOR, Outcome, Record, State
+from .._gate.events import Event
+from .._state.record import BOOT, DEADLINE, NO_STOP, OPERATOR, Outcome, Record, State
 
 THE_HOST = "the host"
-_WHEN = {DEADLINE: " at the deadline", BOOT: " after a reboot", OPERATOR: " at an operator's request"}
+_WHEN = {
+    DEADLINE: " at the deadline",
+    BOOT: " after a reboot",
+    OPERATOR: " at an operator's request",
+    NO_STOP: ", since no stop followed its claim",
+}
 _ENDINGS = {"restored": "Restored", "rolled_back": "Rolled back to", "cut_over": "Cut over to"}
 
 
@@ -38,14 +43,14 @@ def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
     elif new.is_hold and old.stopped_uptime is not None and new.deadline_at != old.deadline_at:
         msg = f"Now held until {new.deadline_at}{_why(new)}."
         yield of_record(new.kind, new, who, msg, deadline_at=new.deadline_at)
-    if new.problem and wait_key(new.problem) != wait_key(old.problem or ""):
+    if new.problem and (not old.problem or (new.obstacle, new.culprits) != (old.obstacle, old.culprits)):
         yield of_record("restore_blocked" if new.restored_by else "failed", new, who, new.problem, trouble=True)
     if old.drain and not new.drain:
         yield of_record("in_service", new, who, "Back in service.")
 
 
 def _closed(record: Record, outcome: Outcome, now: Moment, who: str) -> Event:
-    """It stands by itself, since a journal that is in memory has lost the entry of the stop after a reboot."""
+    """Tell the whole of it, since a journal that is in memory has lost the entry of the stop after a reboot."""
     whose = f"the {record.kind}{f' of {record.holder}' if record.holder else ''}{_why(record)}"
     when, downtime = _WHEN.get(outcome.by, ""), None
     if outcome.result == "withdrawn":

@@ -16,6 +16,7 @@ from .._options.request import Request
 from .._options.settings import Settings
 from .._state.ledger import Ledger
 from .._workloads.units import Unit, UnitName
+from .errors import Busy
 
 # How far a stop may reach beyond the cgroups of its units. A live process may take a container along, or a worker
 # that it has started on a peer. A stop command, or a serving unit that is only a client, may end anything.
@@ -34,7 +35,7 @@ class Stop(NamedTuple):
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
-    """A vacate does not wait for its own record, its own leases, or the load, which lags. It may be to mend a GPU."""
+    """Judge the host without the vacate's own record and leases, the load, which lags, or a GPU that it may mend."""
     gpu_check = "none" if settings.gpu_check == "none" else "auto"
     settings = settings._replace(max_load=0, gpu_check=gpu_check, slurm_node=None)  # Its jobs end before the claim.
     return judge_occupancy(reading._replace(vacate=None, ledger=Ledger()), settings, request)
@@ -47,11 +48,12 @@ def scope_of(stop: Stop, reading: Reading) -> int:
     return ITS_OWN if live else NOWHERE
 
 
-def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_stop_scope: int) -> str | None:
-    """`peers_stop_scope` is that of the members that stop before this one."""
+def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_stop_scope: int) -> Busy | None:
+    """Find what the stop would leave. `peers_stop_scope` is that of the members that stop before this one."""
     for unit in stop.services:
         if unit.key in stop.still_starting and not processes_of(reading, *unit.cgroups):
-            return f"{unit.key.title} is still starting, so its stop would not end what it starts."
+            msg = f"{unit.key.title} is still starting, so its stop would not end what it starts."
+            return Busy(msg, unit.key.label, waits_unasked=True)
     stop_scope = max(peers_stop_scope, scope_of(stop, reading))
     serves_itself = any(processes_of(reading, *unit.cgroups) for unit in stop.services)
     if stop_scope == ANYWHERE or (peers_stop_scope and not serves_itself):
@@ -65,7 +67,7 @@ def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_stop_s
         inside = process.pid in stop.descendants or any(process.within(*unit.cgroups) for unit in reading.units)
         may_end = inside or process.cgroup is None or (stop_scope and process.container and not ends_nothing)
         if not (may_end or is_tolerated(process, settings)):
-            return _beyond_reach(process, ends_nothing, reading)
+            return Busy(_beyond_reach(process, ends_nothing, reading), f"process {process.pid}", waits_unasked=True)
     return None
 
 

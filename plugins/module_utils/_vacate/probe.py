@@ -1,4 +1,4 @@
-"""One attempt at a readiness probe, or at another call. No message quotes any output, argument or query."""
+"""One attempt at a readiness probe, or at another call. No message quotes any output, argument or path."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LARGEST_PAGE = 3 << 20
 
 
 def why_not_ready(system: System, probe: Probe, seconds: float) -> str | None:
-    """The answer goes into the record, which all can read."""
+    """Try it once. The answer may go into the record, which all can read."""
     try:
         if probe.argv:
             code = system.run(probe.argv, seconds).code
@@ -37,11 +37,13 @@ def fetch(system: System, probe: Probe, seconds: float) -> str:
 
 
 def shown(probe: Probe) -> str:
-    return probe.url.partition("?")[0]
+    """The URL's scheme and host. Its path and its query can hold secrets."""
+    parts = urlsplit(probe.url)
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 def _ask(system: System, probe: Probe, seconds: float, keep: int) -> bytes:
-    """In a fork, since a socket's timeout bounds neither a name lookup nor an answer that trickles in."""
+    """Ask in a fork, since a socket's timeout bounds neither a name lookup nor an answer that trickles in."""
     answer: bytes | str | ReadError = system.side_by_side({"probe": partial(_request, probe, keep)}, seconds)["probe"]
     if isinstance(answer, bytes):
         return answer

@@ -1,4 +1,4 @@
-"""The way back, from any phase: end the body's work, start the record's units, await readiness, and close."""
+"""The way back, from any phase: take the undo steps, start the record's units, await readiness, and close."""
 
 from __future__ import annotations
 
@@ -6,67 +6,76 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._core.errors import ReadError
-from .._state.record import RESTORING, STARTED, VACATED, Outcome, Record
+from .._core.errors import Refused
+from .._core.spelling import option
+from .._state import undo_steps
+from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.units import is_up
 from . import slurm
 from .context import VacateContext
-from .drain.steps import end_drain
+from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished
 from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
 from .memory.guard import why_no_room
 from .probe_options import Probe
-from .startup import RETRY_LATE, RETRY_SOON, Blocked, NotYetReady, Startup, Unfinished
-from .takeover import roll_back, switch
+from .restore_plan import UNDOING
+from .startup import Startup, left_to_a_peer
+from .undo import end_work, put_back_policies, undo, warn_and_log
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
 _BETWEEN_STEPS, _OUT_OF_SERVICE = 1200.0, 60.0
 BETWEEN_CALLS = 10.0
-_HEADING = "Not restored"
+_HEADING, _RUN_RESTORE = "Not restored", "Run gpufleet.admission.restore"
+NO_ROOM, _NO_PEER = "no_room", "no_peer"  # Kinds of obstacle.
 
 
 class Restore:
-    """Works on the open record. The caller holds the step's lock. Unfinished leaves the record open."""
+    """Works on the open record, which the caller owns for this step. Unfinished leaves the record open."""
 
-    def __init__(self, context: VacateContext, record: Record, by: str) -> None:
+    def __init__(self, context: VacateContext, by: str) -> None:
+        record = context.store.record
+        context.follow(record, going_back=True)
         self._context, self._machine, self._workloads = context, context.machine, context.workloads
-        self._first_seen = record
         self._by = by
-        self._kept = context.kept(record)
-        probes = {**self._kept.unit_probes, **context.asked.unit_probes}
-        self._startup = Startup(context, record.units, _HEADING, probes, record.keep_down)
-        self._kept_deadline: float | None = None
+        self._startup = Startup(context, record.units, _HEADING, context.plan.unit_probes, record.keep_down)
+        self._keeps_deadline = False
 
     @property
     def _record(self) -> Record:
-        return self._context.store.state.record or self._first_seen
+        return self._context.store.record
 
     def prepare(self) -> None:
-        """All that comes before the first start. A head may start its worker, so a pair first does this everywhere.
+        """Do all that comes before the first start. A head may start its worker, so a pair first does this everywhere.
 
         The host keeps its deadline, since it cannot see whether its peers have room.
         """
-        self._kept_deadline = self._record.in_this_boot(self._machine.moment()).due
+        self._keeps_deadline = True
         with self._noting_problems():
             self._clear_the_way()
-        self._note(problem=None, culprits=())
+        self._note_no_problem()
 
     def fence(self) -> None:
-        """Undo the lifting, where a peer's lack of room keeps this member down too."""
+        """Raise the fence again, on a member that has to stay down."""
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
         if not (self._record.starting or any(map(is_up, states.values()))):
             fence_again(self._context, self._record, sweeps=True)
 
+    def stop_again(self) -> None:
+        """Stop what has started, so that the pair can start in order."""
+        self._begin()
+        self._note(starting=False, ready_by=None, due=self._machine.uptime() + _OUT_OF_SERVICE)
+        going = [unit for each in reversed(self._record.units) if not each.pulled for unit in each.in_stop_order]
+        self._context.stop_quietly(going, "has started without its peer")
+
     def start(self) -> None:
-        """All that can be done before the other members have started."""
+        """Do all that can be done before the other members have started."""
         with self._noting_problems():
-            self._bring_up(self._context.awaits_units)
-        seconds = _OUT_OF_SERVICE if self._record.drain else _BETWEEN_STEPS
-        self._note(ready_by=None, due=self._machine.uptime() + seconds)
+            self._bring_up(self._context.asked.awaits_units)
+        self._note(ready_by=None, due=self._due_in(_OUT_OF_SERVICE if self._record.drain else _BETWEEN_STEPS))
 
     def finish(self) -> None:
-        """Returns with the record closed."""
+        """Do all that is left, and close the record."""
         record = self._record
         probing = record.phase == STARTED and record.ready_by is not None and not record.problem
         with self._noting_problems():
@@ -76,17 +85,17 @@ class Restore:
                 self._await_ready()
             except Unfinished as error:
                 if self._record.drain and self._serves_despite(error):
-                    self._context.warnings += filter(None, [self._end_drain()])
-                # A trigger would start what is being held back; a failed unit or probe is no reason to keep it down.
+                    self._context.warnings += undo(self._context, [undo_steps.END_DRAIN])
+                # A trigger would start what is being kept down; a failed unit or probe is no reason to keep it down.
                 if error.culprits:
                     with contextlib.suppress(Unfinished):
                         self._startup.start_triggers()
                 raise
-            out_of_service = self._end_drain()
+            out_of_service = undo(self._context, [undo_steps.END_DRAIN])
             if self._record.had_outage:
                 self._startup.start_triggers()
             if out_of_service:
-                raise Unfinished(f"{out_of_service} The host tries again.", RETRY_SOON)
+                raise Unfinished(f"{out_of_service[0]} The host tries again.", self._record.undo, RETRY_SOON)
         if not self._record.had_outage:
             self._close("withdrawn")
         else:
@@ -99,79 +108,97 @@ class Restore:
             self._bring_up()
         with contextlib.suppress(Unfinished):
             self._startup.start_triggers()
-        self._context.warnings += filter(None, [self._end_drain()])
+        self._context.warnings += undo(self._context, [undo_steps.END_DRAIN])
         self._close("rolled_back")
 
     def abandon(self) -> None:
         """Close the record and start nothing, for units that can never come back."""
-        self._begin()
+        if not self._record.restored_by:  # Or the body's work has been seen to, perhaps by a command that hangs.
+            self._begin()
+        elif undo_steps.CLEAN_UP in self._record.undo:
+            warn_and_log(self._context, "The body's cleanup had not finished, and was not run again.")
         lift_fence(self._context, self._record)
-        self._context.warnings += self._put_back_policies(may_wake=False)
+        try:
+            if undo_steps.PUT_BACK_POLICIES in self._record.undo:
+                put_back_policies(self._context, self._record, may_wake=False)
+        except Refused as error:
+            warn_and_log(self._context, str(error))
         if self._record.drain:
             self._context.warnings.append("The drain's end was skipped, so this member stays out of service.")
         self._close("abandoned")
 
+    def look_for_room(self) -> None:
+        """Bring a stored lack of room up to date, and change nothing else."""
+        self._keeps_deadline = True
+        try:
+            self._check_room(self._down(), may_reclaim=False)
+        except Blocked as error:
+            if error.obstacle != self._record.obstacle:
+                self._note(problem=str(error), obstacle=error.obstacle)
+            return
+        if self._is_early:
+            self._note(problem=f"There is room now. {_RUN_RESTORE} to start the pair.", obstacle=(_NO_PEER,))
+        else:
+            self._note_room()
+
+    @property
+    def _is_early(self) -> bool:
+        """Whether the host will start nothing by itself for now, since it cannot see whether its peers have room."""
+        return self._keeps_deadline and self._record.seconds_left(self._machine.moment()) > RETRY_SOON
+
     def _bring_up(self, awaits: bool = True) -> None:
-        trouble = self._clear_the_way()
+        problems = self._clear_the_way()
         if self._record.had_outage:
             self._note(starting=True)
             try:
                 self._startup.start(awaits)
-            finally:
+            except (Pending, Unfinished):
                 self._context.stop_quietly(self._record.keep_down, "was down before")
+                raise
+            self._context.stop_quietly(self._record.keep_down, "was down before")
         if not self._context.deferred:
-            trouble = " ".join([*filter(None, [trouble]), *self._put_back_policies(may_wake=True)])
-        if trouble:
-            raise Unfinished(trouble, RETRY_LATE)
-        self._note(RESTORING if self._context.deferred else STARTED, problem=None, culprits=())
+            problems += undo(self._context, [undo_steps.PUT_BACK_POLICIES])
+        if problems:
+            raise Unfinished(" ".join(problems), self._record.undo, RETRY_LATE)
+        self._note_no_problem(RESTORING if self._context.deferred else STARTED)
 
-    def _put_back_policies(self, may_wake: bool) -> list[str]:
-        """Put the restart policies back. Returns what went wrong."""
-        problems = {}
-        for saved in self._record.saved_policies if self._record.had_outage else ():
-            try:
-                self._workloads.of(saved.unit).put_back_policy(saved, may_wake)
-            except ReadError as error:
-                problems[saved] = (
-                    f"The restart policy of {saved.unit} could not be put back to {saved.policy}: {error}."
-                )
-        self._note(saved_policies=tuple(problems))
-        return list(problems.values())
-
-    def _clear_the_way(self) -> str | None:
-        """Raises Blocked unless the units can start. Returns what went wrong that is no reason to keep them down."""
+    def _clear_the_way(self) -> list[str]:
+        """Raise Blocked unless the units can start. Returns the problems that are no reason to keep them down."""
         self._begin()
-        plan, trouble = self._record.succession, None
-        if plan and self._record.to_undo:
-            roll_back(self._context, self._record, plan, self._kept.rollback)
-        if plan and self._record.to_switch:
-            trouble = switch(self._context, self._record, plan)
-        if self._record.had_outage:
-            self._wake_engines()
-        stop_intruders(self._context, self._record)
-        self._end_what_is_in_the_way()
+        try:
+            problems = undo(self._context, (*undo_steps.OF_A_TRIAL, *undo_steps.OF_A_COMMIT))
+            if self._record.had_outage:
+                self._wake_engines()
+            stop_intruders(self._context, self._record)
+            self._end_what_is_in_the_way()
+            down = self._down()
+            if any(stopped.steady or not stopped.start_last for stopped in down):
+                self._note(had_outage=True, ready_by=None)
+            self._guard(down)
+        except Blocked:
+            self.fence()
+            raise
+        if not (problems or self._record.culprits or set(self._record.obstacle) & set(self._record.undo)):
+            self._note_room()
+        if self._record.is_fenced(self._machine.boot_id()):
+            lift_fence(self._context, self._record)
+            self._end_what_is_in_the_way()  # The fence may have been in the middle of a stop.
+        return problems
+
+    def _down(self) -> list[Stopped]:
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
-        down = [
+        return [
             stopped
             for stopped in self._record.units
             if not (is_up(states[stopped.unit]) and any(is_up(states[each.unit]) for each in stopped.runs or [stopped]))
         ]
-        if any(stopped.steady or not stopped.start_last for stopped in down):
-            self._note(had_outage=True, ready_by=None)
-        # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
-        if down or (self._kept_deadline is not None and self._record.levels and not self._record.units):
-            self._guard(down)
-        if self._record.is_fenced(self._machine.boot_id()):
-            lift_fence(self._context, self._record)
-            self._end_what_is_in_the_way()  # The fence may have been in the middle of a stop.
-        return trouble
 
     def _end_what_is_in_the_way(self) -> None:
         for unit, why in self._workloads.in_the_way(self._record.units).items():
             self._context.stop_quietly([unit], why)
 
     def _wake_engines(self) -> None:
-        """Before memory is judged, since an engine that starts also starts containers that were down before."""
+        """Start them before memory is judged, since an engine also starts containers that were down before."""
         self._workloads.wake(each.unit for each in with_their_containers(self._record.units))
         sleepers = self._workloads.with_engines(self._record.keep_down)
         for unit in (unit for unit, state in self._workloads.states(sleepers).items() if is_up(state)):
@@ -179,22 +206,35 @@ class Restore:
             self._context.stop_quietly([unit], "was down before")
 
     def _guard(self, down: Sequence[Stopped]) -> None:
-        to_drop = (self._context.asked.drop_caches or self._kept.drop_caches) and not all(
-            each.start_last for each in down
-        )
+        # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
+        if not (down or (self._keeps_deadline and self._record.levels and not self._record.units)):
+            return
+        to_drop = self._context.plan.drop_caches and not all(each.start_last for each in down)
         is_retry = self._record.problem is not None  # A restore that waits does not drop the caches at every try.
         if to_drop and not is_retry:
             self._context.reclaimer.drop_caches()
-        if problem := why_no_room(self._context, self._record, down):
-            self.fence()
-            raise Blocked(f"The units stay down: {problem}. {self._way_out()}; force overrides.")
+        self._check_room(down)
         if to_drop and is_retry:
             self._context.reclaimer.drop_caches()
 
-    def _way_out(self) -> str:
-        if self._kept_deadline is None or self._kept_deadline <= self._machine.uptime():
-            return "The host starts them by itself once they fit"
-        return "Run gpufleet.admission.restore once they fit"
+    def _check_room(self, down: Sequence[Stopped], may_reclaim: bool = True) -> None:
+        with self._context.store.waiting():
+            lack = why_no_room(self._context, self._record, down, may_reclaim)
+        if lack:
+            way_out = (
+                f"{_RUN_RESTORE} once they fit" if self._is_early else "The host starts them by itself once they fit"
+            )
+            problem = f"The units stay down: {lack.text}. {way_out}; {option('force')} overrides."
+            raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
+
+    def _note_room(self) -> None:
+        """Take what kept the units down off the record. By now a peer that starts them has had its turn."""
+        was_blocked = self._record.obstacle[:1] in ((NO_ROOM,), (_NO_PEER,))
+        waiting = left_to_a_peer(self._context, self._record) if was_blocked else []
+        if not (waiting and self._by not in (ITS_CALLER, OPERATOR)):
+            return self._note_no_problem()
+        problem = f"There is room now, but only a peer's command starts {waiting[0]}. {_RUN_RESTORE}."
+        self._note(problem=problem, obstacle=(_NO_PEER,))
 
     def _begin(self) -> None:
         record = self._record
@@ -205,19 +245,23 @@ class Restore:
                     self._context.warnings.append(
                         f"{unit.title} was started by something while the host was vacated; {advice}."
                     )
-        due = self._due(0)  # If this process dies, the host takes over as soon as the lock is free.
+        self._context.warnings += self._losses()
+        due = self._due_in(0)  # If this process dies, the host takes over at once.
         record = record.in_this_boot(self._machine.moment())
         self._context.store.note(record.moved(RESTORING, restored_by=record.restored_by or self._by, due=due))
-        self._context.end_work(self._record)
-        self._note(has_work=False)
+        end_work(self._context)
+
+    def _losses(self) -> list[str]:
+        """Name what the plan has lost, apart from the commands of an undo step, which says so itself."""
+        lost = {key: cause for key, cause in self._context.plan.lost.items() if key not in UNDOING}
+        return [
+            f"The restore goes on without the stored {', '.join(lost)}, since {cause}." for cause in {*lost.values()}
+        ]
 
     @property
     def _probe(self) -> Probe | None:
-        """That of the side that now serves. The caller's comes first, so that a corrected one can close a record."""
-        asked, kept = self._context.asked, self._kept
-        if self._record.committed:
-            return asked.successor_ready or kept.successor_ready
-        return asked.ready or kept.ready
+        """That of the side that now serves."""
+        return self._context.plan.successor_ready if self._record.committed else self._context.plan.ready
 
     def _await_ready(self) -> None:
         if (probe := self._probe) and self._record.had_outage and self._startup.main:
@@ -225,25 +269,21 @@ class Restore:
             self._note(ready_by=ready_by)
             self._startup.await_ready(probe, ready_by)
 
-    def _end_drain(self) -> str | None:
-        """Returns why the member is still out of service."""
-        if self._record.drain and (problem := end_drain(self._context, self._record)):
-            return problem
-        self._note(drain=None)
-        return None
-
     def _serves_despite(self, error: Unfinished) -> bool:
-        """A member must not stay out of service for a trouble that its clients would not notice."""
+        """Whether its clients would not notice this trouble, so that the member can go back in service."""
         if self._probe:
-            return not why_unready(self._context, self._probe)
+            with self._context.store.waiting():
+                return not why_unready(self._context, self._probe)
         return not (error.culprits or isinstance(error, Blocked))
 
     def _close(self, result: str) -> None:
         record, store = self._record, self._context.store
+        for loss in self._losses() if result != "abandoned" else ():
+            warn_and_log(self._context, loss)
         outcome = Outcome(
             token=record.token,
             result=result,
-            by=record.restored_by or self._by,
+            by=self._by if result == "abandoned" else record.restored_by or self._by,
             subject=record.subject,
             holder=record.holder,
             opened_at=record.opened_at,
@@ -251,22 +291,27 @@ class Restore:
             units=tuple(stopped.unit for stopped in record.units),
         )
         store.save_best_effort(store.state.closing(outcome))
-        slurm.after_close(self._context, record.token)
+        slurm.after_close(self._context)
 
     @contextlib.contextmanager
     def _noting_problems(self) -> Iterator[None]:
         """Leave on the record why it is still open, and when the host should carry on."""
         try:
             yield
-        except NotYetReady:
-            self._note(due=self._due(BETWEEN_CALLS))
+        except Pending:
+            self._note(due=self._due_in(BETWEEN_CALLS))
             raise
         except Unfinished as error:
-            self._note(problem=str(error), culprits=error.culprits, due=self._due(error.retry_in))
+            due = self._due_in(error.retry_in)
+            self._note(problem=str(error), obstacle=error.obstacle, culprits=error.culprits, due=due)
             raise
 
-    def _due(self, seconds: float) -> float:
-        return self._machine.uptime() + seconds if self._kept_deadline is None else self._kept_deadline
+    def _due_in(self, seconds: float) -> float:
+        now = self._machine.moment()
+        return self._record.in_this_boot(now).due if self._keeps_deadline else now.uptime + seconds
+
+    def _note_no_problem(self, phase: str | None = None) -> None:
+        self._note(phase, problem=None, obstacle=(), culprits=())
 
     def _note(self, phase: str | None = None, **changes: Any) -> None:
         self._context.store.note(self._record.moved(phase or self._record.phase, **changes))

@@ -1,4 +1,4 @@
-"""What lets a host restore itself: a pinned copy of this code, the record's options, and a unit that runs them.
+"""What lets a host restore itself: a pinned copy of this code, the restore plan, and a unit that runs them.
 
 The unit runs while the record is open and is wanted at boot. It is named after the token, so systemd has
 never seen it and loads it with no daemon-reload. It has no default dependencies, so no target waits for it.
@@ -7,10 +7,8 @@ never seen it and loads it with no daemon-reload. It has no default dependencies
 from __future__ import annotations
 
 import contextlib
-import json
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
@@ -21,6 +19,7 @@ from .._workloads.systemd.control import Control
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import UnitName, restore_unit_name
 from .fence.files import FenceFiles
+from .plan_file import plan_path
 from .store import SPARE
 
 WATCHDOG = 30
@@ -54,13 +53,13 @@ class RestoreUnit:
         self._machine = machine
         self._token = token
         self.unit = UnitName(restore_unit_name(token))
-        self.code, self._options = f"{FOLDER}/restore-{token}.pyz", f"{FOLDER}/restore-{token}.json"
+        self.code = f"{FOLDER}/restore-{token}.pyz"
         self.saved_files = f"{FOLDER}/restore-{token}.files"
         self._unit_file = f"{UNITS_FOLDER}/{self.unit.name}"
         self._boot_link = f"{UNITS_FOLDER}/multi-user.target.wants/{self.unit.name}"
 
-    def arm(self, python: str, code: bytes, options: Mapping[str, Any], users: Iterable[str]) -> None:
-        """Returns once the pinned code has reported in, which proves that it runs on this host."""
+    def arm(self, python: str, code: bytes, users: Iterable[str]) -> None:
+        """Install and start the unit. It returns once the pinned code has reported in, and so is known to run."""
         accounts = filter(None, map(self._machine.account, users))
         text = _UNIT_TEXT.format(
             managers="".join(f" user@{account.uid}.service" for account in accounts),
@@ -73,7 +72,6 @@ class RestoreUnit:
         try:
             self._sweep()
             self._machine.write(self.code, code, PUBLIC)  # A user's manager runs it too, for the fence.
-            self.keep_options(options)
             self._machine.write(self._unit_file, text.encode(), PUBLIC)
             self.start()
             self._machine.link(self._unit_file, self._boot_link)
@@ -88,29 +86,25 @@ class RestoreUnit:
         Control(self._machine).start_and_wait(self.unit)
 
     def has_booted_since(self, uptime: float) -> bool:
-        """A soft reboot keeps the boot id, the uptime and /run, but goes through the early targets again."""
+        """Whether the early targets were reached again. A soft reboot keeps the boot id, the uptime and /run."""
         found = Control(self._machine).status([UnitName("sysinit.target")], strict=False)
         return any((status.active_since or 0) > uptime for status in found.values())
 
-    def keep_options(self, options: Mapping[str, Any]) -> None:
-        """For root alone: a probe's headers and a cleanup's words can be secrets."""
-        self._machine.write(self._options, json.dumps({"version": 1, "options": options}).encode(), PRIVATE)
-
-    def kept_options(self) -> dict[str, Any]:
-        """Empty if they are lost. The units can come back without them."""
-        try:
-            return dict(json.loads(self._machine.read(self._options))["options"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return {}
-
     def disarm(self, stop: bool = True) -> None:
-        """If this is interrupted, the unit that still runs finishes it."""
+        """Remove the unit and its files. If this is interrupted, the unit that still runs finishes it."""
         with contextlib.suppress(OSError):
             # Without its code this unit's turn is over, and the spare is the next one's.
             spare = [SPARE] if self._machine.exists(self.code) else []
             Barrier(self._machine, self._token).remove()
             fence = FenceFiles(self._machine, self._token)
-            own = (self._boot_link, self._unit_file, self._options, self.saved_files, fence.hits, fence.heartbeat)
+            own = (
+                self._boot_link,
+                self._unit_file,
+                plan_path(self._token),
+                self.saved_files,
+                fence.hits,
+                fence.heartbeat,
+            )
             for path in (*own, *spare, self.code):
                 self._machine.remove(path)
         if stop:

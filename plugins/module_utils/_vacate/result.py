@@ -6,36 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
-from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, OPERATOR, Outcome, Record
+from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, NO_STOP, OPERATOR, Outcome, Record
 from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
 from .context import VacateContext
-from .options import COMING_BACK
+from .steps import Step
 
-_BY = {DEADLINE: "by the host at its deadline", BOOT: "by the host after a reboot", OPERATOR: "by an operator"}
+_BY = {
+    DEADLINE: "by the host at its deadline",
+    BOOT: "by the host after a reboot",
+    OPERATOR: "by an operator",
+    NO_STOP: "by the host, since no stop followed its claim in time",
+}
 _ENDINGS = {
     "restored": "Restored {}.",
     "rolled_back": "Rolled back to {}.",
     "cut_over": "Cut over to {}.",
     "withdrawn": "Withdrawn; nothing had been stopped.",
     "abandoned": "Abandoned; nothing was started.",
-}
-# For each step: what it did, and what it would do.
-_WORDS = {
-    "claimed": ("Claimed; it will stop {old}.", "Would stop {old}."),
-    "draining": ("Out of service.", "Would take it out of service."),
-    "drained": ("Drained.", "Would wait until it is idle."),
-    "stopped": ("Vacant; stopped {old}.", "Would stop {old}."),
-    "vacated": ("Vacant; stopped {old}.", "Would stop {old}."),
-    "working": ("Started {helpers} for the body.", "Would start {helpers} for the body."),
-    "cleared": ("There is room for {new}.", "Would see that {new} has room."),
-    "tried": ("Started {new}.", "Would start {new}."),
-    "proven": ("Ready with {new}.", "Would await {new}."),
-    "committed": ("Committed to {new}.", "Would enable {new}, and disable {retiring}."),
-    "prepared": ("Has room.", "Would see that there is room."),
-    "fenced": ("Stays down.", "Would keep it down."),
-    "started": ("Started {main}.", "Would start {old}."),
-    "restored": ("", "Would start {old}."),
-    "abandoned": ("", "Would close the record, and start nothing."),
 }
 
 
@@ -44,9 +31,9 @@ def listed(items: Iterable[object]) -> str:
 
 
 class Report:
-    def __init__(self, context: VacateContext, state: str, token: str | None) -> None:
+    def __init__(self, context: VacateContext, step: Step, token: str | None) -> None:
         self._context, self._store = context, context.store
-        self._state = state
+        self.step = step
         self.token = token
         self._revision: int | None = None
         self._stopped: Record | None = None
@@ -54,27 +41,26 @@ class Report:
         self._before: dict[UnitName, str] = {}
 
     def begin(self) -> None:
-        self._revision = self._store.state.revision
+        self._revision = self._store.state.revision if self._revision is None else self._revision
         record = self._record()
         self._stopped = record if record and record.units else None
         self._before = self._context.workloads.states(self._units())
 
-    def end(self, msg: str, **keys: bool) -> dict[str, Any]:
+    def end(self, msg: str, **keys: Any) -> dict[str, Any]:
         if self._store.disk_trouble:
             self._context.warnings.append(
                 f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
             )
         after = self._context.workloads.states(self._units())
         # A unit that this call put on record was running when it did.
-        before = {unit: self._before.get(unit, ACTIVE if self._state != "claimed" else after[unit]) for unit in after}
+        before = {unit: self._before.get(unit, ACTIVE if self.step.leaves else after[unit]) for unit in after}
         changed = self._revision not in (None, self._store.state.revision)
         has_room = self.has_room or keys.get("done", True)
         return {**self._result(msg, before, after, self._record()), "changed": changed, "has_room": has_room, **keys}
 
     def would(self, record: Record) -> dict[str, Any]:
         before = self._context.workloads.states([stopped.unit for stopped in record.units])
-        target = {"vacated": INACTIVE, "stopped": INACTIVE, "started": ACTIVE, "restored": ACTIVE}
-        after = {unit: target.get(self._state, state) for unit, state in before.items()}
+        after = {unit: self.step.leaves or state for unit, state in before.items()}
         return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
 
     def progress(self) -> str:
@@ -82,7 +68,7 @@ class Report:
         return self._words(record)[0] if record else self.ending(own=False)
 
     def ending(self, own: bool) -> str:
-        """Raises Refused where the caller finds that somebody else has ended it."""
+        """Say how it ended. Raises Refused where the caller finds that somebody else has ended it."""
         outcome = self._outcome()
         if self._record():
             return self.progress()
@@ -96,7 +82,7 @@ class Report:
         return ("Upgraded {}." if was_in_place else _ENDINGS[outcome.result]).format(listed(outcome.units))
 
     def logs(self) -> str:
-        """Fetched here and never kept in the record, which all can read."""
+        """Fetch the culprits' last log lines. They are never kept in the record, which all can read."""
         record = self._record()
         if not (record and record.culprits and self._context.machine.uid() == 0):
             return ""
@@ -106,17 +92,17 @@ class Report:
 
     def _words(self, record: Record) -> list[str]:
         names = {
-            "old": listed(each.unit for each in record.units if not each.revived or self._state in COMING_BACK),
+            "old": listed(each.unit for each in record.units if not each.revived or self.step.is_back),
             "main": listed(stopped.unit for stopped in record.units if not stopped.start_last),
             "helpers": listed(self._context.asked.start_units),
             "new": listed(entry.unit for entry in self._context.asked.successors),
-            "retiring": listed(record.succession.retiring if record.succession else ()),
         }
-        words, plan = _WORDS[self._state], record.succession
+        words, plan = (self.step.did, self.step.would), record.succession
+        names["commit"] = f"enable {names['new']}, and disable {listed(plan.retiring if plan else ())}"
         if plan and plan.is_in_place:
             names["new"] = listed(stopped.unit for stopped in plan.units)
-            words = (words[0], "Would commit the upgrade of {new}.") if self._state == "committed" else words
-        if record.is_hold and self._state == "stopped":
+            names["commit"] = f"commit the upgrade of {names['new']}"
+        if record.is_hold and self.step.leaves == INACTIVE:
             words = ("Held until {deadline}; stopped {old}.", "Would stop {old}, and hold the host until {deadline}.")
         return [text.format(**names, deadline=record.deadline_at) for text in words]
 
@@ -124,11 +110,11 @@ class Report:
         self, msg: str, before: Mapping[UnitName, str], after: Mapping[UnitName, str], record: Record | None
     ) -> dict[str, Any]:
         outcome, actual = self._outcome(), self._record()
-        stopping = self._state in ("vacated", "stopped") and before != after
+        stopping = self.step.leaves == INACTIVE and before != after
         untouched = (
             (record.phase == CLAIMED and not stopping) if record else not outcome or outcome.result == "withdrawn"
         )
-        back = not untouched and (self._state in COMING_BACK or outcome is not None)
+        back = not untouched and (self.step.is_back or outcome is not None)
         units = only_units(after)
         fact = {
             "token": self.token,

@@ -23,9 +23,9 @@ _MEMORY_RETURNS_WITHIN = 60.0
 
 
 def await_vacancy(context: VacateContext, settings: Settings, handlers: Sequence[UnitName] = ()) -> Reading:
-    """Returns the reading that shows it, with the need met. Raises Refused at settle_timeout."""
-    machine, timeout = context.machine, context.asked.settle_timeout
-    end, to_drop = machine.uptime() + timeout, context.asked.drop_caches
+    """Read the host until it is vacant with the need met, and return that reading. Raises Refused at settle_timeout."""
+    machine, timeout = context.machine, context.plan.settle_timeout
+    end, to_drop = machine.uptime() + timeout, context.plan.drop_caches
     while True:
         # Before the reading, so that whatever a handler did before it ended is seen.
         busy = [unit for unit, status in context.workloads.status(handlers).items() if status.is_busy]
@@ -45,13 +45,13 @@ def await_vacancy(context: VacateContext, settings: Settings, handlers: Sequence
             raise Refused(f"Unit {busy[0]}, which the stop set off, still runs after {span(timeout)}.")
         if not verdict.admitted and (late or not verdict.waiting_may_help):
             raise Refused(messages.not_vacant(verdict, span(timeout)))
-        machine.sleep(_REREAD)
+        context.store.pause(_REREAD)
 
 
 def measure_vacant(context: VacateContext, settings: Settings, record: Record, reading: Reading) -> Sizes:
     """What is available on the vacant host, once that has stopped rising and the driver's pool is empty."""
     machine = context.machine
-    end = machine.uptime() + min(_MEMORY_RETURNS_WITHIN, context.asked.settle_timeout)
+    end = machine.uptime() + min(_MEMORY_RETURNS_WITHIN, context.plan.settle_timeout)
 
     def room_in(reading: Reading) -> Room:
         return Room(record, record.units, reading, settings, machine.boot_id(), context.reclaimer.keeps_pool)
@@ -59,7 +59,7 @@ def measure_vacant(context: VacateContext, settings: Settings, record: Record, r
     last = room_in(reading)
     while True:
         if not context.reclaimer.empty_pool(last.reading):
-            machine.sleep(_TO_COMPARE if last.is_all_back() else _REREAD)
+            context.store.pause(_TO_COMPARE if last.is_all_back() else _REREAD)
         room = room_in(read_host(machine, settings._replace(max_load=0)))
         is_steady = not room.reading.failures and all(
             size <= last.available.get(pool, 0) + room.noise(pool) for pool, size in room.available.items()

@@ -1,4 +1,7 @@
-"""Changes to the state file, one step at a time."""
+"""Changes to the state file, one step at a time.
+
+A step owns the record, and takes the lock only for a moment at a time: to become the owner, and to save.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,13 @@ from .._os.machine import PUBLIC, Machine
 from .._state.record import Record, State
 from .._state.record_file import VACATES, encode_state
 from .._state.state_file import RUN_FOLDER
+from .errors import Overtaken, Pending
 from .events import THE_HOST, events_between
+from .owner import GOING_DOWN, Owner, read_owner, this_process, write_owner
 
-_STEP_LOCK = f"{RUN_FOLDER}/vacate.lock"
+_LOCK = f"{RUN_FOLDER}/vacate.lock"
 SPARE = f"{RUN_FOLDER}/vacate.spare"
+_TO_ANSWER, _POLL = 5.0, 0.1
 
 
 class RecordStore:
@@ -24,12 +30,21 @@ class RecordStore:
         self.machine = machine
         self.state = State()
         self.who = THE_HOST  # Whom the journal names for the changes.
+        self.rank = GOING_DOWN  # Of its next step, as an owner.
         self._stepping = False
+        self._owner: Owner | None = None  # This process, unless its step keeps the lock throughout.
         self._unsaved_since: int | None = None  # The revision of the file that `state` is ahead of.
         self.disk_trouble: str | None = None  # Why the last save did not reach the disk.
 
+    @property
+    def record(self) -> Record:
+        """The open record, for a step that has found one."""
+        if self.state.record is None:
+            raise Refused("The vacate has closed.")
+        return self.state.record
+
     def load(self) -> State:
-        """What could be saved nowhere still counts, for as long as nobody else has written the file."""
+        """Read the file. What could be saved nowhere still counts, for as long as nobody else has written it."""
         stored = VACATES.read(self.machine)
         if stored.revision != self._unsaved_since:
             self.state, self._unsaved_since = stored, None
@@ -37,40 +52,71 @@ class RecordStore:
 
     @contextlib.contextmanager
     def step(self, check: Callable[[State], object] = lambda state: None) -> Iterator[State]:
-        """Be the only one to change the record. `check` can give up, by raising, while another's step goes on."""
+        """Be the only one to change the record, or raise Pending within seconds. `check` can give up, by raising."""
         if self._stepping:
             check(self.state)
             yield self.state
             return
-        with self.machine.lock(_STEP_LOCK, lambda: check(self.load())):
-            check(self.load())
+        with contextlib.ExitStack() as lock:
+            self._lock_once_free(lock, check)
+            owner, record = this_process(self.machine, self.rank), self.state.record
+            # The pinned code of an older release knows only the lock. With a full /run, nobody would know the owner.
+            if not (record and record.planned is None) and write_owner(self.machine, owner):
+                self._owner = owner
+                lock.close()
+            else:
+                write_owner(self.machine, None)
             self._stepping = True
             try:
                 yield self.state
             finally:
                 self._stepping = False
+                with contextlib.suppress(Overtaken):
+                    self._announce(None)
+                self._owner = None
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Let a process of a higher rank take over meanwhile. The block must change nothing."""
+        owner = self._owner
+        if owner is None or owner.is_waiting:
+            yield
+            return
+        self._announce(owner._replace(is_waiting=True))
+        try:
+            yield
+        finally:
+            self._announce(owner)
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, and raise Overtaken if another process has taken over."""
+        with self.waiting():
+            self.machine.sleep(seconds)
+            self._check_owner()
 
     def save_durably(self, record: Record | None, **changes: Any) -> None:
         """Save what must survive a power cut before the next thing is done."""
         state = self.state._replace(revision=self.state.revision + 1, record=record, **changes)
-        try:
-            self._to_disk(state)
-        except OSError as error:
-            raise Refused(f"The record could not be written to {VACATES.on_disk}: {error.strerror}.") from None
+        with self._as_the_owner():
+            try:
+                self._to_disk(state)
+            except OSError as error:
+                raise Refused(f"The record could not be written to {VACATES.on_disk}: {error.strerror}.") from None
         self._move_to(state)
 
     def save_best_effort(self, state: State) -> None:
         """Save progress, as far as that can be done. Bringing units back must not depend on it."""
-        stored = self.state.revision if self._unsaved_since is None else self._unsaved_since
-        self._move_to(state._replace(revision=self.state.revision + 1))
-        try:
-            self._to_disk(self.state)
-        except OSError as error:
-            self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
-            self._unsaved_since = None if self._to_memory() else stored
+        stored = self._stored_revision
+        with self._as_the_owner():
+            self._move_to(state._replace(revision=self.state.revision + 1))
+            try:
+                self._to_disk(self.state)
+            except OSError as error:
+                self.disk_trouble = f"{VACATES.on_disk} could not be written: {error.strerror}"
+                self._unsaved_since = None if self._to_memory() else stored
 
     def note(self, record: Record) -> Record:
-        """The same, for a change to the open record. Returns it."""
+        """Save a change to the open record in that way, and return the record."""
         if record != self.state.record:
             self.save_best_effort(self.state._replace(record=record))
         return record
@@ -79,6 +125,51 @@ class RecordStore:
         """Put what could only be noted in memory on the disk, or raise."""
         if self._unsaved_since is not None or self.machine.exists(VACATES.in_memory):
             self.save_durably(self.state.record)
+
+    @property
+    def _stored_revision(self) -> int:
+        return self.state.revision if self._unsaved_since is None else self._unsaved_since
+
+    def _lock_once_free(self, lock: contextlib.ExitStack, check: Callable[[State], object]) -> None:
+        """Return with the lock, once the record has no owner or one that gives way."""
+        end = self.machine.uptime() + _TO_ANSWER
+
+        def go_on_waiting(who: object = "Another process") -> None:
+            check(self.load())
+            if self.machine.uptime() >= end:
+                raise Pending(f"{who} is at work on the record.")
+
+        while True:
+            lock.enter_context(self.machine.lock(_LOCK, go_on_waiting))
+            check(self.load())
+            other = read_owner(self.machine)
+            if other is None or other.gives_way_to(self.rank) or not other.is_at_work(self.machine):
+                return
+            lock.close()
+            go_on_waiting(other)
+            self.machine.sleep(_POLL)
+
+    @contextlib.contextmanager
+    def _as_the_owner(self) -> Iterator[None]:
+        with self.machine.lock(_LOCK, lambda: None) if self._owner else contextlib.nullcontext():
+            self._check_owner()
+            yield
+
+    def _check_owner(self) -> None:
+        if self._owner is None:
+            return
+        found, revision = read_owner(self.machine), 0
+        with contextlib.suppress(ReadError):  # A file that is damaged or gone must not keep the units down.
+            revision = VACATES.read(self.machine).revision
+        # An older release's command writes the record without naming an owner.
+        if found is None or found.id != self._owner.id or revision not in (0, self._stored_revision):
+            raise Overtaken
+
+    def _announce(self, owner: Owner | None) -> None:
+        if self._owner:
+            with self._as_the_owner():
+                write_owner(self.machine, owner)
+            self._owner = owner
 
     def _move_to(self, state: State) -> None:
         for event in events_between(self.state, state, self.machine.moment(), self.who):

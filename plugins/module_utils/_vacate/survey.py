@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core.errors import Busy, Refused
+from .._core.errors import Refused
 from .._gate.host import read_host
 from .._gate.occupants import is_tolerated, processes_of
 from .._gate.reading import Reading
@@ -17,6 +17,7 @@ from .._state.record import CLAIMED, Record
 from .._workloads.plans import StartPlan, Stopped, with_their_containers
 from .._workloads.units import UnitName, only_units
 from .context import VacateContext
+from .errors import Busy
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, scope_of
 
@@ -57,7 +58,7 @@ class Survey:
             advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
         )
         if obstacle := find_obstacle(stop, self.reading, self._settings, peers_stop_scope):
-            raise Busy(obstacle, waits_unasked=True)
+            raise obstacle
         return max(peers_stop_scope, scope_of(stop, self.reading))
 
     def _completed(self, record: Record) -> Record:
@@ -96,7 +97,7 @@ class Survey:
 
 
 def read_if_fit(context: VacateContext, settings: Settings, token: str) -> Reading:
-    """Refuses now whatever would refuse even on an empty host."""
+    """Read the host, and refuse now whatever would refuse even on an empty host."""
     reading = read_host(context.machine, settings)
     check_leases(reading.ledger, token)
     emptied = reading._replace(units=(), gpu_processes=reading.gpu_processes and ())
@@ -107,15 +108,17 @@ def read_if_fit(context: VacateContext, settings: Settings, token: str) -> Readi
 
 
 def check_leases(ledger: Ledger, token: str) -> None:
-    for lease in (lease for lease in ledger.leases if lease.token != token):
-        if lease.jobs and not lease.expires:
-            text = f"Nothing was stopped, since {lease.title} runs here. Wait for it to end, as vacate_wait does, "
-            raise Busy(f"{text}or end it with gpufleet cancel {lease.jobs[0].id}.", waits_unasked=False)
-        raise Busy(
-            f"The lease {lease.name} of {lease.holder} is held here, so nothing was stopped. "
-            "Wait for it to end, as vacate_wait does; a lease for the body belongs inside the vacate.",
-            waits_unasked=False,
-        )
+    lease = next((lease for lease in ledger.leases if lease.token != token), None)
+    if lease is None:
+        return
+    if lease.jobs and not lease.expires:
+        text = f"Nothing was stopped, since {lease.title} runs here. Wait for it to end, as vacate_wait does, "
+        raise Busy(f"{text}or end it with gpufleet cancel {lease.jobs[0].id}.", f"lease {lease.name}")
+    raise Busy(
+        f"The lease {lease.name} of {lease.holder} is held here, so nothing was stopped. "
+        "Wait for it to end, as vacate_wait does; a lease for the body belongs inside the vacate.",
+        f"lease {lease.name}",
+    )
 
 
 def plan_helpers(context: VacateContext, settings: Settings, record: Record) -> StartPlan:

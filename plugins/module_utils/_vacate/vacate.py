@@ -3,42 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from .._core.coerce import stripped
-from .._core.errors import Busy, ReadError, Refused
+from .._core.errors import ReadError, Refused
 from .._gate import messages
 from .._gate.admission import judge_ownership
 from .._leases.store import LedgerStore
 from .._options.request import parse_name
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
+from .._state import undo_steps
 from .._state.ledger_file import read_ledger
 from .._state.record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, State
 from .._workloads.plans import with_their_containers
 from .._workloads.units import UnitName, is_up
 from . import slurm
 from .context import VacateContext
-from .drain.steps import Drainer
+from .drain.steps import AFTER_THE_DRAIN, Drainer
+from .errors import Busy, OnRecord
 from .fence.steps import raise_fence
+from .restore_plan import CLEANUP, ROLLBACK
 from .restore_unit import RestoreUnit
 from .revival import with_revived
 from .settle import await_vacancy, measure_vacant
 from .survey import Survey, check_leases, plan_helpers
 
+_TO_COME_BACK = 300.0  # For a caller that has claimed a member with no drain, and has yet to stop it.
+
+
+class Place(NamedTuple):
+    """A member's place in its pair."""
+
+    start_order: tuple[str, ...] = ()
+    position: int = 0
+
 
 class Vacate:
     """Each method can be called again, by anyone with the token. One that cannot do its work raises Refused."""
 
-    def __init__(self, context: VacateContext, token: str, start_order: Sequence[str], position: int) -> None:
+    def __init__(self, context: VacateContext, token: str, place: Place) -> None:
         self._context, self._store, self._machine = context, context.store, context.machine
         self._token = token
-        self._start_order = tuple(start_order)
-        self._delay = context.asked.delay_of(position, bool(self._start_order[1:]))
+        self._start_order = place.start_order
+        self._delay = context.asked.delay_of(place.position, bool(self._start_order[1:]))
         self._restore_unit = RestoreUnit(context.machine, token)
 
+    @property
+    def drain_time(self) -> float:
+        drain = self._context.asked.drain
+        return drain.timeout + AFTER_THE_DRAIN if drain else 0
+
+    def stop_time(self, record: Record) -> float:
+        """The longest that the stop may take, with its waits for vacancy and for the memory."""
+        plan, units = self._context.plan, [unit for each in record.units for unit in each.in_stop_order]
+        return (len(units) + 2) * plan.settle_timeout
+
     def preview(self, peers_stop_scope: int | None) -> tuple[Record, int]:
-        """The record that a claim would write, and how far its stop may reach. `peers_stop_scope` is as for a claim."""
+        """Give the record that a claim would write, and how far its stop may reach."""
         self.check_owner()
         self._check_state(self._store.load())
         return self._checked(self._store.state.record, peers_stop_scope)
@@ -53,13 +75,14 @@ class Vacate:
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_stop_scope)[0]
             if state.record:
                 self._restore_unit.start()  # In case somebody has stopped it.
-                self._store.save_durably(record._replace(reason=self._context.asked.reason or record.reason))
+                self._store.save_durably(self._context.store_plan(record, ROLLBACK))
                 return
             self._store.flush()
             users = sorted({stopped.unit.user for stopped in record.units if stopped.unit.user})
             python = trusted_python(self._machine, self._context.warnings)
-            self._restore_unit.arm(python, code(), {**self._context.options, "cleanup": None}, users)
+            self._restore_unit.arm(python, code(), users)
             try:
+                record = self._context.store_plan(record, ROLLBACK)
                 self._save_files(record)
                 # Under the ledger's lock, so that a lease is granted either before this check or not at all.
                 with LedgerStore(self._machine).locked():
@@ -77,13 +100,14 @@ class Vacate:
                 drainer.begin(record)
 
     def drain(self, patience: float | None) -> None:
-        """It waits without the lock, so that a restore need not wait for it."""
+        """Take the member out of service, and wait until it is idle."""
         self.begin_drain()
         record = self._own(CLAIMED, STOPPING, VACATED)
         drainer, progress = self._drainer(record), record.drain
         if drainer and progress and not progress.is_over:
-            drainer.await_idle(progress, patience, lambda: self._check_state(self._store.load()))
             with self._store.step(self._check_state):
+                with self._store.waiting():
+                    drainer.await_idle(progress, patience)
                 record = self._own(CLAIMED, STOPPING, VACATED)
                 if record.drain == progress:  # Or the host has put it back in service meanwhile.
                     self._store.save_durably(record._replace(drain=progress._replace(is_over=True)))
@@ -94,16 +118,20 @@ class Vacate:
             survey = self._survey(self._own(CLAIMED, STOPPING, VACATED))
             record = self._extended(self._with_revived(survey))
             states = self._context.workloads.states([stopped.unit for stopped in record.units])
+            record = self._context.store_plan(_with_fenced_units(record, survey.serving), ROLLBACK)
+            if record.saved_policies:
+                record = record.owing(undo_steps.PUT_BACK_POLICIES)
             if record.phase == VACATED and not any(map(is_up, states.values())):
                 self._store.save_durably(record)
+                self._keep_down(record)
                 return
             handlers = self._context.workloads.started_by_stop(each.unit for each in record.units if not each.revived)
-            record = _with_fenced_units(record, survey.serving).moved(STOPPING, had_outage=True)
+            record = record.with_fence(sweeps=False).moved(STOPPING, had_outage=True)
             if record.stopped_uptime is None:
                 record = record._replace(stopped_uptime=self._machine.uptime(), stopped_clock=self._machine.clock())
             self._store.save_durably(record)
             try:
-                raise_fence(self._context, record)
+                self._keep_down(record)
                 self._stop_units(record)
                 record = self._store.note(record.with_fence(sweeps=True))
                 reading = await_vacancy(self._context, self._settings(), handlers)
@@ -112,7 +140,9 @@ class Vacate:
             if record.levels and record.levels.vacant is None:
                 vacant = measure_vacant(self._context, self._settings(), record, reading)
                 record = record._replace(levels=record.levels._replace(vacant=vacant))
-            self._store.save_durably(record.moved(VACATED, to_undo=record.succession is not None))
+            if record.succession:
+                record = record.owing(*undo_steps.to_roll_back(record.succession.is_in_place))
+            self._store.save_durably(record.moved(VACATED))
 
     def begin_work(self) -> None:
         """Put the body's helpers and cleanup on record, and then start the helpers."""
@@ -120,16 +150,12 @@ class Vacate:
             record = self._own(VACATED)
             idle, pulled_in = plan_helpers(self._context, self._settings(), record)
             helpers = tuple(dict.fromkeys((*record.helpers, *idle, *pulled_in)))
-            try:
-                self._restore_unit.keep_options(
-                    {**self._restore_unit.kept_options(), "cleanup": self._context.asked.cleanup}
-                )
-            except OSError as error:
-                raise Refused(f"The cleanup could not be put on record: {error.strerror}.") from None
-            self._store.save_durably(record._replace(helpers=helpers, has_work=True))
+            record = self._context.store_plan(record._replace(helpers=helpers), CLEANUP)
+            self._store.save_durably(record.owing(*undo_steps.OF_THE_BODY))
             for unit in idle:
                 try:
-                    self._context.workloads.of(unit).start_and_wait(unit, self._context.asked.start_timeout)
+                    with self._store.waiting():  # A restore that takes over stops the helpers, which ends this start.
+                        self._context.workloads.of(unit).start_and_wait(unit, self._context.plan.start_timeout)
                 except ReadError as error:
                     raise Refused(f"Unit {unit} of start_units did not start: {error}") from None
 
@@ -143,7 +169,7 @@ class Vacate:
         if self._token in state.closed:
             raise Refused(f"The vacate with the token {self._token} has closed, and a closed token never reopens.")
         if record and record.token != self._token:
-            raise Busy(messages.held_by(record), waits_unasked=False)
+            raise Busy(messages.held_by(record), f"vacate {record.token}")
         if record and record.restored_by:
             raise Refused(messages.held_by(record))
         if record and record.boot != self._machine.boot_id() and not record.seconds_left(self._machine.moment()):
@@ -154,13 +180,13 @@ class Vacate:
         if record is None or record.phase not in phases:
             raise Refused(f"This step needs a host that is {phases[0]}.")
         if record.problem:
-            raise Refused(record.problem)
+            raise OnRecord(record.problem)
         return record.in_this_boot(self._machine.moment())
 
     def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
-        """On the way down a failure is final: a repeated call gets the same answer, and the way on is to restore."""
+        """Put a failure on the record. A repeated call gets the same answer, and the way on is to restore."""
         self._store.note(record._replace(problem=problem, culprits=culprits))
-        raise Refused(problem)
+        raise OnRecord(problem)
 
     def _checked(self, record: Record | None, peers_stop_scope: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
@@ -170,14 +196,14 @@ class Vacate:
             self._with_revived(survey)
             if drainer := self._drainer(survey.record):
                 drainer.check(survey.record)
-        return self._extended(survey.record), stop_scope
+        return self._extended(self._as_asked(survey.record)), stop_scope
 
     def _drainer(self, record: Record) -> Drainer | None:
         drain = self._context.asked.drain
         return Drainer(self._context, drain) if drain and record.format > 1 and record.phase == CLAIMED else None
 
     def _with_revived(self, survey: Survey) -> Record:
-        """They join the record at the stop, so that a claim that is withdrawn starts nothing."""
+        """Add what a restart is to start. That joins the record at the stop, so a withdrawn claim starts nothing."""
         if self._context.asked.revive and survey.record.phase == CLAIMED:
             return with_revived(self._context, survey.record, survey.reading)
         return survey.record
@@ -192,9 +218,22 @@ class Vacate:
     def _settings(self) -> Settings:
         return self._context.settings
 
+    def _as_asked(self, record: Record) -> Record:
+        """Give the record what this claim asks for. It loses nothing that an earlier one did."""
+        asked, stop_by = self._context.asked, self._machine.uptime() + (self.drain_time or _TO_COME_BACK)
+        record = record._replace(reason=asked.reason or record.reason)
+        if record.planned is None:
+            return record
+        return record._replace(
+            fence=record.fence or (Fence(lead=self._delay) if asked.fence else None),
+            reboot=record.reboot or (Reboot(0, 0) if asked.reboot else None),
+            stop_by=stop_by + asked.peers_take,
+        )
+
     def _extended(self, record: Record) -> Record:
-        now, seconds = self._machine.moment(), self._context.asked.deadline + self._delay
-        if seconds <= record.seconds_left(now):
+        now = self._machine.moment()
+        seconds = max(self._context.asked.deadline + self._delay, record.seconds_left(now))
+        if seconds == record.seconds_left(now) and record.reboot != Reboot(0, 0):
             return record
         return record._replace(
             due=now.uptime + seconds,
@@ -215,27 +254,35 @@ class Vacate:
             due=0,
             deadline_at=now,
             opened_uptime=self._machine.uptime(),
-            reason=asked.reason,
             is_hold=asked.hold,
-            fence=Fence(lead=self._delay) if asked.fence else None,
-            reboot=Reboot(0, 0) if asked.reboot else None,
+            planned=(),
         )
 
-    def _stop_units(self, record: Record) -> None:
+    def _keep_down(self, record: Record) -> None:
+        raise_fence(self._context, record)
         try:
             for saved in record.saved_policies:
                 self._context.workloads.of(saved.unit).disable_restarts(saved)
+        except ReadError as error:
+            raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None
+
+    def _stop_units(self, record: Record) -> None:
+        try:
             for first in (True, False):
                 going = [each for each in reversed(record.units) if each.stop_first == first and not each.pulled]
                 units = [unit for each in going for unit in each.in_stop_order]
-                self._context.workloads.stop(units, self._context.asked.stop_timeout)
+                self._context.workloads.stop(units, self._context.plan.stop_timeout)
         except ReadError as error:
             raise Refused(f"The stop failed: {str(error).rstrip('.')}.") from None
 
 
 def _with_fenced_units(record: Record, listed: Sequence[UnitName]) -> Record:
-    """Also a listed one that is down. One that came up only for another's sake may be needed by the body."""
-    if record.fence is None or record.fence.units:
+    """Fence what is stopped or listed. One that came up only for another's sake may be needed by the body."""
+    if record.fence is None:
         return record
     stopped = [each.unit for each in with_their_containers(each for each in record.units if not each.pulled)]
-    return record.with_fence(units=tuple(dict.fromkeys((*stopped, *listed))))
+    fence = record.fence._replace(units=tuple(dict.fromkeys((*record.fence.units, *stopped, *listed))))
+    # The pinned code of an older release cannot stand in a second barrier, but it stops whatever is fenced.
+    if 0 < len(record.fence.units) < len(fence.units) and record.planned is not None:
+        fence = fence._replace(grown_at=(*fence.grown_at, len(record.fence.units)))
+    return record._replace(fence=fence._replace(sweeps=fence.sweeps or record.phase == VACATED))

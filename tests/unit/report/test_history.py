@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import Event, wait_key
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import Event
 from ansible_collections.gpufleet.admission.plugins.module_utils._report.history import (
     history_lines,
     lost_jobs,
@@ -93,9 +93,9 @@ def test_check_mode_logs_nothing_and_a_vacate_that_waits_logs_once(host):
     host.spawn("python", BUILD, gpu=1)
     msg = host.call("checked", check_mode=True)["msg"]
     assert host.events == []
-    waiting = host.call("checked", waited=0)["msg"]
-    assert host.call("checked", waited=30, last_wait=wait_key(waiting))["pending"]
-    host.refuses("checked", waited=500, last_wait=wait_key(waiting))
+    waiting = host.call("checked", waited=0)["waits_for"]
+    assert host.call("checked", waited=30, last_wait=waiting)["pending"]
+    host.refuses("checked", waited=500, last_wait=waiting)
     assert [(event, text.startswith("Vacate: No stop would end")) for event, _who, text in host.events] == [
         ("waiting", True),
         ("refused", True),

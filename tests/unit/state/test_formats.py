@@ -10,8 +10,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantitie
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore_unit import RestoreUnit
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.plan_file import load_plan
 from lab.image import ROOT
 from support.fake_host import FakeHost
 
@@ -52,9 +51,10 @@ def test_version_1_means_what_it_meant():
     assert [waiter.name for waiter in then.waiters] == ["next"]
 
 
-def test_version_1_of_the_kept_options_and_the_commands_settings():
-    bracket = parse_vacate_options(RestoreUnit(Samples(), "sample").kept_options())
-    assert (bracket.ready.url, bracket.cleanup) == ("http://localhost:8000/health", (("docker", "rm", "-f", "build"),))
+def test_version_1_of_the_restore_plan_and_the_commands_settings():
+    plan = load_plan(Samples(), VACATES.read(Samples()).record._replace(token="sample"), {})
+    assert plan.lost == {}
+    assert (plan.ready.url, plan.cleanup) == ("http://localhost:8000/health", (("docker", "rm", "-f", "build"),))
     settings = parse_settings(read_saved(Samples()))
     assert (settings.units[0].memory, settings.policy.budgets) == (98 * GIB, {"disk": 100 * GIB})
 
@@ -106,7 +106,7 @@ def test_a_record_that_0_1_0_opened_stays_in_format_1_and_goes_by_login_until_it
     versions = [host.does(step, **options) and host.file["version"] for step, options in (
         ("restored", anyone), ("vacated", {"token": "new"}), ("restored", {"token": "new"}),
     )]  # fmt: skip
-    assert versions == [1, 2, 1]
+    assert versions == [2, 2, 2]
 
 
 def test_a_key_that_is_not_known_is_passed_over_and_a_missing_one_takes_its_default():
@@ -115,3 +115,25 @@ def test_a_key_that_is_not_known_is_passed_over_and_a_missing_one_takes_its_defa
     del file["state"]["record"]["starting"]
     file["crc32"] = zlib.crc32(json.dumps(file["state"], sort_keys=True, separators=(",", ":")).encode())
     assert VACATES.decode(json.dumps(file), "file") == VACATES.read(Samples(2))
+
+
+@pytest.mark.parametrize(
+    ("keys", "undo"),
+    [
+        ({"has_work": True}, "stop_helpers clean_up"),
+        ({"to_undo": True}, "stop_successors undo_upgrade run_rollback reset_boot"),
+        ({"to_undo": True, "succession": {"id": "t"}}, "stop_successors undo_upgrade remake_old_version reset_boot"),
+        ({"to_switch": True}, "stop_retired switch_boot"),
+        ({"holds": [{"unit": {"name": "docker/a"}, "id": "1", "policy": "always"}]}, "put_back_policies"),
+        ({"holds": [{"unit": {"name": "docker/a"}, "id": "1", "policy": "always"}], "disturbed": False}, ""),
+        ({"drainage": {"until": 9}}, "end_drain"),
+    ],
+)
+def test_the_flags_of_0_2_0_become_undo_steps_and_are_written_again(keys, undo):
+    file = json.loads(Samples(2).read("vacate.json"))
+    flags = {"has_work": False, "to_undo": False, "to_switch": False}
+    file["state"]["record"].update({**flags, **keys})
+    file["crc32"] = zlib.crc32(json.dumps(file["state"], sort_keys=True, separators=(",", ":")).encode())
+    state = VACATES.decode(json.dumps(file), "file")
+    assert (state.record.undo, state.record.planned) == (tuple(undo.split()), None)
+    assert covers(json.loads(encode_state(state))["state"], file["state"])

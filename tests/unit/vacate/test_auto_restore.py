@@ -264,8 +264,7 @@ def test_the_work_that_cannot_be_ended_is_warned_of_and_keeps_nothing_down(host)
     host.exits["false"], host.failing = 1, {"hangs"}
     assert host.does("restored")["warnings"] == [
         "Unit builder.service, which was started for the body, did not stop: systemctl did not end within 2m",
-        "The cleanup command false exited 1.",
-        "The cleanup command hangs did not end within 2m.",
+        "The cleanup command false exited 1. The cleanup command hangs did not end within 2m.",
     ]
     assert (host.ran, "model" in host.running) == (["false", "tidy"], True)
 
@@ -307,7 +306,13 @@ def lock_for(host, seconds):
 
 def test_a_step_waits_for_that_of_another_process(host):
     host.does("claimed")
-    end = lock_for(host, 30)
+    end = lock_for(host, 8)
+    answer = host.call("stopped")
+    assert (answer["pending"], answer["msg"], host.running) == (
+        True,
+        "Another process is at work on the record.",
+        {"model"},
+    )
     host.does("stopped")
     assert host.times("stop")["model"] == pytest.approx(end, abs=1)
 
@@ -375,7 +380,7 @@ def test_a_soft_reboot_that_the_body_may_make_leaves_only_a_vacated_host_to_its_
 
 
 def test_the_end_of_a_drain_that_no_stop_followed_is_tried_until_it_succeeds(host):
-    host.does("claimed", "draining", drain={"begin": [["out"]], "end": [["in"]], "timeout": 10})
+    host.does("claimed", "draining", drain={"begin": [["out"]], "end": [["in"]], "timeout": 10}, peers_take=600)
     host.exits["in"] = 1
     host.idle(56)
     assert host.journal == ["It is not back in service, since the drain's end failed: in exited 1."]

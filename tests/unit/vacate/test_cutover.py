@@ -137,7 +137,10 @@ def test_one_that_goes_after_the_commit_fails_the_restore_and_disables_nothing(h
 def test_the_old_units_never_start_beside_the_new_or_where_that_is_unread(host, failing):
     host.does(*TRIAL)
     host.failing.add(failing)
-    assert host.refuses("restored") == "Nothing is started while the new unit new.service has not stopped."
+    assert (
+        host.refuses("restored")
+        == "The new unit new.service has not stopped. The units stay down; force starts them as they are."
+    )
     host.failing.clear()
     host.does("restored")
 
@@ -422,7 +425,10 @@ def test_what_starts_at_boot_is_switched_once(host):
 def test_in_a_rollback_the_fence_leaves_the_new_units_their_time_to_stop(host, new):
     host.does(*TRIAL, fence=True)
     new.stop_takes = 999
-    assert host.refuses("restored") == "Nothing is started while the new unit new.service has not stopped."
+    assert (
+        host.refuses("restored")
+        == "The new unit new.service has not stopped. The units stay down; force starts them as they are."
+    )
     host.idle(1)
     assert host.said_by_the_fence() == []
 

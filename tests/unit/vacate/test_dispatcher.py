@@ -2,7 +2,6 @@
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._gate.events import wait_key
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._slurm.cordon import Cordon
@@ -92,7 +91,7 @@ def test_a_problem_on_the_record_is_logged_once(host, model):
 def test_a_wait_is_logged_as_a_notice_and_only_when_its_cause_is_new(host, model):
     host.does("claimed", token="other")
     first = host.call("claimed", wait=60, waited=0)
-    second = host.call("claimed", wait=60, waited=20, last_wait=wait_key(first["msg"]))
+    second = host.call("claimed", wait=60, waited=20, last_wait=first["waits_for"])
     why = "Occupied by a vacate, open until 05:23:20. Wait for it, or finish it with gpufleet.admission.restore."
     assert [(each["pending"], each["msg"]) for each in (first, second)] == [
         (True, f"1m left: {why}"),
@@ -100,7 +99,7 @@ def test_a_wait_is_logged_as_a_notice_and_only_when_its_cause_is_new(host, model
     ]
     assert (host.events, host.entries[0]["PRIORITY"]) == ([("waiting", "root", f"Vacate: {why}")], "5")
     host.entries.clear()
-    host.call("claimed", wait=60, waited=40, last_wait=wait_key("Something else."))
+    host.call("claimed", wait=60, waited=40, last_wait="something else")
     assert host.events == [("waiting", "root", f"Vacate: {why}")]
 
 

@@ -176,12 +176,25 @@ def test_a_begin_that_fails_does_not_keep_a_dead_server_from_its_restart(host, m
     assert (host.running, host.ran) == ({"model"}, ["out", "in"])
 
 
-def test_with_no_stop_the_host_ends_it_within_a_minute_of_the_timeout(host, model):
+def test_with_no_stop_the_host_ends_it_and_withdraws_the_claim_within_a_minute_of_the_timeout(host, model):
     host.does("claimed", "drained")
     host.idle(600, pace=5)
     assert host.ran == ["out"]
     host.idle(60)
+    assert (host.ran, host.running, host.outcome) == (["out", "in"], {"model"}, ("withdrawn", "no_stop"))
+    assert host.events[-1][1:] == (
+        "the host",
+        "Withdrew the vacate, since no stop followed its claim. Nothing had been stopped.",
+    )
+
+
+def test_a_member_whose_peers_take_their_time_goes_back_in_service_and_keeps_its_claim(host, model):
+    host.does("claimed", "drained", peers_take=300)
+    host.idle(660, pace=5)
     assert (host.ran, host.journal) == (["out", "in"], ["Back in service, since no stop has followed the drain."])
+    host.does("stopped")
+    host.idle(600, pace=5)
+    assert (host.ran, host.running, host.record.phase) == (["out", "in", "out"], set(), "vacated")
 
 
 @pytest.mark.parametrize("recover", ["operator", "deadline", "boot"])
@@ -281,7 +294,9 @@ def test_the_stop_waits_for_the_requests_on_the_page(host, page, count, told):
 @pytest.mark.parametrize(("answer", "why"), [("answered 404", "answered 404"), (b"up 1\n", NO_GAUGE)])
 def test_a_server_whose_page_does_not_tell_is_refused_before_the_claim(host, page, answer, why):
     page.answer = answer
-    assert host.refuses("claimed") == f"There is no telling when it is idle: {PAGE['url']} {why}. Nothing was stopped."
+    assert (
+        host.refuses("claimed") == f"There is no telling when it is idle: http://localhost {why}. Nothing was stopped."
+    )
     assert (host.record, host.ran) == (None, [])
     page.answer = gauge(0)
     host.does("claimed")
@@ -303,7 +318,7 @@ def test_a_member_that_runs_nothing_needs_no_page(host, model, page):
 def test_a_page_that_loses_its_gauge_in_the_drain_is_refused_at_once(host, page):
     host.does("claimed")
     page.answer, began = b"up 1\n", host.now
-    assert host.refuses("stopped") == f"There is no telling when it is idle: {PAGE['url']} {NO_GAUGE}."
+    assert host.refuses("stopped") == f"There is no telling when it is idle: http://localhost {NO_GAUGE}."
     assert (host.now, host.running) == (began, {"model"})
 
 

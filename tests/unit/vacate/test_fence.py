@@ -284,11 +284,11 @@ def test_its_process_puts_up_a_barrier_whose_start_was_cancelled(host, model):
     assert host.running == set()
 
 
-@pytest.mark.parametrize(("uid", "running"), [(0, set()), (1000, {"model"})])
-def test_only_roots_process_stops_anything(host, model, uid, running):
+@pytest.mark.parametrize(("works", "running"), [(True, set()), (False, {"model"})])
+def test_only_the_first_barriers_process_stops_anything(host, model, works, running):
     host.does("vacated", fence=True)
-    model.state, host.user = "active", uid
-    assert (watch(host).tick(), host.running) == (True, running)
+    model.state = "active"
+    assert (FenceWatch(host, "t", print, works).tick(), host.running) == (True, running)
 
 
 def test_it_leaves_a_unit_alone_while_the_vacate_itself_stops_it(host, model):

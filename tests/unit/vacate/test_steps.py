@@ -42,7 +42,7 @@ def test_a_cleanup_that_cannot_be_put_on_record_keeps_the_body_from_running(host
     host.does("claimed", "stopped")
     host.full.add("/var/lib/gpufleet/restore-")
     assert host.refuses("working", cleanup=[["tidy"]]) == (
-        "The cleanup could not be put on record: No space left on device."
+        "The way back could not be stored in /var/lib/gpufleet/restore-t.json: No space left on device."
     )
     host.full.clear()
     host.does("working", "restored", cleanup=[["tidy"]])

@@ -23,8 +23,8 @@ def in_flight(page: str, named: Sequence[str]) -> float:
         name = re.split(r"[{\s]", line.strip(), maxsplit=1)[0]
         if name in (named or KNOWN):
             found[name] = found.get(name, 0) + _value(name, line.strip().removeprefix(name))
-    for name in (name for name in named if name not in found):
-        raise ReadError(f"has no gauge {name}", permanent=True)
+    if missing := [name for name in named if name not in found]:
+        raise ReadError(f"has no gauge {missing[0]}", permanent=True)
     if not found:
         raise ReadError("has no gauge of requests in flight; name the server's own in drain.idle.metrics", True)
     return sum(found.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.coerce import as_argv, as_list, as_mapping, check_keys, decoded, stripped
 from ..._core.errors import OptionError
@@ -50,17 +50,21 @@ def parse_drain(value: object) -> DrainOptions | None:
 
 def _gauges(value: object) -> tuple[str, ...]:
     names = tuple(map(str, as_list("drain.idle.metrics", value)))
-    for name in (name for name in names if not re.fullmatch(r"[A-Za-z_:][\w:]*", name, re.ASCII)):
-        raise OptionError("drain.idle.metrics", f"{name!r} is not the name of a gauge; leave out its labels")
+    if wrong := [name for name in names if not re.fullmatch(r"[A-Za-z_:][\w:]*", name, re.ASCII)]:
+        raise OptionError("drain.idle.metrics", f"{wrong[0]!r} is not the name of a gauge; leave out its labels")
     return names
 
 
-def _calls(option: str, value: object) -> tuple[Probe, ...]:
+def listed_calls(option: str, value: object) -> list[Any]:
     value = decoded(option, value) or []
     items = [value] if isinstance(value, Mapping) else value
     if not isinstance(items, list) or not all(isinstance(item, (list, Mapping)) for item in items):
         raise OptionError(option, f"must be {_FORMS}")
-    return tuple(_call(option, item) for item in items)
+    return items
+
+
+def _calls(option: str, value: object) -> tuple[Probe, ...]:
+    return tuple(_call(option, item) for item in listed_calls(option, value))
 
 
 def _call(option: str, item: object) -> Probe:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import counted, span
 from ..._state.record import CLAIMED, DrainProgress, Record
+from ..._state.undo_steps import END_DRAIN
 from ..context import VacateContext
+from ..errors import Pending
 from ..health import why_unready
 from ..probe import fetch, shown, why_not_ready
 from ..probe_options import Probe
-from ..restore_unit import RestoreUnit
-from ..startup import NotYetReady
+from ..restore_plan import DRAIN
 from .gauges import in_flight
 from .options import DrainOptions
 
 _TO_ANSWER, _BETWEEN_LOOKS = 10.0, 1.0
+AFTER_THE_DRAIN = 45.0  # With no stop by then, the member goes back in service.
 _IDLE_LOOKS = 2  # A request that has just passed the load balancer is not counted yet.
 _DEAD = "The server's probe already fails ({}), so its requests are not waited for."
 
@@ -29,7 +31,7 @@ class Drainer:
         self._drain = drain
 
     def check(self, record: Record) -> None:
-        """Before anything changes: the wait and `end` must be possible."""
+        """Refuse, before anything changes, unless the wait and `end` are possible."""
         drain = self._drain
         for key, calls in (("begin", drain.begin), ("idle", [drain.idle] if drain.idle else []), ("end", drain.end)):
             for program in (call.argv[0] for call in calls if call.argv):
@@ -39,22 +41,22 @@ class Drainer:
             if drain.idle and drain.idle.url:
                 self._why_busy(drain.idle)
         except ReadError as error:
-            if _serves(record) and not why_unready(self._context, self._context.asked.ready):
+            if _serves(record) and not why_unready(self._context, self._context.plan.ready):
                 raise Refused(f"There is no telling when it is idle: {error}. Nothing was stopped.") from None
 
     def begin(self, record: Record) -> None:
-        """The caller holds the step's lock. The server is judged first, since `begin` may make its probe fail."""
+        """Take the member out of service. The server is judged first, since `begin` may make its probe fail."""
         if record.phase != CLAIMED or (record.drain and record.drain.has_begun):
             return
-        why_dead = why_unready(self._context, self._context.asked.ready)
+        why_dead = why_unready(self._context, self._context.plan.ready)
         if why_dead and self._drain.idle:
             self._context.warnings.append(_DEAD.format(why_dead))
-        unit = RestoreUnit(self._machine, record.token)
-        unit.keep_options({**unit.kept_options(), "drain": self._context.options["drain"]})
         progress = DrainProgress(
             self._machine.uptime() + self._drain.timeout, is_over=bool(why_dead) or not self._drain.idle
         )
-        self._store.save_durably(record._replace(drain=progress))
+        stop_by = record.stop_by and max(record.stop_by, progress.until + AFTER_THE_DRAIN)
+        record = self._context.store_plan(record, DRAIN).owing(END_DRAIN)._replace(drain=progress, stop_by=stop_by)
+        self._store.save_durably(record)
         if problem := _make_calls(self._context, self._drain.begin):
             # The call may go to the dead server itself, which this vacate may be about to revive.
             if not (why_dead or (self._context.settings.units and not _serves(record))):
@@ -62,11 +64,10 @@ class Drainer:
             self._context.warnings.append(f"The drain could not begin: {problem}. It goes on, since nothing serves.")
         self._store.save_durably(record._replace(drain=progress._replace(has_begun=True)))
 
-    def await_idle(self, progress: DrainProgress, patience: float | None, check: Callable[[], object]) -> None:
-        """Or raise NotYetReady, once `patience` is spent. `check` can give up, by raising."""
+    def await_idle(self, progress: DrainProgress, patience: float | None) -> None:
+        """Wait until no request is in flight, or raise Pending once `patience` is spent."""
         idle, began, looks = self._drain.idle, self._machine.uptime(), 0
         while idle and not progress.is_over:
-            check()
             try:
                 why = self._why_busy(idle)
             except ReadError as error:
@@ -81,11 +82,11 @@ class Drainer:
             if why and now >= progress.until:
                 return self._time_is_up(why)
             if why and patience is not None and now - began >= patience:
-                raise NotYetReady(f"Draining, with {span(progress.until - now)} left: {why}.")
-            self._machine.sleep(_BETWEEN_LOOKS)
+                raise Pending(f"Draining, with {span(progress.until - now)} left: {why}.")
+            self._store.pause(_BETWEEN_LOOKS)
 
     def _is_down(self) -> bool:
-        """A member with no workload of its own may still carry its peer's requests."""
+        """Whether its workloads have died. A member that has none may still carry its peer's requests."""
         record = self._store.state.record
         programs = [each.unit for each in record.units if each.listed and each.unit.is_program] if record else []
         found = self._context.workloads.status(programs)
@@ -95,7 +96,7 @@ class Drainer:
         record = self._store.state.record
         if self._is_down() or not (record and _serves(record)):
             return True
-        why = why_unready(self._context, self._context.asked.ready)
+        why = why_unready(self._context, self._context.plan.ready)
         self._context.warnings += [_DEAD.format(why)] if why else []
         return bool(why)
 
@@ -116,17 +117,12 @@ class Drainer:
         return f"{counted(max(1, round(count)), 'request')} in flight" if count else None
 
 
-def end_drain(context: VacateContext, record: Record) -> str | None:
-    """Put the member back in service, or return why that failed. The caller's own `end` can correct the record's."""
-    drains = list(filter(None, (context.kept(record).drain, context.asked.drain)))
-    if not drains:
-        context.warnings.append("The drain's end is lost, so put this member back in service by hand.")
-        return None
-    own, *corrected = (drain.end for drain in drains)
-    problem = _make_calls(context, own)
-    if problem and any(calls and calls != own and not _make_calls(context, calls) for calls in corrected):
-        return None
-    return problem and f"It is not back in service, since the drain's end failed: {problem}."
+def end_drain(context: VacateContext, record: Record) -> None:
+    """Put the member back in service. If the stored calls fail, a caller's own are tried as a correction."""
+    stored, given = context.plan.drain_end, context.asked.plan.drain_end
+    if (problem := _make_calls(context, stored)) and (given in ((), stored) or _make_calls(context, given)):
+        raise Refused(f"It is not back in service, since the drain's end failed: {problem}.")
+    context.store.note(record._replace(drain=None).no_longer_owing(END_DRAIN))
 
 
 def _make_calls(context: VacateContext, calls: Sequence[Probe]) -> str | None:

@@ -1,4 +1,4 @@
-"""Raising and lifting a record's fence. The caller holds the step's lock."""
+"""Raising and lifting a record's fence. The caller owns the record."""
 
 from __future__ import annotations
 
@@ -15,32 +15,40 @@ from .files import FenceFiles
 
 
 def raise_fence(context: VacateContext, record: Record) -> None:
-    """One that the saved record has as standing. Raises Refused unless it then does."""
+    """Put up the fence that the saved record has as standing, or raise Refused."""
     machine, barrier = context.machine, context.workloads.barrier(record.token)
     if not (record.fence and record.is_fenced(machine.boot_id())):
         return
+
+    def command(is_first: bool) -> list[str]:
+        verb = "fence" if is_first or record.planned is None else "stand"
+        return [
+            trusted_python(machine, context.warnings),
+            "-I",
+            RestoreUnit(machine, record.token).code,
+            verb,
+            record.token,
+        ]
+
     try:
-        if not barrier.is_written:
-            code = RestoreUnit(machine, record.token).code
-            command = [trusted_python(machine, context.warnings), "-I", code, "fence", record.token]
-            barrier.write(command, FOLDER, record.fence.units)
-        barrier.put_up(record.fence.units)
+        barrier.write(command, FOLDER, record.fence.parts)
+        barrier.put_up(record.fence.parts)
     except (OSError, ReadError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise Refused(f"The fence could not be raised: {cause}.") from None
 
 
 def lift_fence(context: VacateContext, record: Record) -> Record:
-    """Returns the record as it has saved it. If the barrier is not taken down, its process sees that and ends."""
+    """Lift it, and return the saved record. If the barrier is not taken down, its process sees that and ends."""
     boot = context.machine.boot_id()
     if not (record.fence and record.is_fenced(boot)):
         return record
     barrier, files = context.workloads.barrier(record.token), FenceFiles(context.machine, record.token)
-    units = record.fence.units
-    waiting = barrier.turn_back(units, keep_up=False)  # Or they would go ahead now.
+    parts = record.fence.parts
+    waiting = barrier.turn_back(parts, keep_up=False)  # Or they would go ahead now.
     record = context.store.note(record.with_fence(lifted_in=boot))
     with contextlib.suppress(ReadError):
-        barrier.take_down(units)
+        barrier.take_down(parts)
     for unit in (unit for each in waiting.values() for unit in each if record.opened_boot == boot):
         files.note_hit(unit.label)
     for what, (count, at) in files.take_hits().items():
@@ -50,7 +58,7 @@ def lift_fence(context: VacateContext, record: Record) -> Record:
 
 
 def fence_again(context: VacateContext, record: Record, sweeps: bool) -> Record:
-    """On the way back, where a fence that cannot be raised is no reason to keep the units down."""
+    """Raise it on the way back, where a failure to do so is no reason to keep the units down."""
     if not (record.fence and record.fence.units):
         return record
     fenced = context.store.note(record.with_fence(lifted_in=None, sweeps=sweeps))
@@ -63,7 +71,7 @@ def fence_again(context: VacateContext, record: Record, sweeps: bool) -> Record:
 
 
 def stop_intruders(context: VacateContext, record: Record) -> None:
-    """What the fence has yet to stop must not pass for a unit that is back, and so needs no room."""
+    """Stop what the fence has yet to, or that would pass for a unit that is back and needs no room."""
     if record.fence and record.is_swept(context.machine.boot_id()) and context.workloads.barrier(record.token).is_up:
         states = context.workloads.states(record.fence.units)
         for unit in (unit for unit, state in reversed(states.items()) if is_up(state)):

@@ -1,23 +1,24 @@
 """The fence's own process. While it lives the barrier stands, so it ends whenever it is in doubt of the collection.
 
-It never takes the step's lock, and never writes the record.
+It never owns or writes the record.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..._core.errors import OptionError, ReadError
+from ..._core.errors import ReadError
 from ..._gate.events import Event
-from ..._options.settings import parse_settings
+from ..._options.settings import Settings
 from ..._os.machine import Machine
 from ..._state.record import Record
 from ..._workloads.readers import unit_readers
 from ..._workloads.registry import Workloads
 from ..._workloads.tools import Tools
 from ..._workloads.units import ServingUnit, UnitName, definition_of, is_up
+from ..context import VacateContext
 from ..events import THE_HOST, of_record
-from ..restore_unit import RestoreUnit
+from ..plan_file import load_plan
 from ..store import LastKnownStore
 from .files import FenceFiles
 
@@ -26,20 +27,15 @@ _POLL, _BETWEEN_SWEEPS, _AFTER_A_FAILURE = 0.25, 1.0, 10.0
 
 
 class FenceWatch:
-    """In a user's manager it only stays alive, and root's does the work."""
+    """Only the system's first barrier `works`. The others have only to stay alive."""
 
-    def __init__(self, machine: Machine, token: str, log: Callable[[str], None]) -> None:
-        self._machine, self._token, self._log = machine, token, log
+    def __init__(self, machine: Machine, token: str, log: Callable[[str], None], works: bool = True) -> None:
+        self._machine, self._token, self._log, self._works = machine, token, log, works
         self._store, self._files = LastKnownStore(machine, log), FenceFiles(machine, token)
+        self._barrier = VacateContext(self._store, {}).workloads.barrier(token)
         self._began = self._silent_since = machine.uptime()
         self._next_sweep = 0.0
         self._seen: set[object] = set()  # The managers that have answered once.
-        try:
-            self._settings = parse_settings(RestoreUnit(machine, token).kept_options())
-        except OptionError:
-            self._settings = parse_settings({})
-        self._definitions = dict(self._settings.definitions)
-        self._workloads = Workloads(Tools(machine, self._settings.read_timeout, self._definitions, []))
 
     def run(self) -> None:
         while self.tick():
@@ -51,10 +47,10 @@ class FenceWatch:
         record = self._standing()
         if record is None or record.fence is None:
             return False
-        if self._machine.uid() == 0:
-            self._turn_back(record, record.fence.units)
+        if self._works:
+            self._turn_back(record, record.fence.parts)
         self._machine.notify(f"STATUS=The fence stands.\nEXTEND_TIMEOUT_USEC={int(GIVES_WAY_AFTER * 1e6)}")
-        if self._machine.uid() == 0 and self._sweeps(record) and self._machine.uptime() >= self._next_sweep:
+        if self._works and self._sweeps(record) and self._machine.uptime() >= self._next_sweep:
             self._sweep(record, record.fence.units)
         return True
 
@@ -81,8 +77,8 @@ class FenceWatch:
     def _has_booted(self, record: Record) -> bool:
         return record.opened_boot != self._machine.boot_id()
 
-    def _turn_back(self, record: Record, units: Sequence[UnitName]) -> None:
-        for user, waiting in self._workloads.barrier(self._token).turn_back(units, keep_up=True).items():
+    def _turn_back(self, record: Record, parts: Sequence[Sequence[UnitName]]) -> None:
+        for user, waiting in self._barrier.turn_back(parts, keep_up=True).items():
             by_the_boot = self._has_booted(record) and user not in self._seen
             self._seen.add(user)
             for unit in waiting:
@@ -94,26 +90,30 @@ class FenceWatch:
         self._machine.log(of_record("fence", record, THE_HOST, msg, trouble=True).entry())
 
     def _sweep(self, record: Record, units: Sequence[UnitName]) -> None:
-        """A project is read whole, since the body may have given it other containers."""
-        entries = [ServingUnit(unit, optional=True) for unit in dict.fromkeys(unit.entry for unit in units)]
-        readers = unit_readers(self._machine, entries, self._definitions, self._settings.read_timeout)
-        answers = self._machine.side_by_side(readers, self._settings.read_timeout).values()
+        """Stop whatever is up. A project is also read whole, since the body may have given it other containers."""
+        settings = load_plan(self._machine, record, {}).settings  # A later claim may have added to it.
+        entries = [
+            ServingUnit(unit, optional=True) for unit in dict.fromkeys((*(each.entry for each in units), *units))
+        ]
+        readers = unit_readers(self._machine, entries, settings.definitions, settings.read_timeout)
+        answers = self._machine.side_by_side(readers, settings.read_timeout).values()
         found = (
             unit for each in answers if not isinstance(each, ReadError) for own in each.units.values() for unit in own
         )
         self._next_sweep = self._machine.uptime() + _BETWEEN_SWEEPS
-        for unit in reversed([unit.key for unit in found if is_up(unit.state)]):
+        for unit in reversed(dict.fromkeys(unit.key for unit in found if is_up(unit.state))):
             if self._sweeps(self._standing()):  # The read took time, in which the restore may have started it.
-                self._stop(record, unit)
+                self._stop(record, unit, settings)
 
-    def _stop(self, record: Record, unit: UnitName) -> None:
-        definition = definition_of(unit, self._definitions)
-        if (grace := self._workloads.of(unit).grace_for_intruders) and not definition.stop:
-            self._definitions[unit.entry] = definition._replace(stop_timeout=grace)
+    def _stop(self, record: Record, unit: UnitName, settings: Settings) -> None:
+        definitions, definition = dict(settings.definitions), definition_of(unit, settings.definitions)
+        workloads = Workloads(Tools(self._machine, settings.read_timeout, definitions, []))
+        if (grace := workloads.of(unit).grace_for_intruders) and not definition.stop:
+            definitions[unit.entry] = definition._replace(stop_timeout=grace)
         self._report_hit(record, f"Stopping {unit.label}, which something has started.")
         self._files.note_hit(unit.label)
         try:
-            self._workloads.stop([unit], None)
+            workloads.stop([unit], None)
         except ReadError as error:
             self._log(f"{unit.title} did not stop: {error}")
             self._next_sweep = self._machine.uptime() + _AFTER_A_FAILURE

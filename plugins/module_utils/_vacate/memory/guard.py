@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..._core.figures import NOTABLE, MemoryUsers
 from ..._gate.host import read_host
@@ -15,7 +16,14 @@ from . import leftovers
 from .room import Room
 
 
-def why_no_room(context: VacateContext, record: Record, down: Sequence[Stopped]) -> str | None:
+class Lack(NamedTuple):
+    text: str
+    holders: tuple[str, ...]  # Whom the text blames.
+
+
+def why_no_room(
+    context: VacateContext, record: Record, down: Sequence[Stopped], may_reclaim: bool = True
+) -> Lack | None:
     machine = context.machine
     settings = context.settings._replace(max_load=0).also_reading(each.unit for each in record.units)
     if context.asked.force:
@@ -27,18 +35,19 @@ def why_no_room(context: VacateContext, record: Record, down: Sequence[Stopped])
         )
 
     room = read_room()
-    if room.shortage() or room.warning():
+    if may_reclaim and (room.shortage() or room.warning()):
         was_kept = context.reclaimer.keeps_pool
         if context.reclaimer.empty_pool(room.reading) or context.reclaimer.keeps_pool != was_kept:
             room = read_room()
     if unread := room.unread():
         causes = "; ".join(failure.cause for failure in room.reading.failures)
         absent = "gpu_check is none" if settings.gpu_check == "none" else "the driver does not list it"
-        return f"{unread} could not be read ({causes or absent})"
+        return Lack(f"{unread} could not be read ({causes or absent})", (unread,))
     if short := room.shortage():
         users = read_memory_users(machine, settings.read_timeout)
         if room.is_measured or users is None or leftovers.is_explained(short, room, users):
-            return leftovers.describe(short, room, _named(context, users or MemoryUsers()))
+            users = _named(context, users or MemoryUsers())
+            return Lack(leftovers.describe(short, room, users), leftovers.blamed(short, room, users))
     if warning := room.warning():
         context.warnings.append(warning)
     return None

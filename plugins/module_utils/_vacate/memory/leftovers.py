@@ -33,6 +33,13 @@ def describe(short: Shortage, room: Room, users: MemoryUsers) -> str:
     return text
 
 
+def blamed(short: Shortage, room: Room, users: MemoryUsers) -> tuple[str, ...]:
+    """The cgroups and the files that `describe` names. The processes of a build come and go, so those do not count."""
+    groups = _groups(room.reading, short.gpu, users, room.running)[:_NAMED]
+    whose = [str(each.largest.pid if each.processes == 1 else each.largest.cgroup) for each in groups]
+    return tuple(sorted([*whose, *(path for path, _size in (() if short.gpu else users.files[:_NAMED]))]))
+
+
 def name_memory_users(reading: Reading, users: MemoryUsers, at_least: int) -> str | None:
     """The largest holders of the host's memory, if between them all they have this much."""
     held = total(group.memory for group in _groups(reading, None, users))

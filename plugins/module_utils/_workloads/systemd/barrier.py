@@ -3,13 +3,16 @@
 A start job waits for every unfinished start job that is ordered before it. The barrier is a unit that is ordered
 before the fenced ones and never finishes starting, one in each manager. It is named after the token, so systemd has
 never seen it. The jobs that queue up behind it are cancelled, which fails their callers and lets a boot complete.
+
+A loaded unit cannot be given more to keep down, so the units that a fence gains later get a barrier of their own.
 """
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..._core.errors import ReadError
 from ..._os.machine import PUBLIC, Machine
@@ -43,6 +46,18 @@ TimeoutStartSec={timeout}
 {precedence}"""
 
 
+Parts = Sequence[Sequence[UnitName]]  # The fenced units, in the groups in which they were fenced.
+
+
+class _Post(NamedTuple):
+    """One of the barrier's units."""
+
+    name: str
+    user: str | None
+    uid: int
+    keeps_down: list[str]
+
+
 class Barrier:
     """A call that fails raises ReadError or OSError."""
 
@@ -50,36 +65,37 @@ class Barrier:
         self._machine = machine
         self._stem = f"gpufleet-fence-{token}"
 
-    def write(self, command: Sequence[str], folder: str, units: Sequence[UnitName]) -> None:
-        """From now on it also stands after a boot. `command` needs what is mounted at `folder`."""
-        if self._machine.exists(_NEEDRESTART):
-            text = f"# A restart would never end.\n$nrconf{{override_rc}}{{qr(^{self._stem})}} = 0;\n"
-            self._machine.write(f"{_NEEDRESTART}/{self._stem}.conf", text.encode(), PUBLIC)
-        for user, uid, name in self._managers(units):
+    def write(self, command: Callable[[bool], Sequence[str]], folder: str, parts: Parts) -> None:
+        """Write the units that it lacks, so that it also stands after a boot.
+
+        `command` is told whether a unit is the system's first, and needs what is mounted at `folder`.
+        """
+        for name, user, uid, keeps_down in self._posts(parts):
             where = _SYSTEM if user is None else _USERS
+            if self._machine.exists(link := f"{where}/{_WANTS[where]}/{name}"):
+                continue
+            if self._machine.exists(_NEEDRESTART):
+                text = f"# A restart would never end.\n$nrconf{{override_rc}}{{qr(^{self._stem})}} = 0;\n"
+                self._machine.write(f"{_NEEDRESTART}/{self._stem}.conf", text.encode(), PUBLIC)
             text = _TEXT.format(
                 conditions=f"ConditionUser={uid}" if user else f"After=local-fs.target\nRequiresMountsFor={folder}",
-                units="".join(f"Before={each}\n" for each in _names(units, user)),
-                command=" ".join(unit_word(word).replace("%", "%%") for word in command),
+                units="".join(f"Before={each}\n" for each in keeps_down),
+                command=" ".join(
+                    unit_word(word).replace("%", "%%") for word in command(name == f"{self._stem}.service")
+                ),
                 timeout=STANDS_FOR,
                 precedence="" if user else "OOMScoreAdjust=-1000\n",
             )
             self._machine.write(f"{where}/{name}", text.encode(), PUBLIC)
-            if not self._machine.exists(f"{where}/{_WANTS[where]}/{name}"):
-                self._machine.link(f"{where}/{name}", f"{where}/{_WANTS[where]}/{name}")
-
-    @property
-    def is_written(self) -> bool:
-        """The system's link is the last part."""
-        return self._machine.exists(f"{_SYSTEM}/{_WANTS[_SYSTEM]}/{self._stem}.service")
+            self._machine.link(f"{where}/{name}", link)
 
     @property
     def is_up(self) -> bool:
         return has_processes(self._machine, f"{self._stem}.service")
 
-    def put_up(self, units: Sequence[UnitName]) -> None:
-        """Returns once each of its processes has reported in. A user whose manager is down gets it at their login."""
-        managers = [(user, name) for user, _uid, name in self._managers(units) if self._is_awake(user)]
+    def put_up(self, parts: Parts) -> None:
+        """Start it, and wait until it has reported in. A user whose manager is down gets it at their login."""
+        managers = [(post.user, post.name) for post in self._posts(parts) if self._is_awake(post.user)]
         for user, name in managers:
             manager_of(self._machine, user, ANSWER_TIME).call(["start", "--no-block"], [name])
         end = self._machine.uptime() + ANSWER_TIME
@@ -92,25 +108,25 @@ class Barrier:
                     raise ReadError(f"{UnitName(name, user)} did not come up")
                 self._machine.sleep(_POLL)
 
-    def turn_back(self, units: Sequence[UnitName], keep_up: bool) -> dict[str | None, list[UnitName]]:
+    def turn_back(self, parts: Parts, keep_up: bool) -> dict[str | None, list[UnitName]]:
         """Cancel the starts that wait behind it. Returns their units, for each manager that answered."""
         found: dict[str | None, list[UnitName]] = {}
-        for user, _uid, name in self._managers(units):
+        for name, user, _uid, keeps_down in self._posts(parts):
             with contextlib.suppress(ReadError):
                 manager = manager_of(self._machine, user, ANSWER_TIME)
                 text = manager.call(["list-jobs", "--no-legend", "--full"], [])
                 jobs = {unit: number for number, unit in re.findall(r"([0-9]+) +(\S+) +start ", text)}
                 if keep_up and name not in jobs:  # As after `systemctl cancel`.
                     manager.call(["start", "--no-block"], [name])
-                waiting = [each for each in _names(units, user) if each in jobs]
+                waiting = [each for each in keeps_down if each in jobs]
                 if waiting:
                     manager.run(["cancel"], [jobs[each] for each in waiting])  # One may take another along.
-                found[user] = [UnitName(each, user) for each in waiting]
+                found.setdefault(user, []).extend(UnitName(each, user) for each in waiting)
         return found
 
-    def take_down(self, units: Sequence[UnitName]) -> None:
-        """The system's first, since its process would put the others up again."""
-        for user, _uid, name in reversed(list(self._managers(units))):
+    def take_down(self, parts: Parts) -> None:
+        """Stop it, beginning with the system's first unit, whose process would put the others up again."""
+        for name, user, _uid, _keeps_down in reversed(list(self._posts(parts))):
             if self._is_awake(user):
                 manager_of(self._machine, user, ANSWER_TIME).run(["stop"], [name])
 
@@ -120,12 +136,15 @@ class Barrier:
                 if name.startswith(f"{self._stem}."):
                     self._machine.remove(f"{folder}/{name}")
 
-    def _managers(self, units: Sequence[UnitName]) -> Iterator[tuple[str | None, int, str]]:
-        """The user, their uid and the barrier's name. The system's comes last, and is there whatever the units."""
-        for user in dict.fromkeys(unit.user for unit in units if unit.runtime == SYSTEMD and unit.user):
-            if account := self._machine.account(user):
-                yield user, account.uid, f"{self._stem}.{account.uid}.service"
-        yield None, 0, f"{self._stem}.service"
+    def _posts(self, parts: Parts) -> Iterator[_Post]:
+        """Give one for each part in each manager. The system's first comes last, and is there whatever the units."""
+        for number, units in reversed(list(enumerate(parts))):
+            stem = f"{self._stem}.part{number}" if number else self._stem
+            for user in dict.fromkeys(unit.user for unit in units if unit.runtime == SYSTEMD and unit.user):
+                if account := self._machine.account(user):
+                    yield _Post(f"{stem}.{account.uid}.service", user, account.uid, _names(units, user))
+            if _names(units, None) or not number:
+                yield _Post(f"{stem}.service", None, 0, _names(units, None))
 
     def _is_awake(self, user: str | None) -> bool:
         account = self._machine.account(user) if user else None
