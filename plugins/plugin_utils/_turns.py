@@ -29,7 +29,7 @@ NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is 
 # Of a module's result, all that an answer keeps.
 _KEPT = """
     done msg pending unreachable changed phase workloads stop_scope has_room deferred current committed deadline_at
-    downtime fenced health ansible_facts drain_time stop_time started_in awaits_peer_in
+    downtime fenced health ansible_facts drain_time stop_time has_started awaits_peer
 """
 
 
@@ -113,8 +113,8 @@ class Progress(NamedTuple):
     def _on_the_way_back(self, stage: str, turn: Turn) -> dict[str, Any] | None:
         """Give every member its turn, unless one has no room. The stage START waits for nothing, and CLOSE does."""
         at_once = {"patience": 0} if stage == START else {}
-        if turn.state == steps.START and stage == START and self._is_half_started():
-            return None
+        if turn.state == steps.START and self._is_half_started():
+            return None if stage == START or self.lacking_room() else {"state": turn.state}
         if turn.state == steps.START and turn.member == self._first(stage):
             # The first to start sees to its own room in the same call, unless another has none.
             lacks = any(each["member"] != turn.member for each in self.lacking_room())
@@ -287,9 +287,7 @@ class Progress(NamedTuple):
     def _is_half_started(self) -> bool:
         """Whether a member has started by itself, so that its command will not start the worker that waits for it."""
         found = self._latest(steps.READ).values()
-        return bool(
-            {each.get("awaits_peer_in") for each in found} & {each.get("started_in") for each in found} - {None}
-        )
+        return any(each.get("awaits_peer") for each in found) and any(each.get("has_started") for each in found)
 
     def _first(self, stage: str) -> str | None:
         """The member whose start decides whether the pair's begins, in a stage that has prepared the others."""

@@ -15,7 +15,7 @@ def pairings(quick=None):
     return pytest.mark.parametrize(("when", "recovery"), params)
 
 
-@pairings()
+@pairings(quick=("after", "host"))
 def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery, when):
     install(spark, "wanted")
     install(spark, "builder", "ExecStart=/usr/local/bin/gpu-hold 40000")

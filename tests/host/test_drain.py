@@ -112,11 +112,39 @@ def test_the_host_ends_the_drain_of_a_controller_that_died_after_the_stop(alone,
 
 
 @pytest.mark.parametrize("last", ["draining", "drained"])
-def test_the_host_ends_the_drain_of_a_controller_that_died_before_the_stop(alone, spark, last):
+def test_a_member_whose_peers_are_slow_goes_back_in_service_and_is_drained_again(alone, spark, last):
     for step in ("claimed", last):
-        alone.module(f"state={step} token=t")
+        alone.module(f"state={step} token=t peers_take=600")
     age(spark, 11 * 60)
     wait_for(lambda: not state(spark)["record"]["drainage"], "the drain's end")
     assert (told(spark), stopped_at(spark, "vllm")) == (OUT_AND_IN, None)
-    alone.module("state=stopped token=t")  # A controller that was only slow drains again.
+    alone.module("state=stopped token=t")
     assert told(spark) == [*OUT_AND_IN, "out active"]
+
+
+def test_the_claims_of_a_controller_that_died_in_a_drain_are_withdrawn(pair):
+    def die(_msg):
+        raise KeyboardInterrupt
+
+    head, worker = pair.hosts
+    send_slow_request(head)
+    with pytest.raises(KeyboardInterrupt):
+        pair.go_down(waiting=die)
+    for host in pair.hosts:
+        age(host, 9 * 60)
+    assert [state(host)["record"]["phase"] for host in pair.hosts] == ["claimed", "claimed"]
+    for host in pair.hosts:
+        age(host, 20 * 60)
+        wait_until_closed(host)
+    assert [(outcomes(host), told(host)) for host in (head, worker)] == [([("withdrawn", "no_stop")], OUT_AND_IN)] * 2
+    pair.assert_never_stopped()
+
+
+def test_the_path_of_a_call_that_fails_is_shown_nowhere(alone, direct, spark):
+    direct.options["drain"] = {**DRAIN, "end": [{"url": "http://localhost:9/hooks/s3cret", "method": "POST"}]}
+    assert alone.run().failure == [
+        "spark: It is not back in service, since the drain's end failed: http://localhost:9 failed: Connection "
+        "refused. The host tries again."
+    ]
+    assert "s3cret" not in spark.run("journalctl; cat /var/lib/gpufleet/vacate.json") + "".join(direct.table())
+    assert spark.run("grep -rl s3cret /var/lib/gpufleet /run/gpufleet | xargs stat -c %a") == "600"

@@ -11,11 +11,10 @@ from support.serving import http_server, serve
 from support.vacating import outcomes, running, started_at, state
 
 
-@pytest.mark.long
 def test_killed_controller_leaves_the_hosts_to_restore_themselves_in_start_order(pair):
     head, worker = pair.hosts
     run = pair.in_body()
-    os.killpg(run.process.pid, signal.SIGKILL)
+    pair.controller.kill(run)
     pair.resume()
     assert "vllm.service" not in running(head) | running(worker)
     head.run("pkill python3")
@@ -63,7 +62,7 @@ def test_failed_probe_fails_with_the_log_starts_the_triggers_and_leaves_the_reco
     run = pair.run("- ansible.builtin.raw: echo loading >/mode", "--limit", "head", "-v").ends(2)
     assert run.failure[:2] == [
         "worker: Restored vllm.service.",
-        "head: Not ready within 12s: http://localhost:8000/v1/completions answered 503. The record stays open.",
+        "head: Not ready within 12s: http://localhost:8000 answered 503. The record stays open.",
     ]
     assert any('"POST /v1/completions' in line for line in run.failure)
     assert "waiting: [head] Not ready yet, with " in run.output

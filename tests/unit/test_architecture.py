@@ -14,8 +14,8 @@ ADAPTER = "ansible_collections.gpufleet.admission.plugins.module_utils._ansible"
 FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(UTILS.rglob("*.py"))}
 PURE = """
     _core/.* _options/.* _placement/(?!slurm_allocation).* _report/(?!journal|occupancy|probing).*
-    _state/(codec|job_names|ledger|record|undo_steps) _gpu/driver _jobs/(advice|events) _discovery/host_vars _slurm/(output|rule)
-    _doctor/(bug_report|findings|fleet|hardware|options|trial)
+    _state/(codec|job_names|ledger|record|undo_steps) _gpu/driver _jobs/(advice|events) _slurm/(output|rule)
+    _discovery/host_vars _doctor/(bug_report|findings|fleet|hardware|options|trial)
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
     _vacate/(errors|events|options|restore_plan|steps|probe_options|preflight)

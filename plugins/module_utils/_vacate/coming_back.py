@@ -42,16 +42,16 @@ class ComingBack:
             return self._ours(self._store.state)
         return None
 
-    def position(self) -> dict[str, Any]:
+    def position(self) -> dict[str, bool]:
         """Tell how far this member has come by itself, so that the role can see a pair that has started by halves."""
-        state = self._store.state
-        if record := self.own_record():
-            states = self._context.workloads.states([each.unit for each in record.units if each.unit.is_program])
-            if left_to_a_peer(self._context, record):
-                return {"awaits_peer_in": record.token}
-            return {"started_in": record.token} if record.starting and any(map(is_up, states.values())) else {}
-        last = None if state.record else next(iter(state.outcomes), None)
-        return {"started_in": last.token} if last and last.units and last.result != "abandoned" else {}
+        state, record = self._store.state, self.own_record()
+        if record is None:
+            last = None if state.record else next(iter(state.outcomes), None)
+            return {"awaits_peer": False, "has_started": bool(last and last.units and last.result != "abandoned")}
+        states = self._context.workloads.states([each.unit for each in record.units if each.unit.is_program])
+        awaits_peer = bool(left_to_a_peer(self._context, record))
+        has_started = record.starting and not awaits_peer and any(map(is_up, states.values()))
+        return {"awaits_peer": awaits_peer, "has_started": has_started}
 
     def restore(self, action: Callable[[Restore], None], may_take_up: bool = False) -> str:
         """Take one step of the restore. With `may_take_up`, a cutover that was rolled back here is tried anew."""
@@ -69,10 +69,10 @@ class ComingBack:
     def stop_again(self) -> str:
         """Take this member down again. One that has closed its record needs a new one, so that it comes back."""
         self._store.rank = CALLERS_RESTORE
-        if self._store.state.record is None and (last := self.position().get("started_in")):
+        if self._store.state.record is None and self.position()["has_started"]:
             self._machine.check_root()
             with self._store.step():
-                vacate = Vacate(self._context, self._token_after(last), self._place)
+                vacate = Vacate(self._context, self._token_after(self._store.state.outcomes[0].token), self._place)
                 vacate.claim(self._code, NOWHERE)
                 vacate.stop()
         return self._take(Restore.stop_again, insists=True)

@@ -333,3 +333,27 @@ def test_a_member_that_does_not_say_what_is_down_holds_its_peer_back():
     entry = Entry(answers={"prepared a": [SILENT], "prepared b": [up]})
     entry.take(DOWN)
     assert entry.take(START) == "prepared a, prepared b"
+
+
+def test_a_claim_lasts_for_the_longest_drain_of_the_others_and_the_stops_before_its_own():
+    times = {"a": (600, 10), "b": (50, 20), "c": (0, 40)}
+    answers = {f"checked {name}": [{"drain_time": drain, "stop_time": stop}] for name, (drain, stop) in times.items()}
+    entry = Entry(members="a b c", answers=answers)
+    entry.take(DOWN)
+    assert [entry.options_of(f"claimed {member}")[0]["peers_take"] for member in "abc"] == [50, 610, 630]
+
+
+@pytest.mark.parametrize(
+    ("head", "worker", "room", "closing"),
+    [
+        (True, True, {}, "prepared b, prepared a, stopped_again a, stopped_again b, started b, started a, "),
+        (True, True, FULL, "prepared b, prepared a"),
+        (False, True, {}, ""),
+        (True, False, {}, ""),
+    ],
+)
+def test_a_head_that_has_started_without_the_worker_that_it_starts_begins_anew(head, worker, room, closing):
+    answers = {"read a": [{"has_started": head}], "read b": [{"awaits_peer": worker}], "prepared b": [room]}
+    entry = Entry("restore", answers=answers)
+    assert entry.take(START) == "read b, read a, prepared a" + ", started b, started a" * (not closing)
+    assert entry.take(CLOSE) == closing + "restored b, restored a" * (not room)

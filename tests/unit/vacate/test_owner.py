@@ -180,7 +180,7 @@ class TestAWorkerThatItsHeadStarts:
         assert host.outcome == ("restored", "deadline")
 
     def test_tells_the_role_and_is_not_waited_for_after_its_head_has_failed(self, host, docker):
-        assert host.does("read")["awaits_peer_in"] == "t"
+        assert host.does("read")["awaits_peer"] is True
         answer = host.call("restored", patience=0)
         assert (answer["pending"], answer["msg"]) == (True, "Container llm waits for a peer's command to start it.")
 
@@ -190,9 +190,9 @@ def test_a_head_that_has_started_without_its_worker_goes_down_and_comes_back(hos
     host.options.update(owned_by="a", subject="a")
     host.does("claimed", "stopped", last)
     host.options.update(token=None, any_token=True, subject=None)
-    assert host.does("read")["started_in"] == "t"
+    assert host.does("read")["has_started"] is True
     assert (host.does("stopped_again")["msg"], host.running) == ("Down again, so that the pair starts in order.", set())
-    assert "started_in" not in host.does("read")
+    assert host.does("read")["has_started"] is False
     host.idle(70)  # The caller has died.
     assert (host.running, host.record) == ({"model"}, None)
 

@@ -328,6 +328,10 @@ def docker(host, monkeypatch):
 
 
 class TestContainers:
+    def test_a_trial_of_one_may_stop_short(self, host, docker):
+        docker.add("new", running=False, listed=False)
+        assert host.does("compared", cutover_workloads="container=new")["deferred"] is True
+
     def test_the_restart_policy_is_held_until_the_container_is_back(self, host, docker):
         llm = docker.add("llm", policy="always")
         host.does("claimed", "claimed", "stopped")
