@@ -75,12 +75,12 @@ def test_probe_that_hangs_on_a_posted_request_rolls_back_though_health_answers(p
     direct.own["head"].update(cutover_units="head-2 api", cutover_ready=probe)
     head.write("/mode", "hang")
     failure = pair.run().failure
-    assert failure[1] == "head: Not ready within 5s: http://localhost:8000/v1/completions gave no answer within 5s."
+    assert failure[1] == "head: Not ready within 5s: http://localhost:8000 gave no answer within 5s."
     pair.assert_as_before()
 
     direct.own["head"]["cutover_ready"] = {"url": "http://localhost:8000/health"}
     head.write("/mode", "loading")
-    loaded = once_told("left: http://localhost:8000/health answered 503.", head, "printf hang >/mode")
+    loaded = once_told("left: http://localhost:8000 answered 503.", head, "printf hang >/mode")
     pair.in_body(waiting=loaded).succeeds()
     assert_serving(pair.hosts, "head-2", "worker-2")
 

@@ -61,14 +61,14 @@ def test_the_timeout_both_ways(alone, spark):
 def test_a_page_with_no_known_gauge_is_never_idle_unless_the_server_is_dead(alone, spark):
     drain = {**DRAIN, "idle": {"url": "http://localhost:8000/other"}}
     assert alone.run(drain=drain).failure == [
-        "spark: There is no telling when it is idle: http://localhost:8000/other has no gauge of requests in flight; "
+        "spark: There is no telling when it is idle: http://localhost:8000 has no gauge of requests in flight; "
         "name the server's own in drain.idle.metrics. Nothing was stopped."
     ]
     assert told(spark) == []
     alone.assert_never_stopped()
     spark.run("pkill -f '^python3 /opt/server'")
     assert alone.run(drain=drain).succeeds().warnings == (
-        "The server's probe already fails (http://localhost:8000/health failed: Connection refused), "
+        "The server's probe already fails (http://localhost:8000 failed: Connection refused), "
         "so its requests are not waited for."
     )
     assert told(spark) == OUT_AND_IN

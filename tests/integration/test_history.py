@@ -89,7 +89,7 @@ def test_status_tells_a_hung_pair_from_a_healthy_one_in_every_format(controller,
     assert "\nhead    -      ready    occupied  [#########.]  87%   15.7 GiB  vllm.service 97.4 GiB\n" in run.output
     head.run("systemctl kill --signal=STOP http")
     run = controller.playbook("status", "-e", "probe=true format=html dest=fleet").ends(0)
-    why = "not ready: http://localhost:8000/health gave no answer within 3s"
+    why = "not ready: http://localhost:8000 gave no answer within 3s"
     assert run.result["msg"][1] == f"head    -      unready  occupied  [#########.]  87%   15.7 GiB  {why}"
     assert f"<li><strong>head</strong><div><p>{why}</p>" in (controller.folder / "fleet").read_text()
     assert "s3cret" not in head.run("journalctl")

@@ -93,7 +93,7 @@ def many(count=200):
     alone = [fact_of(each) for each in (spark(), serving(60), spark(), stray(), discrete(), serving(30), spark())]
     results.update({f"spark-{number}": result_of(alone[number % 7]) for number in range(paired + 1, count + 1)})
     results["spark-19"]["ansible_facts"]["host_occupancy"].update(
-        serving="unready", unready="http://localhost:8000/v1/completions gave no answer within 30s"
+        serving="unready", unready="http://localhost:8000 gave no answer within 30s"
     )
     results[f"spark-{count - 9}"] = result_of(fact_of(unread()))
     results[f"spark-{count - 4}"] = {"unreachable": True, "msg": "Failed to connect to the host via ssh"}
