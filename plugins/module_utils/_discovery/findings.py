@@ -120,8 +120,8 @@ class _Discovery:
         try:
             engine = Engine(self._system, name, uid, self._settings.read_timeout)
             engine.check_up()
-            for container in engine.inspect([process.container or ""]):
-                return self._of_container(process, container, UnitName(container.name, self._user(uid), name))
+            if found := engine.inspect([process.container or ""]):
+                return self._of_container(process, found[0], UnitName(found[0].name, self._user(uid), name))
         except ReadError as error:
             self._problems.append(f"The container of GPU process {process.pid} could not be looked up: {error}.")
         return None

@@ -15,18 +15,18 @@ from .serving import NOTHING_LISTED, READY, UNREADY, UP, serving_state
 
 
 def host_probes(system: System, options: Mapping[str, Any]) -> Callable[[Reading], dict[str, Any]]:
-    """It checks the options now, and probes once it is given the reading."""
+    """Check the options, and return what probes the host once it is given the reading."""
     ready = parse_nested_probe("ready", options["ready"]) if options["ready"] else None
     return partial(_probe, system, unit_probes(options), ready)
 
 
 def _probe(system: System, own: Mapping[UnitName, Probe], ready: Probe | None, reading: Reading) -> dict[str, Any]:
-    """The keys of the fact that change. A host that has no probe and no health check stays `up`."""
+    """Probe, and return the keys of the fact that change. A host that has no probe and no health check stays `up`."""
     if serving_state(reading) not in (UP, NOTHING_LISTED):
         return {}
     units = [each for unit in reading.units for each in (unit, *unit.runs) if each.running]
     checked = [unit for unit in units if unit.health]
-    for unit in (unit for unit in checked if unit.health != "healthy"):
+    if unit := next((unit for unit in checked if unit.health != "healthy"), None):
         return {"serving": UNREADY, "unready": f"the health check of {unit.key} says {unit.health}"}
     down = {unit.key.entry for unit in reading.units} - {unit.key.entry for unit in units}
     probes = [*(probe for unit, probe in own.items() if unit not in down), *filter(None, [ready])]

@@ -97,10 +97,10 @@ def _entry(option: str, item: Mapping[str, Any]) -> Entry:
     required, more = _KINDS[kind]
     check_keys(option, item, [kind], [*required, *more, *_SHARED])
     unit = _named(option, kind, item)
-    for key in (key for key, value in item.items() if value in (BLANK, [BLANK])):
-        raise OptionError(option, f"the {key} of {unit.label} is still {BLANK}; write it in")
-    for key in (key for key in required if not item.get(key)):
-        raise OptionError(option, f"{unit.label} has no {key} command; an entry is one of {_FORMS}")
+    if blank := [key for key, value in item.items() if value in (BLANK, [BLANK])]:
+        raise OptionError(option, f"the {blank[0]} of {unit.label} is still {BLANK}; write it in")
+    if missing := [key for key in required if not item.get(key)]:
+        raise OptionError(option, f"{unit.label} has no {missing[0]} command; an entry is one of {_FORMS}")
 
     def given(key: str, parse: Callable[[str, Any], Any], default: object = None) -> Any:
         return default if item.get(key) is None else parse(f"{option}.{unit.name}.{key}", item[key])

@@ -32,8 +32,9 @@ def last_lines(log: str) -> list[str]:
 
 
 class Runtime(ABC):
-    """A call that fails raises ReadError, unless it returns a reason. A plan changes nothing, and may raise Refused.
+    """Reads, stops and starts one kind of unit.
 
+    A call that fails raises ReadError, unless it returns a reason. A plan changes nothing, and may raise Refused.
     Each method is given this runtime's own units and no others. Those with a body here are optional.
     """
 
@@ -44,13 +45,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
-        """Unless `strict`, a unit that gets no answer is left out, so that it cannot keep the others down."""
+        """Read each unit. Unless `strict`, one that gets no answer is left out, so that it keeps no other down."""
 
     @abstractmethod
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
     ) -> StopPlan:
-        """What would go down with `serving`, or to make way for `to_start`, and is not yet `recorded`."""
+        """Plan what would go down with `serving`, or to make way for `to_start`, and is not yet `recorded`."""
 
     @abstractmethod
     def plan_cutover(
@@ -60,15 +61,15 @@ class Runtime(ABC):
 
     @abstractmethod
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
-        """Such a stop may end processes that are not the unit's own."""
+        """Tell whether its stop runs commands, which may end processes that are not its own."""
 
     @abstractmethod
     def stop(self, units: Sequence[UnitName], timeout: float | None) -> None:
-        """With no timeout it allows SETTLE_TIMEOUT, or the longest of the units' own."""
+        """Stop them in this order. With no timeout it allows SETTLE_TIMEOUT, or the longest of the units' own."""
 
     @abstractmethod
     def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
-        """What must stop before these can start, and why."""
+        """Find what must stop before these can start, and why."""
 
     @abstractmethod
     def start(self, unit: UnitName, timeout: float | None) -> str | None:
@@ -76,30 +77,30 @@ class Runtime(ABC):
 
     @abstractmethod
     def log_of(self, unit: UnitName) -> list[str]:
-        """Its last lines."""
+        """Give the last lines of its log."""
 
     def own_names(self, units: Sequence[UnitName]) -> dict[UnitName, UnitName]:
         """Give each unit's own name, which is another where it is listed by an alias."""
         return {unit: unit for unit in units}
 
     def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
-        """Raises Refused unless a start would bring back these GPU processes of its."""
+        """Raise Refused unless a start would bring back these GPU processes of its."""
         return
 
     def advice_on_stop(self, unit: UnitName) -> str | None:
-        """How to make its stop end what it has started elsewhere. None for one that keeps to its own processes."""
+        """Say how to make its stop end what it has started elsewhere. None if it keeps to its own processes."""
         return None
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
-        """For the units of `start_units`, which may bring up none of `kept_down`."""
+        """Plan the start of `start_units`, which may bring up none of `kept_down`."""
         raise NotImplementedError
 
     def start_and_wait(self, unit: UnitName, timeout: float | None) -> None:
-        """For the same. With no timeout it allows START_TIMEOUT, or the unit's own if that is longer."""
+        """Start one of `start_units`, and wait. With no timeout it allows START_TIMEOUT, or its own if longer."""
         raise NotImplementedError
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
-        """For units that stay while these files change. With `undoes` the caller has a rollback of their own."""
+        """Plan how changes to these files reach these units. With `undoes` the caller has a rollback of their own."""
         return Upgrade()
 
     def upgrade(self, plan: Upgrade, back: bool, timeout: float | None) -> None:
@@ -107,11 +108,11 @@ class Runtime(ABC):
         return
 
     def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
-        """The idle units that the stop of these may set off."""
+        """Find the idle units that the stop of these may set off."""
         return []
 
     def to_catch_up(self, triggers: Sequence[Stopped]) -> list[UnitName]:
-        """The units to run once, without which these triggers would never fire again."""
+        """Find the units to run once, without which these triggers would never fire again."""
         return []
 
     def wake(self, units: Sequence[UnitName]) -> None:
@@ -127,17 +128,17 @@ class Runtime(ABC):
         return
 
     def stays_down_with(self, saved: SavedPolicy) -> bool:
-        """Whether, once it is stopped and has this policy back, a boot would leave it down."""
+        """Tell whether, once it is stopped and has this policy back, a boot would leave it down."""
         return True
 
     def starts_at_boot(self, unit: UnitName) -> bool | None:
-        """None where that is not the unit's own to set."""
+        """Tell whether a boot starts it. None where that is not the unit's own to set."""
         return None
 
     def check_can_boot(self, unit: UnitName) -> None:
-        """Raises ReadError unless a boot could start it."""
+        """Raise ReadError unless a boot could start it."""
         return
 
     def set_boot(self, unit: UnitName, starts: bool) -> None:
-        """It starts and stops no unit."""
+        """Set whether a boot starts it. Nothing starts or stops now."""
         return

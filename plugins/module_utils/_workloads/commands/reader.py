@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._core.errors import ReadError
+from ..._core.spelling import either
 from ..._os.accounts import account_of, environment_of, identity_of
 from ..._os.system import System
 from ..systemd.reader import lingers
@@ -39,10 +40,10 @@ def is_running(system: System, unit: UnitName, definition: Definition, timeout: 
 
 
 def surroundings(system: System, definition: Definition) -> dict[str, Any]:
-    """For Popen. They are the same whoever calls, so that a command that works for a play works for the host too."""
+    """Give Popen's arguments. They are the same whoever calls, so that what works for a play works for the host too."""
     account = account_of(system, definition.user)
     if system.uid() not in (0, account.uid):
-        raise ReadError(f"it runs as {account.name}; use become", permanent=True)
+        raise ReadError(f"it runs as {account.name}; {either('use become', 'use sudo')}", permanent=True)
     env = {**environment_of(account, {}), "PATH": f"{_PATH}:{account.home}/.local/bin", "LANG": "C.UTF-8"}
     if not lingers(system, account.name):
         env.pop("XDG_RUNTIME_DIR", None)  # It goes at the user's last logout, with whatever was started through it.

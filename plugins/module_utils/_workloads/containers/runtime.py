@@ -100,18 +100,16 @@ class Containers(Compose, Runtime):
         if container is None or unit.cgroup is None:
             return
         visitors = from_exec(self._machine, container, read_cgroup(self._machine, unit.cgroup))
-        for pid in (pid for pid in visitors if pid in on_gpus):
+        if pid := next((pid for pid in visitors if pid in on_gpus), None):
             raise Refused(
                 f"{unit.key.title} has a GPU process (pid {pid}) that came from {unit.runtime} exec or from a prompt, "
                 f"so starting the container would not bring it back. {_needs_start(unit.key)}"
             )
-        for pid in (
-            pid for pid in visitors if container.only_waits or (host_memory(self._machine, pid) or 0) > NOTABLE
-        ):
+        notable = (pid for pid in visitors if container.only_waits or (host_memory(self._machine, pid) or 0) > NOTABLE)
+        if pid := next(notable, None):
             self._warnings.append(
                 f"{unit.key.title} has a process (pid {pid}) that is not its own command's, and will not come back."
             )
-            break
 
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
         return bool(self.definition(unit).stop)
@@ -132,8 +130,10 @@ class Containers(Compose, Runtime):
                 )
             new += own
         retiring = tuple(unit for unit in serving if unit not in new)
-        for unit in (unit for unit in retiring if self.starts_at_boot(unit) and not self.can_set_policy(unit)):
-            raise Refused(f"{unit.title} would start again at boot: Podman before 5.1 cannot change a restart policy.")
+        if old := next(
+            (unit for unit in retiring if self.starts_at_boot(unit) and not self.can_set_policy(unit)), None
+        ):
+            raise Refused(f"{old.title} would start again at boot: Podman before 5.1 cannot change a restart policy.")
         units = tuple(Stopped(unit, listed=True, scripted=bool(self.definition(unit).start)) for unit in new)
         warnings = [text for unit in new for text in self._why_not_at_boot(unit)]
         return plan._replace(units=units, retiring=retiring, were_disabled=tuple(new)), warnings

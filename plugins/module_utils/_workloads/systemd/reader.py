@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ..._core.errors import Failure, ReadError
+from ..._core.spelling import option
 from ..._os import cgroups
 from ..._os.system import Account, System
 from ..units import DOWN_STATES, ServingUnit, Unit, UnitName, UnitReading
@@ -32,7 +33,7 @@ def read_units(system: System, entries: Sequence[ServingUnit], *_unused: object)
     failures = []
     for entry, unit in zip(entries, found):
         if not (unit.exists or unit.running or entry.optional):
-            cause = f"unit {entry.unit} does not exist; correct the name, or move it to optional_units"
+            cause = f"unit {entry.unit} does not exist; correct the name, or move it to {option('optional_units')}"
             failures.append(Failure(cause, permanent=True))
         units[entry.unit] = (unit,)
     return UnitReading(units, tuple(failures))

@@ -49,7 +49,7 @@ class Systemd(Control, BootLinks, Runtime):
             if graph[unit].load != "loaded":
                 raise Refused(f"Unit {unit} of start_units is {graph[unit].load}.")
             pulled = [status[unit].own_name, *closure(graph, [unit], *PULLS)]
-            for other in (other for other in pulled if other in kept_down):
+            if other := next((other for other in pulled if other in kept_down), None):
                 raise Refused(f"Unit {unit} of start_units would start {other}, which the vacate keeps down.")
         idle = [unit for unit in units if not graph[unit].running]
         return StartPlan(tuple(idle), tuple(to_keep_down(graph, idle)))
@@ -62,7 +62,7 @@ class Systemd(Control, BootLinks, Runtime):
         enablement = {unit: self.enablement(unit) for unit in serving}
         whole = plan_cutover(plan, helpers, graph, serving, enablement, self._lingering(graph))
         for unit in new:
-            for other in (other for other in self.enabled_along_with(unit) if other in whole.retiring):
+            if other := next((other for other in self.enabled_along_with(unit) if other in whole.retiring), None):
                 raise Refused(f"Unit {unit} has Also={other.name}, which would enable a unit that is being retired.")
         static = [unit for unit in new if enablement[unit] == "static"]
         left_down = [each.unit for each in plan.units if each.unit in ousted(graph, new, whole.retiring)]
