@@ -63,6 +63,9 @@ class Engine:
         found = json.loads(self(f"container inspect {' '.join(names)}")) if names else []
         return {each["Name"].lstrip("/"): (each["State"]["Status"], _policy(each)) for each in found}
 
+    def running(self):
+        return set(self("ps --format '{{.Names}}'").split())
+
     def ids(self):
         return set(self("ps --all --quiet").split())
 
@@ -78,6 +81,22 @@ class Engine:
 def _policy(container):
     policy = container["HostConfig"]["RestartPolicy"]
     return (policy["Name"] or "no") + (f":{policy['MaximumRetryCount']}" if policy["MaximumRetryCount"] else "")
+
+
+def serve_project(docker, model=MODEL):
+    """The project `llm`: a model and a proxy serve, a second model has been stopped, and a one-shot has finished."""
+    services = {
+        "init": {"command": "/usr/bin/true"},
+        "model": {"command": model},
+        "proxy": {},
+        "spare": {"command": model},
+    }
+    docker.compose("llm", services, "up -d spare")
+    assert holds_the_model(docker.host)
+    docker("stop llm-spare-1")
+    docker.compose("llm", services, "up -d init model proxy")
+    docker("wait llm-init-1")
+    assert holds_the_model(docker.host)
 
 
 def script(host, path, text):

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.commands import scripts
@@ -22,7 +23,11 @@ class Container:
     project: str | None = None
     exists: bool = True
     pid: int = 0
-    since: float = 0
+    since: float | None = 0  # None for one that has never run.
+    until: float = 0
+    exit_code: int = 143
+    was_stopped: bool = True
+    asks_for_gpu: bool = False
 
     @property
     def id(self):
@@ -66,13 +71,16 @@ class Docker:
 
     def start(self, container):
         if not container.pid:
-            container.pid = self._host.spawn(container.name, container.cgroup, gpu=container.gpu)
+            container.pid = self._host.spawn(
+                container.name, container.cgroup, **({"gpu": container.gpu} if container.gpu else {})
+            )
             container.exists, container.since = True, self._host.now
             self.sessions[container.pid] = container.pid, self._host.now
             self.log.append(("start", container.name))
 
-    def stop(self, container):
+    def stop(self, container, exit_code=143, by_itself=False):
         self._host.end_all_in(container.cgroup)
+        container.until, container.exit_code, container.was_stopped = self._host.now, exit_code, not by_itself
         container.pid, container.exists = 0, not container.auto_remove
         self.log.append(("stop", container.name))
 
@@ -126,11 +134,19 @@ class Docker:
                 getattr(self, verb)(container)
         return Completed(0, "", "")
 
+    def _time(self, uptime):
+        if uptime is None:
+            return "0001-01-01T00:00:00Z"
+        return datetime.fromtimestamp(self._host.clock() - self._host.now + uptime, UTC).isoformat()
+
     def _described(self, container):
         state = {"Status": "running" if container.pid else "exited", "Pid": container.pid}
+        state.update(StartedAt=self._time(container.since), FinishedAt=self._time(container.until))
+        state.update(ExitCode=container.exit_code, StoppedByUser=container.was_stopped)
         if container.pid and container.healthy_after is not None:
             is_healthy = self._host.now >= container.since + container.healthy_after
             state["Health"] = {"Status": "healthy" if is_healthy else container.until_healthy}
         settings = {"RestartPolicy": {"Name": container.policy}, "AutoRemove": container.auto_remove}
+        settings["DeviceRequests"] = [{"Capabilities": [["gpu"]]}] if container.asks_for_gpu else None
         made_of = {"Image": self.image, "Config": {"Labels": container.labels, "Image": "server:latest"}}
         return {"Id": container.id, "Name": container.name, "State": state, "HostConfig": settings, **made_of}

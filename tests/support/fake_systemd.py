@@ -26,6 +26,7 @@ class Unit:
     sub_state: str = "running"
     job: bool = False
     since: float = 0
+    until: float = 0
 
     @property
     def cgroup(self):
@@ -89,7 +90,7 @@ class Systemd:
         self.log.append(("stop", unit.name, self._machine.now))
         if unit.state == "active" and unit.properties.get("ExecStop"):
             self._machine.end_all_in(unit.container)
-        unit.state = "inactive"
+        unit.state, unit.until = "inactive", self._machine.now
         self._machine.end_all_in(unit.cgroup)
         for other in self.related(unit, "RequiredBy", "ConsistsOf"):
             self.stop(other)
@@ -107,7 +108,7 @@ class Systemd:
             if unit.state == "activating" and now >= unit.since:
                 unit.state = "active"
             if unit.state == "active" and unit.dies_after is not None and now >= unit.since + unit.dies_after:
-                unit.state = "failed"
+                unit.state, unit.until = "failed", now
                 self._machine.end_all_in(unit.cgroup)
             needed = unit.properties.get("StopWhenUnneeded") != "yes"
             if unit.state == "active" and not (needed or any(each.is_up for each in self.related(unit, "WantedBy"))):
@@ -191,5 +192,6 @@ class Systemd:
             "Job": "7" if unit.job or unit.state == "activating" else "",
             "ControlGroup": unit.cgroup if unit.is_up or self._machine.pids_in(unit.cgroup) else "",
             "ActiveEnterTimestampMonotonic": int(unit.since * 1e6),
+            "ActiveExitTimestampMonotonic": int(unit.until * 1e6),
         }
         return {key: values.get(key, "") for key in keys}

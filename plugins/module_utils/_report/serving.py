@@ -12,10 +12,11 @@ UP_STATES = (ACTIVE, "reloading", "refreshing")
 
 
 def serving_state(reading: Reading) -> str:
-    """Timers and their like do not count, nor does a workload that is down and not expected to be up."""
+    """Sum the workloads up. Timers and their like do not count, nor does what is down and not expected to be up."""
     if reading.vacate and reading.vacate.phase != CLAIMED:
         return VACATED
     if reading.unread_units:
         return UNKNOWN
-    up = [unit.state in UP_STATES for unit in reading.units if unit.key.is_program and (unit.expected or unit.running)]
+    units = [each for unit in reading.units for each in (unit, *unit.runs)]
+    up = [unit.state in UP_STATES for unit in units if unit.key.is_program and (unit.expected or unit.running)]
     return NOTHING_LISTED if not up else UP if all(up) else PARTIAL if any(up) else DOWN

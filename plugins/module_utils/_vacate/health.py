@@ -7,14 +7,17 @@ from typing import NamedTuple
 from .._core.errors import Refused
 from .._gate import messages
 from .._gate.host import read_host
+from .._gate.reading import Reading
+from .._options.settings import Settings
 from .._os.lineage import started_at
 from .._workloads.units import UnitName
 from .context import VacateContext
 from .probe import TO_ANSWER, why_not_ready
 from .probe_options import Probe
-from .revival import is_optional, plan_revival
+from .revival import choose_revived
 
 READY, UNREADY, STARTING, VACATED, EMPTY = "ready", "unready", "starting", "vacated", "empty"
+STUCK = "stuck"  # It does not serve, and a restart would not change that.
 
 
 class Health(NamedTuple):
@@ -23,20 +26,19 @@ class Health(NamedTuple):
 
 
 def examine(context: VacateContext) -> Health:
+    """Say whether the member serves, and if not, whether a restart is the remedy."""
     if record := context.store.state.record:
         context.warnings += [f"The open vacate is stuck: {record.problem}"] if record.problem else []
         return Health(VACATED, messages.held_by(record))
-    reading = read_host(context.machine, context.settings._replace(gpu_check="none", max_load=0))
-    for failure in reading.failures:
-        raise Refused(messages.not_read(failure.cause))
+    reading = _read(context, context.settings._replace(gpu_check="none"))
     up = [unit.key for unit in reading.units if unit.running and unit.key.is_program]
     found = context.workloads.status(up, strict=True)
     for unit, status in found.items():
         if status.health == "starting" or (status.state == "activating" and not status.trouble):
             return Health(STARTING, f"Still starting: {unit} is {status.health or status.state}.")
-    down = [each.unit for each in plan_revival(context, reading) if each.steady and each.unit.is_program]
+    if health := _of_what_is_down(context, reading):
+        return health
     troubles = [
-        *(f"{unit} is down" for unit in down if not is_optional(context, unit)),
         *(f"{unit} {status.trouble}" for unit, status in found.items() if status.trouble),
         *(f"the health check of {unit} says {status.health}" for unit, status in found.items() if status.health),
     ]
@@ -53,12 +55,34 @@ def examine(context: VacateContext) -> Health:
 
 
 def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
-    """A member with no probe is taken to be ready."""
+    """Try the probe once, and say why it fails. A member with no probe is taken to be ready."""
     return probe and why_not_ready(context.machine, probe, min(TO_ANSWER, probe.timeout))
 
 
+def _of_what_is_down(context: VacateContext, reading: Reading) -> Health | None:
+    """Judge by the workloads that should be up and are not. One that a restart would leave down is no cause for one."""
+    down = [each.key for unit in reading.units for each in (unit, *unit.runs) if each.expected and not each.running]
+    if not down:
+        return None
+    choice = choose_revived(context, _read(context, context.settings))
+    if revived := [unit for unit in down if unit in choice.sizes]:
+        return Health(UNREADY, f"Not ready: {revived[0]} is down.")
+    left = [choice.left[unit] for unit in down if unit in choice.left]
+    context.warnings += left
+    if left and not choice.has_a_model:
+        return Health(STUCK, f"Not ready, and a restart would not help. {left[0]}")
+    return None
+
+
+def _read(context: VacateContext, settings: Settings) -> Reading:
+    reading = read_host(context.machine, settings._replace(max_load=0))
+    if reading.failures:
+        raise Refused(messages.not_read(reading.failures[0].cause))
+    return reading
+
+
 def _last_start(context: VacateContext, starts: list[float | None]) -> float:
-    """Nothing says when a command workload began, or a worker that a peer starts, so the GPU processes stand in."""
+    """Find the latest start. The GPU processes stand in for a command workload, and for a worker that a peer starts."""
     if not (starts and all(starts)):
         reading = read_host(context.machine, context.settings._replace(max_load=0))
         starts = [*starts, *(started_at(context.machine, each.pid) for each in reading.gpu_processes or ())]

@@ -1,94 +1,70 @@
-"""The listed workloads that are down, for a restart to start. Nothing shows that these ever fitted."""
+"""Adding to a record the listed workloads that are down, for a restart to start."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from .._core.errors import Refused
-from .._core.figures import NOTABLE, Memory
-from .._core.quantities import gib
 from .._gate.reading import Reading
 from .._state.record import Record
-from .._workloads.plans import HOST, CutoverPlan, Footprint, Stopped
-from .._workloads.units import WHOLE_PROJECT, ServingUnit, UnitName, definition_of
+from .._workloads.plans import CutoverPlan, Footprint, Stopped, with_their_containers
+from .._workloads.units import ServingUnit, Unit, UnitName, definition_of
 from .context import VacateContext
-from .memory.footprint import added, available, declared_size, sizes_of, unaccounted
-
-_A_MODELS_SHARE = 0.8  # Of a host with unified memory, for a set of workloads whose size nobody has declared.
+from .memory.choice import Choice, Chooser
 
 
-def plan_revival(context: VacateContext, reading: Reading, running: Sequence[Stopped] = ()) -> list[Stopped]:
-    """`running` with those that are down and not retired, in start order."""
+def choose_revived(
+    context: VacateContext, reading: Reading, recorded: Sequence[Stopped] = (), margin: int = 0
+) -> Choice:
+    """Choose which of the workloads that are down a restart starts. What a cutover has retired is passed over."""
     retired = {unit.entry for unit in context.store.state.retired}
-    listed = [
-        unit
+    known = {each.unit for each in with_their_containers(recorded)}
+    down = [
+        each
         for unit in reading.units
-        if unit.key.entry not in retired and unit.project != WHOLE_PROJECT
-        if unit.exists
-        or (context.workloads.with_engines([unit.key]) and definition_of(unit.key, context.settings.definitions).start)
+        for each in (unit, *(unit.runs if unit.running else ()))
+        if not (each.running or each.key in known or each.key.entry in retired)
+        if each.exists
+        or (context.workloads.with_engines([each.key]) and definition_of(each.key, context.settings.definitions).start)
     ]
-    known = {each.unit: each for each in running}
-    down = [unit.key for unit in listed if not unit.running and unit.key not in known]
-    if not down:
-        return list(running)
-    entries = tuple(ServingUnit(entry) for entry in dict.fromkeys(unit.key.entry for unit in listed))
-    plan = context.workloads.plan_cutover(CutoverPlan("", entries, tuple(running)), [each.key for each in listed], ())
-    ordered = [each for each in plan[0].units if each.unit in (*known, *down)]
-    left_out = [each for each in running if all(each.unit != other.unit for other in ordered)]
-    return [*left_out, *(known.get(each.unit) or each._replace(revived=True) for each in ordered)]
-
-
-def is_optional(context: VacateContext, unit: UnitName) -> bool:
-    optional = [entry.unit for entry in context.settings.units if entry.optional]
-    return unit.entry in (*optional, *context.workloads.own_names(optional).values())
+    listed = [unit.key for unit in reading.units if unit.exists] if any(not unit.why_idle for unit in down) else []
+    return Chooser(reading, context.settings, recorded, context.workloads.start_effects(listed), margin).choose(down)
 
 
 def with_revived(context: VacateContext, record: Record, reading: Reading) -> Record:
-    """Raises Refused unless they would fit beside the rest, which would otherwise stay down with them."""
-    units, memory = plan_revival(context, reading, record.units), reading.memory
-    if memory is None or not any(each.revived for each in units):
+    """Add what is down, is meant to run and certainly fits. Whatever else is down draws a warning."""
+    choice = choose_revived(context, reading, record.units, record.margin)
+    context.warnings += [text for text in choice.left.values() if text not in context.warnings]
+    if not choice.sizes:
         return record
-    units = _sized(context, units, reading, memory)
-    margin = record.margin or min(context.settings.headroom_of(memory.total), memory.available // 2)
-    need = sizes_of(each.footprint for each in units).get(HOST, 0)
-    held = added(*(each.seen for each in units), sizes_of(each.footprint for each in record.outside_processes))
-    pooled = (unaccounted(reading) or 0) if memory.driver_pools else 0
-    room = available(reading)[HOST] + held.get(HOST, 0) + pooled
-    for unit in (each.unit for each in units if each.revived and each.footprint.host and need + margin > room):
-        raise Refused(
-            f"{unit.title} is down, and would not fit: with it the workloads are taken to need {gib(need)} plus "
-            f"{gib(margin)} of headroom, and the host would have {gib(room)}. "
-            "Declare its memory, or free some. Nothing was stopped."
-        )
-    keep_down = tuple(unit for unit in record.keep_down if all(unit != each.unit for each in units))
-    return record._replace(units=tuple(units), margin=margin, keep_down=keep_down)
+    listed = {unit.key: unit for unit in reading.units}
+    units = [
+        _completed(each, listed[each.unit], choice) if each.unit in listed else each
+        for each in _in_start_order(context, record.units, listed, choice)
+    ]
+    starting = {each.unit for each in with_their_containers(units)}
+    idle = [run.key for unit in reading.units if unit.key in choice.sizes for run in unit.runs]
+    keep_down = tuple(unit for unit in dict.fromkeys((*record.keep_down, *idle)) if unit not in starting)
+    return record._replace(units=tuple(units), margin=choice.margin, keep_down=keep_down)
 
 
-def _sized(context: VacateContext, units: list[Stopped], reading: Reading, memory: Memory) -> list[Stopped]:
-    declared = {unit.key: unit.declared_memory for unit in reading.units if unit.declared_memory is not None}
-    programs = [each for each in units if each.revived and each.unit.is_program and each.steady]
-    sizes = {each.unit: declared_size(declared[each.unit], reading) for each in programs if each.unit in declared}
-    for unit in (each.unit for each in programs if each.unit not in declared):
-        models = [each for each in units if each in programs or _is_large(each)]
-        if (other := next((each for each in models if each.unit.entry != unit.entry), None)) and not (
-            context.workloads.starts_at_boot(unit)
-        ):
-            _doubt(context, unit, other.unit)
-            units = [each for each in units if each.unit != unit]
-    unsized = [each.unit for each in programs if each in units and each.unit not in sizes]
-    if unsized and any(gpu.unified for gpu in reading.gpus or ()):
-        others = sum(sizes.values()) + sum(each.footprint.host for each in units)
-        sizes[unsized[0]] = max(0, int(memory.total * _A_MODELS_SHARE) - others)
-    return [each._replace(footprint=Footprint(sizes[each.unit])) if each.unit in sizes else each for each in units]
+def _in_start_order(
+    context: VacateContext, recorded: Sequence[Stopped], listed: Iterable[UnitName], choice: Choice
+) -> list[Stopped]:
+    """Merge the chosen units into the recorded ones, as a cutover to all of them would start them."""
+    known = {each.unit: each for each in recorded}
+    serving = [unit for unit in listed if unit in known or unit in choice.sizes]
+    entries = tuple(map(ServingUnit, dict.fromkeys(unit.entry for unit in serving)))
+    ordered = context.workloads.plan_cutover(CutoverPlan("", entries, tuple(recorded)), serving, ())[0].units
+    left_out = [each for each in recorded if all(each.unit != other.unit for other in ordered)]
+    return [*left_out, *(known.get(each.unit) or each._replace(revived=True) for each in ordered)]
 
 
-def _is_large(stopped: Stopped) -> bool:
-    return stopped.unexplained or sum(sizes_of([stopped.footprint]).values()) >= NOTABLE
-
-
-def _doubt(context: VacateContext, unit: UnitName, other: UnitName) -> None:
-    """Two models may be listed that never run together."""
-    why = f"{unit.title} is down, has no declared memory and does not start at boot, so it may not fit beside {other}"
-    if not is_optional(context, unit):
-        raise Refused(f"{why}. Declare its memory, or make it optional. Nothing was stopped.")
-    context.warnings.append(f"{why}. It stays down.")
+def _completed(stopped: Stopped, unit: Unit, choice: Choice) -> Stopped:
+    """Give it its size, and those of its containers that come back with it."""
+    runs = [
+        each.key for each in unit.runs if each.key in choice.sizes or (unit.key in choice.sizes and not each.why_idle)
+    ]
+    size = stopped.footprint.host + sum(choice.sizes.get(each, 0) for each in (unit.key, *runs))
+    return stopped._replace(
+        footprint=Footprint(size, stopped.footprint.gpus), runs=(*stopped.runs, *map(Stopped, runs))
+    )

@@ -108,6 +108,15 @@ class StopPlan(NamedTuple):
     saved_policies: tuple[SavedPolicy, ...] = ()
 
 
+class StartEffects(NamedTuple):
+    """What the start of one unit would do to others."""
+
+    starts: tuple[UnitName, ...] = ()
+    stops: tuple[UnitName, ...] = ()
+    at_boot: bool = False  # Every boot starts it, however it was left.
+    obstacle: str | None = None  # Why it cannot be started, such as "is masked".
+
+
 class StartPlan(NamedTuple):
     units: tuple[UnitName, ...] = ()  # Those that are not running.
     pulled_in: tuple[UnitName, ...] = ()  # All that would come up with them.

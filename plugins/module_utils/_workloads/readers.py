@@ -46,7 +46,7 @@ def restore_unit_runs(system: System, token: str) -> bool:
 def in_listed_order(
     entries: Sequence[ServingUnit], found: Mapping[UnitName, Sequence[Unit]], successors: Sequence[ServingUnit] = ()
 ) -> tuple[Unit, ...]:
-    """With their declared sizes. A unit that is listed twice, by an alias or through a project, is one unit.
+    """Add to each unit what its entry says. One that is listed twice, by an alias or through a project, is one unit.
 
     `successors` are what cutovers have brought. They are read as optional, but should be up all the same.
     """
@@ -54,11 +54,15 @@ def in_listed_order(
     required = {entry.unit for entry in (*entries, *successors) if not entry.optional}
     for entry in entries:
         for unit in found.get(entry.unit, ()):
+            if not (entry.unit in required or unit.crashed or unit.why_idle):
+                unit = unit._replace(why_idle="is optional, and has not crashed")
             earlier = units.get(unit.container or unit.key, unit)
             sizes = [size for size in (entry.memory, earlier.declared_memory) if size is not None]
-            expected = earlier.expected or (entry.unit in required and unit.key.is_program and not unit.runs_once)
             units[unit.container or unit.key] = earlier._replace(
-                declared_memory=max(sizes, default=None), expected=expected
+                declared_memory=max(sizes, default=None),
+                own_memory=earlier.own_memory or (None if unit.project else entry.memory),
+                why_idle=earlier.why_idle and unit.why_idle,
+                expected=earlier.expected or (entry.unit in required and unit.key.is_program and not unit.why_idle),
             )
     return tuple(units.values())
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .commands.runtime import Commands
 from .containers.runtime import Containers
-from .plans import CutoverPlan, StartPlan, Stopped, StopPlan, Upgrade
+from .plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
 from .runtime import Failures, Runtime, Status
 from .systemd.barrier import Barrier
 from .systemd.runtime import Systemd
@@ -62,6 +62,9 @@ class Workloads:
             for runtime in self._runtimes.values()
         ]
         return _joined(StopPlan, plans)._replace(units=_interleaved([plan.units for plan in plans], serving))
+
+    def start_effects(self, units: Iterable[UnitName]) -> dict[UnitName, StartEffects]:
+        return {unit: each for runtime, own in self._split(units) for unit, each in runtime.start_effects(own).items()}
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
         return _joined(StartPlan, (runtime.plan_start(own, kept_down) for runtime, own in self._split(units)))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .plans import CutoverPlan, SavedPolicy, StartPlan, Stopped, StopPlan, Upgrade
+from .plans import CutoverPlan, SavedPolicy, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
 from .units import Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
@@ -90,6 +90,10 @@ class Runtime(ABC):
     def advice_on_stop(self, unit: UnitName) -> str | None:
         """Say how to make its stop end what it has started elsewhere. None if it keeps to its own processes."""
         return None
+
+    def start_effects(self, units: Sequence[UnitName]) -> dict[UnitName, StartEffects]:
+        """Tell what the start of each would do to other units."""
+        return dict.fromkeys(units, StartEffects())
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
         """Plan the start of `start_units`, which may bring up none of `kept_down`."""

@@ -112,6 +112,13 @@ class Definition(NamedTuple):
 Definitions = Mapping[UnitName, Definition]
 
 
+class Run(NamedTuple):
+    """From a unit's start to its end, by the wall clock."""
+
+    start: float
+    end: float = float("inf")
+
+
 class Unit(NamedTuple):
     name: str  # The unit's own name, where it was listed by an alias.
     user: str | None = None
@@ -130,7 +137,11 @@ class Unit(NamedTuple):
     run_by: UnitName | None = None  # The listed unit that starts this container.
     runs: tuple[Unit, ...] = ()  # The listed containers that this unit starts. Their figures are part of its own.
     health: str | None = None  # What a container's own health check says.
-    runs_once: bool = False
+    own_memory: int | None = None  # Declared for it alone, and not for its project.
+    uses_gpu: bool | None = None  # As it is set up. None where that does not tell.
+    last_run: Run | None = None
+    crashed: bool = False  # It is down, and nobody stopped it.
+    why_idle: str | None = None  # Why it is not meant to run, such as "has finished".
     expected: bool = False  # It should be up whenever the host is not vacated.
 
     @property

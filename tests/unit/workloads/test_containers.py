@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.cont
     services_of,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers.owners import owner_of
-from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import Run, UnitName
 from lab.image import ROOT
 
 SAMPLES = ROOT / "tests/data/engines"
@@ -26,7 +26,8 @@ def sample(name):
 def test_docker():
     (found,) = parse_inspect(sample("docker-inspect"))
     assert found._replace(id="", pid=found.pid > 1) == Container(
-        "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True, True, 90,
+        "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True,
+        Run(pytest.approx(1798304174.0276315)), 90,
         None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",),
     )  # fmt: skip
     assert parse_config(sample("docker-config")) == found._replace(policy="no")
@@ -35,7 +36,7 @@ def test_docker():
 def test_podman():
     (found,) = parse_inspect(sample("podman-inspect"))
     assert found._replace(id="") == Container(
-        "", "vllm", "inactive", "created", auto_remove=True, has_run=False, stop_time=10, unit="model.service"
+        "", "vllm", "inactive", "created", auto_remove=True, stop_time=10, unit="model.service"
     )
 
 
@@ -63,6 +64,30 @@ def test_a_command_that_only_waits(command, only_waits):
     data = json.loads(sample("docker-inspect"))
     data[0]["Config"]["Cmd"] = command
     assert parse_inspect(json.dumps(data))[0].only_waits is only_waits
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value", "asks"),
+    [
+        ("HostConfig", "DeviceRequests", [{"Capabilities": [["gpu"]]}], True),
+        ("HostConfig", "Devices", [{"PathOnHost": "/dev/nvidia0"}], True),
+        ("HostConfig", "Privileged", True, True),
+        ("HostConfig", "Runtime", "nvidia", True),
+        ("HostConfig", "Runtime", "runc", False),
+        ("Config", "Env", ["NVIDIA_VISIBLE_DEVICES=all"], True),
+        ("Config", "Env", ["NVIDIA_VISIBLE_DEVICES=void", "PATH=/bin"], False),
+    ],
+)
+def test_the_ways_to_ask_for_a_gpu(section, key, value, asks):
+    data = json.loads(sample("docker-inspect"))
+    data[0][section][key] = value
+    assert parse_inspect(json.dumps(data))[0].asks_for_gpu is asks
+
+
+def test_podmans_times_have_an_offset():
+    data = json.loads(sample("podman-inspect"))
+    data[0]["State"].update(StartedAt="1970-01-02T01:00:00.25+01:00", FinishedAt="1970-01-02T00:00:07Z")
+    assert parse_inspect(json.dumps(data))[0].last_run == Run(86400.25, 86407)
 
 
 def service(name, *needs, state="active", **more):

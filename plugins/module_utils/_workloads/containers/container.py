@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..._core.errors import ReadError
-from ..units import ACTIVE, INACTIVE
+from ..units import ACTIVE, INACTIVE, Run
 
 NO_RESTART, UNLESS_STOPPED, ALWAYS = "no", "unless-stopped", "always"
 PROJECT_LABEL = "com.docker.compose.project"
@@ -20,6 +21,8 @@ _STATES = {
     **dict.fromkeys(("stopping", "removing"), "deactivating"),
     **dict.fromkeys(("created", "configured", "initialized", "exited", "stopped", "dead"), INACTIVE),
 }
+USUAL_GRACE, _LONGEST_JOB = 10.0, 3600.0
+_GPU_VARIABLE = r"NVIDIA_VISIBLE_DEVICES=(?!(void|none|)$)"
 _SHELL = r"(\S*/)?(ba|z)?sh( -[il]+| --login)?"
 _ONLY_WAITS = rf"{_SHELL}|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|]*)?"
 
@@ -37,7 +40,7 @@ class Container(NamedTuple):
     policy: str = NO_RESTART  # As `--restart` takes it.
     auto_remove: bool = False
     only_waits: bool = False  # Its own command, such as `sleep infinity`, serves nothing.
-    has_run: bool = True
+    last_run: Run | None = None
     stop_time: float = 0  # How long the engine waits before it kills.
     unit: str | None = None  # The systemd unit that Podman was told runs it.
     project: str | None = None
@@ -47,6 +50,13 @@ class Container(NamedTuple):
     needs: tuple[str, ...] = ()  # The services that start before it.
     awaits_end_of: tuple[str, ...] = ()  # Those among them that run once.
     is_shell: bool = False  # Its own command is a prompt, at which somebody may have typed the server.
+    asks_for_gpu: bool = False  # Or for other devices, among which a GPU may be.
+    was_stopped: bool = False  # Somebody stopped it, so it did not end by itself or with its host.
+    config_file: str | None = None  # Docker's own.
+
+    @property
+    def has_run(self) -> bool:
+        return self.last_run is not None
 
 
 def parse_inspect(text: str) -> list[Container]:
@@ -71,6 +81,11 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
     retries = policy.get("MaximumRetryCount") if policy.get("Name") == "on-failure" else None
     command = " ".join(config.get("Cmd") or config.get("Entrypoint") or ())
     needs = [each.split(":") for each in labels.get("com.docker.compose.depends_on", "").split(",") if each]
+    devices = any(host.get(key) for key in ("DeviceRequests", "Devices", "Privileged"))
+    by_runtime = host.get("Runtime") == "nvidia" or any(
+        re.match(_GPU_VARIABLE, each) for each in config.get("Env") or ()
+    )
+    home = (data.get("HostnamePath") or "").rpartition("/")[0]
     return Container(
         id=str(container_id),
         name=data["Name"].lstrip("/"),
@@ -83,7 +98,7 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         auto_remove=bool(host.get("AutoRemove")),
         only_waits=bool(re.fullmatch(_ONLY_WAITS, command)),
         is_shell=bool(config.get("OpenStdin") and re.fullmatch(_SHELL, command)),
-        has_run=not state.get("StartedAt", "").startswith("0001"),
+        last_run=_last_run(state, _STATES[status] == INACTIVE),
         stop_time=float(config.get("StopTimeout") or 0),
         unit=labels.get("PODMAN_SYSTEMD_UNIT"),
         project=labels.get(PROJECT_LABEL),
@@ -92,7 +107,46 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         one_off=labels.get("com.docker.compose.oneoff") == "True",
         needs=tuple(each[0] for each in needs),
         awaits_end_of=tuple(each[0] for each in needs if each[1:2] == ["service_completed_successfully"]),
+        asks_for_gpu=devices or by_runtime,
+        # Docker says so only in its own file. For a reader who may not open that, the signal's exit code stands in.
+        was_stopped=data.get("HasBeenManuallyStopped", state.get("StoppedByUser", state.get("ExitCode") in (130, 143))),
+        config_file=f"{home}/config.v2.json" if home else None,
     )
+
+
+def _last_run(state: Mapping[str, Any], is_over: bool) -> Run | None:
+    start, end = _clock(state.get("StartedAt")), _clock(state.get("FinishedAt"))
+    return (Run(start, max(start, end)) if is_over else Run(start)) if start else None
+
+
+def _clock(text: str | None) -> float:
+    """Parse an engine's time, whose fraction is too long for Python 3.9. Never is 0."""
+    if not text or text.startswith("0001"):
+        return 0
+    fraction = re.search(r"\.[0-9]+", text)
+    whole = datetime.fromisoformat(re.sub(r"\.[0-9]+", "", text).replace("Z", "+00:00"))
+    return whole.timestamp() + (float(fraction[0]) if fraction else 0)
+
+
+def why_idle(container: Container, others: Sequence[Container], is_service: bool) -> str | None:
+    """Say why a container is not meant to run, from how it ended and from what went on without it.
+
+    `others` are its project's, if it is listed as a service of that, or else the listed containers of its engine.
+    """
+    run = container.last_run
+    if container.state != INACTIVE or run is None:
+        return "has never run" if is_service and not run and any(each.has_run for each in others) else None
+    # A proxy that stays up does not serve in a model's place.
+    others = [each for each in others if each.asks_for_gpu or not container.asks_for_gpu]
+    outlived_by = max((each.last_run.end - run.end for each in others if each.last_run), default=0)
+    one_stop = sum(each.stop_time or USUAL_GRACE for each in others)  # A project's services stop one after the other.
+    if container.was_stopped:
+        went_on = any(each.last_run and each.last_run.start > run.end for each in others) or outlived_by > one_stop
+        return "was stopped while the rest of its project served" if is_service and went_on else None
+    # A server can exit 0 too, as its host shuts down.
+    took = run.end - run.start
+    is_one_shot = container.exit_code == 0 and container.policy not in (ALWAYS, UNLESS_STOPPED) and took < _LONGEST_JOB
+    return "has finished" if is_one_shot and outlived_by > min(took, one_stop) else None
 
 
 def services_of(containers: Sequence[Container], services: Sequence[str]) -> list[Container]:

@@ -15,11 +15,11 @@ from ..runtime import ANSWER_TIME, LOG_LINES, SETTLE_TIMEOUT, START_TIMEOUT, Sta
 from ..systemd.control import Control as UnitControl
 from ..tools import Tools
 from ..units import ACTIVE, DOCKER, INACTIVE, WHOLE_PROJECT, Definition, UnitName, definition_of
-from .container import PAUSED, RESTARTING, Container
+from .container import PAUSED, RESTARTING, USUAL_GRACE, Container
 from .engine import DAEMON, Engine, NoAnswer, NotInstalled
 from .reader import find
 
-_USUAL_GRACE, _TO_KILL = 10.0, 10.0
+_TO_KILL = 10.0
 _STILL_HUNG = 3.0  # A step makes many calls in a row, and one timeout must do for them all.
 _POLL = 0.05
 
@@ -125,7 +125,7 @@ class Control:
             return
         grace = self.definition(unit).stop_timeout
         allowed = timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
-        limit = grace + _TO_KILL if grace else max(allowed, _USUAL_GRACE + _TO_KILL)
+        limit = grace + _TO_KILL if grace else max(allowed, USUAL_GRACE + _TO_KILL)
         end = self._machine.uptime() + limit
         with self.engine(unit) as engine:
             engine.check_up()

@@ -11,6 +11,7 @@ from ..._core.figures import Process
 from ..._os.cgroups import memory_of, read_cgroup
 from ..._os.system import System
 from ..units import (
+    INACTIVE,
     SYSTEMD,
     WHOLE_PROJECT,
     Definitions,
@@ -24,7 +25,7 @@ from ..units import (
 )
 from . import owners
 from .cgroups import cgroup_of
-from .container import Container, services_of
+from .container import Container, parse_config, services_of, why_idle
 from .engine import Down, Engine, NotInstalled
 
 _TO_NAME = 2.0
@@ -37,7 +38,7 @@ def read_units(
     definitions: Definitions,
     timeout: float,
 ) -> UnitReading:
-    """The containers and projects of one engine."""
+    """Read the containers and projects of one engine."""
     names = [entry.unit for entry in entries]
     try:
         engine = Engine(system, names[0].runtime, names[0].user, timeout)
@@ -46,13 +47,23 @@ def read_units(
             raise
         return UnitReading({name: (blank_unit(name)._replace(exists=False),) for name in names})
     found, is_up = find(engine, names)
+    found = {name: [_with_its_ending(system, each) for each in own] for name, own in found.items()}
+    every = [each for own in found.values() for each in own]
+    uses_gpu = False if any(each.asks_for_gpu for each in every) else None  # Where none asks, asking is not the way.
     units = [entry.unit for entry in listed if entry.unit.runtime == SYSTEMD]
     commands = owners.read_commands(system, units, timeout) if units else {}
     reading, absent = {}, []
     for entry in entries:
         name, definition = entry.unit, definition_of(entry.unit, definitions)
-        own = services_of(found[name], definition.services) if name.project == WHOLE_PROJECT else found[name]
-        read = tuple(_unit(system, member(name, each), each, commands) for each in own)
+        is_project = name.project == WHOLE_PROJECT
+        own = services_of(found[name], definition.services) if is_project else found[name]
+        read = tuple(
+            _unit(system, member(name, each), each, commands)._replace(
+                why_idle=why_idle(each, own if is_project else every, is_project),
+                uses_gpu=each.asks_for_gpu or uses_gpu,
+            )
+            for each in own
+        )
         if not own and commands and owners.owner_of(name, None, commands):
             reading[name] = read  # It comes and goes with its unit.
             continue
@@ -82,6 +93,13 @@ def member(name: UnitName, container: Container) -> UnitName:
     return name._replace(name=container.name, project=name.name) if name.project == WHOLE_PROJECT else name
 
 
+def _with_its_ending(system: System, container: Container) -> Container:
+    """Add whether somebody stopped it, which `docker inspect` leaves out."""
+    path = container.config_file if container.state == INACTIVE else None
+    own = parse_config(system.read_optional(path)) if path else None
+    return container._replace(was_stopped=own.was_stopped) if own else container
+
+
 def _unit(system: System, name: UnitName, container: Container, commands: owners.Commands) -> Unit:
     cgroup = cgroup_of(system, container.id, container.pid)
     pids = read_cgroup(system, cgroup) if cgroup else []
@@ -95,6 +113,8 @@ def _unit(system: System, name: UnitName, container: Container, commands: owners
         container=container.id[:12],
         health=container.health,
         run_by=owners.owner_of(name, container, commands) if commands else None,
+        last_run=container.last_run,
+        crashed=container.state == INACTIVE and container.exit_code != 0 and not container.was_stopped,
     )
 
 

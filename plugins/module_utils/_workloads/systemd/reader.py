@@ -9,7 +9,7 @@ from ..._core.errors import Failure, ReadError
 from ..._core.spelling import option
 from ..._os import cgroups
 from ..._os.system import Account, System
-from ..units import DOWN_STATES, ServingUnit, Unit, UnitName, UnitReading
+from ..units import DOWN_STATES, Run, ServingUnit, Unit, UnitName, UnitReading
 from . import systemctl
 
 _USER_UNIT_FOLDERS = (
@@ -19,6 +19,8 @@ _USER_UNIT_FOLDERS = (
     "/usr/local/lib/systemd/user",
     "/usr/lib/systemd/user",
 )
+_BEGAN, _ENDED = "ActiveEnterTimestampMonotonic", "ActiveExitTimestampMonotonic"
+_PROPERTIES = ("MainPID", "ControlGroup", "Job", "Type", "RemainAfterExit", "ExecMainStatus", "Result", _BEGAN, _ENDED)
 
 
 def has_processes(system: System, service: str) -> bool:
@@ -40,10 +42,18 @@ def read_units(system: System, entries: Sequence[ServingUnit], *_unused: object)
 
 
 def _ask(system: System, account: Account | None, names: Sequence[str]) -> list[Unit]:
-    answers = systemctl.Systemctl(system, account).show(
-        names, ("MainPID", "ControlGroup", "Job", "Type", "RemainAfterExit")
-    )
-    return [_unit(system, account.name if account else None, answer) for answer in answers]
+    answers = systemctl.Systemctl(system, account).show(names, (*_PROPERTIES, "Conflicts"))
+    user = account.name if account else None
+    return [_unit(system, user, answer)._replace(why_idle=_why_idle(answer, answers)) for answer in answers]
+
+
+def _why_idle(answer: systemctl.Properties, listed: Sequence[systemctl.Properties]) -> str | None:
+    if answer.get("Type") == "oneshot" and answer.get("RemainAfterExit") != "yes":
+        return "runs only once"
+    for other in (other for other in listed if other["ActiveState"] not in DOWN_STATES):
+        if other["Id"] in answer.get("Conflicts", "").split() or answer["Id"] in other.get("Conflicts", "").split():
+            return f"would stop {other['Id']}"
+    return None
 
 
 def _ask_user(system: System, user: str, names: Sequence[str]) -> list[Unit]:
@@ -76,7 +86,11 @@ def _has_unit_file(system: System, account: Account, name: str) -> bool:
 def _unit(system: System, user: str | None, answer: systemctl.Properties) -> Unit:
     cgroup = answer.get("ControlGroup") or None
     pids = cgroups.read_cgroup(system, cgroup) if cgroup else []
-    main_pid = answer.get("MainPID", "")
+    main_pid, is_down = answer.get("MainPID", ""), answer["ActiveState"] in DOWN_STATES
+    boot = system.clock() - system.uptime()
+    began, ended = (int(answer.get(key) or 0) / 1e6 for key in (_BEGAN, _ENDED))
+    # A stop leaves a unit failed too, if its process exits with the signal's code or has to be killed.
+    was_stopped = answer.get("ExecMainStatus") in ("130", "143") or answer.get("Result") == "timeout"
     return Unit(
         name=answer["Id"],
         user=user,
@@ -87,6 +101,7 @@ def _unit(system: System, user: str | None, answer: systemctl.Properties) -> Uni
         cgroup=cgroup,
         processes=len(pids),
         host_memory=cgroups.memory_of(system, cgroup, pids) if cgroup else 0,
-        start_queued=answer["ActiveState"] in DOWN_STATES and bool(answer.get("Job")),
-        runs_once=answer.get("Type") == "oneshot" and answer.get("RemainAfterExit") != "yes",
+        start_queued=is_down and bool(answer.get("Job")),
+        last_run=(Run(boot + began, boot + ended) if is_down else Run(boot + began)) if began else None,
+        crashed=answer["ActiveState"] == "failed" and not was_stopped,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
-from ..plans import CutoverPlan, StartPlan, Stopped, StopPlan, Upgrade
+from ..plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
 from ..runtime import Runtime
 from ..tools import Tools
 from ..units import UnitName, is_up
@@ -42,6 +42,18 @@ class Systemd(Control, BootLinks, Runtime):
 
     def own_names(self, units: Sequence[UnitName]) -> dict[UnitName, UnitName]:
         return {unit: status.own_name for unit, status in self.status(units, strict=False).items()}
+
+    def start_effects(self, units: Sequence[UnitName]) -> dict[UnitName, StartEffects]:
+        graph = read_graph(self._machine, self._askable(units), self._timeout)
+        lingering, effects = self._lingering(graph), {}
+        for unit in units:
+            if unit not in graph or (unit.user and unit.user not in lingering):
+                effects[unit] = StartEffects(obstacle=f"needs loginctl enable-linger {unit.user}")
+            else:
+                starts, load = closure(graph, [unit], *PULLS, "Triggers"), graph[unit].load
+                stops, obstacle = ousted(graph, starts, ()), None if load == "loaded" else f"is {load}"
+                effects[unit] = StartEffects(tuple(starts), tuple(stops), bool(self.starts_at_boot(unit)), obstacle)
+        return effects
 
     def plan_start(self, units: Sequence[UnitName], kept_down: Collection[UnitName]) -> StartPlan:
         graph, status = read_graph(self._machine, units, self._timeout), self.status(units, strict=True)
