@@ -1,7 +1,8 @@
 ---
 # ansible-playbook gpufleet.admission.discover [-e target=PATTERN] [-e dest=host_vars]
 - name: Check the target
-  ansible.builtin.import_playbook: plays/check_target_or_all.yml
+  ansible.builtin.import_playbook: plays/check_target.yml
+  vars: {__default_target: all}
 
 - name: Find what serves on the fleet
   hosts: "{{ target | default('all') }}"

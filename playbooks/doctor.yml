@@ -2,7 +2,8 @@
 # ansible-playbook gpufleet.admission.doctor [-e target=PATTERN] [-e allocate=true]
 #     [-e format=table|json] [-e dest=FILE]
 - name: Check the target
-  ansible.builtin.import_playbook: plays/check_target_or_all.yml
+  ansible.builtin.import_playbook: plays/check_target.yml
+  vars: {__default_target: all}
 
 - name: Check that the fleet can be read and vacated
   hosts: "{{ target | default('all') }}"

@@ -2,7 +2,8 @@
 # ansible-playbook gpufleet.admission.history [-e target=PATTERN] [-e since=24h] [-e before=TIME]
 #     [-e format=table|json] [-e dest=FILE]
 - name: Check the target
-  ansible.builtin.import_playbook: plays/check_target_or_all.yml
+  ansible.builtin.import_playbook: plays/check_target.yml
+  vars: {__default_target: all}
 
 - name: Show what happened on the fleet
   hosts: "{{ target | default('all') }}"

@@ -2,7 +2,8 @@
 # ansible-playbook gpufleet.admission.status [-e target=PATTERN] [-e need_memory=48GiB] [-e probe=true]
 #     [-e format=table|json|html] [-e dest=FILE]
 - name: Check the target
-  ansible.builtin.import_playbook: plays/check_target_or_all.yml
+  ansible.builtin.import_playbook: plays/check_target.yml
+  vars: {__default_target: all}
 
 - name: Show who occupies the fleet
   hosts: "{{ target | default('all') }}"

@@ -13,7 +13,7 @@ from ..module_utils._options.request import parse_name, parse_request
 from ..module_utils._vacate.options import parse_vacate_options
 from ._action import Result
 from ._caller import caller
-from ._pair import find_pair
+from ._pair import check_agreement, find_pair
 from ._plan import PlanAction
 from ._plan_playbook import PLAYBOOKS, plan_playbook
 from ._turn_log import TurnLog
@@ -27,13 +27,15 @@ _NO_BODY = {"tasks": None, "role": None, "verify_tasks": None}
 
 
 def plan_pair(action: PlanAction, args: Result) -> Result:
-    """Without a role it only finds the pair."""
+    """Plan a role on this host's pair. Without a role it only finds the pair."""
     role, variables = args.get("role"), action.task_vars
     if role in ("vacate", "cutover", *PLAYBOOKS):
         action.check_not_inside("__vacate_token", "A vacate cannot run in the body of another.")
     action.check_lockstep("one member restore the pair under the other's work")
     action.check_not_delegated("member")
     pair, start_order = find_pair(args, variables)
+    if role != "restore" and "__vacate_pairs" not in variables:  # A playbook that takes turns has checked them all.
+        check_agreement(action, pair)
     holder = parse_name("holder", args.get("holder")) or caller()
     plan: Result = {"members": list(pair), "start_order": list(start_order), "holder": holder}
     if role is None:
@@ -56,7 +58,7 @@ def plan_pair(action: PlanAction, args: Result) -> Result:
 
 
 def _restore(plan: Result, args: Result) -> Result:
-    """The record knows the pair even where that was a variable of the play that died."""
+    """Plan a restore. The record knows the pair even where that was a variable of the play that died."""
     return {
         **_NO_BODY,
         "start_order": list(args.get("recorded_order") or plan["start_order"]),
@@ -103,7 +105,7 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
 
 
 def _members_with(name: str, variables: Result, pair: Sequence[str]) -> list[str]:
-    """They get turns for it. One that is missed here is still drained, as part of a later step."""
+    """Find the members that have this variable. One that is missed here is still drained, as part of a later step."""
     host = variables["inventory_hostname"]
     if name in variables and name not in variables["hostvars"].get(host, {}):
         return list(pair)  # It is a variable of the play.

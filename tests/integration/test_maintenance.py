@@ -41,7 +41,6 @@ def outcome(run, host):
     return re.sub(r"\d{4}-\S+Z", "TIME", run.results("Outcome")[host]["msg"].partition(" Downtime")[0])
 
 
-@pytest.mark.long
 def test_hold_outlasts_a_reboot_lets_its_holder_work_and_ends_with_restore(pair, controller):
     head, _worker = pair.hosts
     controller.variables.update(gpufleet_owned_by="group-a", duration="1h", reason="from the inventory")
@@ -53,7 +52,7 @@ def test_hold_outlasts_a_reboot_lets_its_holder_work_and_ends_with_restore(pair,
     )
     pair.assert_never_stopped()
 
-    held = run(controller, "hold", "duration=3h reason='new <disks>'", "--limit", "localhost,worker")
+    held = run(controller, "hold", "duration=3h reason='new <disks>'", "--limit", "worker")
     assert outcome(held, "worker") == (
         "head: Held until TIME; stopped vllm.service. worker: Held until TIME; stopped vllm.service."
     )
@@ -76,7 +75,6 @@ def test_hold_outlasts_a_reboot_lets_its_holder_work_and_ends_with_restore(pair,
     pair.assert_as_before()
 
 
-@pytest.mark.long
 def test_restart_takes_pairs_in_turn_and_starts_what_is_down(pairs, controller):
     head, worker, lone = pairs.hosts
     assert outcome(run(controller, "restart", "", "--check"), "lone") == "lone: Would stop vllm.service."
