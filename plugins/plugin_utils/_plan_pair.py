@@ -97,7 +97,7 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
         **body,
         "holder": options.pop("holder", holder),
         "options": {name: value for name, value in options.items() if name != "cleanup"},  # That can hold secrets.
-        "has_work": bool(asked.start_units or asked.cleanup),
+        "has_work": bool(asked.start_units or asked.plan.cleanup),
         "with_drain": _members_with("gpufleet_drain", variables, pair),
         "with_slurm": _members_with("gpufleet_slurm_node", variables, pair),
         "rules": extra.rules._asdict() if extra else {},

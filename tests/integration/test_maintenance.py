@@ -98,7 +98,7 @@ def test_as_a_watchdog_it_restarts_only_what_is_unready(pairs, controller, direc
     controller.hosts["head"]["gpufleet_ready"]["timeout"] = "20m"
     patient = run(controller, "restart", "only_unready=true")
     assert outcome(patient, "head") == (
-        "worker: Ready. head: Still within its probe's timeout: http://localhost:8000/health answered 503."
+        "worker: Ready. head: Still within its probe's timeout: http://localhost:8000 answered 503."
     )
     assert outcome(patient, "lone").startswith("lone: Occupied by a vacate of group-a")
     assert (stopped_at(head, "vllm"), gpu_pids(lone)) == (None, set())
@@ -119,7 +119,7 @@ def test_maintain_keeps_enough_serving_and_stops_at_the_first_failure(pairs, con
     lone.run("echo loading >/mode")
     too_few = [
         "Not taken down, since min_serving is 1, and 0 of the other 1 can be seen to serve.",
-        "lone: Not ready: http://localhost:8000/health answered 503.",
+        "lone: Not ready: http://localhost:8000 answered 503.",
     ]
     assert run(controller, "maintain", words, code=2).failures == {
         "head": too_few,

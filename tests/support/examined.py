@@ -16,7 +16,7 @@ case "$*" in
 *--property=Version*) echo Version=255.4-1ubuntu8.10 ;;
 *docker.socket) for state in "docker.service {docker}" "docker.socket active"; do
     printf 'Id=%s\\nLoadState=loaded\\nActiveState=%s\\nSubState=dead\\nJob=\\n\\n' $state; done ;;
-*) echo "There is no telling of $*" >&2; exit 1 ;;
+*) shift $(($# - 1)); echo "There is no telling of $1" >&2; exit 1 ;;
 esac"""
 
 

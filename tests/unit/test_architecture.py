@@ -19,7 +19,7 @@ PURE = """
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
     _vacate/(errors|events|options|restore_plan|steps|probe_options|preflight)
-    _vacate/(drain/(gauges|options)|memory/(footprint|leftovers|room))
+    _vacate/(drain/(gauges|options)|memory/(choice|footprint|leftovers|room))
     _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}

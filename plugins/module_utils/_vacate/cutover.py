@@ -205,12 +205,17 @@ class Cutover(Vacate):
             )
 
     def _plan_in_place(self, survey: Survey) -> CutoverPlan:
-        """Plan to try again what ran. Where nothing did, the upgrade may be the remedy, so it revives them."""
+        """Plan to try again what ran. Where nothing did, the upgrade may be the remedy, so plan as a restart does."""
         record = survey.record
         if record.succession and record.phase != CLAIMED:
             return record.succession
         if not any(each.listed and each.unit.is_program for each in record.units):
             record = with_revived(self._context, record, survey.reading)
+            down = [unit.key for unit in survey.reading.units if unit.expected]
+            if down and not any(each.listed and each.unit.is_program for each in record.units):
+                raise Refused(
+                    f"Nothing was stopped, since {down[0].label} stays down, and the upgrade could not be tried."
+                )
         return CutoverPlan(self._id, units=record.units)
 
     def _plan_upgrade(self, plan: CutoverPlan, survey: Survey) -> Upgrade | None:

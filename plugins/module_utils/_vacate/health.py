@@ -90,9 +90,9 @@ def _last_start(context: VacateContext, starts: list[float | None]) -> float:
 
 
 def _probes(context: VacateContext, up: list[UnitName]) -> list[Probe]:
-    own = context.asked.unit_probes
+    own = context.plan.unit_probes
     found = context.workloads.status(own)
     running = [
         unit for unit in own if unit in (each.entry for each in up) or (unit in found and not found[unit].is_down)
     ]
-    return list(filter(None, (*(own[unit] for unit in running), context.asked.ready)))
+    return list(filter(None, (*(own[unit] for unit in running), context.plan.ready)))

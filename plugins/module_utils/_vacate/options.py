@@ -21,7 +21,7 @@ from .._options.request import parse_name
 from .._workloads.entries import parse_workloads
 from .._workloads.units import ServingUnit, UnitName, merged, parse_units
 from .drain.options import DrainOptions, parse_drain
-from .probe_options import UNIT_LISTS, WORKLOAD_LISTS, Probe
+from .probe_options import UNIT_LISTS, WORKLOAD_LISTS
 from .restore_plan import COMING_BACK_OPTIONS, RestorePlan, parse_plan
 
 # The inventory can set these.
@@ -95,18 +95,6 @@ class VacateOptions(NamedTuple):
     revive: bool  # The listed workloads that are down start too.
     in_place: bool
     files: tuple[str, ...]
-
-    @property
-    def ready(self) -> Probe | None:  # UNTIL THE MERGE
-        return self.plan.ready
-
-    @property
-    def unit_probes(self) -> Mapping[UnitName, Probe]:  # UNTIL THE MERGE
-        return self.plan.unit_probes
-
-    @property
-    def cleanup(self) -> Any:  # UNTIL THE MERGE
-        return self.plan.cleanup
 
     @property
     def is_cutover(self) -> bool:

@@ -57,7 +57,7 @@ class Vacate:
     def stop_time(self, record: Record) -> float:
         """The longest that the stop may take, with its waits for vacancy and for the memory."""
         plan, units = self._context.plan, [unit for each in record.units for unit in each.in_stop_order]
-        return (len(units) + 2) * plan.settle_timeout
+        return self._context.workloads.time_to_stop(units, plan.stop_timeout) + 2 * plan.settle_timeout
 
     def preview(self, peers_stop_scope: int | None) -> tuple[Record, int]:
         """Give the record that a claim would write, and how far its stop may reach."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from .commands.runtime import Commands
 from .containers.runtime import Containers
 from .plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
-from .runtime import Failures, Runtime, Status
+from .runtime import SETTLE_TIMEOUT, Failures, Runtime, Status
 from .systemd.barrier import Barrier
 from .systemd.runtime import Systemd
 from .tools import Tools
@@ -129,6 +129,12 @@ class Workloads:
 
     def time_to_start(self, unit: UnitName, timeout: float | None) -> float | None:
         return definition_of(unit, self._definitions).start_timeout or timeout
+
+    def time_to_stop(self, units: Sequence[UnitName], timeout: float | None) -> float:
+        """The longest that `stop` may take."""
+        own = {unit: status.stop_timeout for unit, status in self.status(units).items()}
+        given = {unit: definition_of(unit, self._definitions).stop_timeout or timeout for unit in units}
+        return sum(given[unit] or own.get(unit, SETTLE_TIMEOUT) for unit in units if unit.is_program)
 
     def to_catch_up(self, triggers: Iterable[Stopped]) -> list[UnitName]:
         return [unit for runtime, own in self._split(triggers) for unit in runtime.to_catch_up(own)]

@@ -24,6 +24,7 @@ class Status(NamedTuple):
     defect: str | None = None  # Why it could not be started, such as "does not exist".
     trouble: str | None = None  # Why a start that was begun will come to nothing, such as "is failed".
     start_timeout: float = START_TIMEOUT  # Or its own, if that is longer.
+    stop_timeout: float = SETTLE_TIMEOUT  # Likewise.
     health: str | None = None  # What its own health check says, while that is not `healthy`.
 
 

@@ -496,3 +496,11 @@ def test_an_upgrade_in_place_of_a_project_that_is_down_tries_what_served(host, p
     host.files["/srv/c.yml"] = b"services: {}"
     host.does("claimed", "stopped", "tried", "proven", "committed", "restored", cutover=True, cutover_in_place=True)
     assert project.running == {"model", "proxy"}
+
+
+def test_an_upgrade_in_place_is_refused_if_nothing_could_be_tried(host):
+    host.serve(running=False)
+    host.spawn("cc", BUILD, anon=20)
+    assert host.refuses("claimed", cutover=True, cutover_in_place=True) == (
+        "Nothing was stopped, since unit model.service stays down, and the upgrade could not be tried."
+    )

@@ -135,7 +135,7 @@ def test_successors_and_probes_of_any_kind():
     new = [{"container": "vllm", "ready": {"argv": ["true"]}}]
     asked = parse_vacate_options({"cutover_units": "proxy", "cutover_workloads": new})
     assert [str(entry.unit) for entry in asked.successors] == ["proxy.service", "container vllm"]
-    assert {unit: probe.argv for unit, probe in asked.unit_probes.items()} == {VLLM: ("true",)}
+    assert {unit: probe.argv for unit, probe in asked.plan.unit_probes.items()} == {VLLM: ("true",)}
 
 
 def test_after_a_cutover_a_retired_project_may_be_absent_and_a_command_needs_its_entry():

@@ -48,12 +48,12 @@ class Control:
             defect={"loaded": None, "not-found": "does not exist"}.get(load, f"is {load}"),
             trouble=_trouble(answer),
             start_timeout=_time_to_start(answer),
+            stop_timeout=max(SETTLE_TIMEOUT, _seconds(answer, "TimeoutStopUSec") + _TO_KILL),
         )
 
     def stop(self, units: Sequence[UnitName], timeout: float | None = ANSWER_TIME) -> None:
         if timeout is None:
-            own = (_seconds(answer, "TimeoutStopUSec") + _TO_KILL for answer in self.look(units).values())
-            timeout = max([SETTLE_TIMEOUT, *own])
+            timeout = max([SETTLE_TIMEOUT, *(each.stop_timeout for each in self.status(units, strict=False).values())])
         for user, run in itertools.groupby(units, lambda unit: unit.user):
             manager_of(self._machine, user, timeout).call(["stop"], [unit.name for unit in run])
 
