@@ -175,8 +175,9 @@ class Restore:
             if any(stopped.steady or not stopped.start_last for stopped in down):
                 self._note(had_outage=True, ready_by=None)
             self._guard(down)
-        except Blocked:
-            self.fence()
+        except Blocked as error:
+            if error.obstacle != (undo_steps.STOP_SUCCESSORS,):  # The fence would cut their stop short.
+                self.fence()
             raise
         if not (problems or self._record.culprits or set(self._record.obstacle) & set(self._record.undo)):
             self._note_room()
