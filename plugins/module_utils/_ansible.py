@@ -9,7 +9,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ._payload import compile_once, imports_are_done, skip_the_teardown
+from ._payload import compile_once, imports_are_done
 
 compile_once()  # It takes effect for the files that have yet to be imported.
 
@@ -36,9 +36,7 @@ def run_module(body: Callable[[Mapping[str, Any], bool], Result], *groups: Optio
     result = json.loads(json.dumps(result, ensure_ascii=False).encode(errors="replace"))
     for warning in result.pop("warnings", ()):
         module.warn(warning)
-    failed = result.pop("failed", False)
-    skip_the_teardown(int(failed))
-    if failed:
+    if result.pop("failed", False):
         module.fail_json(**result)
     module.exit_json(**result)
 

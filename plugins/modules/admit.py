@@ -172,11 +172,6 @@ position:
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import run_module
 
-from ..module_utils._payload import GATE_FILES, compile_ahead, compile_on_first_use
-
-compile_ahead(GATE_FILES)
-compile_on_first_use()
-
 from ..module_utils._gate.answer import ADMIT_OPTIONS, admit
 
 

@@ -133,10 +133,6 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._payload import LEASE_FILES, compile_ahead
-
-compile_ahead(LEASE_FILES)
-
 from ..module_utils._core.options import (
     ASKING_OPTIONS,
     CALLER_OPTIONS,
@@ -151,6 +147,7 @@ from ..module_utils._leases.leasing import Leasing
 from ..module_utils._leases.options import BOOKING_OPTIONS, TTL_OPTIONS, parse_booking
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.machine import Machine
+from ..module_utils._slurm.cordon import Cordon
 
 _OWN: Options = {
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
@@ -167,8 +164,6 @@ def lease(options: Mapping[str, Any], check_mode: bool) -> Result:
         lapsed = options["entry"] and not changed and not check_mode
         warnings = [f"The lease {options['name']} ended before the work did. Give it a longer ttl."] if lapsed else []
         if changed and options["slurm_node"] and not check_mode:
-            from ..module_utils._slurm.cordon import Cordon  # Here, since few hosts need it compiled.
-
             warnings += Cordon(Machine(), parse_settings(options)).review_quietly()
         return {"changed": changed, "msg": msg, "warnings": warnings}
     leasing = Leasing(Machine(), parse_settings(options), parse_booking(options))

@@ -10,7 +10,7 @@ from support.controller import Controller
 from support.engines import MODEL, Engine
 from support.serving import serve
 
-LIMITS = {"admit": 1.2, "lease": 1.4, "beside": 1.3, "containers:": 1.5}
+LIMITS = {"admit": 1.4, "lease": 1.7, "beside": 1.4, "containers:": 1.7}
 SHARING = {"units": [{"name": "vllm", "memory": "98GiB"}], "need_memory": "4GiB", "exclusive": False}
 
 

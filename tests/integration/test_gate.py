@@ -1,20 +1,12 @@
 """admit and host_occupancy, through Ansible and SSH, on hosts with real systemd."""
 
-import re
-
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._payload import GATE_FILES
 from lab import gpu
 from lab.host import wait_for
-from lab.image import SITE_PACKAGES
 from support.serving import IDLE, as_user, install, serve, stray
 
 MIB = 1 << 20
-FILES_RUN = (
-    "import sys; sys.addaudithook(lambda event, args: event == 'exec' and "
-    "print(getattr(args[0], 'co_filename', ''), file=open('/files-run', 'a')))"
-)
 CONTAINER = "0123456789ab" + "c" * 52
 
 
@@ -161,24 +153,6 @@ def test_gate_reads_afresh_in_one_module_run_and_for_real_in_check_mode(controll
     assert run.records[0]["result"]["ansible_facts"]["host_occupancy"]["vacant"] is True
     assert run.result["verdict"] == "occupied"
     assert run.output.split("TASK [gpufleet.admission.admit]")[1].count("SSH: EXEC") == 1
-
-
-def test_a_host_with_no_lease_and_no_record_runs_none_of_their_code(controller, direct, spark):
-    def files_run(arguments):
-        spark.run(": >/files-run")
-        controller.adhoc("spark", "admit", f"optional_units=vllm on_refusal=report {arguments}").ends(0)
-        return set(
-            re.findall(r"gpufleet/admission/plugins/module_utils/(\S+)(?<!__init__)\.py", spark.run("cat /files-run"))
-        )
-
-    serve(spark, "vllm")
-    spark.write(f"/{SITE_PACKAGES}/files_run.pth", FILES_RUN)
-    first = "_ansible _payload _core/errors _core/options _core/coerce _core/quantities _gate/host _workloads/units"
-    idle = {*first.split(), "_gate/answer", "_options/settings", "_options/resources", *GATE_FILES.split()}
-    assert files_run("gpu_source=nvml") | files_run("gpu_source=nvidia-smi") == idle
-    spark.run("systemctl stop vllm")
-    direct.succeeds("lease", "name=a")
-    assert files_run("") - idle == {"_state/ledger_file", "_gate/queue", "_gate/budgets", "_state/codec"}
 
 
 def test_wait_shows_what_it_waits_for_and_admits_once_it_is_gone(controller, spark):

@@ -12,15 +12,13 @@ from pathlib import PurePosixPath
 from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
-# Collecting garbage during the imports, and tidying up at the exit, would be a fifth of a gate's time.
 _MAIN = """\
-import gc, os, sys
-from gpufleet._payload import compile_once
+import sys
+from gpufleet._payload import compile_once, imports_are_done
 compile_once()
 from gpufleet.{entry} import main
-gc.set_threshold(50_000)
-gc.enable()
-os._exit(main(sys.argv[1:]))
+imports_are_done()
+sys.exit(main(sys.argv[1:]))
 """
 _UNCHECKED = (1).to_bytes(4, "little") + bytes(8)  # A .pyc that is not compared with its source.
 

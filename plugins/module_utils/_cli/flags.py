@@ -1,7 +1,8 @@
-"""The command line of `gpufleet`. It does without argparse, whose import would take longer than reading the host."""
+"""The command line of `gpufleet`. Its flags are made from the declarations of the modules' options."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,8 +50,6 @@ def parse_flags(
 
 
 def describe_flags(options: Options) -> str:
-    import textwrap  # Here, since only the help needs it.
-
     def spelt(name: str, spec: Mapping[str, Any]) -> str:
         if spec["type"] == "bool":
             return flag(f"no_{name}" if spec.get("default") else name)

@@ -1,4 +1,4 @@
-"""The `gpufleet` command. Each verb loads its own code, so that a gate starts quickly."""
+"""The `gpufleet` command."""
 
 from __future__ import annotations
 
@@ -10,9 +10,18 @@ from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import Options
 from .._core.version import VERSION
 from .._os.system import System
+from .admit import ADMIT_FLAGS, admit
 from .console import report, say, warn, write
+from .doctor import DOCTOR_FLAGS, doctor
 from .flags import describe_flags, misuse, parse_flags
+from .history import HISTORY_FLAGS, history
+from .jobs import JOB_VERBS
+from .metrics import METRICS_FLAGS, metrics
+from .restore import RESTORE_FLAGS, restore
+from .run import RUN_FLAGS, run
 from .saved import read_saved
+from .slurm_health import SLURM_HEALTH_FLAGS, slurm_health
+from .status import STATUS_FLAGS, status
 
 USAGE, NOT_READ, REFUSED, INTERRUPTED = 4, 6, 75, 130
 
@@ -40,7 +49,17 @@ The flags are the options of the collection's modules, with the inventory's valu
 
 _COMMON: Options = {"json": {"type": "bool"}, "help": {"type": "bool", "short": "h"}}
 _WITH_WORDS, _WITH_SETTINGS = ("run", "logs", "cancel"), ("status", "admit", "run")
-Verb = Callable[[Mapping[str, Any]], int]
+_VERBS: dict[str, tuple[Callable[[Mapping[str, Any]], int], Options]] = {
+    "admit": (admit, ADMIT_FLAGS),
+    "status": (status, STATUS_FLAGS),
+    "run": (run, RUN_FLAGS),
+    **JOB_VERBS,
+    "restore": (restore, RESTORE_FLAGS),
+    "history": (history, HISTORY_FLAGS),
+    "metrics": (metrics, METRICS_FLAGS),
+    "doctor": (doctor, DOCTOR_FLAGS),
+    "slurm-health": (slurm_health, SLURM_HEALTH_FLAGS),
+}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -49,12 +68,11 @@ def main(arguments: Sequence[str]) -> int:
     if name in ("-h", "--help", "help", "--version"):
         say(f"gpufleet {VERSION}" if name == "--version" else _HELP)
         return 0
-    found = _load(name)
-    if found is None:
+    if name not in _VERBS:
         warn(f"{name!r} is not a verb" if name else "a verb is needed")
         write(2, f"{_HELP}\n".encode())
         return USAGE
-    verb, options = found
+    verb, options = _VERBS[name]
     System.hides_arguments = True
     try:
         given, words = parse_flags(arguments[1:], {**options, **_COMMON}, in_any_order=name != "run")
@@ -73,46 +91,6 @@ def main(arguments: Sequence[str]) -> int:
         return _fail(str(error), REFUSED, given)
     except KeyboardInterrupt:
         return INTERRUPTED
-
-
-def _load(name: str) -> tuple[Verb, Options] | None:
-    if name == "admit":
-        from .admit import ADMIT_FLAGS, admit
-
-        return admit, ADMIT_FLAGS
-    if name == "status":
-        from .status import STATUS_FLAGS, status
-
-        return status, STATUS_FLAGS
-    if name == "run":
-        from .run import RUN_FLAGS, run
-
-        return run, RUN_FLAGS
-    if name in ("jobs", "logs", "cancel"):
-        from .jobs import JOB_VERBS
-
-        return JOB_VERBS[name]
-    if name == "restore":
-        from .restore import RESTORE_FLAGS, restore
-
-        return restore, RESTORE_FLAGS
-    if name == "history":
-        from .history import HISTORY_FLAGS, history
-
-        return history, HISTORY_FLAGS
-    if name == "metrics":
-        from .metrics import METRICS_FLAGS, metrics
-
-        return metrics, METRICS_FLAGS
-    if name == "doctor":
-        from .doctor import DOCTOR_FLAGS, doctor
-
-        return doctor, DOCTOR_FLAGS
-    if name == "slurm-health":
-        from .slurm_health import SLURM_HEALTH_FLAGS, slurm_health
-
-        return slurm_health, SLURM_HEALTH_FLAGS
-    return None
 
 
 def caller() -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -16,8 +17,6 @@ def decoded(option: str, value: object) -> object:
     """Ad-hoc arguments and INI inventories hand over a list or a mapping as one string."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
-    import ast  # Here, since it is slow to load and seldom needed.
-
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(value.strip())

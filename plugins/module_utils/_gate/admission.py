@@ -8,10 +8,11 @@ from .._core.errors import Failure
 from .._core.figures import total
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
-from . import messages, queue
-from .demand import demand_of, may_queue
+from . import messages
+from .demand import demand_of
 from .memory import Pool, as_memory_user, holdings, pools
 from .occupants import find_occupants, ids_of, judged_gpus, memory_on, processes_on
+from .queue import find_queued
 from .reading import Reading
 from .verdict import (
     MEMORY_SHORT,
@@ -94,7 +95,7 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
         refusals.append(
             _Refusal(MEMORY_SHORT, messages.memory_short(short[0], users, reading), not short[0].can_ever_fit)
         )
-    queued = queue.find_queued(demand, settings) if may_queue(demand, settings) else None
+    queued = find_queued(demand, settings)
     if queued:
         refusals.append(_Refusal(QUEUED, queued.msg, queued.permanent))
 

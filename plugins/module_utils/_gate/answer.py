@@ -11,7 +11,8 @@ from .._core.quantities import parse_duration
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.system import System
-from . import admission, events
+from . import events
+from .admission import judge, judge_ownership
 from .host import read_host
 
 ADMIT_OPTIONS = (
@@ -28,11 +29,9 @@ def admit(options: Mapping[str, Any], check_mode: bool, read: Callable[..., Any]
     system, settings, request = System(), parse_settings(options), parse_request(options)
     waits = parse_duration("wait", options["wait"]) > 0
     if options["occupancy"]:
-        # Naming a function of the policy gets that compiled while the readers run.
-        reading = read(system, settings, meanwhile=lambda: admission.judge, with_past=False)
-        verdict = admission.judge(reading, settings, request)
+        verdict = judge(read(system, settings), settings, request)
     else:
-        verdict = admission.judge_ownership(settings, request)
+        verdict = judge_ownership(settings, request)
     if not check_mode and (event := events.of_answer(verdict, request, waits, options["last_wait"])):
         system.log(event.entry())
     return {**plain(verdict), "failed": not verdict.admitted and options["on_refusal"] == "fail"}

@@ -46,12 +46,6 @@ def demand_of(reading: Reading, settings: Settings, request: Request) -> Demand:
     return Demand(reading, request, own, whole_host, gpus, choice, {kind: n for kind, n in amounts.items() if n})
 
 
-def may_queue(demand: Demand, settings: Settings) -> bool:
-    """False for a gate that asks only for memory, of a host that has no lease, no waiter and no budget."""
-    ledger, is_for_more = demand.reading.ledger, demand.amounts.keys() - {"memory", "gpu_memory"}
-    return bool(ledger.leases or ledger.waiters or settings.policy.budgets or demand.request.booking or is_for_more)
-
-
 def own_lease(reading: Reading, request: Request) -> Lease | None:
     """The lease that the request is part of, or that it asks for again."""
     booking = request.booking

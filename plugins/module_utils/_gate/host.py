@@ -7,30 +7,29 @@ from functools import partial
 from typing import Any
 
 from .._core.errors import Failure, ReadError
-from .._gpu import gpus as gpu_reader
+from .._gpu.gpus import read_gpus
 from .._options.settings import Settings
 from .._os.children import Task
 from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
+from .._state.ledger_file import read_leases
 from .._workloads.readers import in_listed_order, unit_readers, with_containers
-from . import reading, stored
+from .reading import Reading
+from .stored import read_vacates
 
 _GPUS, _PROC, _SLURM = "the GPUs", "/proc and the state files", "Slurm"
 
 
-def read_host(
-    system: System, settings: Settings, meanwhile: Task | None = None, with_past: bool = True, slurm: Task | None = None
-) -> reading.Reading:
-    """Never raises for the host's sake: what could not be read is None, with its cause in `failures`.
+def read_host(system: System, settings: Settings, slurm: Task | None = None) -> Reading:
+    """Read the host. It never raises for the host's sake: a part that failed is None, with its cause in `failures`.
 
-    A gate has no use for past vacates and leases. Without them it need not decode a state file that has nothing else.
     The reader of Slurm's jobs is passed in, so that a host without Slurm is sent none of that code.
     """
     read_at, end = system.timestamp(), system.uptime() + settings.read_timeout
     unit_jobs = unit_readers(system, settings.units, settings.definitions, settings.read_timeout)
-    gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: lambda: gpu_reader.read_gpus(system, settings)}
-    jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system, with_past)}
+    gpu_jobs = {} if settings.gpu_check == "none" else {_GPUS: partial(read_gpus, system, settings)}
+    jobs: dict[str, Task] = {**gpu_jobs, **unit_jobs, _PROC: partial(_read_proc, system)}
     if slurm:
         jobs[_SLURM] = slurm
     samples: list[int] = []
@@ -38,8 +37,6 @@ def read_host(
     def sample() -> None:
         with contextlib.suppress(Exception):  # The reader of /proc meets it too, and reports it.
             samples.append(parse_figure(system.read("/proc/meminfo"), "MemAvailable"))
-        if meanwhile:
-            meanwhile()
 
     answers = system.side_by_side(jobs, settings.read_timeout, sample)
     failures: list[Failure] = []
@@ -69,14 +66,14 @@ def read_host(
     )
     failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
-    of_leases, memory = take(leases) or {}, take(memory)
+    of_leases, memory = take(leases), take(memory)
     slurm_jobs = take(answers.get(_SLURM))
     if memory:
         # What is seen as taken no longer counts as promised, so it must not count as available either. The readers
         # may have seen it at any moment, and it may have been freed again since.
         sample()
         memory = memory._replace(available=min([memory.available, *samples]))
-    return reading.Reading(
+    return Reading(
         read_at=read_at,
         units=listed,
         unread_units=tuple(entry for entry in current.units if entry.unit not in units),
@@ -92,18 +89,16 @@ def read_host(
         uptime=system.uptime(),
         failures=tuple(failures),
         **of_vacates,
-        **of_leases,
+        **(of_leases._asdict() if of_leases else {}),
     )
 
 
-def _read_proc(system: System, with_past: bool) -> list[Any]:
-    """These are too quick to be worth a process each, but each can fail without the others."""
-    reads: list[Task] = [partial(read, system) for read in (read_memory, read_load, read_largest)]
-    reads += [partial(read, system, with_past) for read in (stored.read_vacates, stored.read_leases)]
+def _read_proc(system: System) -> list[Any]:
+    """Read /proc and the state files. These are too quick to be worth a process each, but each can fail alone."""
     answers: list[Any] = []
-    for read in reads:
+    for read in (read_memory, read_load, read_largest, read_vacates, read_leases):
         try:
-            answers.append(read())
+            answers.append(read(system))
         except ReadError as error:
             answers.append(error)
     return answers

@@ -10,9 +10,9 @@ from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
-from .._state import record as records
 from .._state.job_names import JOB_PREFIX, job_cgroup
 from .._state.ledger import Job, Lease
+from .._state.record import Record
 from .._workloads.units import DOCKER, DOWN_STATES, UnitName, as_entry, could_be_listed, engine_of
 from .memory import Pool
 from .occupants import is_taken
@@ -74,7 +74,7 @@ def _job_of(who: Occupant | MemoryUser, reading: Reading) -> tuple[Lease, Job] |
     return None
 
 
-def held_by(record: records.Record) -> str:
+def held_by(record: Record) -> str:
     whose = (f" of {record.subject}" if record.subject else "") + (f" by {record.holder}" if record.holder else "")
     why = f" for {record.reason!r}" if record.reason else ""
     state = "which is being restored" if record.restored_by else f"open until {record.deadline_at}"

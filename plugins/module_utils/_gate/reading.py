@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .._core.errors import Failure
 from .._core.figures import Gpu, Memory, Process
 from .._options.resources import NOTHING, Amounts
-from .._state import record
 from .._state.ledger import Ledger
+from .._state.record import CutoverAttempt, Outcome, Record
 from .._workloads.units import ServingUnit, Unit
 
 
@@ -31,11 +31,11 @@ class Reading(NamedTuple):
     largest: tuple[Process, ...] = ()  # By host memory.
     load: float | None = None
     cpus: int | None = None
-    vacate: record.Record | None = None
+    vacate: Record | None = None
     vacate_left: float = 0  # Seconds until the host takes that record over.
     restore_unit_running: bool = False
-    outcomes: tuple[record.Outcome, ...] = ()
-    cutovers: tuple[record.CutoverAttempt, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    cutovers: tuple[CutoverAttempt, ...] = ()
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
     job_containers: tuple[tuple[str, str], ...] = ()  # A job's id, and the cgroup of a container of its.

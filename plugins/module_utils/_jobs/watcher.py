@@ -13,12 +13,17 @@ from collections.abc import Callable
 
 from .._core.errors import ReadError, Refused
 from .._core.quantities import GIB, gib, span
+from .._gate.host import read_host
 from .._leases.ending import STOPPED, end_job
 from .._leases.store import LedgerStore
 from .._options.settings import parse_settings
 from .._os.machine import Machine
+from .._os.memory_users import read_memory_users
 from .._os.proc import parse_figure
+from .._slurm.cordon import Cordon
 from .._state.ledger_file import read_ledger
+from .._vacate.memory.leftovers import name_memory_users
+from .containers import JobContainers
 from .events import of_ending
 from .files import JobFiles
 from .job import KILLED, MEMORY, SIGNAL, TIMEOUT, UNWATCHED, Ending, Peak
@@ -40,11 +45,8 @@ class Watcher:
         self._machine, self._id = machine, job_id
         self._files = JobFiles(machine, job_id)
         self._spec = self._files.spec()
-        self._containers = None
-        if patterns := self._spec.command.containers:
-            from .containers import JobContainers  # Here, since the watcher compiles it before the job can start.
-
-            self._containers = JobContainers(machine, job_id, patterns, self._spec.listed)
+        patterns = self._spec.command.containers
+        self._containers = JobContainers(machine, job_id, patterns, self._spec.listed) if patterns else None
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
@@ -84,8 +86,6 @@ class Watcher:
         if self._containers:
             self._containers.end()
         if options := self._spec.slurm_options:
-            from .._slurm.cordon import Cordon  # Here for the same reason as the containers.
-
             ending = _warned(ending, *Cordon(self._machine, parse_settings(options)).review_quietly())
         self._machine.log(of_ending(self._id, self._spec.info, ending).entry())
         self._files.close(ending)
@@ -160,11 +160,6 @@ class Watcher:
         return ending._replace(peak=ending.peak._replace(memory=max(ending.peak.memory or 0, drop)))
 
     def _other_holders(self, at_least: int) -> str | None:
-        # Here, since few jobs need these, and the watcher compiles all that it imports before the job can start.
-        from .._gate.host import read_host
-        from .._os.memory_users import read_memory_users
-        from .._vacate.memory.leftovers import name_memory_users
-
         reading = read_host(self._machine, parse_settings({**self._spec.gpu_options, "read_timeout": _NAMED_WITHIN}))
         users = read_memory_users(self._machine, _NAMED_WITHIN)
         return users and name_memory_users(reading, users, at_least)

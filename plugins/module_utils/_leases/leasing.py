@@ -6,12 +6,11 @@ import contextlib
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.errors import ReadError, Refused
 from .._gate import events, messages
 from .._gate.admission import judge, judge_ownership, within_hold
-from .._gate.host import read_host
 from .._gate.queue import own_waiter, waiters_ahead
 from .._gate.reading import Reading
 from .._gate.reclaim import Reclaimer
@@ -19,6 +18,8 @@ from .._gate.verdict import MEMORY_SHORT, NOT_READ, QUEUED, Verdict
 from .._options.request import Booking, Request
 from .._options.settings import Settings
 from .._os.machine import Machine
+from .._slurm.cordon import Cordon
+from .._slurm.reader import read_with_slurm
 from .._state.job_names import job_unit
 from .._state.ledger import Lease, Ledger
 from .._state.ledger_file import LEASES, read_ledger
@@ -26,12 +27,11 @@ from .._state.record_file import VACATES
 from . import arbiter
 from .arbiter import Decision
 from .ending import end_job, release, step_aside
+from .job_units import stop_jobs
 from .lease_facts import lease_result
 from .place import Cancelled, PlaceInQueue
 from .store import LedgerStore
-
-if TYPE_CHECKING:
-    from .._slurm.cordon import Cordon
+from .under_lease import admit_under_lease
 
 _PAUSE = 1.0
 _PER_PLACE = 0.03  # A waiter looks at the queue more often as it nears the front.
@@ -51,13 +51,8 @@ class Leasing:
         self._preempted: list[str] = []
         self._warnings: list[str] = []
         self._reclaimer = Reclaimer(machine, settings, self._warnings)
-        self._read_host: Callable[[Machine, Settings], Reading] = read_host
-        self._cordon: Cordon | None = None
+        self._cordon = Cordon(machine, settings) if settings.slurm_node else None
         self._slurm_note = f"lease-{zlib.crc32(repr((self.booking.name, request.holder)).encode()):x}"
-        if settings.slurm_node:
-            from .._slurm import cordon, reader  # Here, since a module compiles all that it imports on every run.
-
-            self._read_host, self._cordon = reader.read_with_slurm, cordon.Cordon(machine, settings)
 
     @property
     def drains_slurm(self) -> bool:
@@ -67,7 +62,7 @@ class Leasing:
         return bool(self._cordon and request.exclusive and not is_inside)
 
     def preview(self) -> Decision:
-        return self._renewal() or self._decide(self._read_host(self._machine, self._settings), waits=False)
+        return self._renewal() or self._decide(read_with_slurm(self._machine, self._settings), waits=False)
 
     def acquire(self, wait: float, polled: bool = False, waiting: Callable[[Verdict], object] = id) -> Decision:
         """A caller that has `polled` asks again by itself, so a refusal keeps its place and returns at once."""
@@ -129,8 +124,6 @@ class Leasing:
             self._store.amend(lambda ledger, _now: step_aside(ledger, self.booking.name, self._request.holder))
 
     def _stop(self, victims: Sequence[Lease]) -> None:
-        from .job_units import stop_jobs  # Here, since a module compiles all that it imports on every run.
-
         stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
         self._preempted += [lease.name for lease in victims]
 
@@ -194,13 +187,13 @@ class Leasing:
         """Where only memory is short, the driver's pool is emptied first."""
         if self._cordon and self.drains_slurm and judge_ownership(self._settings, self._request).admitted:
             self._cordon.close_node(self._slurm_note, f"wanted by {self._request.holder} for {self.booking.name}")
-        reading = self._read_host(self._machine, self._settings)
+        reading = read_with_slurm(self._machine, self._settings)
         if not (reading.memory and reading.memory.driver_pools):
             return reading
         request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request
         reasons = set(judge(reading, self._settings, request).reasons) - {QUEUED}
         if reasons == {MEMORY_SHORT} and self._reclaimer.empty_pool(reading):
-            return self._read_host(self._machine, self._settings)
+            return read_with_slurm(self._machine, self._settings)
         return reading
 
     def _brought_up_to_date(self, reading: Reading) -> Reading | None:
@@ -244,8 +237,6 @@ class Leasing:
         return arbiter.decide(reading, self._settings, self._request, self.booking, waits)
 
     def _admit_under_lease(self, reading: Reading) -> Decision:
-        from .under_lease import admit_under_lease  # Here for the same reason.
-
         verdict, lease = admit_under_lease(
             reading, self._settings, self._request, arbiter.new_job(reading, self.booking)
         )

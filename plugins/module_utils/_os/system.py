@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import os
 import pwd
+import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -114,12 +115,7 @@ class System:
                 text.seek(0)
                 self.run_with([self.which("logger") or "logger", "--journald"], 4 * _TO_LOG, stdin=text)
             return
-        import _socket  # Here, and without `socket` around it, whose import would slow a gate down.
-
-        with (
-            contextlib.suppress(OSError),
-            contextlib.closing(_socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)) as out,
-        ):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
             out.settimeout(_TO_LOG)
             out.connect(_JOURNAL)
             out.send(entry)

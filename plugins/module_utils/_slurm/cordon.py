@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._core.errors import ReadError
-from .._gate import stored
 from .._gate.events import Event
 from .._gate.reading import Reading, SlurmJob
 from .._options.settings import Settings
 from .._os.machine import PUBLIC, Machine
+from .._state.ledger_file import read_leases
+from .._state.record_file import VACATES
 from .._state.state_file import RUN_FOLDER
 from . import output, rule
 from .commands import Slurm
@@ -111,8 +112,8 @@ class Cordon:
 
     def _why_promised(self, reading: Reading) -> str | None:
         """A record or a lease may have come since the reading. A placement's lease had the node from Slurm."""
-        record = stored.read_vacates(self._machine, with_past=True).get("vacate")
-        ledger = stored.read_leases(self._machine, with_past=True)["ledger"]
+        record = VACATES.read(self._machine).record
+        ledger = read_leases(self._machine).ledger
         ledger = ledger._replace(leases=tuple(lease for lease in ledger.leases if not lease.slurm_job))
         return rule.why_promised(reading._replace(vacate=record, ledger=ledger))
 

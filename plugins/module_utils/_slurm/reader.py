@@ -8,20 +8,17 @@ from .._core.errors import ReadError
 from .._gate.host import read_host
 from .._gate.reading import Reading, SlurmJob
 from .._options.settings import Settings
-from .._os.children import Task
 from .._os.system import System
 from . import output
 from .commands import Slurm
 
 
-def read_with_slurm(
-    system: System, settings: Settings, meanwhile: Task | None = None, with_past: bool = True
-) -> Reading:
-    """As `read_host`. Slurm is asked beside the other readers, and under the same time limit."""
+def read_with_slurm(system: System, settings: Settings) -> Reading:
+    """Read the host as `read_host` does. Slurm is asked beside the other readers, and under the same time limit."""
     node, end = settings.slurm_node, system.uptime() + settings.read_timeout
     if node is None:
-        return read_host(system, settings, meanwhile, with_past)
-    reading = read_host(system, settings, meanwhile, with_past, lambda: read_jobs(system, Slurm(system, None), node))
+        return read_host(system, settings)
+    reading = read_host(system, settings, lambda: read_jobs(system, Slurm(system, None), node))
     if reading.slurm_jobs and reading.gpu_processes:
         # After the GPUs, so that it knows every process that they showed. Without an answer, none is Slurm's.
         with contextlib.suppress(ReadError):

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from .._core.errors import ReadError
 from .._os.system import System
-from . import codec as codecs
+from .codec import Codec, Migration
 
 FOLDER = "/var/lib/gpufleet"
 RUN_FOLDER = "/run/gpufleet"
@@ -24,7 +24,7 @@ class StateFile(Generic[Content]):
     """
 
     def __init__(
-        self, name: str, codec: codecs.Codec, empty: Content, way_out: str, migrations: Sequence[codecs.Migration] = ()
+        self, name: str, codec: Codec, empty: Content, way_out: str, migrations: Sequence[Migration] = ()
     ) -> None:
         self.on_disk, self.in_memory = f"{FOLDER}/{name}", f"{RUN_FOLDER}/{name}"
         self._codec, self._migrations = codec, migrations
@@ -65,21 +65,6 @@ class StateFile(Generic[Content]):
             return self._empty
         except OSError as error:
             raise ReadError(f"{path} could not be read: {error.strerror}", permanent=True) from None
-
-
-def has_none_of(system: System, name: str, keys: Sequence[str]) -> bool:
-    """Whether each copy is absent, or is whole, in format 1, and empty at these keys. In any doubt it is False."""
-    for folder in (RUN_FOLDER, FOLDER):
-        try:
-            file = json.loads(system.read(f"{folder}/{name}"))
-            data = file["state"]
-            if file["version"] != 1 or file["crc32"] != _checksum(data) or any(data[key] for key in keys):
-                return False
-        except FileNotFoundError:
-            continue
-        except (OSError, KeyError, TypeError, ValueError, RecursionError):
-            return False
-    return True
 
 
 def _checksum(data: Any) -> int:
