@@ -17,8 +17,7 @@ class ActionModule(PlanAction):
     CARRIES = ()
 
     def act(self, args: Result) -> Result:
-        # The older names lease_plan and place_plan lead here, and pass no role.
-        role = args.get("role") or self._task.action.rpartition(".")[2].removesuffix("_plan")
+        role = args["role"]
         try:
             plan = _PLANS[role](self) if role in _PLANS else plan_pair(self, args)
         except Refused as error:

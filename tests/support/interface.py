@@ -11,7 +11,6 @@ import yaml
 
 PACKAGE = "ansible_collections.gpufleet.admission.plugins"
 VERBS = "status admit run restore jobs logs cancel history metrics slurm-health doctor"
-REDIRECTED = ("lease_plan", "pair_plan", "place_plan", "place_round")
 
 
 def released(*kinds):
@@ -19,11 +18,10 @@ def released(*kinds):
     return [line for line in lines if line.partition(" ")[0] in kinds]
 
 
-def interface(more_modules=()):
-    """`more_modules` are names that have no file, and so must be redirected."""
+def interface():
     root = Path(importlib.import_module(f"{PACKAGE}.modules.admit").__file__).parents[2]
     lines = [f"playbook {path.stem}" for path in root.glob("playbooks/*.yml")]
-    lines += _plugins("module", [*_public(root / "plugins/modules"), *more_modules])
+    lines += _plugins("module", _public(root / "plugins/modules"))
     lines += _plugins("filter", _public(root / "plugins/filter"))
     for path in root.glob("roles/*/meta/argument_specs.yml"):
         lines += _options(f"role {path.parts[-3]} variable", yaml.safe_load(path.read_text())["argument_specs"]["main"])
@@ -34,9 +32,7 @@ def interface(more_modules=()):
 def _inventory_variables(root):
     for name in _public(root / "plugins/action"):
         groups = importlib.import_module(f"{PACKAGE}.action.{name}").ActionModule.INVENTORY
-        yield from (
-            f"module {name} reads gpufleet_{option}" for group in groups for option in group if "_plan" not in name
-        )
+        yield from (f"module {name} reads gpufleet_{option}" for group in groups for option in group)
 
 
 def _public(folder):
@@ -49,9 +45,8 @@ def _plugins(kind, names):
     for full_name, doc in docs.items():
         name = f"{kind} {full_name.rpartition('.')[2]}"
         yield name
-        if "of no use outside" not in " ".join(doc["doc"]["description"]):
-            yield from _options(f"{name} option", doc["doc"])
-            yield from _results(f"{name} result", doc["return"] or {})
+        yield from _options(f"{name} option", doc["doc"])
+        yield from _results(f"{name} result", doc["return"] or {})
 
 
 def _options(prefix, owner):
