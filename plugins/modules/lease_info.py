@@ -68,7 +68,6 @@ from ..module_utils._core.errors import ReadError
 from ..module_utils._core.options import HOST_OPTIONS, POLICY_OPTIONS
 from ..module_utils._gate.host import read_host
 from ..module_utils._leases.lease_facts import ledger_summary
-from ..module_utils._leases.wait_notes import with_notes
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.system import System
 
@@ -78,7 +77,7 @@ def lease_info(options: Mapping[str, Any], _check_mode: bool) -> Result:
     reading = read_host(System(), settings)
     if reading.failures:
         raise ReadError("; ".join(failure.cause for failure in reading.failures))
-    return ledger_summary(reading._replace(ledger=with_notes(System(), reading.ledger)), settings)
+    return ledger_summary(reading, settings)
 
 
 def main() -> None:

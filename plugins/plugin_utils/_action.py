@@ -16,7 +16,7 @@ from ..module_utils._core.coerce import as_list
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.options import Options, is_absent
 from ..module_utils._core.quantities import parse_duration, span
-from ..module_utils._gate.events import wait_key
+from ..module_utils._gate.events import waiting_for
 from ..module_utils._vacate.probe_options import UNIT_LISTS, WORKLOAD_LISTS
 from ..module_utils._workloads.entries import parse_workloads
 from ..module_utils._workloads.units import parse_units
@@ -103,7 +103,7 @@ class FleetAction(ActionBase):
             pause = min(2 * pause, LONGEST_PAUSE)
             waited = time.monotonic() - start
             left = round(max(0.0, wait - waited), 3)
-            result = self.run_module({**args, "wait": left, "last_wait": wait_key(result["msg"])})
+            result = self.run_module({**args, "wait": left, "last_wait": waiting_for(result)})
         return {**result, "waited": round(waited, 1)}
 
     def show_progress(self, text: str, who: str | None = None) -> None:

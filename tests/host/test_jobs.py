@@ -41,7 +41,7 @@ def test_jobs_that_wait_for_an_occupant_run_in_order_and_each_wait_is_logged_onc
     assert [each for each in events(shell) if each[0] != "waiting"] == [
         (event, name) for name in "abc" for event in ("granted", "job_ended")
     ]
-    assert spark.run("find /run/gpufleet/waiting /run/gpufleet/jobs -type f ! -name done ! -name ending") == ""
+    assert spark.run("find /run/gpufleet/jobs -type f ! -name done ! -name ending") == ""
 
 
 def test_cancel_ends_a_job_that_runs_or_waits_and_the_next_goes_on(shell, spark):

@@ -46,7 +46,7 @@ def admit(options: Mapping[str, Any]) -> int:
         left = end - system.uptime()
         if event := events.of_answer(verdict, request, left > 0, last_wait):
             system.log(event.entry())
-        last_wait = events.wait_key(verdict.msg)
+        last_wait = events.waiting_for(plain(verdict))
         if not verdict.waiting_may_help or left <= 0:
             report(plain(verdict), options["json"], shown(f"{verdict.verdict}: {verdict.msg}"))
             return 0 if verdict.admitted else _EXIT_CODES[verdict.verdict]

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._core.coerce import plain
 from .._core.quantities import gib
 from .._core.text import printable
 from .._options.request import Request
@@ -47,13 +48,24 @@ def wait_key(msg: str) -> str:
     return format(zlib.crc32(re.sub(r"^\S+ left: |(under )?[0-9]+\.[0-9]+", "", msg).encode(errors="replace")), "x")
 
 
+def waiting_for(verdict: Mapping[str, Any]) -> str:
+    """Name what keeps a request back, without any figure. A wait logs an entry when this changes.
+
+    It takes a verdict as a result has it, so that the controller and the host come to the same name.
+    """
+    occupants = filter(None, (verdict["occupant"], *verdict["others"]))
+    words = [*verdict["reasons"], verdict["reason"], *(lease["name"] for lease in verdict["holders"])]
+    words += [f"{each['kind']}:{each['pid'] if each['kind'] == 'process' else each['name']}" for each in occupants]
+    return " ".join(filter(None, words))
+
+
 def of_answer(verdict: Verdict, request: Request, waits: bool, last_wait: str | None) -> Event | None:
-    """For a gate, or for a request that was not granted. `last_wait` is the key of the answer before it, if any."""
+    """Make the entry, if any, for a gate or an ungranted request. `last_wait` is what it last waited for."""
     if verdict.admitted:
         return of_request(ADMITTED, request, verdict) if last_wait else None
     if not (waits and verdict.waiting_may_help):
         return of_request(REFUSED, request, verdict)
-    return None if wait_key(verdict.msg) == last_wait else of_request(WAITING, request, verdict)
+    return None if waiting_for(plain(verdict)) == last_wait else of_request(WAITING, request, verdict)
 
 
 def of_request(event: str, request: Request, verdict: Verdict) -> Event:

@@ -46,7 +46,7 @@ def find_queued(demand: Demand, settings: Settings) -> Queued | None:
 
 def own_waiter(reading: Reading, request: Request) -> Waiter | None:
     key = request.booking and (request.booking.name, request.holder, request.booking.entry)
-    return next((each for each in reading.ledger.waiters if (each.name, each.holder, each.entry) == key), None)
+    return next((each for each in reading.ledger.waiters if each.key == key), None)
 
 
 def in_order(reading: Reading) -> list[Waiter]:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import json
+
 from .._core.errors import Refused
 from .._gate.events import Event
-from .._leases.ending import cancel_job
+from .._leases.ending import cancel_job, cancel_waiter
 from .._leases.job_units import stop_jobs
-from .._leases.place import write_note
 from .._leases.store import LedgerStore
-from .._leases.wait_notes import note_path, read_note
-from .._os.machine import Machine
-from .._state.ledger_file import read_ledger
+from .._os.machine import PUBLIC, Machine
+from .._state.ledger_file import old_note_path, read_ledger, read_old_note
 from .files import JobFiles
 from .job import NOT_RUN, REFUSED, Ending
 from .listing import RUNNING, WAITING, JobEntry, find_job, list_jobs
 
 
 def cancel(machine: Machine, word: str, who: str) -> tuple[JobEntry, str]:
-    """The job as it was found, and what became of it. Under the ledger's lock a job cannot begin to run meanwhile."""
+    """Cancel a job, under the ledger's lock so that it cannot start meanwhile. Returns it and what became of it."""
     store = LedgerStore(machine)
     with store.locked():
         job = find_job(list_jobs(machine), word)
@@ -39,18 +39,13 @@ def cancel(machine: Machine, word: str, who: str) -> tuple[JobEntry, str]:
 
 def _take_out_of_queue(machine: Machine, store: LedgerStore, job: JobEntry, who: str) -> None:
     key = job.name or "", job.holder or "", job.entry
-    path, ledger = note_path(*key), read_ledger(machine)
-    note = read_note(machine, path)
-    if note is None:
-        raise Refused(
-            f"{job.name} could not be told, and would ask again. Interrupt the play or the command that waits."
-        )
-    try:
-        write_note(machine, path, note._replace(cancelled_by=who))
-    except OSError as error:
-        raise Refused(f"Nothing was cancelled, since {path} could not be written: {error.strerror}.") from None
-    waiters = tuple(each for each in ledger.waiters if (each.name, each.holder, each.entry) != key)
-    store.save_best_effort(ledger._replace(waiters=waiters))
+    if note := read_old_note(machine, key):
+        path = old_note_path(key)
+        try:
+            machine.write(path, json.dumps([*note, who]).encode(), PUBLIC)
+        except OSError as error:
+            raise Refused(f"Nothing was cancelled, since {path} could not be written: {error.strerror}.") from None
+    store.save_best_effort(cancel_waiter(read_ledger(machine), machine.uptime(), key, who))
     files = JobFiles(machine, job.id or "")
     if files.kept_info():  # It is detached, and is listed as cancelled from now on.
         files.keep_result(Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited."))

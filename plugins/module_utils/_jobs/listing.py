@@ -10,7 +10,6 @@ from .._core.errors import OptionError
 from .._core.quantities import counted
 from .._gate.queue import in_order
 from .._gate.reading import Reading
-from .._leases.wait_notes import with_notes
 from .._os.cgroups import read_cgroup
 from .._os.machine import Machine
 from .._state.job_names import JOB_SLICE, job_unit, queue_unit
@@ -43,8 +42,8 @@ class JobEntry(NamedTuple):
 
 
 def list_jobs(machine: Machine) -> list[JobEntry]:
-    """The running ones, the queue in its order, and the rest with the newest first. Only root can see those."""
-    ledger = with_notes(machine, read_ledger(machine))
+    """List those that run, the queue in its order, and the rest with the newest first. Only root can see those."""
+    ledger = read_ledger(machine)
     live = [*_running(machine, ledger), *_waiting(machine, ledger)]
     ids: list[str] = []
     with contextlib.suppress(OSError):
@@ -82,13 +81,13 @@ def _running(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
 
 
 def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
-    """Leases too, since they hold places in the same queue."""
+    """List the queue. It has leases too, since they hold places in the same queue."""
     now = machine.uptime()
     for place, waiter in enumerate(in_order(Reading("", ledger=ledger, uptime=now)), 1):
         note, since = waiter.note, machine.clock() - now + waiter.since
         msg = "" if note is None else note.msg if note.is_job else f"A request for a lease. {note.msg}"
-        label = note.label if note else None
         info = JobFiles(machine, waiter.entry).kept_info() if waiter.entry else None
+        label = note.label if note else info.label if info else None
         found = JobEntry(waiter.entry, waiter.name, WAITING, waiter.holder, label, since, msg, waiter.entry, place)
         yield found._replace(who=info.who if info else None)
 

@@ -27,8 +27,8 @@ _TO_START = 100.0
 
 
 def hand_over(machine: Machine, guard: Guard, options: Mapping[str, Any], until: float, code: bytes) -> None:
-    """The job has its place already, so jobs wait in the order of their commands. `until` is an uptime."""
-    request = {"options": {**options, "last_wait": guard.leasing.place.last_wait}, "until": until}
+    """Start the unit that waits. The job has its place already, so jobs keep their order. `until` is an uptime."""
+    request = {"options": {**options, "last_wait": guard.leasing.last_wait}, "until": until}
     argv = ["systemd-run", "--quiet", "--collect", f"--unit={queue_unit(guard.id)}"]
     argv += ["--description=A job of gpufleet.admission that waits for its turn"]
     argv += [*(f"--property={each}" for each in _UNIT), "--", trusted_python(machine, guard.warnings), "-I"]
@@ -46,7 +46,10 @@ def hand_over(machine: Machine, guard: Guard, options: Mapping[str, Any], until:
 
 
 def wait_and_start(machine: Machine, job_id: str, watcher: Callable[[], bytes]) -> None:
-    """If this process dies it is started again, and finds its place. The request goes first, so no job runs twice."""
+    """Wait for the job's turn, and start it.
+
+    If this process dies it is started again, and finds its place. The request goes first, so no job runs twice.
+    """
     files = JobFiles(machine, job_id)
     files.keep_from_ageing()
     request = json.loads(machine.read_optional(files.request) or "null")
@@ -62,5 +65,5 @@ def wait_and_start(machine: Machine, job_id: str, watcher: Callable[[], bytes]) 
         guard.start(decision.lease)
         machine.remove(files.queue_code)
     except (OptionError, Refused) as error:
-        files.keep_result(Ending(REFUSED, NOT_RUN, str(error)))
+        files.keep_result(files.kept_result() or Ending(REFUSED, NOT_RUN, str(error)))  # A cancel leaves its own.
         files.discard()

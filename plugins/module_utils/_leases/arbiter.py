@@ -15,7 +15,7 @@ from .._gate.verdict import NOT_READ, UNOCCUPIED, Verdict
 from .._options.request import Booking, Request
 from .._options.resources import shown
 from .._options.settings import Settings
-from .._state.ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter
+from .._state.ledger import EVERYONE, ITS_HOLDER, NOBODY, Job, Lease, Ledger, Waiter, WaitNote
 from .ending import PREEMPTED, ending
 from .partial import shrunk
 from .preemption import choose_victims
@@ -71,7 +71,10 @@ def decide(reading: Reading, settings: Settings, request: Request, booking: Book
         return Decision(verdict, _without(ledger, waiter).counting("denied"))
     now = reading.uptime
     place = (waiter or Waiter(booking.name, request.holder, booking.entry, 0, request.token, now, now))._replace(
-        priority=request.priority, expires=now + WAITER_LAPSES, blocks=EVERYONE if reclaiming else _blocks(verdict)
+        priority=request.priority,
+        expires=now + WAITER_LAPSES,
+        blocks=EVERYONE if reclaiming else _blocks(verdict),
+        note=WaitNote(verdict.msg, bool(booking.job), booking.label),
     )
     if victims:
         place = place._replace(first_until=now + MEMORY_RETURNS_WITHIN)
@@ -132,7 +135,7 @@ def _granted(lease: Lease, booking: Booking, verdict: Verdict) -> str:
 def _terms(request: Request) -> dict[str, Any]:
     names = ("need_memory", "need_gpu_memory", "exclusive", "priority", "treaty")
     terms = {**{name: getattr(request, name) for name in names}, "gpu_ids": list(request.gpu_ids), **request.resources}
-    # Here the ledger's format need not change for it. No resource has a space in its name.
+    # A request in another allocation is no renewal. No resource has a space in its name.
     return {**terms, "slurm job": request.slurm_job} if request.slurm_job else terms
 
 

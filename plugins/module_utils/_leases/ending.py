@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from .._core.errors import Refused
-from .._state.ledger import ASIDE, Lease, Ledger, Waiter
+from .._state.ledger import ASIDE, CANCELLED, Lease, Ledger, Waiter, WaiterKey
 
 PREEMPTED, RESTORE, STOPPED = "preempted", "restore", "stopped"
+_YEAR = 365 * 86400
 
 
 def release(ledger: Ledger, now: float, name: str, holder: str, entry: str | None) -> Ledger:
@@ -26,6 +27,17 @@ def step_aside(ledger: Ledger, name: str, holder: str) -> Ledger:
         each._replace(blocks=ASIDE) if (each.name, each.holder) == (name, holder) else each for each in ledger.waiters
     )
     return ledger._replace(waiters=tuple(waiters))
+
+
+def cancel_waiter(ledger: Ledger, now: float, key: WaiterKey, who: str) -> Ledger:
+    """Take a request out of the queue, and keep that until it asks again. Its process may be stopped for long."""
+    cancelled = Waiter(*key, 0, None, now, now + _YEAR, CANCELLED, cancelled_by=who)
+    waiters = tuple(each for each in ledger.waiters if each.key != key)
+    return ledger._replace(waiters=waiters, cancelled=(*ledger.cancelled, cancelled))
+
+
+def forget_cancel(ledger: Ledger, key: WaiterKey) -> Ledger:
+    return ledger._replace(cancelled=tuple(each for each in ledger.cancelled if each.key != key))
 
 
 def end_job(ledger: Ledger, now: float, job_id: str) -> Ledger:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from .._core.coerce import plain
 from .._core.errors import ReadError, Refused
 from .._gate import events, messages
 from .._gate.admission import judge, judge_ownership, within_hold
@@ -26,10 +27,9 @@ from .._state.ledger_file import LEASES, read_ledger
 from .._state.record_file import VACATES
 from . import arbiter
 from .arbiter import Decision
-from .ending import end_job, release, step_aside
+from .ending import end_job, forget_cancel, release, step_aside
 from .job_units import stop_jobs
 from .lease_facts import lease_result
-from .place import Cancelled, PlaceInQueue
 from .store import LedgerStore
 from .under_lease import admit_under_lease
 
@@ -37,6 +37,10 @@ _PAUSE = 1.0
 _PER_PLACE = 0.03  # A waiter looks at the queue more often as it nears the front.
 _KEEP_PLACE = 15.0
 _TO_LOCK = 5.0  # A reading that has waited longer than this for the lock is made again.
+
+
+class Cancelled(Refused):
+    """Somebody has taken a request out of the queue."""
 
 
 class Leasing:
@@ -47,7 +51,8 @@ class Leasing:
         self._machine, self._store = machine, LedgerStore(machine)
         self._settings, self._request, self._own_token = settings, request, request.token
         self.booking: Booking = request.booking
-        self.place = PlaceInQueue(machine, request, request.booking)
+        self.last_wait = self.booking.last_wait
+        self._key = self.booking.name, request.holder, self.booking.entry
         self._preempted: list[str] = []
         self._warnings: list[str] = []
         self._reclaimer = Reclaimer(machine, settings, self._warnings)
@@ -86,7 +91,7 @@ class Leasing:
         return lease_result(verdict, decision.lease, decision.renewed, self._preempted)
 
     def give_back(self, check_mode: bool) -> tuple[bool, str]:
-        """Whether that changed anything, and what became of the lease."""
+        """Release the lease. Returns whether that changed anything, and what became of the lease."""
         name = self.booking.name
         change = partial(release, name=name, holder=self._request.holder, entry=self.booking.entry)
         if check_mode:
@@ -106,14 +111,13 @@ class Leasing:
 
     def withdraw(self) -> None:
         """Leave the queue, and give back a lease whose job never started."""
-        booking, holder = self.booking, self._request.holder
-        self.place.remove_note()
+
+        def leave(ledger: Ledger, now: float) -> Ledger:
+            ledger = forget_cancel(end_job(ledger, now, self.booking.job or ""), self._key)
+            return release(ledger, now, *self._key)
+
         with contextlib.suppress(ReadError, Refused):
-            self._store.amend(
-                lambda ledger, now: release(
-                    end_job(ledger, now, booking.job or ""), now, booking.name, holder, booking.entry
-                )
-            )
+            self._store.amend(leave)
         if self._cordon and self.drains_slurm:
             self._cordon.remove_notes(self._slurm_note)
             self._cordon.review_quietly()
@@ -151,7 +155,9 @@ class Leasing:
                 self._log(events.REFUSED, Verdict("", False, str(error)))
             raise
         if decision.lease is None:
-            self.place.log_answer(decision.verdict, waits or decision.reclaiming)
+            if event := events.of_answer(decision.verdict, self._request, waits or decision.reclaiming, self.last_wait):
+                self._machine.log(event.entry())
+            self.last_wait = events.waiting_for(plain(decision.verdict))
         elif not decision.renewed:
             self._log("granted", decision.verdict)
         if decision.lease or not (decision.reclaiming or (waits and decision.verdict.waiting_may_help)):
@@ -172,19 +178,26 @@ class Leasing:
                 stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
                 reading = None if self._renewal() else self._read()
                 with self._store.locked():
-                    self.place.check_not_cancelled()
                     current = reading and self._machine.uptime() < stale_at and self._brought_up_to_date(reading)
                     decision = self._renewal() or (self._decide(current, waits) if current else None)
                     if decision:
-                        self._save(decision)
-                        self.place.update_note(decision.ledger, decision.verdict)
+                        self._check_not_cancelled(decision.ledger)
+                        self._save(decision._replace(ledger=forget_cancel(decision.ledger, self._key)))
                         return decision
         except ReadError as error:
             msg, may_help = messages.not_read(error.cause), not error.permanent
             return Decision(Verdict(NOT_READ, False, msg, (NOT_READ,), may_help, cause=error.cause), Ledger())
 
+    def _check_not_cancelled(self, ledger: Ledger) -> None:
+        """Raise if this request was cancelled. One that has not waited is new, whatever became of its namesake."""
+        cancelled = next((each for each in ledger.cancelled if each.key == self._key), None)
+        if cancelled and self.last_wait:
+            with contextlib.suppress(Refused):
+                self._store.save_best_effort(forget_cancel(read_ledger(self._machine), self._key))
+            raise Cancelled(f"It was cancelled by {cancelled.cancelled_by or 'somebody'} while it waited.")
+
     def _read(self) -> Reading:
-        """Where only memory is short, the driver's pool is emptied first."""
+        """Read the host. Where only memory is short, the driver's pool is emptied first."""
         if self._cordon and self.drains_slurm and judge_ownership(self._settings, self._request).admitted:
             self._cordon.close_node(self._slurm_note, f"wanted by {self._request.holder} for {self.booking.name}")
         reading = read_with_slurm(self._machine, self._settings)
@@ -252,7 +265,7 @@ def _not_released(name: str, ledger: Ledger) -> str:
     if lease and lease.jobs:
         units = " ".join(job_unit(job.id) for job in lease.jobs)
         return f"The lease {name} ends with its running job. To cancel that, run systemctl stop {units} on the host."
-    for waiter in (each for each in ledger.waiters if each.name == name):
+    if waiter := next((each for each in ledger.waiters if each.name == name), None):
         return (
             f"{name} is a request of {waiter.holder} that is still waiting, and it will ask again. "
             f"To cancel it, interrupt the play that waits, or run gpufleet cancel {waiter.entry or name} on the host."

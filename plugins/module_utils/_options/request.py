@@ -27,7 +27,7 @@ class Booking(NamedTuple):
     bare: bool = False  # It states no terms, and so renews a lease as that was granted.
     job: str | None = None  # The id of the job that it is for.
     floor: int = 0  # That job's abort_below.
-    last_wait: str | None = None  # What stands for its last answer, if it has waited.
+    last_wait: str | None = None  # What it last waited for, if it has waited.
 
 
 class Request(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Any
 
 from .._gate.admission import judge_occupancy
 from .._gate.reading import Reading
-from .._leases.wait_notes import with_notes
 from .._options.request import Request
 from .._options.settings import Settings
 from .._os.system import System
@@ -18,7 +17,6 @@ from .facts import occupancy_fact
 def read_occupancy(
     system: System, settings: Settings, request: Request, more: Callable[[Reading], dict[str, Any]] | None = None
 ) -> dict[str, Any]:
-    """`more` adds keys to the fact."""
+    """Read and judge the host, and return its fact. `more` adds keys to the fact."""
     reading = read_with_slurm(system, settings)
-    reading = reading._replace(ledger=with_notes(system, reading.ledger))
     return {**occupancy_fact(reading, judge_occupancy(reading, settings, request)), **(more(reading) if more else {})}

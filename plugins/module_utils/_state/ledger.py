@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from .._options.resources import NOTHING, Amounts
 
 # Whom a waiter keeps behind it. One that no release can help keeps nobody.
 EVERYONE, ITS_HOLDER, NOBODY = "everyone", "holder", "nobody"
 ASIDE = "aside"  # Nor does one whose process is stopped.
+CANCELLED = "cancelled"
+
+WaiterKey = tuple[str, str, Optional[str]]  # A request's name, holder and entry.
 
 
 class Job(NamedTuple):
@@ -70,7 +73,6 @@ class WaitNote(NamedTuple):
     msg: str  # The waiter's last answer.
     is_job: bool
     label: str | None
-    cancelled_by: str | None = None
 
 
 class Waiter(NamedTuple):
@@ -83,7 +85,13 @@ class Waiter(NamedTuple):
     expires: float
     blocks: str = EVERYONE
     first_until: float = 0  # It has preempted, and what that frees is its own until then.
-    note: WaitNote | None = None  # Only where it is read for people. The ledger's file does not have it.
+    # Release 0.2.0 drops these two whenever it writes the ledger, so they only describe.
+    note: WaitNote | None = None
+    cancelled_by: str | None = None
+
+    @property
+    def key(self) -> WaiterKey:
+        return self.name, self.holder, self.entry
 
 
 class Counts(NamedTuple):
@@ -99,6 +107,7 @@ class Ledger(NamedTuple):
     leases: tuple[Lease, ...] = ()  # The oldest first.
     waiters: tuple[Waiter, ...] = ()
     counts: Counts = Counts()
+    cancelled: tuple[Waiter, ...] = ()  # Out of the queue, and yet to learn of it.
 
     def find(self, name: str | None) -> Lease | None:
         return next((lease for lease in self.leases if lease.name == name), None)

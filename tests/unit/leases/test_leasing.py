@@ -3,7 +3,9 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, Refused
-from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ending import cancel_job
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.ending import cancel_job, cancel_waiter
+from ansible_collections.gpufleet.admission.plugins.module_utils._leases.store import LedgerStore
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import WaitNote
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES, read_ledger
 from support.fake_host import BUILD
 from support.tenancy import LeaseReading
@@ -231,3 +233,52 @@ def test_the_copy_that_was_written_last_counts_though_the_other_could_not_be(hos
     assert [lease.name for lease in read_ledger(host).leases] == ["first", "second"]
     host.leasing("first").give_back(False)
     assert [lease.name for lease in read_ledger(host).leases] == ["second"]
+
+
+def cancelled_while_waiting(host):
+    """A request that waited for a lease that has since been released."""
+    holder, waiter = host.leasing("holder"), host.leasing(label="eval")
+    holder.acquire(0)
+    verdict = waiter.acquire(60, polled=True).verdict
+    assert [each.note for each in read_ledger(host).waiters] == [WaitNote(verdict.msg, False, "eval")]
+    LedgerStore(host).amend(lambda ledger, now: cancel_waiter(ledger, now, ("work", "ci", None), "ops"))
+    holder.give_back(False)
+    return waiter
+
+
+def test_a_cancelled_request_holds_nobody_up_and_learns_of_it_however_late(host):
+    waiter = cancelled_while_waiting(host)
+    waiter.step_aside()
+    assert (read_ledger(host).waiters, host.leasing("other", ttl=1).acquire(0).lease.name) == ((), "other")
+    host.sleep(86400)
+    with pytest.raises(Refused, match=r"^It was cancelled by ops while it waited\.$"):
+        waiter.acquire(60)
+    assert (read_ledger(host).leases, read_ledger(host).cancelled) == ((), ())
+
+
+def test_a_new_request_is_not_ended_by_the_cancel_of_its_namesake(host):
+    cancelled_while_waiting(host)
+    assert (host.leasing().acquire(0).lease.name, read_ledger(host).cancelled) == ("work", ())
+
+
+def test_a_cancelled_request_that_withdraws_leaves_nothing(host):
+    cancelled_while_waiting(host).withdraw()
+    assert read_ledger(host).cancelled == ()
+
+
+def test_a_wait_is_logged_again_for_another_occupant_or_lease_and_not_for_other_figures(host):
+    stray, waiter = host.spawn("python", BUILD, gpu=10), host.leasing()
+
+    def waits_for():
+        waiter.acquire(60, polled=True)
+        return waiter.last_wait, [event for event, _who, _msg in host.events].count("waiting")
+
+    assert waits_for() == (f"occupied process:{stray}", 1)
+    host.processes[stray].gpu = 20
+    assert waits_for() == (f"occupied process:{stray}", 1)
+    host.end(stray)
+    other = host.spawn("python", BUILD, gpu=20)
+    assert waits_for() == (f"occupied process:{other}", 2)
+    host.end(other)
+    host.leasing("first").acquire(0)
+    assert waits_for() == ("queued exclusive first", 3)
