@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from lab.host import wait_for
 from support.fleets import NASTY, TAMED
 from support.serving import gpu_pids, stray
@@ -111,3 +113,25 @@ def test_a_log_past_its_limit_is_cut_and_the_job_goes_on(shell, direct, spark):
     assert shown.stderr.startswith(f"gpufleet: {gone} bytes of stdout are left out, since the log was cut.\n")
     small = shell.run("run --max-log-size 10KiB -- true")
     assert (small.returncode, small.stderr) == (4, "gpufleet: --max-log-size: '10KiB' is under 1MiB; 0 is no limit\n")
+
+
+@pytest.mark.parametrize("change", ["replaced", "removed"])
+def test_every_verb_that_waits_or_follows_goes_on_when_the_command_is(shell, direct, spark, change):
+    pid = stray(spark, "2000")
+    detach(shell, "detached", "echo detached")
+    waiting = [shell.start(line) for line in ("run --wait 5m -- echo ran", "logs -f detached", "admit --wait 5m")]
+    assert [each.stderr.readline()[:30] for each in waiting] == ["gpufleet: waiting: Occupied by"] * 3
+    if change == "removed":
+        direct.succeeds("cli_installed", "state=absent")
+    else:
+        # Another interpreter's line moves every file of the archive, as another release does.
+        spark.run("ln -s python3 /usr/bin/python3-other")
+        direct.close()
+        direct.python = "/usr/bin/python3-other"
+        assert shell.install()["changed"]
+    spark.run(f"kill {pid}")
+    assert [(done.returncode, done.stdout.partition(":")[0]) for done in map(ended, waiting)] == [
+        (0, "ran\n"),
+        (0, "detached\n"),
+        (0, "unoccupied"),
+    ]

@@ -12,8 +12,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
+# zipimport opens the file by its name for each read. Through a descriptor it stays whole when it is replaced or removed.
 _MAIN = """\
-import sys
+import os, sys
+sys.path[0] = "/proc/self/fd/%d" % os.open(sys.path[0], os.O_RDONLY)
 from gpufleet._payload import compile_once, imports_are_done
 compile_once()
 from gpufleet.{entry} import main
@@ -24,7 +26,7 @@ _UNCHECKED = (1).to_bytes(4, "little") + bytes(8)  # A .pyc that is not compared
 
 
 def bundle(main: Callable[..., int], compiled: bool = False) -> bytes:
-    """The file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
+    """Pack the file of `main`, and all that it imports. Another Python than this one ignores what is `compiled`."""
     entry = main.__module__.removeprefix(_PREFIX)
     files = {"__main__": _MAIN.format(entry=entry)}
     for name, source in sorted(_sources(entry, _sources("_payload", {})).items()):
