@@ -110,14 +110,15 @@ class ActionModule(FleetAction):
         return {"failed": True, "msg": f"The job did not finish on {', '.join(failed)}."} if failed else {}
 
     def _plans(self) -> dict[str, Result]:
-        """Those of the hosts that take part. One that a `when` has left out has none, or an earlier entry's."""
+        """Collect the plans of the hosts that take part. One that a `when` has left out has none, or an earlier entry's."""
         plans = {name: self._of(name, "__place_plan") for name in self._task_vars["ansible_play_batch"]}
         entry, request = self._plan["lease"]["entry"], self._plan["request"]
         plans = {name: plan for name, plan in plans.items() if plan.get("lease", {}).get("entry") == entry}
         for name, plan in plans.items():
-            for key in sorted(
+            if differing := [
                 key for key in {*request, *plan["request"]} if plan["request"].get(key) != request.get(key)
-            ):
+            ]:
+                key = min(differing)
                 variable = {"classes": "gpufleet_classes", "lane": "place_need_gpu_memory"}.get(key, f"place_{key}")
                 raise OptionError(
                     variable, f"differs between {next(iter(plans))} and {name}, but describes the whole job"

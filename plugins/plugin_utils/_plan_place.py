@@ -82,8 +82,8 @@ def _for_slurm(given: Result, asked: Request) -> Result:
         return {}
     if asked.gpu_ids:
         raise OptionError("gpu_ids", "cannot go with place_engine: slurm, where Slurm picks the GPUs")
-    for name in (name for name in _FOR_SLURM if isinstance(given.get(name), (list, dict))):
-        raise OptionError(name, "must be one name, and not a list or a mapping")
+    if nested := [name for name in _FOR_SLURM if isinstance(given.get(name), (list, dict))]:
+        raise OptionError(nested[0], "must be one name, and not a list or a mapping")
     words = {name: stripped(given.get(name)) for name in _FOR_SLURM}
     stated = [name for name in ("max_concurrent", "resources") if name in given]
     return {**words, "submit_host": words["submit_host"] or "localhost", "stated": stated}

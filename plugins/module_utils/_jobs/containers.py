@@ -128,8 +128,8 @@ class JobContainers:
         account = self._machine.account(uid) if uid else None
         if name == DOCKER and (container := read_config(self._machine, container_id, account)):
             return container
-        for container in self._engine(cgroup).inspect([container_id]) if asks else ():
-            return container
+        if asks and (found := self._engine(cgroup).inspect([container_id])):
+            return found[0]
         raise ReadError(f"container {container_id} has no name yet")
 
     def _engine(self, cgroup: str) -> Engine:

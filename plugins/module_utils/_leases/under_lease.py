@@ -48,12 +48,12 @@ def _in_host(indexes: Sequence[int] | None, reading: Reading) -> int:
 
 
 def _part(lease: Lease, reading: Reading, request: Request, job: Job) -> tuple[Job | None, str]:
-    """The job with its part, or else what the lease lacks."""
+    """Give the job its part of the lease, or else say what the lease lacks."""
     gpus, count = lease.gpus, request.gpu_count
     if gpus is not None:
         named = [gpu.index for gpu in judged_gpus(reading, request) if gpu.usable and not is_taken(gpu, reading)]
-        for index in (index for index in named if request.gpu_ids and index not in gpus):
-            return None, f"The job asks for GPU {index}, which the lease {lease.name} does not have"
+        if request.gpu_ids and (lacking := [index for index in named if index not in gpus]):
+            return None, f"The job asks for GPU {lacking[0]}, which the lease {lease.name} does not have"
         taken = {index for other in lease.jobs if "gpus" in other.amounts for index in other.gpus or ()}
         gpus = tuple(index for index in gpus if index in named and not (count and index in taken))[:count]
     unified = len(gpus or ()) if lease.unified else 0

@@ -65,8 +65,8 @@ def parse_shape(request: Mapping[str, Any]) -> Shape:
     check_keys("request", request, (), SHAPE_KEYS)
     given = {name: value for name, value in request.items() if stripped(value) is not None}
     counts = {name: parse_count(name, given[name]) for name in _COUNTS if name in given}
-    for name in (name for name, count in counts.items() if not count):
-        raise OptionError(name, "must be at least 1")
+    if zeros := [name for name, count in counts.items() if not count]:
+        raise OptionError(zeros[0], "must be at least 1")
     mpi, distribution = str(given.get("mpi", "none")).lower(), str(given.get("distribution", "even")).lower()
     if not re.fullmatch(r"none|pmi2|pmix(_v[0-9])?", mpi):
         raise OptionError("mpi", f"{given['mpi']!r} is not one of none, pmi2, pmix")
