@@ -17,7 +17,7 @@ class ActionModule(PlanAction):
     CARRIES = ()
 
     def act(self, args: Result) -> Result:
-        role = args["role"]
+        role = args.get("role", "")
         try:
             plan = _PLANS[role](self) if role in _PLANS else plan_pair(self, args)
         except Refused as error:
