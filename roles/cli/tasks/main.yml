@@ -1,4 +1,4 @@
 ---
 - name: Install the command with the host's settings
   gpufleet.admission.cli_installed:
-    state: "{{ cli_state | default('present') }}"
+    state: "{{ cli_state }}"

@@ -1,0 +1,2 @@
+---
+cli_state: present
