@@ -14,12 +14,14 @@ from module_utils._cli.flags import describe_flags, misuse, parse_flags
 from module_utils._cli.main import INTERRUPTED, USAGE, caller
 from module_utils._cli.saved import SETTINGS
 from module_utils._core.errors import OptionError
+from module_utils._core.spelling import speak_to_the_shell
 from module_utils._doctor.checkup import check_up
 from module_utils._os.machine import Machine
 
 
 def main(machine: Machine, arguments: Sequence[str]) -> int:
-    """It takes the flags of `gpufleet doctor`. Where that command is installed, its settings say what serves."""
+    """Run the checks, with the flags of `gpufleet doctor`. Where that is installed, its settings say what serves."""
+    speak_to_the_shell()
     try:
         given, words = parse_flags(arguments, {**DOCTOR_FLAGS, "json": {"type": "bool"}, "help": {"type": "bool"}})
         if given.get("help"):

@@ -110,7 +110,7 @@ class ActionModule(FleetAction):
         return {"failed": True, "msg": f"The job did not finish on {', '.join(failed)}."} if failed else {}
 
     def _plans(self) -> dict[str, Result]:
-        """Collect the plans of the hosts that take part. One that a `when` has left out has none, or an earlier entry's."""
+        """Collect the plans of the hosts that take part. One that a `when` left out has none, or an earlier one."""
         plans = {name: self._of(name, "__place_plan") for name in self._task_vars["ansible_play_batch"]}
         entry, request = self._plan["lease"]["entry"], self._plan["request"]
         plans = {name: plan for name, plan in plans.items() if plan.get("lease", {}).get("entry") == entry}

@@ -134,7 +134,7 @@ class ActionModule(FleetAction):
         try:
             return self.variables("gpufleet_", names, variables_of(self._task, self._task_vars, host))
         except OptionError as error:
-            raise OptionError(f"gpufleet_{error.option} of {host}", str(error).partition(": ")[2]) from None
+            raise OptionError(f"gpufleet_{error.option} of {host}", error.problem) from None
 
     @property
     def _batch(self) -> list[str]:

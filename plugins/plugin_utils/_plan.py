@@ -57,11 +57,11 @@ class PlanAction(FleetAction):
 
     @contextlib.contextmanager
     def role_variables(self, role: str, names: Iterable[str]) -> Iterator[Result]:
-        """Those of `<role>_<name>` that are set. An error in the block names the variable, and not the option."""
+        """Yield those of `<role>_<name>` that are set. An error in the block names the variable, not the option."""
         try:
             yield self.variables(f"{role}_", names, self._task_vars)
         except OptionError as error:
-            raise OptionError(f"{role}_{error.option}", str(error).partition(": ")[2]) from None
+            raise OptionError(f"{role}_{error.option}", error.problem) from None
 
     def body(self, role: str, required: bool = True, other_files: Sequence[str] = ()) -> Result:
         """The body's role and the full paths of its files, parsed now: Ansible skips `always` on a bad include."""

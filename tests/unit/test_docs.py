@@ -48,6 +48,14 @@ def test_a_missing_page_or_anchor_is_found(tmp_path):
     assert list(broken_links(page)) == ["#comment", "gone.md", "gone.png", "page.md#twice-2", "other.md"]
 
 
+def as_a_play_reads(part):
+    """The text of one part of an f-string, or a mark where it varies."""
+    call = getattr(part, "value", None)
+    if isinstance(call, ast.Call) and ast.unparse(call.func) in ("option", "either"):
+        part = call.args[0]
+    return part.value if isinstance(part, ast.Constant) else "\0"
+
+
 def strings_of_the_code():
     """Each f-string gives its fixed parts. Docstrings and the modules' documentation are no messages."""
     for path in ROOT.glob("plugins/**/*.py"):
@@ -55,6 +63,7 @@ def strings_of_the_code():
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = (node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
         yield from (text for text in texts if isinstance(text, str) and not text.startswith("\n"))
+        yield from ("".join(map(as_a_play_reads, node.values)) for node in nodes if isinstance(node, ast.JoinedStr))
 
 
 def test_each_message_that_troubleshooting_quotes_is_in_the_code():

@@ -9,6 +9,7 @@ from typing import Any
 from .._core.coerce import plain
 from .._core.options import HOST_OPTIONS, OCCUPANCY_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
 from .._core.quantities import parse_duration
+from .._core.text import printable
 from .._gate import events
 from .._gate.admission import judge, judge_ownership
 from .._gate.verdict import MEMORY_SHORT, NOT_OWNER, NOT_READ, OCCUPIED, OVERLOADED, QUEUED
@@ -16,7 +17,7 @@ from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.system import System
 from .._slurm.reader import read_with_slurm
-from .console import Progress, report, shown
+from .console import Progress, report
 
 ADMIT_FLAGS: Options = {
     **REQUEST_OPTIONS,
@@ -48,7 +49,7 @@ def admit(options: Mapping[str, Any]) -> int:
             system.log(event.entry())
         last_wait = events.waiting_for(plain(verdict))
         if not verdict.waiting_may_help or left <= 0:
-            report(plain(verdict), options["json"], shown(f"{verdict.verdict}: {verdict.msg}"))
+            report(plain(verdict), options["json"], printable(f"{verdict.verdict}: {verdict.msg}"))
             return 0 if verdict.admitted else _EXIT_CODES[verdict.verdict]
         progress.show(verdict, system.uptime())
         time.sleep(min(_PAUSE, left))

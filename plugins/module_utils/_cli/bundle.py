@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
-# zipimport opens the file by its name for each read. Through a descriptor it stays whole when it is replaced or removed.
+# zipimport opens the file anew for each read. Through a descriptor it stays whole when it is replaced or removed.
 _MAIN = """\
 import os, sys
 sys.path[0] = "/proc/self/fd/%d" % os.open(sys.path[0], os.O_RDONLY)

@@ -10,7 +10,6 @@ from typing import Any
 
 from .._core.text import printable
 from .._gate.verdict import Verdict
-from .spelling import as_flags
 
 _REMINDER = 30.0
 
@@ -30,18 +29,15 @@ def say(text: str) -> None:
 
 
 def warn(message: str) -> None:
-    write(2, f"gpufleet: {shown(message)}\n".encode(errors="replace"))
+    write(2, f"gpufleet: {printable(message)}\n".encode(errors="replace"))
 
 
-def shown(message: str) -> str:
-    return printable(as_flags(message))
+shown = printable
 
 
 def report(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
     if as_json:
-        spelt = {name: as_flags(result[name]) for name in ("msg", "cause") if result.get(name)}
-        more = {"warnings": list(map(as_flags, result["warnings"]))} if result.get("warnings") else {}
-        say(json.dumps({**result, **spelt, **more}, indent=2 if sys.stdout and sys.stdout.isatty() else None))
+        say(json.dumps(result, indent=2 if sys.stdout and sys.stdout.isatty() else None))
         return
     for warning in result.get("warnings", ()):
         warn(f"warning: {warning}")

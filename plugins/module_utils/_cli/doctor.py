@@ -14,7 +14,6 @@ from .._doctor.options import DOCTOR_OPTIONS
 from .._os.machine import Machine
 from .console import report
 from .saved import read_saved
-from .spelling import as_flags
 
 DOCTOR_FLAGS: Options = DOCTOR_OPTIONS
 _HAS_PROBLEMS, _NOT_ALLOCATED = 1, 75
@@ -34,8 +33,8 @@ def examine(machine: Machine, given: Mapping[str, Any], only_gpus: bool = False)
 
 
 def show(findings: Sequence[Finding], as_json: bool) -> int:
-    """Returns the exit code."""
-    lines = finding_lines([finding._replace(msg=as_flags(finding.msg)) for finding in findings])
+    """Print the findings, and return the exit code."""
+    lines = finding_lines(findings)
     report(bug_report([findings]), as_json, "\n".join([*lines, "", summary(findings)]))
     levels = {finding.level for finding in findings}
     return _HAS_PROBLEMS if PROBLEM in levels else _NOT_ALLOCATED if REFUSED in levels else 0

@@ -9,16 +9,12 @@ from typing import Any
 from .._core.coerce import as_bool
 from .._core.errors import OptionError
 from .._core.options import Options, is_absent
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+from .._core.spelling import flag
 
 
 def misuse(error: OptionError, options: Options) -> str:
-    """The error, with the option named as its flag."""
-    option, _colon, problem = str(error).partition(": ")
-    return f"{flag(option) if option.partition('.')[0] in options else option}: {problem}"
+    """Word the error, with the option named as its flag."""
+    return f"{flag(error.option) if error.option.partition('.')[0] in options else error.option}: {error.problem}"
 
 
 def parse_flags(

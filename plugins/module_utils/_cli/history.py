@@ -11,7 +11,6 @@ from .._os.system import System
 from .._report.history import HISTORY_OPTIONS, history_lines, merged, parse_window
 from .._report.journal import read_history
 from .console import report
-from .spelling import as_flags
 
 HISTORY_FLAGS: Options = HISTORY_OPTIONS
 
@@ -19,7 +18,6 @@ HISTORY_FLAGS: Options = HISTORY_OPTIONS
 def history(options: Mapping[str, Any]) -> int:
     system = System()
     window, found = parse_window(options, system.clock()), read_history(system, options)
-    entries = [{**entry, "msg": as_flags(entry["msg"])} for entry in found["entries"]]
-    facts = merged({os.uname().nodename: {"entries": entries, "gaps": list(map(as_flags, found["gaps"]))}}, window)
+    facts = merged({os.uname().nodename: found}, window)
     report(facts, options["json"], "\n".join(history_lines(facts)))
     return 0

@@ -17,7 +17,6 @@ from .._jobs.listing import WAITING, JobEntry, find_job, list_jobs
 from .._os.machine import Machine
 from .console import report, say, warn
 from .following import Follower
-from .spelling import as_flags
 
 _RECENT, _WIDTH = 10, 60
 _POLL, _POLLS_PER_LOOK = 0.1, 5
@@ -97,12 +96,12 @@ def _rows(job: JobEntry) -> list[list[str]]:
     since, ran = job.since and timestamp(job.since), job.runtime is not None and span(job.runtime)
     holder = job.holder if job.who in (None, job.holder) else f"{job.who} ({job.holder})"
     cells = [str(cell or "-") for cell in (job.id, name, state, holder, since, ran)]
-    texts = filter(None, (job.label, as_flags(job.msg)))
+    texts = filter(None, (job.label, job.msg))
     details = [line for text in texts for line in textwrap.wrap(printable(text), _WIDTH, break_on_hyphens=False)]
     return [[*cells, "".join(details[:1])], *([*[""] * len(cells), line] for line in details[1:])]
 
 
 def _as_data(job: JobEntry) -> dict[str, Any]:
-    data = {**job._asdict(), "since": job.since and timestamp(job.since), "msg": as_flags(job.msg)}
+    data = {**job._asdict(), "since": job.since and timestamp(job.since)}
     del data["entry"]
     return data

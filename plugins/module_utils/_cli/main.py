@@ -8,6 +8,7 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import Options
+from .._core.spelling import speak_to_the_shell
 from .._core.version import VERSION
 from .._os.system import System
 from .admit import ADMIT_FLAGS, admit
@@ -63,6 +64,7 @@ _VERBS: dict[str, tuple[Callable[[Mapping[str, Any]], int], Options]] = {
 
 
 def main(arguments: Sequence[str]) -> int:
+    speak_to_the_shell()
     name = arguments[0] if arguments else ""
     given: dict[str, Any] = {}
     if name in ("-h", "--help", "help", "--version"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._core.spelling import speak_to_the_shell
 from .._jobs.queued import wait_and_start
 from .._os.machine import Machine
 from .bundle import bundle
@@ -11,5 +12,6 @@ from .watch import main as watch
 
 
 def main(arguments: Sequence[str]) -> int:
+    speak_to_the_shell()
     wait_and_start(Machine(), arguments[0], lambda: bundle(watch))
     return 0

@@ -8,10 +8,11 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError
 from .._core.options import HOST_OPTIONS, Options
+from .._core.text import printable
 from .._options.settings import parse_settings
 from .._os.machine import Machine
 from .._slurm.cordon import Cordon
-from .console import report, shown
+from .console import report
 from .saved import read_saved
 
 SLURM_HEALTH_FLAGS: Options = HOST_OPTIONS
@@ -32,5 +33,5 @@ def slurm_health(options: Mapping[str, Any]) -> int:
     if settings.slurm_node is None:
         raise OptionError("slurm_node", "is needed; set gpufleet_slurm_node, and run the role of that name")
     review = Cordon(machine, settings).review(unread)
-    report({"node": settings.slurm_node, **review._asdict()}, options["json"], shown(review.msg))
+    report({"node": settings.slurm_node, **review._asdict()}, options["json"], printable(review.msg))
     return 0

@@ -14,7 +14,6 @@ from .._report.fleet import fleet_facts
 from .._report.occupancy import read_occupancy
 from .._report.table import host_lines
 from .console import report
-from .spelling import as_flags
 
 STATUS_FLAGS: Options = {"need_memory": {"type": "raw"}, **HOST_OPTIONS, **POLICY_OPTIONS}
 
@@ -23,8 +22,7 @@ def status(options: Mapping[str, Any]) -> int:
     need = options.get("need_memory")
     settings, request = parse_settings(options), parse_request({"need_memory": need})
     fact = read_occupancy(System(), settings, request)
-    shown = {**fact, "cause": fact["cause"] and as_flags(fact["cause"])}
-    results = {os.uname().nodename: {"ansible_facts": {"host_occupancy": shown}}}
+    results = {os.uname().nodename: {"ansible_facts": {"host_occupancy": fact}}}
     report(
         fact,
         options["json"],

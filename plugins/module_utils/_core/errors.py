@@ -10,7 +10,7 @@ class OptionError(Exception):
 
     def __init__(self, option: str, problem: str) -> None:
         super().__init__(f"{option}: {problem}")
-        self.option = option
+        self.option, self.problem = option, problem
 
 
 class ReadError(Exception):

@@ -11,6 +11,10 @@ def speak_to_the_shell(at_the_shell: bool = True) -> None:
     _at_the_shell = at_the_shell
 
 
+def is_at_the_shell() -> bool:
+    return _at_the_shell
+
+
 def either(in_a_play: str, at_the_shell: str) -> str:
     """Pick the wording for this process's reader."""
     return at_the_shell if _at_the_shell else in_a_play

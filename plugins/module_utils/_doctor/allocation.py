@@ -9,6 +9,7 @@ from .._core.coerce import stripped
 from .._core.errors import ReadError
 from .._core.figures import Gpu
 from .._core.quantities import parse_timeout
+from .._core.spelling import option
 from .._gate import messages
 from .._gate.admission import judge_occupancy
 from .._gate.occupants import processes_on
@@ -68,7 +69,7 @@ def check_allocation(machine: Machine, settings: Settings, asked: AllocationOpti
 
 def _why_not(reading: Reading, settings: Settings, request: Request, gpus: list[Gpu]) -> Finding | None:
     if settings.gpu_check == "none":
-        return refusal("no_gpu", "The GPUs are not read, since gpu_check is none.")
+        return refusal("no_gpu", f"The GPUs are not read, since {option('gpu_check')} is none.")
     if reading.gpus is not None and not gpus:
         return refusal("no_gpu", "This host has no GPU that can be used.")
     verdict = judge_occupancy(reading, settings._replace(max_load=0), request)

@@ -52,7 +52,7 @@ _SIGNS = {
     "nvidia_smi_output": "nvidia-smi (said|printed)|output was cut short",
     "gpu_lost": "fallen off the bus",
     "inforom": "infoROM",
-    "gpus_missing": "lists no GPU|but the driver has|but gpu_count is",
+    "gpus_missing": "lists no GPU|but the driver has|but (gpu_count|--gpu-count) is",
     "jetson": "is a Jetson",
     "pid_namespace": "outside the host's PID namespace",
     "wsl": "under WSL",

@@ -7,6 +7,7 @@ from collections import Counter
 
 from .._core.figures import Gpu
 from .._core.quantities import gib
+from .._core.spelling import option
 from .._gate import messages
 from .._gate.admission import judge_occupancy
 from .._gate.reading import Reading
@@ -48,7 +49,7 @@ def of_reading(reading: Reading, settings: Settings) -> Finding:
 
 def of_gpus(reading: Reading, settings: Settings) -> list[Finding]:
     if settings.gpu_check == "none":
-        return [Finding("gpus", SKIPPED, "unchecked", "The GPUs are not read, since gpu_check is none.")]
+        return [Finding("gpus", SKIPPED, "unchecked", f"The GPUs are not read, since {option('gpu_check')} is none.")]
     if reading.gpus is None:
         return [Finding("gpus", SKIPPED, "not_read", "The GPUs could not be read.")]
     if not reading.gpus:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from .._core.quantities import span
+from .._core.spelling import option
 from .._os.children import kill_group, let_go_of_all_but, reap_later
 from .._os.machine import Machine
 from .cuda import Context, CudaError
@@ -34,7 +35,8 @@ class Holder:
         try:
             answer = self._receive()
         except socket.timeout:
-            msg = f"libcuda did not answer within {span(self._timeout)}; raise read_timeout if it is only slow"
+            remedy = f"raise {option('read_timeout')} if it is only slow"
+            msg = f"libcuda did not answer within {span(self._timeout)}; {remedy}"
             raise CudaError("cuda_hung", msg) from None
         if not answer:
             raise CudaError("holder_died", "the process that called libcuda died")

@@ -8,6 +8,7 @@ import re
 import sys
 
 from .._core.errors import ReadError
+from .._core.spelling import option
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
 from .._os.machine import Machine
@@ -37,7 +38,8 @@ def of_python(machine: Machine, settings: Settings) -> Finding:
         return Finding("python", OK, "trusted", f"{this}, which root alone owns.", facts)
     msg = f"{this}. Others than root can change it, so a host's own restore runs on {trusted}."
     if settings.gpu_source == "nvml":
-        return Finding("python", WARNING, "replaced", f"{msg} gpu_source is nvml, so that needs pynvml.", facts)
+        msg += f" {option('gpu_source')} is nvml, so that needs pynvml."
+        return Finding("python", WARNING, "replaced", msg, facts)
     return Finding("python", OK, "replaced", msg, facts)
 
 

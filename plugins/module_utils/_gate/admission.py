@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._core.errors import Failure
 from .._core.figures import total
+from .._core.spelling import either, option
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from . import messages
@@ -135,7 +136,7 @@ def _main_refusal(refusals: list[_Refusal]) -> _Refusal:
 
 
 def _gaps(reading: Reading, settings: Settings, request: Request, occupants: list[Occupant]) -> list[Failure]:
-    """What this request needs to know and the reading does not say, though no read may have failed."""
+    """List what this request needs to know and the reading does not say, though no read may have failed."""
     if not reading.failures:
         parts = {
             "memory": reading.memory is None,
@@ -148,22 +149,20 @@ def _gaps(reading: Reading, settings: Settings, request: Request, occupants: lis
             return missing
     causes = []
     asking = "gpu_ids" if request.gpu_ids else "need_gpu_memory" if request.need_gpu_memory else None
-    if request.gpu_count and settings.gpu_check == "none":
-        causes.append("resources asks for a GPU, but gpu_check is none")
-    elif asking and settings.gpu_check == "none":
-        causes.append(f"{asking} asks for a GPU, but gpu_check is none")
+    if (request.gpu_count or asking) and settings.gpu_check == "none":
+        asker = option(asking if asking and not request.gpu_count else "resources")
+        causes.append(f"{asker} asks for a GPU, but {option('gpu_check')} is none")
     elif asking and reading.gpus == ():
-        causes.append(f"{asking} asks for a GPU, but this host has none")
+        causes.append(f"{option(asking)} asks for a GPU, but this host has none")
     elif reading.gpus:
         present = set().union(*map(ids_of, reading.gpus))
-        causes += [
-            f"gpu_ids names GPU {each}, which this host lacks" for each in request.gpu_ids if each not in present
-        ]
+        lacking = [each for each in request.gpu_ids if each not in present]
+        causes += [f"{option('gpu_ids')} names GPU {each}, which this host lacks" for each in lacking]
     # What the driver shows from there can prove a host occupied, but never vacant.
     if reading.blind_spot and not any(each.kind == "process" or each.gpu_memory for each in occupants):
         causes.append(
             f"the driver hides GPU processes from a reader {reading.blind_spot}; "
-            "read from the host itself, or set trust_pid_namespace"
+            f"read from the host itself, or {either('set', 'pass')} {option('trust_pid_namespace')}"
         )
     return [Failure(cause, permanent=True) for cause in causes]
 

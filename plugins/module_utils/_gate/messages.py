@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .._core.coerce import as_yaml
 from .._core.figures import Gpu, Memory, Process
 from .._core.quantities import GIB, MIB, gib
+from .._core.spelling import either, option
 from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from .._state.job_names import JOB_PREFIX, job_cgroup
@@ -35,7 +36,7 @@ def not_owner(owned_by: str | None, subject: str | None) -> str:
     if owned_by is None:
         return f"This host has no owner, so it is not {subject}'s. Set gpufleet_owned_by to {subject}, or to anyone."
     if subject is None:
-        return f"This host is owned by {owned_by}, and the request names no subject. Pass subject."
+        return f"This host is owned by {owned_by}, and the request names no subject. Pass {option('subject')}."
     return f"This host is owned by {owned_by}, not {subject}. Use a host of {subject}, or correct gpufleet_owned_by."
 
 
@@ -81,8 +82,9 @@ def held_by(record: Record) -> str:
     kind = "hold" if record.is_hold else "vacate"
     text = f"Occupied by a {kind}{whose}{why}, {state}."
     if record.is_hold and not record.restored_by:
-        return f"{text} Wait, ask {record.holder} to end it, or end it with gpufleet.admission.restore -e steal=true."
-    return f"{text} Wait for it, or finish it with gpufleet.admission.restore."
+        steal = either("gpufleet.admission.restore -e steal=true", "gpufleet restore --steal")
+        return f"{text} Wait, ask {record.holder} to end it, or end it with {steal}."
+    return f"{text} Wait for it, or finish it with {either('gpufleet.admission.restore', 'gpufleet restore')}."
 
 
 def not_vacant(verdict: Verdict, timeout: str) -> str:
@@ -99,8 +101,8 @@ def _way_past(occupant: Occupant, reading: Reading, request: Request) -> str:
         return "Wait for it to end, or use another host."
     if occupant.kind != "process":
         if not request.exclusive:
-            option = "gpufleet_units" if occupant.kind == "unit" else "gpufleet_workloads"
-            return f"It may still be loading: to share the host, declare its memory in {option}."
+            variable = "gpufleet_units" if occupant.kind == "unit" else "gpufleet_workloads"
+            return f"It may still be loading: to share the host, declare its memory in {variable}."
         if occupant.state in DOWN_STATES:
             return "End those processes, or use another host."
         return "Run the work inside the vacate role, or use another host."
@@ -179,7 +181,7 @@ def holding(holder: MemoryUser) -> str:
 def overloaded(reading: Reading, settings: Settings) -> str:
     return (
         f"Overloaded: the one-minute load is {reading.load:.2f} on {reading.cpus} CPUs, "
-        f"and max_load allows under {settings.max_load:g} per CPU. Wait, or use another host."
+        f"and {option('max_load')} allows under {settings.max_load:g} per CPU. Wait, or use another host."
     )
 
 

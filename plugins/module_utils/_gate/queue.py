@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._core.spelling import option
 from .._options.request import Request
 from .._options.resources import shown
 from .._options.settings import Settings
@@ -90,7 +91,7 @@ def _by_leases(demand: Demand, settings: Settings) -> Iterator[Queued]:
     if limit is None:
         limit = int(reading.gpus is None or any(gpu.unified for gpu in reading.gpus))  # Unread GPUs may be unified.
     if limit and len(leases) >= limit and not demand.own:
-        text = f"Queued behind {_named(leases)}, since max_concurrent is {limit}. {_next_step(leases)}"
+        text = f"Queued behind {_named(leases)}, since {option('max_concurrent')} is {limit}. {_next_step(leases)}"
         yield Queued("max_concurrent", text, _tenants(leases))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._core.errors import ReadError
 from .._core.figures import Gpu
+from .._core.spelling import either
 
 
 class Row(NamedTuple):
@@ -33,8 +34,7 @@ def failed(said: str, remedy: str) -> ReadError:
 
 
 def check_uuid(uuid: str) -> None:
-    """A Jetson's has no `GPU-`, and its driver answers for the processes as if there were none."""
+    """Refuse a Jetson. Its UUID has no `GPU-`, and its driver answers for the processes as if there were none."""
     if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", uuid):
-        raise failed(
-            "this is a Jetson, whose driver does not list GPU processes", "set gpu_check: none, and list units"
-        )
+        remedy = either("set gpu_check: none, and list units", "pass --gpu-check none, and list --units")
+        raise failed("this is a Jetson, whose driver does not list GPU processes", remedy)

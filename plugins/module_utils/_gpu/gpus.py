@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from .._core.errors import Failure, ReadError
 from .._core.figures import Gpu, GpuReading, GpuUse, Process, total
 from .._core.quantities import counted
+from .._core.spelling import option
 from .._options.settings import Settings
 from .._os.processes import Describer
 from .._os.system import System
@@ -41,10 +42,10 @@ def read_gpus(system: System, settings: Settings) -> GpuReading:
 
 
 def _missing(system: System, settings: Settings, answer: Answer, folders: Sequence[str]) -> Iterator[str]:
-    """A GPU that the caller may not open is left out of every answer, with no error."""
+    """Say if GPUs are missing. One that the caller may not open is left out of every answer, with no error."""
     listed = f"{answer.source} lists {counted(len(answer.gpus), 'GPU')}"
     if len(answer.gpus) < settings.gpu_count:
-        yield f"{listed}, but gpu_count is {settings.gpu_count}; look for the others with lspci and dmesg"
+        yield f"{listed}, but {option('gpu_count')} is {settings.gpu_count}; look for the others with lspci and dmesg"
     elif len(answer.gpus) < len(folders):
         texts = [system.read_optional(f"{folder}/information") for folder in folders]
         known = sum(not re.search(r"GPU Excluded:\s*Yes", text) for text in texts)
@@ -68,8 +69,8 @@ def _consistent(gpu: Gpu, rows: Sequence[Row]) -> Gpu:
 
 def _why_a_gpu_is_expected(settings: Settings) -> str | None:
     if settings.gpu_count:
-        return f"gpu_count is {settings.gpu_count}"
-    return "gpu_check is required" if settings.gpu_check == "required" else None
+        return f"{option('gpu_count')} is {settings.gpu_count}"
+    return f"{option('gpu_check')} is required" if settings.gpu_check == "required" else None
 
 
 class _NothingToAsk(Exception):

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core.errors import ReadError
 from .._core.figures import Gpu
+from .._core.spelling import either
 from .._os.system import System, quoted
 from .driver import BAD_INFOROM, LOST, Answer, Row, check_uuid, failed
 
@@ -64,7 +65,7 @@ def _read(nvml: Any) -> Answer:
             handle = nvml.nvmlDeviceGetHandleByIndex(index)
         except nvml.NVMLError as error:
             said = f"NVML cannot determine the device handle for GPU{index}: {error}"
-            raise failed(said, "use become" if _code(error) == _NO_PERMISSION else LOST) from None
+            raise failed(said, either("use become", "use sudo") if _code(error) == _NO_PERMISSION else LOST) from None
         uuid = _text(nvml.nvmlDeviceGetUUID(handle))
         check_uuid(uuid)
         memory = _if_supported(nvml.nvmlDeviceGetMemoryInfo, handle)

@@ -37,6 +37,7 @@ class JobSpec(NamedTuple):
     info: JobInfo
     listed: tuple[UnitName, ...] = ()  # The host's workloads, whose containers are never a job's.
     slurm_options: Mapping[str, Any] | None = None  # The host's options, if the job has drained its Slurm node.
+    at_the_shell: bool = False  # The watcher words its messages for whoever started the job.
 
 
 _command = fields(
@@ -45,7 +46,7 @@ _command = fields(
 _info = fields(JobInfo, "name entry holder who subject label need_memory since")
 _spec = fields(
     JobSpec,
-    "floor whole_host gpu_options slurm_options",
+    "floor whole_host gpu_options slurm_options at_the_shell",
     command=_command,
     info=_info,
     listed=each(fields(UnitName, "name user runtime")),

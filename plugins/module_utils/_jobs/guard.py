@@ -12,6 +12,7 @@ from typing import Any
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import HOST_OPTIONS, with_defaults
 from .._core.quantities import KIB
+from .._core.spelling import is_at_the_shell, option
 from .._leases.job_units import job_state, stop_jobs
 from .._leases.leasing import Leasing
 from .._leases.options import parse_booking
@@ -94,7 +95,7 @@ class Guard:
             raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
 
     def start(self, lease: Lease) -> None:
-        """From here on the job needs no caller."""
+        """Start the job's unit. From here on the job needs no caller."""
         grant = {"GPUFLEET_JOB": self.id, "GPUFLEET_GRANTED": json.dumps(lease.amounts)}
         if lease.visible_devices is not None:
             # CUDA's own order puts the fastest first, and so differs from the driver's indexes.
@@ -105,7 +106,7 @@ class Guard:
         self.check_logout()
         try:
             spec = JobSpec(command, self._floor, lease.whole_host, reading, self.info(), listed, self._slurm_options)
-            self.files.create(spec, self._code())
+            self.files.create(spec._replace(at_the_shell=is_at_the_shell()), self._code())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
             # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
             if done.code and not self._has_started():
@@ -134,10 +135,11 @@ class Guard:
         on_host, on_gpu = own.amounts.get("memory", 0), own.need_gpu_memory
         # A container's memory is outside the job's cgroup, and `on_abort` is the sign of one that goes unseen.
         no_container = bool(self._command.containers) or not self._command.on_abort
-        host_option = "need_memory and need_gpu_memory together" if on_gpu and lease.unified else None
+        for_host, for_gpu = option("need_memory"), option("need_gpu_memory")
+        both = f"{for_host} and {for_gpu} together" if on_gpu and lease.unified else None
         saw_all = no_container or lease.whole_host
-        memory = advise(host_option or "need_memory", on_host, ending.peak.memory, ending, saw_all, self._floor)
-        gpu = None if host_option else advise("need_gpu_memory", on_gpu, ending.peak.gpu_memory, ending, no_container)
+        memory = advise(both or for_host, on_host, ending.peak.memory, ending, saw_all, self._floor)
+        gpu = None if both else advise(for_gpu, on_gpu, ending.peak.gpu_memory, ending, no_container)
         return {
             "msg": ending.msg,
             "job": self.id,

@@ -11,6 +11,7 @@ from .._core.commands import parse_environment, split_words
 from .._core.errors import OptionError
 from .._core.options import GUARD_OPTIONS, Options, with_defaults
 from .._core.quantities import MIB, parse_size, parse_timeout
+from .._core.spelling import either, option
 
 COMMAND_OPTIONS: Options = {
     "argv": {"type": "raw"},
@@ -116,7 +117,6 @@ def _pattern(value: object) -> str:
 def _environment(value: object) -> dict[str, str]:
     env = parse_environment("env", value)
     if GRANTED_DEVICES in env:
-        raise OptionError(
-            "env", f"{GRANTED_DEVICES} is set to the grant; ask with gpu_ids, or with resources: {{gpus: 1}}"
-        )
+        ways = f"{option('gpu_ids')}, or with {either('resources: {gpus: 1}', '--resources gpus=1')}"
+        raise OptionError("env", f"{GRANTED_DEVICES} is set to the grant; ask with {ways}")
     return env

@@ -11,6 +11,7 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
+from .._core.spelling import either
 from .._os.accounts import account_of, environment_of, identity_of
 from .._os.cgroups import cgroup_root, memory_of, read_cgroup
 from .._os.lineage import start_time, with_descendants
@@ -137,7 +138,8 @@ class JobProcesses:
         try:
             os.chdir(command.chdir or "/")
         except OSError as error:
-            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); set chdir", _NOT_RUNNABLE)
+            remedy = either("set chdir", "pass --chdir")
+            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); {remedy}", _NOT_RUNNABLE)
         try:
             os.execvpe(command.argv[0], list(command.argv), environment_of(account, command.env))
         except OSError as error:

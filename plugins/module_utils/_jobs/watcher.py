@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from .._core.errors import ReadError, Refused
 from .._core.quantities import GIB, gib, span
+from .._core.spelling import option, speak_to_the_shell
 from .._gate.host import read_host
 from .._leases.ending import STOPPED, end_job
 from .._leases.store import LedgerStore
@@ -45,6 +46,7 @@ class Watcher:
         self._machine, self._id = machine, job_id
         self._files = JobFiles(machine, job_id)
         self._spec = self._files.spec()
+        speak_to_the_shell(self._spec.at_the_shell)
         patterns = self._spec.command.containers
         self._containers = JobContainers(machine, job_id, patterns, self._spec.listed) if patterns else None
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
@@ -165,7 +167,7 @@ class Watcher:
         return users and name_memory_users(reading, users, at_least)
 
     def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
-        """Returns when the command has ended, or must be killed at once. Nothing in here touches the disk."""
+        """Watch until the command has ended, or must be killed at once. Nothing in here touches the disk."""
         limit, floor = self._spec.command.max_runtime, self._spec.floor
         cause, kill_at = None, float("inf")
         while True:
@@ -175,10 +177,10 @@ class Watcher:
                 break
             available = self._available()
             if available < floor:
-                why = f"available memory fell to {gib(available)}, under abort_below of {gib(floor)}"
+                why = f"available memory fell to {gib(available)}, under {option('abort_below')} of {gib(floor)}"
                 return code, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
             if cause is None and (self._told_to_stop or (limit and now - start >= limit)):
-                cause = TIMEOUT, f"The job was stopped at its max_runtime of {span(limit or 0)}."
+                cause = TIMEOUT, f"The job was stopped at its {option('max_runtime')} of {span(limit or 0)}."
                 kill_at = now + _GRACE
                 self._processes.send(signal.SIGTERM)
             self._pause(_SLOW_TICK if available > floor + _FAR else _TICK)
@@ -224,9 +226,9 @@ class Watcher:
         self._machine.notify(f"WATCHDOG_USEC={int(2 * _ON_ABORT_WITHIN * 1e6)}")
         try:
             code = self._processes.run_beside(command, command.on_abort, _ON_ABORT_WITHIN)
-            problem = f"The on_abort command {command.on_abort[0]} exited {code}."
+            problem = f"The {option('on_abort')} command {command.on_abort[0]} exited {code}."
         except ReadError as error:
-            code, problem = -1, f"The on_abort command {error}."
+            code, problem = -1, f"The {option('on_abort')} command {error}."
         ending = ending._replace(on_abort_rc=code)
         return _warned(ending, problem) if code else ending
 
@@ -238,7 +240,8 @@ class Watcher:
         if trouble & LOST:
             ending = _warned(ending, f"Some output is lost, since {self._files.logs} could not be written.")
         if trouble > 0 and trouble & CUT:
-            ending = _warned(ending, "The start of the log was cut, since the output grew past max_log_size.")
+            why = f"the output grew past {option('max_log_size')}"
+            ending = _warned(ending, f"The start of the log was cut, since {why}.")
         return ending
 
 

@@ -10,6 +10,7 @@ from .._core.coerce import as_list, stripped
 from .._core.errors import OptionError
 from .._core.options import NEED_OPTIONS, REQUEST_OPTIONS, with_defaults
 from .._core.quantities import parse_size
+from .._core.spelling import option
 from .resources import NOTHING, Amounts, parse_amounts
 
 _LONGEST_NAME = 256
@@ -64,10 +65,13 @@ def parse_request(given: Mapping[str, Any]) -> Request:
     resources = parse_amounts("resources", options["resources"])
     needs = {name: _need(name, options[name], resources) for name in NEED_OPTIONS}
     if not options["exclusive"] and not any((*needs.values(), *resources.values())):
-        raise OptionError("exclusive", "a job that shares a host must state need_memory, need_gpu_memory or resources")
+        ways = f"{option('need_memory')}, {option('need_gpu_memory')} or {option('resources')}"
+        raise OptionError("exclusive", f"a job that shares a host must state {ways}")
     gpu_ids = tuple(_gpu_id(item) for item in as_list("gpu_ids", options["gpu_ids"]) if options["gpu_ids"] != "all")
     if resources.get("gpus") == 0 and (gpu_ids or needs["need_gpu_memory"]):
-        raise OptionError("resources.gpus", "is 0, but gpu_ids or need_gpu_memory asks for a GPU")
+        raise OptionError(
+            "resources.gpus", f"is 0, but {option('gpu_ids')} or {option('need_gpu_memory')} asks for a GPU"
+        )
     subject = stripped(parse_name("subject", options["subject"]))
     return Request(
         subject=subject,

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from .._core.errors import ReadError
 from .._core.quantities import MIB, span
+from .._core.spelling import option
 
 MAX_OUTPUT = 8 * MIB
 _TICK, _MEANWHILE = 0.05, 0.01
@@ -134,7 +135,7 @@ def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | Non
         pipes.pump(min(_MEANWHILE if meanwhile else timeout, end - time.monotonic()))
     for name, (pid, fd) in forks.items():
         if fd in pipes.open:
-            answers[name] = ReadError(f"reading {name} took longer than read_timeout")
+            answers[name] = ReadError(f"reading {name} took longer than {option('read_timeout')}")
         elif pipes.overflowed(fd):
             answers[name] = ReadError(f"reading {name} gave more than {MAX_OUTPUT // MIB} MiB")
         else:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.errors import ReadError
+from .._core.spelling import either
 from .._core.times import timestamp
 from .system import System, quoted
 
 _TO_ANSWER = 120.0
-_DENIED = "Only this user's own entries can be read; use become, or join the group systemd-journal."
 _IN_MEMORY, _ON_DISK = "/run/log/journal", "/var/log/journal"
 
 
@@ -32,14 +32,16 @@ def read_journal(
 
 
 def journal_gaps(system: System, since: float) -> list[str]:
-    """Why entries may be missing. journalctl itself shows nothing, and exits 0, in each of these cases."""
+    """Say why entries may be missing. journalctl itself shows nothing, and exits 0, in each of these cases."""
+    as_root = either("use become", "use sudo")
+    denied = f"Only this user's own entries can be read; {as_root}, or join the group systemd-journal."
     machine_id = system.read_optional("/etc/machine-id").strip()
     files = [f"{folder}/{machine_id}/system.journal" for folder in (_IN_MEMORY, _ON_DISK)]
     in_use = next((file for file in files if system.exists(file)), None)
     if in_use is None:
         is_hidden = system.uid() != 0 and any(system.exists(os.path.dirname(file)) for file in files)
-        return [_DENIED if is_hidden else "The host keeps no journal. Set Storage=persistent in journald.conf."]
-    gaps = [] if os.access(in_use, os.R_OK) else [_DENIED]
+        return [denied if is_hidden else "The host keeps no journal. Set Storage=persistent in journald.conf."]
+    gaps = [] if os.access(in_use, os.R_OK) else [denied]
     if in_use == files[0]:
         now = system.moment()
         booted = now.clock - now.uptime + now.booted_at

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import ReadError
+from .._core.spelling import option
 from .._gate.events import IDENTIFIER
 from .._os.journal import journal_gaps, read_journal
 from .._os.system import System
@@ -26,5 +27,6 @@ def read_history(system: System, options: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("before") is None:
         gaps += lost_jobs(found[::-1], system.boot_id())
     if len(found) >= _MOST:
-        gaps.append(f"Only the newest {_MOST} entries were read. For older ones, give an earlier end with before.")
+        remedy = f"For older ones, give an earlier end with {option('before')}."
+        gaps.append(f"Only the newest {_MOST} entries were read. {remedy}")
     return {"entries": entries, "gaps": gaps}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .._core.errors import ReadError
+from .._core.spelling import option
 from .._os.children import Command, Completed
 from .._os.system import System, quoted
 
@@ -32,7 +33,7 @@ class Slurm:
             return self._system.run_with(self._found(argv), left, env=_environment())
         except ReadError as error:
             if self._end is not None and self._system.uptime() >= self._end:
-                raise ReadError(f"Slurm did not answer {argv[0]} within read_timeout") from error
+                raise ReadError(f"Slurm did not answer {argv[0]} within {option('read_timeout')}") from error
             raise
 
     def start(self, *argv: str) -> Command:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._core.errors import ReadError
+from .._core.spelling import option
 from .._gate.events import Event
 from .._gate.reading import Reading, SlurmJob
 from .._options.settings import Settings
@@ -130,7 +131,7 @@ class Cordon:
 
         def give_up_in_time() -> None:
             if self._machine.uptime() > end:
-                raise ReadError("Slurm did not answer another caller within read_timeout")
+                raise ReadError(f"Slurm did not answer another caller within {option('read_timeout')}")
 
         try:
             with self._machine.lock(_LOCK, give_up_in_time):
