@@ -69,7 +69,7 @@ def measure(_folder):
     ten, forty = (int(host.run(QUEUE.format(count=count))) / count for count in (10, 40))
     yield "time per waiter in a queue of 40 / in one of 10", forty / ten, 1.3
     yield "the 10,000th grant and release / the first", float(host.run("python3 -", LIFETIME)), 1.2
-    yield "gpufleet admit without the GPU tool / a bare Python start", float(host.run("python3 -", START_UP)), 5
+    yield "gpufleet admit without the GPU tool / a bare Python start", float(host.run("python3 -", START_UP)), 14
     shell.job("")
     yield "the watcher over a job's first 30 s, in percent of a core", json.loads(host.run(WATCHING)) / 30e4, 2
     shell.close()

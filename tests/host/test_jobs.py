@@ -135,3 +135,13 @@ def test_every_verb_that_waits_or_follows_goes_on_when_the_command_is(shell, dir
         (0, "detached\n"),
         (0, "unoccupied"),
     ]
+
+
+def test_a_watcher_names_options_as_the_jobs_caller_knows_them(shell, direct, spark):
+    pid = stray(spark, "2000")
+    detach(shell, "queued", "sleep 60", "--max-runtime 1s")
+    spark.run(f"kill {pid}")
+    told = [shell.run(line).stderr for line in ("logs -f queued", "run --max-runtime 1s -- sleep 60")]
+    assert [text.splitlines()[-1] for text in told] == ["gpufleet: The job was stopped at its --max-runtime of 1s."] * 2
+    in_a_play = direct.fails("guarded_command", "max_runtime=1s", argv=["sleep", "60"])
+    assert in_a_play["msg"] == "The job was stopped at its max_runtime of 1s."

@@ -13,6 +13,7 @@ from typing import Any
 
 _PREFIX = __name__.removesuffix("_cli.bundle")
 # zipimport opens the file anew for each read. Through a descriptor it stays whole when it is replaced or removed.
+# A reader's fork lets go of that descriptor, and so can import none of this code.
 _MAIN = """\
 import os, sys
 sys.path[0] = "/proc/self/fd/%d" % os.open(sys.path[0], os.O_RDONLY)
