@@ -74,7 +74,7 @@ def plan_placement(action: PlanAction) -> Result:
 
 
 def _for_slurm(given: Result, asked: Request) -> Result:
-    """Empty for the built-in engine. The choices are checked here too, for a role that is not validated."""
+    """Parse Slurm's variables, if it is the engine. The choices are checked too, for a role that is not validated."""
     for name, choices in (("engine", ("builtin", "slurm")), ("on_refusal", ("fail", "report"))):
         if given.get(name, choices[0]) not in choices:
             raise OptionError(name, f"{given[name]!r} is not one of {', '.join(choices)}")

@@ -19,7 +19,7 @@ SLURM_HEALTH_FLAGS: Options = HOST_OPTIONS
 
 
 def slurm_health(options: Mapping[str, Any]) -> int:
-    """Without its settings it cannot see the workloads, and so drains. slurmd tells it the node's name."""
+    """Drain or resume the node that slurmd names. Without its settings it cannot see the workloads, and so drains."""
     machine, unread = Machine(), None
     given = {"slurm_node": os.environ.get("SLURMD_NODENAME")}
     settings = parse_settings({**given, **options})

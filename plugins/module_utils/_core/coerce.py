@@ -14,7 +14,7 @@ Argv = tuple[str, ...]
 
 
 def decoded(option: str, value: object) -> object:
-    """Ad-hoc arguments and INI inventories hand over a list or a mapping as one string."""
+    """Parse a list or a mapping that came as one string, as it does ad hoc and from an INI inventory."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
     for parse in (json.loads, ast.literal_eval):

@@ -29,7 +29,7 @@ class Holder:
         channel.settimeout(timeout)
 
     def take(self, size: int) -> None:
-        """Returns once it holds this much more. With 0, it only shows that it has its context, and is alive."""
+        """Wait until it holds this much more. With 0, it only shows that it has its context, and is alive."""
         with contextlib.suppress(OSError):  # One that has failed has left its answer.
             self._channel.send(b"%d" % size)
         try:

@@ -28,7 +28,7 @@ def of_system(system: System) -> Finding:
 
 
 def of_python(machine: Machine, settings: Settings) -> Finding:
-    """A host's own restore runs as root with nobody watching, and so only on a Python that root alone owns."""
+    """Check who owns this Python. A host's own restore runs as root, and so only on one that root alone owns."""
     warnings: list[str] = []
     trusted, version = trusted_python(machine, warnings), ".".join(map(str, sys.version_info[:3]))
     this, facts = f"Python {version} at {machine.python}", {"version": version}

@@ -10,7 +10,7 @@ from .._workloads.readers import restore_unit_runs
 
 
 def read_vacates(system: System) -> dict[str, Any]:
-    """Read them by the names of their fields, with the units that cutovers have left `serving` and `retired`."""
+    """Read the parts, by the names of their fields, with the units that cutovers have left `serving` and `retired`."""
     state = VACATES.read(system)
     parts = {name: getattr(state, name) for name in ("outcomes", "cutovers", "serving", "retired")}
     if record := state.record:

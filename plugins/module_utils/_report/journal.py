@@ -16,7 +16,7 @@ _MOST = 3000
 
 
 def read_history(system: System, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Never raises for the host's sake: `gaps` says what may be missing."""
+    """Read the host's entries. It never raises for the host's sake: `gaps` says what may be missing."""
     window = parse_window(options, system.clock())
     gaps = journal_gaps(system, window[0])
     try:

@@ -112,7 +112,7 @@ class Cordon:
         return None
 
     def _why_promised(self, reading: Reading) -> str | None:
-        """A record or a lease may have come since the reading. A placement's lease had the node from Slurm."""
+        """Look for a record or a lease that came after the reading. A placement's lease had the node from Slurm."""
         record = VACATES.read(self._machine).record
         ledger = read_leases(self._machine).ledger
         ledger = ledger._replace(leases=tuple(lease for lease in ledger.leases if not lease.slurm_job))
@@ -126,7 +126,7 @@ class Cordon:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Or a health check could resume a node that somebody has just found drained."""
+        """Hold the node's lock, or a health check could resume a node that somebody has just found drained."""
         end = self._machine.uptime() + self._settings.read_timeout
 
         def give_up_in_time() -> None:
