@@ -2,6 +2,7 @@
 requires_ansible: ">=2.16.0"
 action_groups:
   all:
+    - _vacate_step
     - admit
     - cli_installed
     - guarded_command

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ansible import context
-
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._plan import COLLECTION
+from ..plugin_utils._private import playbooks_named
 
 _UNTAGGED = {"all", "untagged"}  # The words that stand for a task with no tag.
 
@@ -40,4 +39,4 @@ class ActionModule(FleetAction):
 def _is_run_by_name() -> bool:
     """Tell whether the command line names our playbook. One that imports it may well be told to pass over it."""
     ours = ("gpufleet.admission.", os.path.join(COLLECTION, "playbooks", ""))
-    return all(name.startswith(ours) or os.path.realpath(name).startswith(ours) for name in context.CLIARGS["args"])
+    return all(name.startswith(ours) or os.path.realpath(name).startswith(ours) for name in playbooks_named())

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ansible import constants
+from ansible import constants, context
 from ansible.playbook.helpers import load_list_of_blocks
 
 _INTERPRETER = "ansible_python_interpreter"
@@ -60,6 +60,11 @@ def templated(templar: Any, value: object, variables: Mapping[str, Any]) -> Any:
     """None for `omit`, which before 2.19 is a marker string and from then on drops its key."""
     result = templar.template({"value": value}).get("value")
     return None if isinstance(result, str) and result == variables.get("omit") else result
+
+
+def playbooks_named() -> list[str]:
+    """Give the playbooks of the command line."""
+    return list(context.CLIARGS["args"])
 
 
 def strategy_of(task: Any) -> str:

@@ -162,11 +162,11 @@ class Progress(NamedTuple):
         if stage == TRIAL and self.behind(BODY):
             return [_left_behind(self.behind(BODY), BODY)]
         if failed := self._failed(stage):
-            return lines([each for each in self.answers if _step(each) == _step(failed[0])])
+            return _lines([each for each in self.answers if _step(each) == _step(failed[0])])
         if stage == DOWN and self._is_short_of_serving():
             return self._too_few_serving()
         if stage in _LAST_STATE and not self.is_current:
-            return lines(self._unanswered(_LAST_STATE[stage], self.members))
+            return _lines(self._unanswered(_LAST_STATE[stage], self.members))
         return []
 
     def ending(self, host: str) -> list[str]:
@@ -183,13 +183,13 @@ class Progress(NamedTuple):
                 else ""
             )
             return [
-                *lines(self._in_start_order(lacking)),
+                *_lines(self._in_start_order(lacking)),
                 f"No member was started; gpufleet.admission.restore starts them.{held}",
             ]
         closing = self._in_start_order(
             [*self._latest(steps.RESTORE).values(), *self._unanswered(steps.RESTORE, self._to_restore())]
         )
-        problem = lines(closing) if not all(each.get("done") for each in closing) else []
+        problem = _lines(closing) if not all(each.get("done") for each in closing) else []
         if host not in self.passed.get(CHECKS, ()):
             return problem
         return [
@@ -201,7 +201,7 @@ class Progress(NamedTuple):
         """What was down and for how long, or in check mode what would change."""
         would = [each for each in self.answers if each["state"] in (steps.STOP, steps.COMMIT)]
         if would and (check_mode or self.is_held):
-            return " ".join(lines(would))
+            return " ".join(_lines(would))
         last = self._latest(steps.COMPARE, steps.EXAMINE) if self.is_current else self._latest(steps.RESTORE)
         # A member that refused the claim has nothing to say of a record.
         told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
@@ -209,7 +209,7 @@ class Progress(NamedTuple):
         times = [
             f"{each['member']} {span(round(each['downtime']))}" for each in answers if each.get("downtime") is not None
         ]
-        return " ".join([*lines(answers), *([f"Downtime: {', '.join(times)}."] if times else [])])
+        return " ".join([*_lines(answers), *([f"Downtime: {', '.join(times)}."] if times else [])])
 
     def _down(self) -> list[Turn]:
         """List the way down. The whole pair is checked before any claim, so that it holds none while it waits."""
@@ -341,7 +341,7 @@ class Progress(NamedTuple):
         return sorted(answers, key=lambda each: self.start_order.index(each["member"]))
 
 
-def lines(answers: Sequence[Answer]) -> list[str]:
+def _lines(answers: Sequence[Answer]) -> list[str]:
     """Each member's first line begins with its name."""
     found = []
     for answer in answers:

@@ -2,11 +2,12 @@
 
 import pytest
 
+from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
-from support.engines import MODEL, holds_the_model
+from support.engines import MODEL, holds_the_model, script
 from support.serving import WORKER, as_user, gpu_pids, install, serve, stray
-from support.vacating import outcomes, snapshot, wait_until_closed
+from support.vacating import outcomes, snapshot, state, wait_until_closed
 
 UNIT, ENV, DROP_IN = "/etc/systemd/system/vllm.service", "/etc/vllm.env", "/etc/systemd/system/vllm.service.d/new.conf"
 FROM_ENV = f"EnvironmentFile={ENV}\nExecStart=/usr/local/bin/gpu-hold $SIZE"
@@ -185,3 +186,39 @@ def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker
         "place, give its entry a start command that creates it, or give cutover_rollback the commands that do."
     ]
     upgrade.in_body(workloads=[{"container": "vllm"}], cutover_rollback=[["true"]]).succeeds()
+
+
+@pytest.mark.engines
+def test_what_compose_printed_goes_to_the_caller_and_to_roots_file_alone(upgrade, direct, docker, spark):
+    def seen_by_all():
+        return spark.run("journalctl; cat /var/lib/gpufleet/vacate.json") + "".join(direct.table())
+
+    spark.write("/opt/stack/.env", "TOKEN=old")
+    docker.compose("stack", {"model": {"command": MODEL}})
+    assert holds_the_model(spark)
+    direct.options.update(units=None, workloads=[{"compose": "stack"}])
+    cutover = upgrade.in_body()
+    spark.write("/opt/stack/.env", 'TOKEN="s3cret')
+    cutover.try_new_units()
+    problem = "The changed files could not take effect: docker compose up exited 1."
+    assert (cutover.refusal[0], state(spark)["record"]["problem"]) == (f"spark: {problem}", problem)
+    assert cutover.refusal[1].startswith("docker compose up printed: ") and "s3cret" in cutover.refusal[1]
+    assert "s3cret" not in seen_by_all()
+
+    # The host's own rollback meets a Compose that fails.
+    plugin = "/usr/local/lib/docker/cli-plugins/docker-compose"
+    metadata = '{"SchemaVersion": "0.1.0", "Vendor": "lab"}'
+    script(spark, plugin, f"[ $1 != docker-cli-plugin-metadata ] || exec echo '{metadata}'; echo s3cret >&2; exit 1")
+    age(spark)
+    output = wait_for(lambda: spark.run("ls /var/lib/gpufleet/*.output", check=False), "the host's attempt")
+    assert spark.run(f"stat -c %a {output}; cat {output}").splitlines() == [
+        "600",
+        "docker compose config printed: s3cret",
+    ]
+    assert state(spark)["record"]["problem"].startswith(
+        "The upgrade could not be undone: docker compose config exited 1."
+    )
+    assert "s3cret" not in seen_by_all()
+    spark.run(f"rm {plugin}")
+    wait_until_closed(spark)
+    assert (holds_the_model(spark), spark.run("ls -A /var/lib/gpufleet")) == (True, "vacate.json")

@@ -1,38 +1,20 @@
 """This code takes over from the real code of release 0.1.0, in the middle of its work."""
 
 import json
-import subprocess
 
 import pytest
 
 from lab.host import wait_for
-from lab.image import ROOT
 from support.interface import released
+from support.old_release import old_release
 from support.results import result_keys
 from support.serving import gpu_pids, serve, stray
 from support.vacating import outcomes, running, state
 
-RELEASE = "7072489"
-
 
 @pytest.fixture
 def old(controller, tmp_path):
-    """Runs a play with that release."""
-    folder = tmp_path / "old/ansible_collections/gpufleet/admission"
-    folder.mkdir(parents=True)
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"needs the commit {RELEASE}, which a shallow clone lacks")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-
-    def play(tasks):
-        current = controller.env
-        controller.env = {**current, "ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "old"), "PYTHONPATH": ""}
-        run = controller.play(f"- hosts: spark\n  tasks:{tasks}")
-        controller.env = current
-        return run.ends(0)
-
-    return play
+    return old_release(controller, tmp_path, "7072489")
 
 
 def versions(host):
@@ -87,6 +69,7 @@ def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_pow
     assert (versions(spark), state(spark)["record"]["holder"]) == ([2, 1], "team")
     assert "has the newer format 2" in spark.run("gpufleet admit --need-memory 1G || [ $? = 6 ]")
     alone.module(f"state=restored token={token}")
+    controller.play("- {hosts: spark, roles: [gpufleet.admission.cli]}").ends(0)
     assert spark.run("gpufleet admit --need-memory 1G || [ $? = 5 ]").startswith("occupied: ")
 
 

@@ -42,6 +42,7 @@ GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases choice condition')}"
 STATE = f"state test_findings.py {tests_of('gate', 'host idle')}"
 VACATE = "steps dispatcher startup cutover preflight auto_restore room room_units room_caches leftovers footprint"
+VACATE += " restore_plan owner"
 MAINTENANCE = tests_of("vacate", "fence drain in_place restart")
 ACTS = (
     f"{tests_of('vacate', VACATE)} {MAINTENANCE} state leases/test_leasing.py "
@@ -69,9 +70,10 @@ DECIDING = {
     files_of("_vacate/drain", "gauges options"): "vacate/test_drain.py",
 }
 ACTING = {
-    files_of("_vacate/memory", "footprint room leftovers guard"): ACTS,
+    files_of("_vacate/memory", "footprint room leftovers guard choice"): ACTS,
     files_of("_vacate", "preflight survey settle startup auto_restore store restore_unit context"): ACTS,
-    files_of("_vacate", "vacate restore cutover takeover dispatcher"): ACTS,
+    files_of("_vacate", "vacate restore cutover undo undo_cutover dispatcher coming_back"): ACTS,
+    files_of("_vacate", "restore_plan plan_file owner"): ACTS,
     files_of("_vacate", "drain/steps fence/steps fence/watch saved_files revival health"): MAINTENANCE,
     files_of("_workloads", "registry watch systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
     ("_gate/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,

@@ -105,7 +105,7 @@ def test_a_gate_ships_none_of_slurms_code_unless_its_host_is_a_node():
 
 
 def test_only_the_doctor_ships_the_doctor():
-    """The installed command has it too, and loads it for that verb alone."""
+    """The installed command has it too."""
     modules = sorted(path.stem for path in ROOT.glob("plugins/modules/*.py"))
     shipping = [module for module in modules if any(name.startswith("_doctor/") for name in payload_of(module))]
     assert shipping == ["_doctor", "cli_installed"]
@@ -135,3 +135,11 @@ def test_a_module_imports_the_adapter_first_and_by_its_full_name(path):
     """It speeds up the imports after it, and Mitogen recognises a module by such an import."""
     names = [node.module for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom)]
     assert next(name for name in names if "module_utils" in name) == ADAPTER
+
+
+def test_no_loop_always_leaves_at_its_first_turn():
+    trees = {path: ast.parse(path.read_text()) for path in ROOT.glob("plugins/**/*.py")}
+    loops = [(path.name, node) for path, tree in trees.items() for node in ast.walk(tree) if isinstance(node, ast.For)]
+    assert [
+        (name, node.lineno) for name, node in loops if isinstance(node.body[-1], ast.Raise | ast.Return | ast.Break)
+    ] == []

@@ -32,9 +32,6 @@ def warn(message: str) -> None:
     write(2, f"gpufleet: {printable(message)}\n".encode(errors="replace"))
 
 
-shown = printable
-
-
 def report(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
     if as_json:
         say(json.dumps(result, indent=2 if sys.stdout and sys.stdout.isatty() else None))

@@ -56,7 +56,8 @@ def set_timer(machine: Machine, folder: str, present: bool, check_mode: bool) ->
     try:
         result = _install(machine, file, check_mode) if present else _remove(machine, check_mode)
     except (OSError, ReadError) as error:
-        raise Refused(f"The timer could not be {'installed' if present else 'removed'}: {error}.") from None
+        problem = f"The timer could not be {'installed' if present else 'removed'}: {error}."
+        raise Refused(" ".join([problem, *machine.printed])) from None
     return {"path": file, **result}
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError
 from .._core.options import HOST_OPTIONS, Options
+from .._core.text import printable
 from .._os.machine import Machine
 from .._state.record_file import VACATES
 from .._vacate.dispatcher import StepDispatcher
 from .._vacate.steps import RESTORE
 from .bundle import bundle
-from .console import report, shown, warn
+from .console import report, warn
 from .keep import main as keep
 from .saved import read_saved
 
@@ -50,5 +51,5 @@ def restore(options: Mapping[str, Any]) -> int:
     while (result := StepDispatcher(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:
         warn(f"waiting: {result['msg']}")
     own = {name: value for name, value in result.items() if name not in ("ansible_facts", "diff", "pending")}
-    report(own, options["json"], "\n".join(map(shown, result["msg"].split("\n"))))
+    report(own, options["json"], "\n".join(map(printable, result["msg"].split("\n"))))
     return 0 if result["done"] else 1

@@ -29,14 +29,6 @@ class Refused(Exception):
     """A change was not made, or not finished. The text is a whole message for the operator."""
 
 
-class Busy(Refused):
-    """A vacate cannot begin yet. It waits for a process or a unit unasked, but for a lease or a vacate only if told."""
-
-    def __init__(self, msg: str, waits_unasked: bool) -> None:
-        super().__init__(msg)
-        self.waits_unasked = waits_unasked
-
-
 class Failure(NamedTuple):
     """A read that was needed and failed."""
 

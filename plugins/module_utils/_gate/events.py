@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -41,11 +39,6 @@ class Event(NamedTuple):
         lines = [f"{name}={printable(value)[:_LONGEST]}" for name, value in fields.items() if value]
         details = {name: value for name, value in self.details.items() if value is not None}
         return "\n".join([*lines, f"GPUFLEET_DETAILS={json.dumps(details)}\n"]).encode()
-
-
-def wait_key(msg: str) -> str:
-    """The same for two refusals that differ only in their figures. A wait logs an entry when this changes."""
-    return format(zlib.crc32(re.sub(r"^\S+ left: |(under )?[0-9]+\.[0-9]+", "", msg).encode(errors="replace")), "x")
 
 
 def waiting_for(verdict: Mapping[str, Any]) -> str:

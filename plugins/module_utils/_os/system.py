@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import pwd
 import socket
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +31,17 @@ class Account(NamedTuple):
 
 class System:
     hides_arguments = False  # Set where this process's own arguments are a user's, and so may hold a secret.
+
+    @functools.cached_property
+    def printed(self) -> deque[str]:
+        """What the programs of `failure` printed. It can hold secrets, so it is for the caller and for root alone."""
+        return deque(maxlen=5)
+
+    def failure(self, command: str, done: Completed) -> ReadError:
+        """Make the error for a command that was to change something, and keep its output apart from that."""
+        if words := quoted(" ".join((done.stderr or done.stdout).strip().split("\n")[-2:])):
+            self.printed.append(f"{command} printed: {words}")
+        return ReadError(f"{command} exited {done.code}")
 
     def read(self, path: str) -> str:
         with open(path, "rb", buffering=0) as stream:

@@ -82,6 +82,7 @@ class AutoRestorer:
             finally:
                 for warning in filter(None, (*dict.fromkeys(context.warnings), self._store.disk_trouble)):
                     self._log(warning)
+                self._restore_unit.keep_output()
         return False
 
     def _chore(self, record: Record) -> Callable[[VacateContext, Record], None] | None:

@@ -55,6 +55,7 @@ class RestoreUnit:
         self.unit = UnitName(restore_unit_name(token))
         self.code = f"{FOLDER}/restore-{token}.pyz"
         self.saved_files = f"{FOLDER}/restore-{token}.files"
+        self._output = f"{FOLDER}/restore-{token}.output"
         self._unit_file = f"{UNITS_FOLDER}/{self.unit.name}"
         self._boot_link = f"{UNITS_FOLDER}/multi-user.target.wants/{self.unit.name}"
 
@@ -90,6 +91,15 @@ class RestoreUnit:
         found = Control(self._machine).status([UnitName("sysinit.target")], strict=False)
         return any((status.active_since or 0) > uptime for status in found.values())
 
+    def keep_output(self) -> None:
+        """Leave what failed programs have printed where root alone can read it."""
+        with contextlib.suppress(OSError):
+            if self._machine.printed:
+                self._machine.write(
+                    self._output, "".join(f"{line}\n" for line in self._machine.printed).encode(), PRIVATE
+                )
+        self._machine.printed.clear()
+
     def disarm(self, stop: bool = True) -> None:
         """Remove the unit and its files. If this is interrupted, the unit that still runs finishes it."""
         with contextlib.suppress(OSError):
@@ -102,6 +112,7 @@ class RestoreUnit:
                 self._unit_file,
                 plan_path(self._token),
                 self.saved_files,
+                self._output,
                 fence.hits,
                 fence.heartbeat,
             )

@@ -51,6 +51,11 @@ class Report:
             self._context.warnings.append(
                 f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
             )
+        printed = list(dict.fromkeys(self._context.machine.printed))
+        if not keys.get("done", True):
+            msg = "\n".join([msg, *printed])
+        elif self._context.warnings:
+            self._context.warnings += printed
         after = self._context.workloads.states(self._units())
         # A unit that this call put on record was running when it did.
         before = {unit: self._before.get(unit, ACTIVE if self.step.leaves else after[unit]) for unit in after}

@@ -13,7 +13,6 @@ from .containers import reader as containers
 from .systemd import reader as systemd
 from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, Definitions, ServingUnit, Unit, UnitName, restore_unit_name
 
-# A gate compiles only those that it names a function of.
 _READERS = {SYSTEMD: systemd, DOCKER: containers, PODMAN: containers, COMMAND: commands}
 _OWN_TIME = 0.9  # A reader gives up a little before it is given up on, so that it can name the remedy.
 

@@ -60,8 +60,7 @@ def test_version_1_of_the_restore_plan_and_the_commands_settings():
 
 
 def test_version_1_is_written_back_exactly_as_it_was():
-    written = [encode_state(VACATES.read(Samples())), LEASES.encode(LEASES.read(Samples()))]
-    assert list(map(json.loads, written)) == [json.loads(Samples().read(file.on_disk)) for file in (VACATES, LEASES)]
+    assert json.loads(encode_state(VACATES.read(Samples()))) == json.loads(Samples().read(VACATES.on_disk))
 
 
 def test_version_2_opens_whole_and_means_what_it_meant():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.figures import NOTABLE, MemoryUsers
+from ..._core.spelling import option
 from ..._gate.host import read_host
 from ..._os.memory_users import read_memory_users
 from ..._state.record import Record
@@ -41,7 +42,7 @@ def why_no_room(
             room = read_room()
     if unread := room.unread():
         causes = "; ".join(failure.cause for failure in room.reading.failures)
-        absent = "gpu_check is none" if settings.gpu_check == "none" else "the driver does not list it"
+        absent = f"{option('gpu_check')} is none" if settings.gpu_check == "none" else "the driver does not list it"
         return Lack(f"{unread} could not be read ({causes or absent})", (unread,))
     if short := room.shortage():
         users = read_memory_users(machine, settings.read_timeout)

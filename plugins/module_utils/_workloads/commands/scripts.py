@@ -164,7 +164,7 @@ class Scripts:
         end = self._machine.uptime() + ANSWER_TIME
         while scope not in self._machine.read_optional(f"/proc/{pid}/cgroup"):
             if done.code or self._machine.uptime() >= end:
-                raise ReadError(f"systemd made no scope for the command: {quoted(done.stderr) or 'it gave no reason'}")
+                raise ReadError(f"systemd made no scope for the command: {self._machine.failure('busctl', done)}")
             self._machine.sleep(_POLL / 4)
 
     def _logged(self, argv: Sequence[str]) -> list[str]:

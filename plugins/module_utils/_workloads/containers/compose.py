@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._core.errors import ReadError, Refused
-from ..._os.system import quoted
 from ..commands.reader import surroundings
 from ..plans import Service, Stopped, Upgrade
 from ..runtime import ANSWER_TIME, START_TIMEOUT
@@ -24,7 +23,7 @@ class Compose(Policies):
     """See Runtime for what each method does."""
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
-        """A project's own files are saved whether they are listed or not, since the rollback reads them."""
+        """Plan it. A project's own files are saved whether they are listed or not, since the rollback reads them."""
         services, own = [], []
         for unit in (each.unit for each in units if not each.scripted):
             container = self._inspect(unit)
@@ -55,8 +54,8 @@ class Compose(Policies):
             self._make(services, ["--no-build", "--pull=never"] * back, timeout)
             if back and not all(map(self._is_as_before, services)):
                 self._make(services, ["--no-build", "--pull=never", "--force-recreate"], timeout)
-                for service in (each for each in services if not self._is_as_before(each)):
-                    raise ReadError(f"Compose did not make {service.unit} from the image {service.image_id[:19]}")
+                if wrong := next((each for each in services if not self._is_as_before(each)), None):
+                    raise ReadError(f"Compose did not make {wrong.unit} from the image {wrong.image_id[:19]}")
 
     def _make(self, services: Sequence[Service], flags: Sequence[str], timeout: float | None) -> None:
         """With --no-deps a container forgets what it depends on. Without it, Compose could end one that still runs."""
@@ -106,7 +105,7 @@ class Compose(Policies):
         return config
 
     def _compose(self, service: Service, words: Sequence[str], timeout: float) -> str:
-        """With none of the caller's variables, which the files may refer to and the host's own restore lacks."""
+        """Run it with none of the caller's variables, which the files may refer to and the host's own restore lacks."""
         around = surroundings(self._machine, self.definition(service.unit)._replace(chdir=service.folder))
         around["env"]["PWD"] = service.folder
         flags = [
@@ -118,8 +117,7 @@ class Compose(Policies):
         with self.engine(service.unit) as engine:
             done = self._machine.run_with(engine.argv("compose", *flags, *words), timeout, **around)
         if done.code:
-            last_line = done.stderr.strip().rpartition("\n")[2]
-            raise ReadError(f"docker compose {words[0]} exited {done.code}: {quoted(last_line)}")
+            raise self._machine.failure(f"docker compose {words[0]}", done)
         return done.stdout
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ..._core.errors import ReadError
+from ..._core.spelling import either
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
 from ..systemd.systemctl import Systemctl
@@ -47,7 +48,8 @@ class Engine:
             raise NotInstalled(f"there is no user {user}", permanent=True)
         signs = (f"{account.home}/.config/systemd/user/{DAEMON}", f"/run/user/{account.uid}/docker.sock")
         if uid not in (0, account.uid) and (self.name == PODMAN or account.uid):
-            raise ReadError(f"only root can ask about the {self.name} containers of {account.name}; use become", True)
+            remedy = either("use become", "use sudo")
+            raise ReadError(f"only root can ask about the {self.name} containers of {account.name}; {remedy}", True)
         return account if account.uid and (self.name == PODMAN or any(map(self._system.exists, signs))) else None
 
     def check_up(self) -> None:
@@ -80,14 +82,17 @@ class Engine:
         if done.code and re.search(_NOT_LISTENING, done.stderr):
             raise Down(f"{self.title} is down")
         if done.code and re.search("(?i)permission denied while trying to connect", done.stderr):
-            raise ReadError(f"{self.title} denies access; use become, or join the group docker", permanent=True)
+            remedy = either("use become", "use sudo")
+            raise ReadError(f"{self.title} denies access; {remedy}, or join the group docker", permanent=True)
         return done
 
     def call(self, *words: str, timeout: float | None = None) -> str:
-        """The output of a run that has succeeded."""
+        """Run it, and return its output or raise. Only the error of a mere read quotes the engine."""
         done = self.run(*words, timeout=timeout)
-        if done.code:
+        if done.code and words[0] in ("ps", "version"):
             raise ReadError(f"{self.name} {words[0]} exited {done.code}: {quoted(done.stderr)}")
+        if done.code:
+            raise self._system.failure(f"{self.name} {words[0]}", done)
         return done.stdout
 
     def inspect(self, names: Sequence[str]) -> list[Container]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -120,8 +121,6 @@ def _unit(system: System, name: UnitName, container: Container, commands: owners
 
 def _missing(engine: Engine, name: UnitName, found: Sequence[Container], services: Sequence[str]) -> Iterator[str]:
     if not found:
-        import difflib  # Here, since only a mistake needs it.
-
         alike = [] if name.project else difflib.get_close_matches(name.name, engine.names(), 1)
         hint = f" (there is {alike[0]})" if alike else ""
         other_way = "or make it optional" if name.project else "make it optional, or give it a start command"

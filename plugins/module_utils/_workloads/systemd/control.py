@@ -62,7 +62,7 @@ class Control:
             manager = manager_of(self._machine, unit.user, ANSWER_TIME)
             # This clears its start limit. It fails for a unit that is not loaded, which has none.
             with contextlib.suppress(ReadError):
-                manager.call(["reset-failed"], [unit.name])
+                manager.run(["reset-failed"], [unit.name])
             manager.call(["start", "--no-block"], [unit.name])
         except ReadError as error:
             return f"could not be started ({error})"

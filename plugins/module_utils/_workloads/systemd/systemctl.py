@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ..._core.errors import ReadError
+from ..._core.spelling import either
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
 from ..units import DOWN_STATES, UnitName, by_manager
@@ -25,14 +26,17 @@ class Systemctl:
 
     def run(self, verb: Sequence[str], names: Sequence[str]) -> Completed:
         if self._account and self._system.uid() not in (0, self._account.uid):
-            raise ReadError(f"only root and {self._account.name} can ask about that user's units; use become", True)
+            remedy = either("use become", "use sudo")
+            raise ReadError(f"only root and {self._account.name} can ask about that user's units; {remedy}", True)
         scope = "--user" if self._account else "--system"
         argv = ["systemctl", scope, "--no-pager", "--no-ask-password", *verb, "--", *names]
         return self._system.run(argv, self._timeout, self._account)
 
     def call(self, verb: Sequence[str], names: Sequence[str]) -> str:
-        """The output of a run that has succeeded."""
+        """Run it, and return its output or raise. Only the error of `show` quotes systemctl."""
         done = self.run(verb, names)
+        if done.code != 0 and verb[0] != "show":
+            raise self._system.failure(f"systemctl {verb[0]}", done)
         if done.code != 0:
             words = quoted(done.stderr or done.stdout)
             raise ReadError(f"systemctl {verb[0]} exited {done.code}: {words}", permanent="not been booted" in words)
