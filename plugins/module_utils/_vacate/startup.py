@@ -34,7 +34,7 @@ def _is_started_by_a_peer(context: VacateContext, unit: UnitName) -> bool:
 
 
 class Startup:
-    """Each method raises Unfinished, after it has tried every unit."""
+    """Starts a set of units and awaits them. Each method raises Unfinished only after it has tried every unit."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Startup:
         probes: Mapping[UnitName, Probe],
         keep_down: Sequence[UnitName] = (),
     ) -> None:
-        """`probes` has the units' own, by the names that they are listed under."""
+        """Take the units in start order. `probes` has their own, by the names that they are listed under."""
         self._context, self._workloads, self._machine = context, context.workloads, context.machine
         self._heading, self._probes = heading, probes
         self._began = context.machine.uptime()
@@ -69,8 +69,7 @@ class Startup:
                     return self._defer(failures)
                 self._leave_to_the_host(stopped.unit)
             trouble = trouble or self._watch([stopped], 0)
-            if stopped.scripted or not self._workloads.of(stopped.unit).has_engine:
-                self._context.stop_quietly(self._sleepers, "was down before")  # As `compose up` starts every service.
+            self._stop_sleepers()
             for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit, ())):
                 if not awaits:
                     return self._defer(failures)
@@ -133,7 +132,7 @@ class Startup:
         self._raise_for(failures)
 
     def _own_probes(self) -> dict[UnitName, list[Probe]]:
-        """By the units' own names, as the record has them. One that has containers is asked after the last of them."""
+        """Give the probes by the units' own names. A unit that has containers is asked after the last of them."""
         names = {**self._workloads.own_names(self._probes), **{each.unit.entry: each.unit for each in self.main}}
         last = {owner.unit: container for container, owner in self._owners.items()}
         probes: dict[UnitName, list[Probe]] = {}
@@ -142,7 +141,7 @@ class Startup:
         return probes
 
     def _checks(self, stopped: Stopped, probes: Sequence[Probe]) -> list[tuple[float, _Check]]:
-        """What it has yet to pass, each with its timeout: its runtime's health check, and then its entry's probe."""
+        """List what it has yet to pass, with timeouts: its runtime's health check, and then its entry's probe."""
 
         def why_not_healthy(_ready_by: float) -> str | None:
             health = self._status(stopped).health
@@ -174,10 +173,15 @@ class Startup:
         return why_not_ready(self._machine, probe, seconds)
 
     def _pause(self, what: str, ready_by: float, why: str) -> None:
+        self._stop_sleepers()
         now, patience = self._machine.uptime(), self._context.asked.patience
         if patience is not None and now - self._began >= patience:
             raise Pending(f"{what}, with {span(ready_by - now)} left: {why}.")
         self._context.store.pause(_BETWEEN_ATTEMPTS)
+
+    def _stop_sleepers(self) -> None:
+        """Stop the containers that were down before. A unit's `compose up` starts every service, at its own pace."""
+        self._context.stop_quietly(self._sleepers, "was down before")
 
     def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
         steady = [stopped.unit for stopped in units if stopped.steady]

@@ -328,6 +328,17 @@ def docker(host, monkeypatch):
 
 
 class TestContainers:
+    @pytest.mark.parametrize("waits_for", ["its health check", "the probe"])
+    def test_a_spare_that_something_starts_meanwhile_is_stopped_while_the_model_loads(self, host, docker, waits_for):
+        docker.add("llm", healthy_after=300 if waits_for == "its health check" else None)
+        spare = docker.add("spare", running=False, listed=False, policy="always")
+        host.does("vacated", ready={"argv": ["idle"]})
+        host.busy_until, seen = host.now + 300, []
+        host.after(20, lambda: docker.start(spare))
+        host.after(25, lambda: seen.append(docker.running))
+        host.does("restored")
+        assert (seen, ("start", "spare") in docker.log) == ([{"llm"}], True)
+
     def test_a_trial_of_one_may_stop_short(self, host, docker):
         docker.add("new", running=False, listed=False)
         assert host.does("compared", cutover_workloads="container=new")["deferred"] is True
