@@ -33,7 +33,7 @@ class ActionModule(FleetAction):
 
 
 def _checked_probe(value: object) -> Result:
-    """For a vacate it is Ansible that checks the probe's keys, and makes mappings of its words."""
+    """Check the probe's keys and make mappings of its words, as Ansible does for a vacate."""
     parse_nested_probe("ready", value)
     probe = as_mapping("ready", value, "")
     return {**probe, "headers": as_mapping("ready.headers", probe.get("headers"), "")}

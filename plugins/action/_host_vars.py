@@ -35,7 +35,7 @@ class ActionModule(FleetAction):
         return {"changed": changed, "host_vars": texts}
 
     def _write(self, path: Path, text: str) -> bool:
-        """Ansible reads a host's variables from one of these places alone, so a new file could hide another."""
+        """Write the file unless the host has one. Ansible reads only one of these places, so it could hide another."""
         others = (path.with_name(path.stem + suffix) for suffix in ("", ".yml", ".yaml", ".json"))
         if taken := next((each for each in others if each.exists()), None):
             if taken != path or path.read_bytes() != text.encode():

@@ -103,7 +103,7 @@ class ActionModule(FleetAction):
         return {}
 
     def _conclude(self) -> Result:
-        """A job is one thing, so its failure on one host is the failure of the play."""
+        """Fail the play unless the job finished on all of its hosts, since a job is one thing."""
         choice, entry = self._task_vars["__place_choice"], self._plan["lease"]["entry"]
         ran = choice["leases"] or [choice["leader"]]
         failed = [name for name in ran if self._task_vars["hostvars"][name].get("__place_finished") != entry]

@@ -91,7 +91,10 @@ class ActionModule(FleetAction):
         return {**outcome, "entry": self._entry}
 
     def _muster(self) -> Result:
-        """The candidates are the play's hosts, since to learn which of them a `when` has let in would take a task."""
+        """Refuse if a `when` has left out a host that Slurm has allocated.
+
+        The candidates are the play's hosts, since to learn which of them a `when` has let in would take a task.
+        """
         hostvars = self._task_vars["hostvars"]
         for name in self._task_vars["__place_choice"]["leases"]:
             if hostvars[name].get("__place_entered") != self._entry:
@@ -114,7 +117,7 @@ class ActionModule(FleetAction):
         return answer
 
     def _candidates(self, route: Route) -> dict[str, str]:
-        """By their nodes."""
+        """Map each candidate's Slurm node to the candidate."""
         found: dict[str, str] = {}
         for name in (each for each in self._batch if each not in (*self._work.shape.exclude, *self._round["refused"])):
             own = self._own(name, "slurm_node", "offers")

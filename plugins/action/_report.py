@@ -114,7 +114,7 @@ def _format(playbook: str, given: Result, dest: Path | None) -> str:
 
 
 def _write(dest: Path, text: str) -> None:
-    """In one step, since a web server may be reading it."""
+    """Write the file in one step, since a web server may be reading it."""
     partial = dest.with_name(f".{dest.name}.{os.getpid()}")
     try:
         partial.write_bytes(text.encode(errors="replace"))

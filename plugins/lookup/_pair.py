@@ -90,6 +90,6 @@ def _turns(turn_log: TurnLog, stage: str, host: str) -> list[dict[str, Any]]:
 
 
 def _remark(turn_log: TurnLog, turn: Mapping[str, Any]) -> str:
-    """Ansible shows a turn that has failed as `ok`, since the role fails later."""
+    """Mark a turn that has failed. Ansible shows it as `ok`, since the role fails later."""
     answer = turn_log.answers().get((turn["stage"], turn.get("number", -1)), {"done": True})
     return "" if answer.get("done") else ": UNREACHABLE" if answer.get("unreachable") else ": NOT DONE"

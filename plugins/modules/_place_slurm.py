@@ -85,7 +85,10 @@ def place_slurm(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def _nobody_listens() -> bool:
-    """A controller that is interrupted runs no more tasks, but its end of the module's output closes."""
+    """Tell whether the controller has gone.
+
+    A controller that is interrupted runs no more tasks, but its end of the module's output closes.
+    """
     poll = select.poll()
     poll.register(1, 0)
     return bool(poll.poll(0))

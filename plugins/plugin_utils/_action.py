@@ -134,7 +134,7 @@ class FleetAction(ActionBase):
 
 
 def _without_probes(name: str, value: object) -> object:
-    """A unit's own `ready` can hold secrets. It reaches a host only sealed, for a vacate."""
+    """Take each unit's own `ready` out. It can hold secrets, and so reaches a host only sealed, for a vacate."""
     if name not in UNIT_LISTS:
         return value
     parse_units(name, value)  # Or a misspelt key would take its secrets along, into the host's journal.
@@ -149,7 +149,7 @@ def with_holder(args: Mapping[str, Any]) -> Result:
 
 
 def _sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
-    """With these options as one hidden string. Ansible's no_log would blank each of their values in the result."""
+    """Seal these options into one hidden string. Ansible's no_log would blank each of their values in the result."""
     secrets = {name: args[name] for name in secret if name in args}
     secrets.update({name: _checked_workloads(name, args[name]) for name in WORKLOAD_LISTS if name in args})
     rest = {name: value for name, value in args.items() if name not in secrets}
@@ -157,7 +157,10 @@ def _sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
 
 
 def _checked_workloads(name: str, value: object) -> object:
-    """Ad hoc and in an INI inventory, people type `[{container: vllm}]` as one string. A host cannot parse YAML."""
+    """Parse and check a list of workloads on the controller.
+
+    Ad hoc and in an INI inventory, people type `[{container: vllm}]` as one string. A host cannot parse YAML.
+    """
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
             value = yaml.safe_load(str(value))

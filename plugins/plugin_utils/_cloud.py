@@ -38,7 +38,7 @@ def parse_endpoints(value: object) -> list[tuple[str, Probe]]:
 
 
 def ask_in_turn(endpoints: list[tuple[str, Probe]]) -> tuple[Endpoint, ...]:
-    """As far as the first that answers."""
+    """Ask the endpoints in turn, as far as the first that answers."""
     answers = []
     for url, probe in endpoints:
         trouble = _trouble(probe)

@@ -22,7 +22,7 @@ _GROWTH = 0.2
 
 
 def usual_terms(own: Result) -> dict[str, Any]:
-    """From a host's inventory, what its lease has unless the job says otherwise. The layout decides the rest."""
+    """Read from a host's inventory what its lease has unless the job says otherwise. The layout decides the rest."""
     usual = parse_amounts("resources", own.get("resources"))
     resources = {kind: size for kind, size in usual.items() if kind not in ("cpus", "gpus", "gpu_memory")}
     return {"max_concurrent": own.get("max_concurrent", 0), "resources": resources}
@@ -39,7 +39,10 @@ def survey_options(work: Work, lease: Result) -> Result:
 
 
 def lease_options(work: Work, lease: Result, share: Share, survey: Result, is_alone: bool) -> Result:
-    """Until all of the hosts have granted, a lease is short, so that one that drops out is not held for long."""
+    """Make the options of one host's lease.
+
+    Until all of the hosts have granted, a lease is short, so that one that drops out is not held for long.
+    """
     return {
         **lease,
         **_terms(work, lease, share.cpus, share.gpus),
@@ -76,7 +79,7 @@ def as_candidate(survey: Result) -> Result:
 
 
 def may_admit(survey: Result) -> bool:
-    """Now, or after some waiting."""
+    """Tell whether the host may admit the job, now or after some waiting."""
     candidate = as_candidate(survey)
     return bool(candidate["verdict"] == UNOCCUPIED or candidate.get("waiting_may_help", True))
 
@@ -124,7 +127,7 @@ def settled(placement: Result, leases: Mapping[str, Result]) -> dict[str, Any]:
 
 
 def _is_broken(lease: Result) -> bool:
-    """It neither answered with a verdict nor dropped out, as when the disk is full. Asking again would not help."""
+    """Tell whether it neither gave a verdict nor dropped out, as with a full disk. Asking again would not help."""
     return not (lease.get("verdict") or lease.get("unreachable") or lease.get("skipped"))
 
 

@@ -14,7 +14,10 @@ _HOSTS_NAMED = 3
 
 
 def shape_for_slurm(request: Result, work: Work, play_hosts: Collection[str]) -> dict[str, Any]:
-    """Slurm cannot share a GPU, so a job that would is given one. The play's excluded hosts are no candidates."""
+    """Make the shape to ask Slurm for.
+
+    Slurm cannot share a GPU, so a job that would is given one. The play's excluded hosts are no candidates.
+    """
     shape = {key: request[key] for key in SHAPE_KEYS if key in request}
     if _route(work).lane == GPU and not (work.shape.gpus or work.shape.gpus_per_node):
         shape["gpus_per_node"] = 1
@@ -28,7 +31,10 @@ def lease_in_allocation(work: Work, lease: Result, share: Share, job: str | None
 
 
 def after_gates(choice: Result, leases: Mapping[str, Result], last: Result, now: float) -> dict[str, Any]:
-    """As `after_round`. `refused` has the hosts to leave out: why, and whether waiting may bring each back."""
+    """Conclude a round as `after_round` does.
+
+    As `after_round`. `refused` has the hosts to leave out: why, and whether waiting may bring each back.
+    """
     placement, earlier = dict(choice["placement"]), last["refused"]
     refused = {share["name"]: why for share in placement["hosts"] if (why := _refusal(choice, share, leases))}
     if placement["state"] == PLACED and not refused:
@@ -52,7 +58,7 @@ def after_gates(choice: Result, leases: Mapping[str, Result], last: Result, now:
 
 
 def _refusal(choice: Result, share: Result, leases: Mapping[str, Result]) -> dict[str, Any] | None:
-    """A lease of a whole host does not ask for a GPU, so what it was granted is counted."""
+    """Say why this host will not do, if so. A whole host's lease asks for no GPU, so those granted are counted."""
     name, lease = share["name"], leases[share["name"]]
     if not lease.get("admitted"):
         verdict = lease.get("verdict") or ("unreachable" if lease.get("unreachable") else "in error")

@@ -46,11 +46,14 @@ class PlanAction(FleetAction):
             raise OptionError("delegate_to", f"the role works on the play's own hosts; put the {what} in the play")
 
     def entry(self, *parts: object) -> str:
-        """The same on every host for this entry of the role, and new for the next."""
+        """Give an id that is the same on every host for this entry of the role, and new for the next."""
         return hashlib.sha256(repr((identity_of(self._task), *parts)).encode()).hexdigest()[:16]
 
     def check_spelling(self, role: str) -> None:
-        """An argument spec rejects an unknown parameter under `roles:`, but never sees the `vars` of an include."""
+        """Warn of the role's misspelt variables.
+
+        An argument spec rejects an unknown parameter under `roles:`, but never sees the `vars` of an include.
+        """
         specs = self._loader.load_from_file(os.path.join(COLLECTION, "roles", role, "meta", "argument_specs.yml"))
         known = [name.removeprefix(f"{role}_") for name in specs["argument_specs"]["main"]["options"]]
         warn_of_misspellings(f"{role}_", known, self._task_vars)
@@ -90,7 +93,7 @@ class PlanAction(FleetAction):
             raise OptionError(option, f"does not parse: {error}") from None
 
     def _find(self, option: str, name: object) -> str | None:
-        """Where the caller would look. Ansible would look in the collection's own role first."""
+        """Find a file of tasks where the caller would look. Ansible would look in the collection's own role first."""
         if name is None:
             return None
         if not isinstance(name, str):

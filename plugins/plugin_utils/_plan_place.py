@@ -90,7 +90,7 @@ def _for_slurm(given: Result, asked: Request) -> Result:
 
 
 def _normalised(lease: Result, mem: object) -> Request:
-    """Leaves the lease's options with each need in one place."""
+    """Normalise the lease's options, so that each need is in one place."""
     asked, size = parse_booking({**lease, "holder": "anyone"}), parse_shape({"mem": mem}).mem
     for kind, instead in (("cpus", "place_ntasks and place_cpus_per_task"), ("gpus", "place_gpus")):
         if kind in asked.resources:

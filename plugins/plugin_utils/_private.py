@@ -21,7 +21,9 @@ def target_variables(task: Any, task_vars: Mapping[str, Any]) -> Mapping[str, An
 
 
 def connect_to_delegate(action: Any, task_vars: Mapping[str, Any]) -> None:
-    """Ansible fills in a delegate's `ansible_host: "{{ inventory_hostname }}.lan"` with the name of the play's host.
+    """Point the connection at the delegate.
+
+    Ansible fills in a delegate's `ansible_host: "{{ inventory_hostname }}.lan"` with the name of the play's host.
 
     The module would then run on that host. So whatever depends on the name is set again, with the delegate's own.
     """
@@ -57,7 +59,7 @@ def variables_of(task: Any, task_vars: Mapping[str, Any], host: str) -> Mapping[
 
 
 def templated(templar: Any, value: object, variables: Mapping[str, Any]) -> Any:
-    """None for `omit`, which before 2.19 is a marker string and from then on drops its key."""
+    """Template a value, with None for `omit`, which before 2.19 is a marker string and from then on drops its key."""
     result = templar.template({"value": value}).get("value")
     return None if isinstance(result, str) and result == variables.get("omit") else result
 
@@ -72,7 +74,7 @@ def strategy_of(task: Any) -> str:
 
 
 def identity_of(task: Any) -> str:
-    """The same for every host that runs this entry of the task, and new in each include and each run."""
+    """Give an id that all hosts share for this entry of the task, and that is new in each include and each run."""
     return str(task._uuid)
 
 
@@ -98,5 +100,5 @@ def task_environment(action: Any) -> dict[str, str]:
 
 
 def shown_always(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The default callback prints such a result without -v, as it does that of `debug`."""
+    """Mark the result so that the default callback prints it without -v, as it does that of `debug`."""
     return {**result, "_ansible_verbose_always": True}

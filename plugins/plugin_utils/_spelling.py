@@ -26,7 +26,7 @@ _INVENTORY = {
 
 
 def warn_of_unknown_variables(variables: Iterable[str]) -> None:
-    """The prefix `gpufleet` is the collection's alone."""
+    """Warn of unknown variables with the prefix `gpufleet`, which is the collection's alone."""
     for name in (each for each in map(str, variables) if each[:8].lower() == "gpufleet"):
         if name == "gpufleet":
             Display().warning("The variable gpufleet has no effect. Give each option its own, as in gpufleet_units.")
@@ -35,14 +35,14 @@ def warn_of_unknown_variables(variables: Iterable[str]) -> None:
 
 
 def warn_of_misspellings(prefix: str, known: Collection[str], variables: Iterable[str]) -> None:
-    """Only of near misses, since a play may have variables of its own with a role's prefix."""
+    """Warn of misspelt variables, but only of near misses, since a play may have its own with a role's prefix."""
     for name in (each.removeprefix(prefix) for each in variables if str(each).startswith(prefix)):
         if name not in known and (meant := difflib.get_close_matches(name, known, 1, _ALIKE)):
             _warn(prefix + name, prefix, meant)
 
 
 def refuse_near_misses(known: Collection[str], variables: Iterable[str]) -> None:
-    """For variables so important that a warning would come too late."""
+    """Refuse near misses of variables so important that a warning would come too late."""
     for name in (name for name in map(str, variables) if name not in known):
         if meant := difflib.get_close_matches(name.lower(), known, 1, _NEAR_MISS):
             raise OptionError(name, f"has no effect; write {meant[0]}, or give your own variable another name")

@@ -28,7 +28,7 @@ class TurnLog:
         self._append("plans", {**plan, "host": host})
 
     def plans(self) -> dict[str, Any]:
-        """By the hosts that run the role."""
+        """Read the plans, by the hosts that run the role."""
         return {plan["host"]: plan for plan in self._read("plans")}
 
     def leader(self, stage: str, host: str) -> str:
@@ -60,20 +60,20 @@ class TurnLog:
         self._append("passed", {"host": host, "what": what})
 
     def turns(self, stage: str) -> list[Turn]:
-        """For the leader. The list is kept, so that a turn that Ansible never ran is missed."""
+        """List the stage's turns for the leader. The list is kept, so that a turn that Ansible never ran is missed."""
         if stage not in self._stages():
             self._append("turns", {"stage": stage, "turns": self.progress().turns(stage)})
         return self._stages()[stage]
 
     def answers(self) -> dict[tuple[str, int], Answer]:
-        """By the stage, and the turn's number in it."""
+        """Read the answers, by the stage and the turn's number in it."""
         return {(each["stage"], each["number"]): each for each in self._read("answers")}
 
     def note_answer(self, turn: Mapping[str, Any], result: Answer) -> None:
         self._append("answers", {**turn, **kept(result)})
 
     def progress(self, before: tuple[str, int] | None = None) -> Progress:
-        """As it stands once every stage that has begun is over, or else just before one turn."""
+        """Give the progress once every stage that has begun is over, or else just before one turn."""
         progress, answers = self._at_the_start(), self.answers()
         for stage, turns in self._stages().items():
             for number, turn in enumerate(turns):

@@ -74,7 +74,7 @@ class Progress(NamedTuple):
         return {DOWN: self._down, TRIAL: self._trial, START: self._start, CLOSE: self._close}[stage]()
 
     def after(self, stage: str, turn: Turn, answer: Answer | None) -> Progress:
-        """With one more turn behind it. One that was needed and has no answer has failed."""
+        """Add one more turn to the progress. One that was needed and has no answer has failed."""
         if answer is None:
             options = self.options(stage, turn)
             if options is None:
@@ -342,7 +342,7 @@ class Progress(NamedTuple):
 
 
 def _lines(answers: Sequence[Answer]) -> list[str]:
-    """Each member's first line begins with its name."""
+    """Turn the answers into lines. Each member's first line begins with its name."""
     found = []
     for answer in answers:
         msg = str(answer.get("msg", "no answer")).strip()
@@ -355,7 +355,7 @@ def _lines(answers: Sequence[Answer]) -> list[str]:
 
 
 def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[str]) -> list[str]:
-    """Of pairs that are taken in turn, the lost hosts of the first that has any, if that comes before the host's."""
+    """Find the lost hosts of the first pair that has any, if that pair takes its turn before the host's."""
     earlier = itertools.takewhile(lambda pair: host not in pair, pairs)
     return next(filter(None, ([each for each in lost if each in pair] for pair in earlier)), [])
 

@@ -59,7 +59,10 @@ def is_same_bundle(one: bytes, other: bytes) -> bool:
 
 
 def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
-    """The collection's files import each other in no other way than with a relative `from ... import`."""
+    """Collect the file's source and all that it imports.
+
+    The collection's files import each other in no other way than with a relative `from ... import`.
+    """
     if name not in found:
         found[name] = _source(name)
         for node in _imports(ast.parse(found[name])):
@@ -72,7 +75,7 @@ def _sources(name: str, found: dict[str, str]) -> dict[str, str]:
 
 
 def _imports(tree: ast.AST) -> Iterator[ast.ImportFrom]:
-    """The relative ones, at any depth. Expressions hold none, and are most of a tree."""
+    """Find the relative imports, at any depth. Expressions hold none, and are most of a tree."""
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             yield node

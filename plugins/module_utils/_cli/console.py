@@ -15,7 +15,7 @@ _REMINDER = 30.0
 
 
 def write(fd: int, data: bytes) -> bool:
-    """Tells whether it was taken. A reader that has gone, as after `| head`, changes no exit code."""
+    """Write the data, and tell whether it was taken. A reader that has gone, as with `| head`, changes no exit code."""
     try:
         while data:
             data = data[os.write(fd, data) :]

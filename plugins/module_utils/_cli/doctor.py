@@ -24,7 +24,7 @@ def doctor(options: Mapping[str, Any]) -> int:
 
 
 def examine(machine: Machine, given: Mapping[str, Any], only_gpus: bool = False) -> list[Finding]:
-    """Settings that cannot be read end every other verb. Here they are one more finding."""
+    """Check the host. Settings that cannot be read end every other verb, but here they are one more finding."""
     try:
         saved, settings_error = read_saved(machine), None
     except ReadError as error:

@@ -13,7 +13,7 @@ class Follower:
         self._shown = dict.fromkeys(STREAMS, 0)
 
     def catch_up(self) -> bool:
-        """Tells whether anybody still reads the output."""
+        """Show the job's new output, and tell whether anybody still reads it."""
         is_read = True
         for fd, stream in enumerate(STREAMS, 1):
             log = self._files.log(stream)

@@ -83,7 +83,7 @@ def _as_root(verb: str, options: Mapping[str, Any]) -> tuple[Machine, str]:
 
 
 def _again(machine: Machine, job: JobEntry) -> JobEntry:
-    """A play's job gets another id when it starts, and leaves nothing behind if it never does."""
+    """Look the job up again. A play's job gets another id when it starts, and leaves nothing if it never does."""
     try:
         return find_job(list_jobs(machine), job.id or job.name or "")
     except OptionError:

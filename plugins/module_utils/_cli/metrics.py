@@ -22,7 +22,7 @@ METRICS_FLAGS: Options = {"dest": {"type": "str"}, **HOST_OPTIONS, **POLICY_OPTI
 
 
 def metrics(options: Mapping[str, Any]) -> int:
-    """A host that cannot be read still exports, even without its settings."""
+    """Export the host's metrics. A host that cannot be read still exports, even without its settings."""
     machine = Machine()
     if options["json"]:
         raise OptionError("--json", "is not a flag of metrics; gpufleet status --json has the same facts")

@@ -83,7 +83,7 @@ def _install(machine: Machine, file: str, check_mode: bool) -> dict[str, Any]:
 
 
 def _remove(machine: Machine, check_mode: bool) -> dict[str, Any]:
-    """The metrics go too, or node_exporter would serve them for ever."""
+    """Remove the timer and its metrics, or node_exporter would serve them for ever."""
     paths = [path for path in (_LINK, *_TEXTS, _file_now(machine), _SETTING) if path and machine.exists(path)]
     if paths and not check_mode:
         machine.check_root()

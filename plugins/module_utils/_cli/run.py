@@ -102,7 +102,10 @@ def _refuse(result: Mapping[str, Any], as_json: bool) -> int:
 
 
 def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The command runs where the caller stands and with the caller's variables, unless it runs as another user."""
+    """Turn the flags into the module's options.
+
+    The command runs where the caller stands and with the caller's variables, unless it runs as another user.
+    """
     if not options["argv"]:
         raise OptionError("run", "needs a command, as in: gpufleet run --need-memory 48GiB -- make")
     env = {} if options.get("user") else {name: text for name, text in os.environ.items() if name != GRANTED_DEVICES}
@@ -124,7 +127,9 @@ def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Terminal:
-    """Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does.
+    """Handles signals.
+
+    Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does.
 
     Ctrl-Z stops this process, once it is in nobody's way.
     """

@@ -16,7 +16,7 @@ SAVED_OPTIONS: Options = {**HOST_OPTIONS, **POLICY_OPTIONS, **ASKING_OPTIONS, **
 
 
 def encode_saved(options: Mapping[str, Any]) -> dict[str, bytes | None]:
-    """By path. Workloads that have commands can hold secrets, and so get a file that root alone can read."""
+    """Encode the files, by path. Workloads with commands can hold secrets, and so get a file for root alone."""
     saved = {name: options[name] for name, spec in SAVED_OPTIONS.items() if options[name] != spec.get("default")}
     private = None
     if "workloads" in saved:
@@ -32,7 +32,7 @@ def _encoded(options: Mapping[str, Any]) -> bytes:
 
 
 def read_saved(system: System) -> dict[str, Any]:
-    """Without them the command would not know the serving units, and so could find a serving host vacant."""
+    """Read the saved options. Without them the serving units are unknown, so a serving host could pass for vacant."""
     options = _read(system, SETTINGS)
     if options.get("workloads") != WORKLOADS:
         return options
@@ -54,6 +54,6 @@ def _read(system: System, path: str) -> dict[str, Any]:
 
 
 def _is_valid(spec: Mapping[str, Any], value: object) -> bool:
-    """What Ansible has checked before it was saved. The file has no checksum, and so may have been edited since."""
+    """Check a value as Ansible did before the save. The file has no checksum, and so may have been edited since."""
     kind = {"bool": bool, "str": str}.get(spec["type"], object)
     return isinstance(value, kind) and value in spec.get("choices", [value])

@@ -80,13 +80,13 @@ def stripped(value: object) -> str | None:
 
 
 def as_yaml(text: str) -> str:
-    """For a value that somebody will paste: quoted, unless YAML takes it for text as it is."""
+    """Quote a value that somebody will paste, unless YAML takes it for text as it is."""
     is_word = re.fullmatch(r"[A-Za-z][\w.-]*|[0-9]+[MG]iB", text, re.ASCII)
     return text if is_word and not re.fullmatch("(?i)y|n|yes|no|on|off|true|false|null", text) else json.dumps(text)
 
 
 def plain(value: Any) -> Any:
-    """Dicts and lists all the way down, as JSON and Ansible want them."""
+    """Convert it to dicts and lists all the way down, as JSON and Ansible want them."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return {name: plain(item) for name, item in zip(value._fields, value)}
     if isinstance(value, (list, tuple)):

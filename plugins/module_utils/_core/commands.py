@@ -9,7 +9,7 @@ from .errors import OptionError
 
 
 def split_words(option: str, line: str) -> Argv:
-    """As a shell would split it, with nothing expanded."""
+    """Split the line into words as a shell would, with nothing expanded."""
     try:
         return as_argv(option, shlex.split(line))
     except ValueError as error:
@@ -27,5 +27,5 @@ def parse_environment(option: str, value: object) -> dict[str, str]:
 
 
 def _shown(name: object) -> object:
-    """What follows an `=` was meant as the value."""
+    """Show a word without what follows its `=`, which was meant as the value."""
     return name.partition("=")[0] + "=..." if isinstance(name, str) and "=" in name else name

@@ -98,7 +98,9 @@ def with_defaults(given: Mapping[str, Any], *groups: Options) -> dict[str, Any]:
 
 
 def is_absent(name: str, value: object) -> bool:
-    """An empty `units` must not blind the gate by hiding the inventory's, nor an empty need pass for none.
+    """Tell whether an option counts as not given.
+
+    An empty `units` must not blind the gate by hiding the inventory's, nor an empty need pass for none.
 
     ansible-core 2.16 renders null as an empty string, and so does a shell an unset variable.
     """

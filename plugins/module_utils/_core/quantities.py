@@ -36,7 +36,7 @@ def _typed(option: str, value: object, example: str) -> str:
 
 
 def parse_size(option: str, value: object) -> int:
-    """Bytes. Every suffix is binary, and a fraction of a byte rounds up."""
+    """Parse a size into bytes. Every suffix is binary, and a fraction of a byte rounds up."""
     example = "a size such as 48GiB or 512MiB"
     match = re.fullmatch(rf"({_NUMBER})\s*(b|[kmgtp](?:i?b|i)?)?", _typed(option, value, example))
     if not match:
@@ -51,7 +51,7 @@ def parse_size(option: str, value: object) -> int:
 
 
 def parse_duration(option: str, value: object) -> float:
-    """Seconds, from a bare number of them or from parts such as `1h30m`."""
+    """Parse a duration into seconds, from a bare number of them or from parts such as `1h30m`."""
     example = "a duration such as 90s, 30m or 1h30m"
     text = _typed(option, value, example)
     if re.fullmatch(_NUMBER, text):

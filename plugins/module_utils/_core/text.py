@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def printable(text: object) -> str:
-    """A newline or a terminal's escape is shown as Python writes it, and so does nothing."""
+    """Escape what is not printable as Python does, so that a newline or a terminal's escape does nothing."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 

@@ -15,7 +15,7 @@ def timestamp(clock: float) -> str:
 
 
 def parse_time(option: str, value: object, now: float) -> float:
-    """From how long ago it was, or from a date and time."""
+    """Parse a time, from how long ago it was or from a date and time."""
     text = str(value).strip().removesuffix(" ago")
     if re.fullmatch(r"[0-9.]+", text):
         raise OptionError(option, f"{value!r} has no unit; write {text}h or {text}d")

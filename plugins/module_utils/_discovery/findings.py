@@ -163,7 +163,7 @@ class _Discovery:
 
 
 def _is_a_jobs(process: Process, reading: Reading) -> bool:
-    """A guarded command and a Slurm job end by themselves, and are not to be started again."""
+    """Tell whether it belongs to a guarded command or a Slurm job. Those end by themselves, and must not restart."""
     return (process.unit or "").startswith(JOB_PREFIX) or bool(slurm_job_of(process, reading))
 
 

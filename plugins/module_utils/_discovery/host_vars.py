@@ -77,7 +77,7 @@ def _variables(host: str, results: Mapping[str, Found]) -> Iterator[str]:
 
 
 def _pair(host: str, results: Mapping[str, Found]) -> Iterator[str]:
-    """A server's processes carry their ranks in their names. A host without rank 0 is somebody's worker."""
+    """Suggest the host's pair, from the ranks in its server's process names. A host without rank 0 is a worker."""
     ranks = {
         name: each["ranks"] for name, each in results.items() if each.get("ranks") and not each.get("pair", ())[1:]
     }

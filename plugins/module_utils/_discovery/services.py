@@ -22,7 +22,7 @@ _LONGEST_SCRIPT = 64 * KIB
 
 
 class Services:
-    """Those of the system's manager and of every user's that runs."""
+    """The services of the system's manager and of every user's manager that runs."""
 
     def __init__(self, system: System, timeout: float) -> None:
         self._system, self._timeout = system, timeout

@@ -38,7 +38,7 @@ class AllocationOptions(NamedTuple):
 
 
 def parse_allocation_options(options: Mapping[str, Any]) -> AllocationOptions:
-    """The holder's own hold is not in the way, and nor is the vacate whose token they have."""
+    """Parse the options. The holder's own hold is not in the way, and nor is the vacate whose token they have."""
     caller, token = stripped(parse_name("holder", options["holder"])), parse_token("token", options["token"])
     request = Request(need_gpu_memory=_NEED, token=token, caller=caller)
     return AllocationOptions(request, parse_timeout("settle_timeout", options["settle_timeout"]))
@@ -49,7 +49,7 @@ def refusal(code: str, why: str, **facts: object) -> Finding:
 
 
 def check_allocation(machine: Machine, settings: Settings, asked: AllocationOptions) -> list[Finding]:
-    """One GPU after another, with the host read as vacant anew for each. A problem ends it."""
+    """Try an allocation on one GPU after another, with the host read as vacant anew for each. A problem ends it."""
     findings: list[Finding] = []
     done: list[str] = []
     while True:
@@ -113,7 +113,7 @@ class _Watch:
         killed_at = machine.uptime()
 
         def has_settled(look: Look) -> bool:
-            """Memory that a newcomer holds, or that a pool keeps, is not worth waiting for."""
+            """Tell whether the memory has settled. What a newcomer holds or a pool keeps is not worth waiting for."""
             is_shared = held.lists(holder.pid) and bool(look.pids - idle.pids)
             is_pooled = pools and machine.uptime() - killed_at >= _TO_SHOW
             return not look.lists(holder.pid) and (has_returned(idle, look) or is_shared or is_pooled)

@@ -70,7 +70,7 @@ _SIGNS = {
 
 
 def bug_report(hosts: Iterable[Sequence[Finding]]) -> dict[str, Any]:
-    """The hosts have no names, only their order."""
+    """Make a report to paste into a bug report. The hosts have no names, only their order."""
     return {"format": 1, "release": VERSION, "hosts": [{"findings": list(map(_allowed, each))} for each in hosts]}
 
 

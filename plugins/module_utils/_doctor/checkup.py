@@ -26,7 +26,7 @@ def check_up(
     only_gpus: bool = False,
     check_mode: bool = False,
 ) -> list[Finding]:
-    """Never raises for the host's sake.
+    """Run the checks and return their findings. It never raises for the host's sake.
 
     `settings_error` is why the host's settings could not be read. Its workloads are then unknown, so it is not vacant.
     `only_gpus` leaves out the checks that need systemd.

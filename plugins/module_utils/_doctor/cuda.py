@@ -12,7 +12,7 @@ _TO_WARM_UP = 2 * MIB
 
 
 class CudaError(Exception):
-    """`facts` are those of a finding."""
+    """A failure of the trial with CUDA. `facts` are those of a finding."""
 
     def __init__(self, code: str, msg: str, facts: dict[str, object] | None = None) -> None:
         super().__init__(code, msg, facts)
@@ -42,7 +42,7 @@ class Context:
         self.allocate(_TO_WARM_UP)  # Whatever CUDA sets up on first use then belongs to the context's figure.
 
     def allocate(self, size: int) -> None:
-        """It writes to all of it, so that the pages are really taken."""
+        """Allocate GPU memory and write to all of it, so that the pages are really taken."""
         ctypes = self._ctypes
         address = ctypes.c_uint64()
         # The names without _v2 take sizes and addresses of 32 bits.

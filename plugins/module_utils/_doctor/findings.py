@@ -16,7 +16,10 @@ _WIDTH = 92
 
 
 class Finding(NamedTuple):
-    """`check`, `level` and `code` are words from this source. `msg` and `facts` may quote the host."""
+    """The result of one check.
+
+    `check`, `level` and `code` are words from this source. `msg` and `facts` may quote the host.
+    """
 
     check: str
     level: str

@@ -20,7 +20,7 @@ DRIVER_VERSION = "/proc/driver/nvidia/version"
 
 
 def of_driver(banner: str) -> Finding:
-    """`banner` is the text of DRIVER_VERSION, which also names whoever built the module, and where."""
+    """Report the driver's version. `banner` is the text of DRIVER_VERSION, which also names who built it, and where."""
     found = re.match(r"NVRM version: .*? ([0-9]{3,4}(?:\.[0-9]{1,4}){1,2})\s", banner)
     if not found:
         return Finding("driver", SKIPPED, "unknown", f"{DRIVER_VERSION} names no NVIDIA driver.")

@@ -23,12 +23,12 @@ from .findings import OK, PROBLEM, WARNING, Finding
 
 
 def vacate_context(machine: Machine, options: Mapping[str, Any]) -> VacateContext:
-    """That of a new vacate by the host's owner. It raises OptionError for what a vacate would not understand."""
+    """Make the context of a new vacate by the host's owner. Raises OptionError where a vacate would."""
     return VacateContext(RecordStore(machine), {**options, "subject": options.get("owned_by"), "token": None})
 
 
 def find_obstacles(context: VacateContext, reading: Reading) -> list[Finding]:
-    """What passes by itself is a warning, and what somebody has to mend is a problem."""
+    """Find what would stop a vacate. What passes by itself is a warning, and what somebody has to mend is a problem."""
     findings = _unwritable(context.machine)
     if reading.slurm_jobs:
         findings.append(Finding("vacate", WARNING, "slurm_jobs", str(slurm.in_the_way(reading.slurm_jobs))))

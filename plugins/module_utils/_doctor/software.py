@@ -81,7 +81,7 @@ def _of_docker(system: System, timeout: float) -> Finding:
 
 
 def _of_podman(system: System, timeout: float) -> Finding:
-    """Any other question would have Podman set up its storage."""
+    """Report Podman's version. Any other question would have Podman set up its storage."""
     if system.which(PODMAN) is None:
         raise NotInstalled(PODMAN)
     done = system.run([PODMAN, "--version"], timeout)
@@ -92,6 +92,6 @@ def _of_podman(system: System, timeout: float) -> Finding:
 
 
 def _version_in(text: str) -> str:
-    """The numbers alone: what follows them is whatever the builder chose."""
+    """Take the version's numbers alone, since what follows them is whatever the builder chose."""
     found = re.search(r"[0-9]+(\.[0-9]+){0,2}", text)
     return found[0] if found else "of an unknown version"

@@ -72,7 +72,7 @@ def figures_on(answer: Answer, uuid: str) -> dict[int, int | None]:
 
 
 def compare_sources(system: System, settings: Settings) -> list[Finding]:
-    """A busy GPU changes between two answers, so a difference counts only if it is the same in every round."""
+    """Compare NVML with nvidia-smi. A busy GPU changes, so only a difference that is the same in every round counts."""
     rounds = []
     for _round in range(_ROUNDS):
         answers = ask_both(system, settings.read_timeout)
@@ -128,7 +128,10 @@ def _differing(difference: Difference) -> Finding:
 
 
 def _unanswered(source: str, error: ReadError) -> Finding:
-    """It is no problem in itself. The check of the GPUs says whether the source that a gate asks has answered."""
+    """Report a source that gave no answer.
+
+    It is no problem in itself. The check of the GPUs says whether the source that a gate asks has answered.
+    """
     level, code = (SKIPPED, "absent") if isinstance(error, (NvmlAbsent, _SmiAbsent)) else (WARNING, "failed")
     msg = sentence(f"{source} cannot be compared: {error}")
     return Finding("sources", level, code, msg, {"source": source, "cause": error.cause})

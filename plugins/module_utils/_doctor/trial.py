@@ -59,7 +59,7 @@ def judge_trial(trial: Trial) -> list[Finding]:
 
 
 def _of_figure(trial: Trial, source: str) -> Finding:
-    """A context takes memory too, so it is the growth of the figure that is known."""
+    """Judge a source's figure for the process. A context takes memory too, so only the figure's growth is known."""
     before, held = trial.context.figures[source], trial.held.figures[source]
     if trial.pid not in before or trial.pid not in held:
         if held.keys() - trial.idle.figures[source].keys() - {trial.pid}:

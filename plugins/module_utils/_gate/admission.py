@@ -38,7 +38,7 @@ class _Refusal(NamedTuple):
 
 
 def judge_ownership(settings: Settings, request: Request) -> Verdict:
-    """Ownership alone, which says nothing of vacancy."""
+    """Judge ownership alone, which says nothing of vacancy."""
     owned_by, subject = settings.owned_by, request.subject
     if owned_by in (ANYONE, subject):
         return Verdict(OWNER, True, messages.owner(owned_by), owned_by=owned_by, subject=subject)
@@ -47,7 +47,7 @@ def judge_ownership(settings: Settings, request: Request) -> Verdict:
 
 
 def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
-    """Ownership, then occupancy."""
+    """Judge ownership, and then occupancy."""
     ownership = judge_ownership(settings, request)
     verdict = judge_occupancy(reading, settings, request)
     if ownership.admitted:
@@ -64,7 +64,7 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
 
 
 def within_hold(reading: Reading, request: Request) -> Request:
-    """With the token of the caller's own hold, so that it is part of that hold."""
+    """Give the request the token of the caller's own hold, so that it is part of that hold."""
     record = reading.vacate
     is_theirs = record and record.is_hold and request.caller and record.holder == request.caller
     return request._replace(token=record.token) if record and is_theirs and not request.token else request
@@ -130,7 +130,7 @@ def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> V
 
 
 def _main_refusal(refusals: list[_Refusal]) -> _Refusal:
-    """The first; but advice to wait would mislead where the host's policy can never grant the request."""
+    """Pick the first refusal, unless the host's policy can never grant the request, where "wait" would mislead."""
     first, last = refusals[0], refusals[-1]
     return last if last.verdict == QUEUED and last.permanent and not first.permanent else first
 

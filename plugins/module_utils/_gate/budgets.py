@@ -31,7 +31,7 @@ def held(leases: Iterable[Lease], kind: str) -> int:
 
 
 def budgets_of(reading: Reading, settings: Settings) -> dict[str, int]:
-    """A kind that is neither set nor read is left out."""
+    """Work out the host's budget of each kind. A kind that is neither set nor read is left out."""
     read = {
         "memory": reading.memory.total if reading.memory else None,
         "gpu_memory": sum(gpu.memory_total or 0 for gpu in reading.gpus or ()) or None,

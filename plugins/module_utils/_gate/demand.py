@@ -75,7 +75,7 @@ def ranked(
 
 
 def _within(lease: Lease, request: Request) -> Request:
-    """A gate inside a lease asks about the lease's part of the host, and no more."""
+    """Narrow the request to the lease's part of the host, since a gate inside a lease asks about no more."""
     gpu_ids = request.gpu_ids or (() if lease.whole_host else tuple(map(str, lease.gpus or ())))
     resources = {"gpus": 0, **request.resources} if lease.gpus == () else request.resources
     exclusive = request.exclusive and lease.exclusive
@@ -83,7 +83,10 @@ def _within(lease: Lease, request: Request) -> Request:
 
 
 def _covered(reading: Reading, request: Request) -> tuple[Gpu, ...]:
-    """Shared work that asks nothing of a GPU gets none, unless the GPU's memory is the host's."""
+    """Pick the GPUs that the request covers.
+
+    Shared work that asks nothing of a GPU gets none, unless the GPU's memory is the host's.
+    """
     gpus = judged_gpus(reading, request) if request.gpu_count != 0 else []
     wanted = request.exclusive or request.gpu_ids or request.need_gpu_memory
     # Work that asks for a GPU waits for one that is taken. Any other goes ahead without it.

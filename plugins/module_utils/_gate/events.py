@@ -28,7 +28,7 @@ class Event(NamedTuple):
     is_trouble: bool = False
 
     def entry(self) -> bytes:
-        """In journald's own protocol. No value has a newline, so none can pass for another field."""
+        """Encode it in journald's own protocol. No value has a newline, so none can pass for another field."""
         own = {f"GPUFLEET_{name.upper()}": getattr(self, name) for name in ("event", "msg", "who", "subject", "reason")}
         fields = {
             "SYSLOG_IDENTIFIER": IDENTIFIER,

@@ -39,7 +39,7 @@ class Pool(NamedTuple):
 
 
 def pools(reading: Reading, settings: Settings, request: Request) -> list[Pool]:
-    """The host's memory first, if it was read."""
+    """List the memories and what is asked of each. The host's comes first, if it was read."""
     gpus = [gpu for gpu in judged_gpus(reading, request) if gpu.usable]
     result = []
     if reading.memory:

@@ -81,7 +81,10 @@ def slurm_job_of(process: Process, reading: Reading) -> SlurmJob | None:
 
 
 def _slurm_jobs(reading: Reading, request: Request, in_the_way: Sequence[Process]) -> list[SlurmJob]:
-    """Slurm has shared the node out among its own jobs. To one of those, another counts only on a GPU that it needs."""
+    """List the Slurm jobs that are in the way.
+
+    Slurm has shared the node out among its own jobs. To one of those, another counts only on a GPU that it needs.
+    """
     others = [job for job in reading.slurm_jobs or () if job.id != request.slurm_job]
     return [job for job in others if not request.slurm_job or any(each.pid in job.pids for each in in_the_way)]
 
@@ -97,7 +100,10 @@ def as_occupant(process: Process, gpus: Sequence[Gpu]) -> Occupant:
 
 
 def _vacate(reading: Reading, request: Request) -> list[Occupant]:
-    """Its own token opens a host only until the deadline, when the units are about to come back."""
+    """List an open vacate as an occupant.
+
+    Its own token opens a host only until the deadline, when the units are about to come back.
+    """
     record = reading.vacate
     if record is None or (record.is_vacated_for(request.token) and reading.vacate_left):
         return []

@@ -55,7 +55,10 @@ def in_order(reading: Reading) -> list[Waiter]:
 
 
 def waiters_ahead(reading: Reading, request: Request) -> list[Waiter]:
-    """Nobody overtakes, so a large request cannot starve. Only a preemptor passes those that it could preempt."""
+    """List the waiters ahead of this request.
+
+    Nobody overtakes, so a large request cannot starve. Only a preemptor passes those that it could preempt.
+    """
     now, own = reading.uptime, own_waiter(reading, request)
     me = (own or Waiter("", "", None, 0, None, now, now))._replace(priority=request.priority)
     line = sorted((me if each is own else each for each in reading.ledger.waiters), key=lambda each: _rank(each, now))

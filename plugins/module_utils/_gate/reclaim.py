@@ -12,7 +12,7 @@ _TO_SHOW = 0.2
 
 
 class Reclaimer:
-    """What fails in here becomes a warning."""
+    """Reclaims memory from the kernel and the driver. What fails in here becomes a warning."""
 
     def __init__(self, machine: Machine, settings: Settings, warnings: list[str]) -> None:
         self._machine, self._warnings = machine, warnings
@@ -24,7 +24,7 @@ class Reclaimer:
         return not self._may_empty or self._machine.uid() != 0
 
     def empty_pool(self, reading: Reading) -> bool:
-        """Tells whether it did, and so whether the host is worth reading again."""
+        """Empty the driver's pool. Tells whether it did, and so whether the host is worth reading again."""
         pools = reading.memory is not None and reading.memory.driver_pools
         if not pools or self.keeps_pool or self._machine.uptime() < self._not_before:
             return False

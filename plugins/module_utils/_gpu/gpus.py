@@ -60,7 +60,7 @@ def _numa_gpus(system: System, folders: Sequence[str]) -> Iterator[str]:
 
 
 def _consistent(gpu: Gpu, rows: Sequence[Row]) -> Gpu:
-    """Its free memory and its processes are two answers. What a process is seen to hold must not also be free."""
+    """Cap the GPU's free memory. It is read apart from the processes, and what they hold must not also be free."""
     if gpu.memory_total is None or gpu.memory_free is None:
         return gpu
     held = sum(row.memory or 0 for row in rows if row.uuid == gpu.uuid)

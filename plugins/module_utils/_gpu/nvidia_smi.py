@@ -69,7 +69,7 @@ def parse_gpus(done: Completed) -> list[Gpu]:
 
 
 def _recovery_action(words: str) -> str | None:
-    """Words that are not known to be harmless are kept, and so make the GPU unusable."""
+    """Parse the recovery action. Words that are not known to be harmless are kept, and so make the GPU unusable."""
     if words in _HARMLESS_ACTIONS:
         return None
     return next((action for action in ("reboot", "reset") if action in words), words)

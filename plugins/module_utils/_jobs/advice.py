@@ -18,7 +18,9 @@ class Advice(NamedTuple):
 def advise(
     option: str, declared: int, peak: int | None, ending: Ending, saw_all: bool, floor: int | None = None
 ) -> Advice | None:
-    """Only a job that ran to its end, and all of whose memory was seen, shows that a need was too high.
+    """Advise on a declared need that was too low or far too high.
+
+    Only a job that ran to its end, and all of whose memory was seen, shows that a need was too high.
 
     `floor` is what the host keeps free, where the need is of the host's memory.
     """

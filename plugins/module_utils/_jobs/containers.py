@@ -26,7 +26,10 @@ _PAUSE, _TO_ANSWER = 0.2, 3.0
 
 
 class JobContainers:
-    """No container of a `listed` workload is among them. What it learns is in a file, for its forks."""
+    """The containers that count as a job's.
+
+    No container of a `listed` workload is among them. What it learns is in a file, for its forks.
+    """
 
     def __init__(self, machine: Machine, job_id: str, patterns: Sequence[str], listed: Sequence[UnitName]) -> None:
         self._machine, self._patterns, self._listed = machine, patterns, listed
@@ -72,7 +75,7 @@ class JobContainers:
         return unnamed
 
     def stop(self) -> int:
-        """Or its restart policy would bring one back. Returns 1 if an engine could not be told."""
+        """Stop the containers that a restart policy would bring back. Returns 1 if an engine could not be told."""
         self.look(asks=True)
         try:
             for cgroup in (cgroup for cgroup in self.cgroups() if self._own[cgroup] != BUILD_STEP):

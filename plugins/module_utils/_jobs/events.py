@@ -8,7 +8,7 @@ from .job import Ending, JobInfo
 
 
 def of_ending(job_id: str, info: JobInfo, ending: Ending) -> Event:
-    """Without the warnings, one of which names the program of `on_abort`."""
+    """Make the entry for a job's end. It leaves out the warnings, one of which names the program of `on_abort`."""
     peak = "" if ending.peak.memory is None else f" It peaked at {gib(ending.peak.memory)}."
     details = {name: getattr(ending, name) for name in ("rc", "cause", "runtime", "lowest_available")}
     details.update(job=job_id, name=info.name, holder=info.holder)

@@ -56,7 +56,7 @@ _ending = fields(Ending, "rc cause why runtime lowest_available on_abort_rc", pe
 
 
 class JobFiles:
-    """They are in memory, so a full disk can cost a job its log but never its guard."""
+    """A job's files. They are in memory, so a full disk can cost a job its log but never its guard."""
 
     def __init__(self, machine: Machine, job_id: str) -> None:
         self._machine, self._id = machine, job_id
@@ -80,7 +80,7 @@ class JobFiles:
         self._machine.write(self._ending, b" " * _ENDING_SIZE, PRIVATE)  # Now, since /run may be full by then.
 
     def _set_up(self, path: str, text: str) -> None:
-        """Once, so that an operator's own changes stay."""
+        """Write the file only if it is missing, so that an operator's own changes stay."""
         if not self._machine.exists(path):
             with self._machine.lock(_SETUP_LOCK, tuple):
                 self._machine.write(path, text.encode(), PUBLIC)
@@ -90,7 +90,7 @@ class JobFiles:
         return spec
 
     def keep_from_ageing(self) -> None:
-        """systemd-tmpfiles leaves a locked folder alone. The locks last as long as this process."""
+        """Lock the folders for as long as this process lives, since systemd-tmpfiles leaves a locked folder alone."""
         for folder in (self._folder, self.logs):
             with contextlib.suppress(OSError):
                 fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)

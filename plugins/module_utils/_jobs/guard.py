@@ -56,7 +56,7 @@ _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
 
 
 class Guard:
-    """Making one checks every option, and changes nothing."""
+    """Runs one guarded command. Making one checks every option, and changes nothing."""
 
     def __init__(
         self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes], job_id: str | None = None
@@ -170,7 +170,10 @@ class Guard:
         return result
 
     def _systemd_run(self) -> list[str]:
-        """The command itself is not in here, since systemd would expand its `$` and `%` and show it to all."""
+        """Make the command line that starts the unit.
+
+        The job's own command is not in it, since systemd would expand its `$` and `%` and show it to all.
+        """
         python, arguments = trusted_python(self._machine, self.warnings), ["-I", self.files.code]
         finish = f"ExecStopPost={' '.join((unit_word(python), *arguments, 'finish', self.id))}"
         properties = [f"--property={each}" for each in (*_UNIT, finish)]
@@ -178,7 +181,10 @@ class Guard:
         return ["systemd-run", "--quiet", "--collect", *naming, *properties, "--", python, *arguments, "watch", self.id]
 
     def check_logout(self) -> None:
-        """logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login."""
+        """Warn where a logout would harm the job.
+
+        logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login.
+        """
         name, uid = self._account.name, self._account.uid
         if uid < _FIRST_USER or lingers(self._machine, name) or not self._machine.exists(f"/run/user/{uid}"):
             return
@@ -196,7 +202,7 @@ class Guard:
         return state not in DOWN_STATES or self.files.is_closed()
 
     def _is_running(self) -> bool:
-        """The cgroup is cheap to read, but is empty for a moment between the watcher and `finish`."""
+        """Tell whether it runs. The cgroup is cheap to read, but briefly empty between the watcher and `finish`."""
         if read_cgroup(self._machine, job_unit_cgroup(self.id)):
             return True
         return job_state(self._machine, self.id) not in DOWN_STATES

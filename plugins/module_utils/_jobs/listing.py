@@ -53,7 +53,7 @@ def list_jobs(machine: Machine) -> list[JobEntry]:
 
 
 def find_job(jobs: Sequence[JobEntry], word: str) -> JobEntry:
-    """By its id, its name, its label or the start of its id. Of several that have ended, it is the newest."""
+    """Find a job by its id, name, label or the start of its id. Of several that have ended, take the newest."""
     exact = [job for job in jobs if word in (job.id, job.entry)]
     named = [job for job in jobs if word in (job.name, job.label)]
     begun = [job for job in jobs if len(word) >= _SHORTEST_PREFIX and (job.id or "").startswith(word)]
@@ -93,7 +93,7 @@ def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
 
 
 def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
-    """The log of a job of release 0.1.0 has no job.json."""
+    """Describe a job from what is kept beside its log. The log of a job of release 0.1.0 has no job.json."""
     files = JobFiles(machine, job_id)
     info, ending = files.kept_info(), files.kept_result()
     if ending is None:

@@ -21,7 +21,7 @@ class Log:
         self._heading = f"gpufleet: the log of job {job_id} lacks its first %d bytes\n".encode()
 
     def read(self, start: int, most: int) -> tuple[int, bytes]:
-        """Where in the whole output the bytes begin, which is after `start` if that has been cut, and the bytes."""
+        """Read from `start`, or later if that has been cut. Returns the place in the whole output, and the bytes."""
         try:
             with open(self.path, "rb") as stream:
                 gone = self._skip_heading(stream)
@@ -31,7 +31,7 @@ class Log:
             return start, b""
 
     def size(self) -> int:
-        """Of the whole output so far."""
+        """Give the size of the whole output so far."""
         try:
             with open(self.path, "rb") as stream:
                 return self._skip_heading(stream) - stream.tell() + stream.seek(0, os.SEEK_END)
@@ -54,7 +54,10 @@ class Log:
 
 
 class LogWriter:
-    """It never raises, so that a full disk neither blocks a job nor fails it. `trouble` has what happened."""
+    """Writes a job's log.
+
+    It never raises, so that a full disk neither blocks a job nor fails it. `trouble` has what happened.
+    """
 
     def __init__(self, log: Log, limit: int) -> None:
         self._log, self._limit = log, limit

@@ -28,7 +28,7 @@ _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 
 class JobProcesses:
     def __init__(self, machine: Machine, job_id: str, containers: Callable[[], Sequence[str]]) -> None:
-        """`containers` gives the cgroups of the job's containers."""
+        """Set up the tracking of a job's processes. `containers` gives the cgroups of the job's containers."""
         self._machine, self._files, self._containers = machine, JobFiles(machine, job_id), containers
         self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
         self._watcher = os.getpid()
@@ -38,7 +38,7 @@ class JobProcesses:
         self._folder = f"{self._root}{self._cgroup}"
 
     def start(self, command: Command) -> tuple[int, int]:
-        """The PIDs of the command and of its logger, whose exit code says if output was lost or cut."""
+        """Start the command and its logger, and return their PIDs. The logger's code says if output was lost or cut."""
         account = account_of(self._machine, command.user)
         os.makedirs(self._folder, exist_ok=True)
         self._machine.adopt_orphans()
@@ -53,7 +53,7 @@ class JobProcesses:
         return pid, logger
 
     def fork(self, work: Callable[[], int | None]) -> int:
-        """So that what may block stays out of the watcher's loop."""
+        """Run `work` in a fork and return its PID, so that what may block stays out of the watcher's loop."""
         pid = os.fork()
         if pid == 0:
             code = 1
@@ -66,21 +66,24 @@ class JobProcesses:
         return pid
 
     def end_fork(self, pid: int) -> bool:
-        """Tells whether it was still there. Once it has been reaped, its PID may be another process's."""
+        """Kill the fork if it is still there, and tell whether it was. Once reaped, its PID may be another's."""
         is_there = self.exit_code(pid) is None
         if is_there:
             os.kill(pid, signal.SIGKILL)
         return is_there
 
     def run_beside(self, command: Command, argv: Sequence[str], timeout: float) -> int:
-        """As the job's user and with its variables, which may say where its container is, but outside its cgroup."""
+        """Run a command as the job's user, but outside the job's cgroup.
+
+        It has the job's variables, which may say where its container is.
+        """
         account = account_of(self._machine, command.user)
         folder = command.chdir if os.path.isdir(command.chdir or "") else "/"  # The job may have removed it.
         env = environment_of(account, command.env)
         return self._machine.run_with(argv, timeout, env=env, cwd=folder, **identity_of(account)).code
 
     def exit_code(self, child: int) -> int | None:
-        """None while it runs, and negative for a signal. Adopted orphans are reaped along the way."""
+        """Give a child's exit code: None while it runs, negative for a signal. It also reaps adopted orphans."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self._started:
@@ -92,7 +95,7 @@ class JobProcesses:
         return [*(pid for cgroup in cgroups for pid in read_cgroup(self._machine, cgroup)), *self.escaped()]
 
     def escaped(self) -> dict[int, str]:
-        """A login, as by `su -`, moves a process to a cgroup of its own. Those are known by their descent."""
+        """Find the processes that have left the job's cgroup, by their descent. A login, as by `su -`, moves them."""
         noted = [pid for pid, start in self._files.escaped().items() if start_time(self._machine, pid) == start]
         family = with_descendants(self._machine, [self._watcher, *noted])
         outside = family - set(read_cgroup(self._machine, self._unit_cgroup))

@@ -25,7 +25,7 @@ _UNKNOWN = -1
 
 
 class Sampler:
-    """Make it before the fork: the two sides share its figures."""
+    """Samples a job's memory. Make it before the fork, since the two sides share its figures."""
 
     def __init__(self, machine: Machine, settings: Settings, processes: JobProcesses, files: JobFiles) -> None:
         self._machine, self._settings, self._processes, self._files = machine, settings, processes, files

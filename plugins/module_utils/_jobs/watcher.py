@@ -122,7 +122,10 @@ class Watcher:
         return self._accounted(self._drained(self._after_abort(self._left_down(ending)), logger), before)
 
     def _kill(self, cause: str | None) -> None:
-        """With memory running out there is no time to ask for a name, so a container that has none yet dies too."""
+        """Kill the job and its containers.
+
+        With memory running out there is no time to ask for a name, so a container that has none yet dies too.
+        """
         if self._containers:
             self._containers.with_builds = cause is not None
         self._processes.kill()
@@ -131,7 +134,7 @@ class Watcher:
             self._processes.kill_cgroups([*self._containers.cgroups(), *(unnamed if cause == MEMORY else ())])
 
     def _left_down(self, ending: Ending) -> Ending:
-        """Until their engines have been told, each that is restarted is killed again."""
+        """Have the engines stop the job's containers. Until they have been told, kill each one that is restarted."""
         containers = self._containers
         if containers is None:
             return ending
@@ -149,7 +152,10 @@ class Watcher:
         return ending
 
     def _accounted(self, ending: Ending, before: int) -> Ending:
-        """A job that had the whole host is charged with all that the host lost, unless others still hold that."""
+        """Account for the memory that the host lost.
+
+        A job that had the whole host is charged with all of it, unless others still hold it.
+        """
         drop, still_gone = before - (ending.lowest_available or 0), before - self._available()
         others = None
         if drop >= GIB and 2 * still_gone > drop and (self._spec.whole_host or ending.cause == MEMORY):

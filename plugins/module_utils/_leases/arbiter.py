@@ -140,7 +140,10 @@ def _terms(request: Request) -> dict[str, Any]:
 
 
 def _with_earlier_waiters_first(reading: Reading, waiter: Waiter) -> Reading:
-    """The occupant that this one waited for has gone. Those before it hold it up until they too have looked again."""
+    """Let the earlier waiters hold this one up until they too have looked again.
+
+    The occupant that it waited for has gone.
+    """
     line = in_order(reading)
     earlier = [each for each in line[: line.index(waiter)] if each.blocks == NOBODY]
     waiters = tuple(each._replace(blocks=EVERYONE) if each in earlier else each for each in reading.ledger.waiters)
@@ -152,7 +155,7 @@ def _without(ledger: Ledger, waiter: Waiter | None) -> Ledger:
 
 
 def _blocks(verdict: Verdict) -> str:
-    """Holding others back helps only where leases are in its way. An occupant may never go."""
+    """Say whom a waiter holds back. That helps only where leases are in its way: an occupant may never go."""
     behind_leases = verdict.reason not in (None, "waiter")
     if verdict.verdict == NOT_READ or (verdict.occupant and not (verdict.occupant.kind == "process" and behind_leases)):
         return NOBODY

@@ -10,7 +10,10 @@ _YEAR = 365 * 86400
 
 
 def release(ledger: Ledger, now: float, name: str, holder: str, entry: str | None) -> Ledger:
-    """A lease with running jobs lasts until they end. A waiter of that name leaves the queue."""
+    """Release a lease, and take a waiter of that name out of the queue.
+
+    A lease with running jobs lasts until they end.
+    """
 
     def ours(each: Lease | Waiter) -> bool:
         return (each.name, each.holder) == (name, holder) and entry in (None, each.entry)

@@ -22,7 +22,7 @@ def job_state(machine: Machine, job_id: str) -> str:
 
 
 def stop_jobs(machine: Machine, job_ids: Iterable[str], block: bool) -> None:
-    """A unit that is not there has ended, or will find the ledger's mark when it starts."""
+    """Stop the jobs' units. One that is not there has ended, or will find the ledger's mark when it starts."""
     if units := [job_unit(each) for each in job_ids]:
         with contextlib.suppress(ReadError):
             verb = ["stop"] if block else ["stop", "--no-block"]

@@ -61,7 +61,10 @@ class Leasing:
 
     @property
     def drains_slurm(self) -> bool:
-        """Not for a job under a lease, nor for a lease in an allocation: those have their part of the node."""
+        """Tell whether the lease drains the Slurm node.
+
+        A job under a lease and a lease in an allocation do not, since those have their part of the node.
+        """
         request = self._request
         is_inside = request.slurm_job or (self.booking.job and request.lease)
         return bool(self._cordon and request.exclusive and not is_inside)
@@ -70,7 +73,10 @@ class Leasing:
         return self._renewal() or self._decide(read_with_slurm(self._machine, self._settings), waits=False)
 
     def acquire(self, wait: float, polled: bool = False, waiting: Callable[[Verdict], object] = id) -> Decision:
-        """A caller that has `polled` asks again by itself, so a refusal keeps its place and returns at once."""
+        """Ask for the lease, and wait up to `wait` for it.
+
+        A caller that has `polled` asks again by itself, so a refusal keeps its place and returns at once.
+        """
         self._machine.check_root()
         end = self._machine.uptime() + wait
         while True:
@@ -132,7 +138,10 @@ class Leasing:
         self._preempted += [lease.name for lease in victims]
 
     def _await_turn(self, end: float, waiting: Callable[[], object]) -> bool:
-        """Tells whether others were ahead. Only the first in line reads the host, or a long queue would crawl."""
+        """Wait while others are ahead in the queue, and tell whether any were.
+
+        Only the first in line reads the host, or a long queue would crawl.
+        """
         end, waited = min(end, self._machine.uptime() + _KEEP_PLACE), False
         with contextlib.suppress(ReadError):
             while (now := self._machine.uptime()) < end:
@@ -210,7 +219,9 @@ class Leasing:
         return reading
 
     def _brought_up_to_date(self, reading: Reading) -> Reading | None:
-        """With the ledger as it is under the lock. None if something has happened that the reading may not show.
+        """Update the reading with the ledger as it is under the lock.
+
+        Returns None if something has happened that the reading may not show.
 
         A lease that was granted meanwhile simply counts as promised. But the work of one that was given back may
         have left something behind, and a vacate changes everything.

@@ -27,7 +27,7 @@ TERMS = ("need_memory", "need_gpu_memory", "gpu_ids", "exclusive", "resources", 
 
 
 def parse_booking(given: Mapping[str, Any], job: str | None = None, floor: int = 0) -> Request:
-    """A job's lease has no time of its own, and lasts as long as the job."""
+    """Parse a request for a lease. A job's lease has no time of its own, and lasts as long as the job."""
     options = with_defaults(given, BOOKING_OPTIONS, TTL_OPTIONS)
     entry = parse_token("entry", options["entry"]) or job
     name = parse_name("name", options["name"]) or (job and f"job-{entry}")

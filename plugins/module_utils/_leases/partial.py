@@ -12,7 +12,10 @@ from .._options.settings import Settings
 
 
 def shrunk(reading: Reading, settings: Settings, request: Request) -> Request | None:
-    """None unless there is some of every kind. Whether the rest of the host admits it is for the caller to judge."""
+    """Shrink the request to what there is room for, or return None unless there is some of every kind.
+
+    Whether the rest of the host admits it is for the caller to judge.
+    """
     demand = demand_of(reading, settings, request)
     resources = {kind: _room(demand, settings, kind, amount) for kind, amount in request.resources.items()}
     if request.gpu_count:

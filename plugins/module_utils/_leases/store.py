@@ -17,7 +17,10 @@ _LOCK = f"{RUN_FOLDER}/leases.lock"
 
 
 class LedgerStore:
-    """What is saved must have been read under the same lock, so a ledger that cannot be read is never overwritten."""
+    """Reads and saves the ledger.
+
+    What is saved must have been read under the same lock, so a ledger that cannot be read is never overwritten.
+    """
 
     def __init__(self, machine: Machine, patience: float = LOCK_WITHIN) -> None:
         self._machine, self._patience = machine, patience
@@ -46,7 +49,7 @@ class LedgerStore:
             self._machine.write(LEASES.in_memory, data, PUBLIC)
 
     def save_best_effort(self, ledger: Ledger) -> None:
-        """Either copy will do, so that a full disk keeps nobody from giving a lease back."""
+        """Save the ledger to either copy, so that a full disk keeps nobody from giving a lease back."""
         data, errors = LEASES.encode(ledger._replace(revision=ledger.revision + 1)), []
         for path in (LEASES.on_disk, LEASES.in_memory):
             try:
@@ -57,7 +60,7 @@ class LedgerStore:
             raise Refused(f"{LEASES.on_disk} could not be written: {errors[0].strerror}.")
 
     def amend(self, change: Callable[[Ledger, float], Ledger]) -> tuple[Ledger, Ledger]:
-        """The ledger before and after `change(ledger, uptime)`."""
+        """Apply `change(ledger, uptime)`, and return the ledger before and after it."""
         with self.locked():
             before = read_ledger(self._machine)
             after = change(before, self._machine.uptime())

@@ -91,7 +91,7 @@ def parse_request(given: Mapping[str, Any]) -> Request:
 
 
 def parse_name(option: str, value: object) -> str | None:
-    """Any text will do, since it reaches no file name and no unit."""
+    """Parse a name. Any text will do, since it reaches no file name and no unit."""
     if stripped(value) is None:
         return None
     if len(str(value)) > _LONGEST_NAME:
@@ -110,7 +110,7 @@ def parse_token(option: str, value: object) -> str | None:
 
 
 def _need(option: str, value: object, resources: dict[str, int]) -> int:
-    """It may be spelt as a resource too, and is then taken out of them."""
+    """Parse a need. It may be spelt as a resource too, and is then taken out of `resources`."""
     kind = option.removeprefix("need_")
     listed = resources.pop(kind, None)
     need = None if value is None else parse_size(option, value)

@@ -80,7 +80,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def parse_node_name(option: str, value: object) -> str | None:
-    """Slurm would take a range, a list or ALL for many nodes, and drain them all."""
+    """Parse the name of one node. Slurm would take a range, a list or ALL for many nodes, and drain them all."""
     name = stripped(value)
     if name is not None and (name.upper() == "ALL" or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name)):
         raise OptionError(option, f"{name!r} is not the name of one node, as sinfo -N shows it")

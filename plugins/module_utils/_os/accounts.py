@@ -11,7 +11,7 @@ from .system import Account, System
 
 
 def account_of(system: System, user: str | None) -> Account:
-    """Root, where no user is named."""
+    """Find the user's account, or root's where no user is named."""
     account = system.account(user or "0")
     if account is None:
         raise ReadError(f"there is no user {user}", permanent=True)
@@ -27,7 +27,7 @@ def environment_of(account: Account, own: Mapping[str, str]) -> dict[str, str]:
 
 
 def identity_of(account: Account) -> dict[str, Any]:
-    """For Popen. It has the user's groups, such as `docker` and `video`."""
+    """Give Popen's arguments to run as this user, with the user's groups, such as `docker` and `video`."""
     if os.geteuid() != 0:
         return {}
     return {"user": account.uid, "group": account.gid, "extra_groups": os.getgrouplist(account.name, account.gid)}

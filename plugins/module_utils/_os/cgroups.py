@@ -46,7 +46,7 @@ def _pids_below(system: System, folder: str) -> list[int]:
 
 
 def memory_of(system: System, cgroup: str, pids: Sequence[int]) -> int:
-    """Anonymous memory, and never too much of it, since what counts as taken no longer counts as promised.
+    """Read its anonymous memory, and never too much of it, since what counts as taken no longer counts as promised.
 
     Forks share pages, so their resident sizes cannot be added up.
     """

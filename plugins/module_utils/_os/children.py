@@ -84,7 +84,7 @@ class Command:
             raise ReadError(f"{self._name} could not be run: {error.strerror}", permanent=True) from None
 
     def finish(self, meanwhile: Task | None = None) -> Completed:
-        """`meanwhile` is called for as long as it runs, and can end it by raising ReadError."""
+        """Wait for it to end. `meanwhile` is called for as long as it runs, and can end it by raising ReadError."""
         streams = [stream for stream in (self._process.stdout, self._process.stderr) if stream]
         try:
             return self._collect(_Pipes(stream.fileno() for stream in streams), meanwhile)

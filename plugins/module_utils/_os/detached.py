@@ -18,7 +18,9 @@ NOT_RUNNABLE = 126
 def detach(
     argv: Sequence[str], popen: Mapping[str, Any], adopt: Callable[[int], None], ended: Callable[[int], None]
 ) -> None:
-    """A fork runs the command, once `adopt` has had the fork's PID and returned. The fork calls `ended` with its code.
+    """Run the command in a fork, once `adopt` has had the fork's PID and returned.
+
+    The fork calls `ended` with the command's exit code.
 
     The fork leads a process group, which has the command too.
     """
@@ -40,7 +42,7 @@ def detach(
 
 
 def _run(argv: Sequence[str], popen: Mapping[str, Any]) -> int:
-    """It inherits nothing that was meant for the caller, such as immunity from the OOM killer."""
+    """Run the command. It inherits nothing that was meant for the caller, such as immunity from the OOM killer."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.umask(0o022)
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:

@@ -14,7 +14,10 @@ _ANSWER_TIME = 30.0
 
 
 def trusted_python(machine: Machine, warnings: list[str]) -> str:
-    """Ansible's own may be in a user's venv, and that user could then have root run anything."""
+    """Pick a Python for root to run.
+
+    Ansible's own may be in the venv of a user, who could then have root run anything.
+    """
     if machine.is_roots_alone(machine.python):
         return machine.python
     for python in filter(machine.is_roots_alone, (*_USUAL, os.path.realpath(machine.python))):

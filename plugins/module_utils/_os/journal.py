@@ -19,7 +19,7 @@ _IN_MEMORY, _ON_DISK = "/run/log/journal", "/var/log/journal"
 def read_journal(
     system: System, identifier: str, fields: Sequence[str], window: tuple[float, float], most: int
 ) -> list[dict[str, Any]]:
-    """The newest first."""
+    """Read the journal's entries, the newest first."""
     argv = ["journalctl", "--quiet", "--no-pager", "--all", "--output=json", f"--output-fields={','.join(fields)}"]
     argv += [f"--since=@{int(window[0])}", f"--until=@{int(window[1]) + 1}", "--reverse", f"--lines={most}"]
     done = system.run([*argv, f"SYSLOG_IDENTIFIER={identifier}"], _TO_ANSWER)

@@ -21,7 +21,7 @@ def with_descendants(system: System, roots: Iterable[int]) -> set[int]:
 
 
 def start_time(system: System, pid: int) -> str | None:
-    """It tells a process from a later one with the same PID. None for one that has died."""
+    """Read the start time, which tells a process from a later one with the same PID. One that has died has None."""
     fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
 

@@ -30,7 +30,10 @@ class File(NamedTuple):
 
 
 class Machine(System):
-    """Each change to a file is atomic, and is on the disk when the call returns. Callers hold the lock."""
+    """A host that can be changed as well as read.
+
+    Each change to a file is atomic, and is on the disk when the call returns. Callers hold the lock.
+    """
 
     python = sys.executable
 
@@ -62,7 +65,10 @@ class Machine(System):
         _sync(os.path.dirname(path))
 
     def read_file(self, path: str, limit: int) -> File | None:
-        """None if nothing is there. It follows no link, and raises OSError for all but a link or a plain file."""
+        """Read a link or a plain file, or return None if nothing is there.
+
+        It follows no link, and raises OSError for anything else.
+        """
         try:
             info = os.lstat(path)
         except FileNotFoundError:
@@ -84,7 +90,7 @@ class Machine(System):
 
     @contextlib.contextmanager
     def lock(self, path: str, while_waiting: Callable[[], object]) -> Iterator[None]:
-        """The kernel lets go of it when its holder dies. Only root can open it, so only root can hold it up.
+        """Hold a lock, which the kernel frees if its holder dies. Only root can open it, so only root can hold it up.
 
         Ctrl-Z takes effect once it has been let go.
         """
@@ -109,7 +115,7 @@ class Machine(System):
         os.sync()
 
     def overwrite(self, path: str, data: bytes) -> None:
-        """In place, and so neither atomic nor in need of more space than the file has."""
+        """Write over the file in place, which is not atomic but needs no more space than the file has."""
         with open(path, "r+b", buffering=0) as stream:
             stream.write(data)
 
@@ -148,11 +154,11 @@ class Machine(System):
             os.setpriority(os.PRIO_PROCESS, 0, -10)
 
     def stay_in_memory(self) -> None:
-        """Or this process would be paged out just when memory runs short."""
+        """Lock this process in memory, or it would be paged out just when memory runs short."""
         _libc("mlockall", _MCL_CURRENT)
 
     def adopt_orphans(self) -> None:
-        """So that all of this process's descendants can be found from it."""
+        """Adopt orphaned descendants, so that all of this process's descendants can be found from it."""
         _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def die_with_parent(self) -> None:
@@ -181,7 +187,7 @@ def _libc(function: str, *arguments: int) -> None:
 
 
 def _make_folder(folder: str) -> None:
-    """Readable by all from the first moment, whatever root's umask is."""
+    """Make the folder, readable by all from the first moment, whatever root's umask is."""
     if not os.path.isdir(folder):
         umask = os.umask(0o022)
         try:

@@ -17,7 +17,7 @@ _FILES_KEPT, _FILES_SEEN = 8, 20_000
 
 
 def read_memory_users(system: System, timeout: float) -> MemoryUsers | None:
-    """None if they could not be read in time."""
+    """Read who holds the host's memory, or return None if that could not be read in time."""
     answer = system.side_by_side({"the holders": lambda: _read(system)}, timeout)["the holders"]
     return answer if isinstance(answer, MemoryUsers) else None
 

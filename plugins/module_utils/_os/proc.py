@@ -41,7 +41,7 @@ def parse_figure(meminfo: str, name: str) -> int:
 
 
 def _reclaimable_arc(arcstats: str) -> int:
-    """The ARC shrinks under pressure, but never below c_min."""
+    """Work out how much of the ARC can be reclaimed. It shrinks under pressure, but never below c_min."""
     figures = dict(re.findall(r"(?m)^(size|c_min) +[0-9]+ +([0-9]{1,18})$", arcstats))
     return max(0, int(figures["size"]) - int(figures["c_min"])) if len(figures) == 2 else 0
 

@@ -79,7 +79,10 @@ class System:
             raise ReadError(f"{path} could not be read: {error.strerror}") from None
 
     def read_optional(self, path: str) -> str:
-        """For details that only describe, such as a process's owner. Never for evidence of vacancy."""
+        """Read a file, or "" if that fails.
+
+        Use it for details, such as a process's owner, and never as evidence of vacancy.
+        """
         try:
             return self.read(path)
         except OSError:
@@ -140,7 +143,7 @@ class System:
         return os.geteuid()
 
     def account(self, user: str) -> Account | None:
-        """By name or by uid."""
+        """Look up an account by name or by uid."""
         try:
             entry = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
         except (KeyError, OverflowError):
@@ -151,7 +154,7 @@ class System:
         return self.read_needed("/proc/sys/kernel/random/boot_id").strip()
 
     def uptime(self) -> float:
-        """On the clock that systemd stamps its units with."""
+        """Read the clock that systemd stamps its units with."""
         return time.monotonic()
 
     def clock(self) -> float:
@@ -162,7 +165,7 @@ class System:
         return Moment(self.boot_id(), self.uptime(), self.clock(), int(ticks[0]) / os.sysconf("SC_CLK_TCK"))
 
     def timestamp(self, seconds_ahead: float = 0) -> str:
-        """For people to read."""
+        """Format the time, now or `seconds_ahead` from now, for people to read."""
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.clock() + seconds_ahead))
 
 

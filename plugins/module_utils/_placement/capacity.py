@@ -15,7 +15,10 @@ from .._options.settings import Settings
 
 
 def capacity(reading: Reading, settings: Settings, request: Request, shares_a_gpu: bool) -> dict[str, Any]:
-    """`request` is the least that the job could ask here. One that shares a GPU is given the one with the most room."""
+    """Work out what this host can offer a job.
+
+    `request` is the least that the job could ask here. One that shares a GPU is given the one with the most room.
+    """
     room = {pool.gpu: pool.room for pool in pools(reading, settings, request)}
     gpus = sorted((gpu for gpu in judged_gpus(reading, request) if gpu.usable), key=lambda gpu: -room.get(gpu, 0))
     choices = [request._replace(gpu_ids=(str(gpu.index),)) for gpu in gpus if shares_a_gpu] or [request]

@@ -23,7 +23,7 @@ class Bounds(NamedTuple):
 
 
 def lay_out(hosts: Sequence[Host], shape: Shape) -> Layout:
-    """Among equals, the earlier host is chosen."""
+    """Lay the job out on the hosts. Among equals, the earlier host is chosen."""
     bounds, names = normalise(shape), {host.name for host in hosts}
     strangers = [name for name in shape.exclude if name not in names]
     warnings = (*bounds.warnings, *(f"exclude names {name}, which is not in the pool" for name in strangers))
@@ -110,7 +110,7 @@ def _is_used(host: Host) -> bool:
 
 
 def _choose(pool: Sequence[Host], shape: Shape, bounds: Bounds) -> list[Room] | None:
-    """As few hosts as will do."""
+    """Choose as few hosts as will do."""
     rooms = _rooms(pool, shape, bounds)
     listed = len(shape.nodelist) if len(shape.nodelist) <= bounds.fewest else 0
     required, others = rooms[:listed], rooms[listed:]

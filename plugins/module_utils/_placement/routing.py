@@ -22,7 +22,7 @@ def route_of(work: Work) -> Route | None:
 
 
 def shares_a_gpu(route: Route, shape: Shape) -> bool:
-    """It takes room on one GPU of each host, and no GPU for itself."""
+    """Tell whether the job takes room on one GPU of each host, and no GPU for itself."""
     return route.lane == GPU and shape.exclusive is False and not (shape.gpus or shape.gpus_per_node)
 
 
@@ -49,7 +49,7 @@ def rejection(work: Work) -> Placement | None:
 
 
 def place(candidates: Sequence[Candidate], work: Work) -> Placement:
-    """The order of the candidates makes no difference."""
+    """Place the job. The order of the candidates makes no difference."""
     route, rejected = route_of(work), rejection(work)
     if rejected or route is None:
         return rejected or Placement(REJECTED, None)

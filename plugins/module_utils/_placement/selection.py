@@ -19,7 +19,10 @@ class Room(NamedTuple):
 
 
 class Selector:
-    """A choice is a count for each group of hosts with equal GPUs, since of those the roomiest are always as good."""
+    """Chooses hosts for a job.
+
+    A choice is a count for each group of hosts with equal GPUs, since of those the roomiest are always as good.
+    """
 
     def __init__(self, rooms: Sequence[Room], tasks: int, gpus: int) -> None:
         self._rooms, self._tasks, self._gpus = rooms, tasks, gpus
@@ -50,7 +53,7 @@ class Selector:
         return self._hosts(taken) if tasks >= self._tasks else None
 
     def earliest(self, enough: Sequence[Room]) -> list[Room]:
-        """As many hosts, with later ones given up for earlier ones wherever the job still fits."""
+        """Swap later hosts of `enough` for earlier ones, wherever the job still fits."""
         tasks, gpus = _totals(enough)
         spare, chosen = sorted(enough, key=lambda room: (-room.tasks, -room.gpus, room.rank)), []
         waiting = set(spare)
@@ -74,7 +77,7 @@ class Selector:
         return min(trades, key=lambda t: (t[0].tasks - t[1].tasks) / (t[1].gpus - t[0].gpus), default=None)
 
     def _search_around(self, taken: dict[int, int], out: Room, into: Room) -> list[Room] | None:
-        """The last trade overshot, so try every choice that is close to it.
+        """Try every choice that is close to the last trade, which overshot.
 
         At that trade's rate no choice is worth more than this one, so one that fits loses no more than its surplus.
         It is also within a few trades: a longer run of them has a part that gains no GPU, and so gains no task.

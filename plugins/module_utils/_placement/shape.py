@@ -110,7 +110,7 @@ def parse_hosts(entries: object, other_keys: Sequence[str] = ()) -> list[Host]:
 
 
 def _figure(host: str, key: str, value: object) -> int:
-    """Null is refused: a figure that is not known must not pass for none in use."""
+    """Parse a figure. Null is refused, since a figure that is not known must not pass for none in use."""
     if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
         return value
     return (parse_size if key.startswith("memory") else parse_count)(f"hosts.{host}.{key}", value)

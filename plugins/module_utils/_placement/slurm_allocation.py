@@ -48,7 +48,10 @@ class Allocator:
         self._system, self._timeout = system, timeout
 
     def allocate(self, order: Order, check_mode: bool, caller_is_gone: Callable[[], bool]) -> Allocation:
-        """Unless the job is placed, nothing of it is left in Slurm. Raises ReadError if Slurm cannot be asked."""
+        """Ask Slurm for the job's allocation.
+
+        Unless the job is placed, nothing of it is left in Slurm. Raises ReadError if Slurm cannot be asked.
+        """
         nodes = self._nodes_of(order.partition)
         pool = sorted(node._replace(name=order.hosts[node.name]) for node in nodes if node.name in order.hosts)
         if not pool:
@@ -105,7 +108,10 @@ class Allocator:
         raise _GivenUp(f"Slurm refused it: {words.rstrip('.') or f'salloc exited {done.code}'}.", is_final)
 
     def _check_on(self, name: str, overdue: float) -> None:
-        """Raises once there is no more reason to wait. A slurmctld that restarts meanwhile keeps the job's place."""
+        """Check on the job, and raise once there is no more reason to wait.
+
+        A slurmctld that restarts meanwhile keeps the job's place.
+        """
         try:
             text = self._slurm().ask("squeue", "--noheader", "--all", "--me", f"--name={name}", "--format=%T|%r")
         except ReadError:

@@ -37,7 +37,7 @@ def parse_pool(text: str) -> dict[str, list[Host]]:
 
 
 def parse_parts(text: str) -> list[Part]:
-    """From `scontrol --details show job`."""
+    """Parse an allocation's parts from `scontrol --details show job`."""
     lines = re.findall(r"^ +Nodes=(\S+) CPU_IDs=([0-9,-]+) Mem=[0-9]+ GRES=(\S*)", text, re.MULTILINE)
     if not lines:
         raise ReadError("scontrol shows no nodes for the allocation")
@@ -49,12 +49,12 @@ def parse_parts(text: str) -> list[Part]:
 
 
 def _gpus(gres: str) -> int:
-    """As in `gpu:4`, `gpu:a100:2(S:0),gpu:t4:1(IDX:3)` or `gpu(CNT:2)`."""
+    """Count the GPUs in a GRES such as `gpu:4`, `gpu:a100:2(S:0),gpu:t4:1(IDX:3)` or `gpu(CNT:2)`."""
     entries = re.sub(r"\([^)]*\)", "", re.sub(r"\(CNT:([0-9]+)\)", r":\1", gres)).split(",")
     return sum(int(found[1]) for entry in entries if (found := re.fullmatch(r"gpu(?::.*)?:([0-9]{1,6})", entry)))
 
 
 def _numbers(ranges: str) -> list[int]:
-    """As in `0-2,5`."""
+    """Expand ranges such as `0-2,5`."""
     spans = re.findall(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", ranges)
     return [number for low, high in spans for number in range(int(low), int(high or low) + 1)]

@@ -14,7 +14,7 @@ from .shape import PLACED, Host, Layout, Shape
 
 
 def shape_to_ask_for(pool: Sequence[Host], shape: Shape) -> Shape:
-    """With a count of nodes. The job must fit the pool, at least when that is idle."""
+    """Make the shape to ask Slurm for, with a count of nodes. The job must fit the pool, at least when that is idle."""
     if lay_out(pool, shape).state != PLACED:
         pool = [host._replace(cpus_used=0, gpus_used=0, memory_used=0) for host in pool]
     shares = lay_out(pool, shape).hosts
@@ -47,7 +47,7 @@ def required_and_allowed(pool: Sequence[Host], shape: Shape) -> tuple[list[str],
 
 
 def lay_out_within(allocated: Sequence[Host], shape: Shape) -> Layout:
-    """The nodelist gives the first ranks, and the names give the rest."""
+    """Lay the job out within its allocation. The nodelist gives the first ranks, and the names give the rest."""
     names = {host.name for host in allocated}
     listed = tuple(name for name in shape.nodelist if name in names)
     return lay_out(sorted(allocated), shape._replace(nodes=len(allocated), nodelist=listed, exclude=()))

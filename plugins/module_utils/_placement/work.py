@@ -106,7 +106,7 @@ def _candidate(host: Host, entry: Mapping[str, Any]) -> Candidate:
 
 
 def _route(option: str, value: object) -> Route:
-    """From `{lane, offer}`, or from one word: a lane, or an offer that begins with one."""
+    """Parse a route from `{lane, offer}`, or from one word: a lane, or an offer that begins with one."""
     given = value if isinstance(value, Mapping) else {"offer": value}
     check_keys(option, given, (), ("lane", "offer"))
     offer = (stripped(given.get("offer")) or "").lower()

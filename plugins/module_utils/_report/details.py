@@ -31,7 +31,7 @@ def troubles_of(fact: Fact) -> list[str]:
 
 
 def details_of(fact: Fact) -> list[str]:
-    """The rest."""
+    """List the details that are not troubles."""
     details = _vacate(fact["vacate"]) if fact.get("vacate") else []
     if "occupied" in fact["reasons"]:
         occupants = [each for each in (fact["occupant"], *fact["others"]) if each["kind"] != "vacate"]

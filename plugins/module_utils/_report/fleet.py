@@ -38,7 +38,7 @@ def fleet_facts(results: Mapping[str, Fact], need: int | None = None) -> dict[st
 
 
 def unread_fact(verdict: str, cause: str) -> Fact:
-    """For a host that gave no reading at all."""
+    """Make the fact for a host that gave no reading at all."""
     return {"verdict": verdict, "vacant": False, "owned_by": None, "memory": None, "cause": cause, "reasons": []}
 
 

@@ -32,7 +32,10 @@ def parse_window(given: Mapping[str, Any], now: float) -> tuple[float, float]:
 
 
 def parse_entry(fields: Mapping[str, Any]) -> Entry | None:
-    """None for what the collection did not write. Any user can log under its name, but only root vacates and grants."""
+    """Parse a journal entry, or return None for what the collection did not write.
+
+    Any user can log under its name, but only root vacates and grants.
+    """
     try:
         texts = {name: fields.get(f"GPUFLEET_{name.upper()}") for name in _TEXTS}
         clock, uid = int(fields["__REALTIME_TIMESTAMP"]) / 1e6, int(fields["_UID"])
@@ -46,7 +49,7 @@ def parse_entry(fields: Mapping[str, Any]) -> Entry | None:
 
 
 def lost_jobs(found: Sequence[Mapping[str, Any]], boot: str) -> list[str]:
-    """A power cut gives a job no time to log its end. `found` has to reach to the present."""
+    """Name the jobs lost to a boot. A power cut gives them no time to log an end. `found` must reach to the present."""
     entries = [(entry, fields.get("_BOOT_ID")) for fields in found if (entry := parse_entry(fields))]
     ended = [entry["details"].get("job") for entry, _boot in entries if entry["event"] == "job_ended"]
     return [
@@ -89,7 +92,7 @@ def history_lines(history: Mapping[str, Any]) -> list[str]:
 
 
 def _what(entry: Entry) -> str:
-    """A record's own entries name its reason, but a refusal's is the reason of whoever asked."""
+    """Word the entry, led by the asker's reason where it has one. A record's own entries name their reason already."""
     is_own = entry["event"] in (REFUSED, WAITING, "granted", "job_ended", "cancelled") and entry["reason"]
     return f"[{entry['reason']}] {entry['msg']}" if is_own else str(entry["msg"])
 

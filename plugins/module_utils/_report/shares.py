@@ -20,7 +20,10 @@ class Share(NamedTuple):
 
 
 def memory_shares(reading: Reading) -> list[Share] | None:
-    """They add up to what is not available. `other` is the system, small processes, and what nobody accounts for."""
+    """Split the memory that is not available into shares.
+
+    `other` is the system, small processes, and what nobody accounts for.
+    """
     if reading.memory is None:
         return None
     in_host = [gpu for gpu in reading.gpus or () if gpu.uses_host_memory]

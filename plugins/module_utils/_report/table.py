@@ -17,7 +17,7 @@ def status_lines(fleet: Fact) -> list[str]:
 
 
 def host_lines(fleet: Fact) -> list[str]:
-    """With a need, a column says where it fits."""
+    """Lay out the table of hosts. With a need, a column says where it fits."""
     has_need = fleet["need_memory"] is not None
     rows = [["HOST", "OWNER", "SERVING", "VERDICT", "MEMORY IN USE", "AVAILABLE", *["FITS"] * has_need, "DETAIL"]]
     for host, fact in fleet["hosts"].items():

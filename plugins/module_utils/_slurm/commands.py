@@ -14,14 +14,14 @@ _AS_FLAGS = ("SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_", "SLURM_CLU
 
 
 class Slurm:
-    """All of its commands together have `timeout`. With None, whoever has forked this process sees to that."""
+    """Runs Slurm's commands, which together have `timeout`. With None, whoever has forked this process sees to that."""
 
     def __init__(self, system: System, timeout: float | None) -> None:
         self._system = system
         self._end = None if timeout is None else system.uptime() + timeout
 
     def ask(self, *argv: str) -> str:
-        """What the command printed. Raises ReadError unless it succeeds."""
+        """Run the command, and return what it printed. Raises ReadError unless it succeeds."""
         done = self.run(*argv)
         if done.code:
             raise ReadError(f"{argv[0]} exited {done.code}: {quoted(done.stderr or done.stdout)}")
@@ -37,7 +37,7 @@ class Slurm:
             raise
 
     def start(self, *argv: str) -> Command:
-        """With no time limit, and in this process's group, so that Ctrl-C reaches it."""
+        """Start a command with no time limit, and in this process's group, so that Ctrl-C reaches it."""
         return Command(self._found(argv), None, env=_environment())
 
     def _found(self, argv: tuple[str, ...]) -> list[str]:

@@ -53,7 +53,7 @@ class Cordon:
             raise
 
     def remove_notes(self, note: str) -> bool:
-        """Tells whether there was one. A name that ends in `*` stands for all that begin so."""
+        """Remove the note, and tell whether there was one. A name that ends in `*` stands for all that begin so."""
         names = [name for name in self._notes() if name == note or (note[-1] == "*" and name.startswith(note[:-1]))]
         for name in names:
             with contextlib.suppress(OSError):
@@ -75,7 +75,7 @@ class Cordon:
         return Review(False, node.takes_no_jobs, f"The Slurm node {self._node} {state}.")
 
     def review_quietly(self) -> list[str]:
-        """At the end of a vacate or a lease, which Slurm must not make fail. Returns the warnings."""
+        """Review the node and return warnings, since Slurm must not make the end of a vacate or a lease fail."""
         try:
             self.review()
         except ReadError as error:

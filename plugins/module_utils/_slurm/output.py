@@ -38,7 +38,10 @@ def parse_pids(text: str) -> dict[int, str]:
 
 
 def parse_node(text: str, name: str) -> NodeState:
-    """A node has a line for each of its partitions. Of a reason with several lines, the first will do."""
+    """Parse the node's state from its first line.
+
+    A node has a line for each of its partitions, and of a reason with several lines the first will do.
+    """
     if not text.strip():
         raise ReadError(f"Slurm has no node {name} in any partition; correct slurm_node", permanent=True)
     state, reason = matched("sinfo", r"([a-z_+]+)\|(.*)", text.splitlines()[0])
@@ -46,7 +49,7 @@ def parse_node(text: str, name: str) -> NodeState:
 
 
 def has_health_check(config: str) -> bool:
-    """From `scontrol show config`."""
+    """Tell from `scontrol show config` whether Slurm runs a health check."""
     is_named = re.search(r"^HealthCheckProgram *= */", config, re.MULTILINE)
     return bool(is_named and re.search(r"^HealthCheckInterval *= *[1-9]", config, re.MULTILINE))
 

@@ -32,7 +32,7 @@ def read_with_slurm(system: System, settings: Settings) -> Reading:
 
 
 def read_jobs(system: System, slurm: Slurm, node: str) -> tuple[SlurmJob, ...]:
-    """Those that hold the node, in any state."""
+    """Read the jobs that hold the node, in any state."""
     had_jobs = read_node(slurm, node).has_jobs
     jobs = output.parse_jobs(slurm.ask("squeue", "--noheader", "--all", f"--nodelist={node}", output.JOB_FORMAT))
     if had_jobs and not jobs and system.uid() != 0 and read_node(slurm, node).has_jobs:

@@ -20,7 +20,7 @@ _LONGEST = 200
 
 
 def why_drained(reading: Reading, settings: Settings) -> str | None:
-    """None if Slurm may have the node. The load and the memory are left out, since its own jobs drive those."""
+    """Say why Slurm may not have the node, if so. Load and memory are left out, since its own jobs drive them."""
     if promise := why_promised(reading):
         return promise
     processes = reading.gpu_processes and tuple(each for each in reading.gpu_processes if not _is_slurms(each, reading))
@@ -41,7 +41,7 @@ def why_promised(reading: Reading) -> str | None:
 
 
 def _is_slurms(process: Process, reading: Reading) -> bool:
-    """A placement's body runs outside Slurm's steps, and so is known by the GPUs of its lease."""
+    """Tell whether it is Slurm's. A placement's body runs outside Slurm's steps, so is known by its lease's GPUs."""
     jobs = {job.id for job in reading.slurm_jobs or ()}
     placed = {index for lease in reading.ledger.leases if lease.slurm_job in jobs for index in lease.gpus or ()}
     return bool(slurm_job_of(process, reading) or (placed and all(use.gpu in placed for use in process.gpus)))

@@ -29,7 +29,7 @@ AS_IS = Codec(lambda data: data, lambda value: value)
 
 
 def fields(kind: Callable[..., Any], plain: str, **nested: Codec) -> Codec:
-    """For a named tuple, or None. `plain` names the fields that JSON holds as they are."""
+    """Make a codec for a named tuple, or None. `plain` names the fields that JSON holds as they are."""
     codecs = {**dict.fromkeys(plain.split(), AS_IS), **nested}
 
     def read(data: Data) -> Any:
@@ -51,7 +51,7 @@ def stored_as(codec: Codec, keys: Mapping[str, str]) -> Codec:
 
 
 def each(codec: Codec = AS_IS) -> Codec:
-    """For a tuple, or None."""
+    """Make a codec for a tuple, or None."""
     return _or_none(lambda data: tuple(map(codec.read, data)), lambda values: list(map(codec.write, values)))
 
 

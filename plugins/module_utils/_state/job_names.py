@@ -13,15 +13,15 @@ def job_unit_cgroup(job_id: str) -> str:
 
 
 def job_cgroup(job_id: str) -> str:
-    """The command's own, below the one that it shares with its watcher."""
+    """Name the command's own cgroup, below the one that it shares with its watcher."""
     return f"{job_unit_cgroup(job_id)}/job"
 
 
 def job_containers_file(job_id: str) -> str:
-    """Where its watcher lists the containers that count as the job's."""
+    """Name the file in which the job's watcher lists the containers that count as the job's."""
     return f"/run/gpufleet/containers-{job_id}.json"
 
 
 def queue_unit(job_id: str) -> str:
-    """The one that keeps the place of a detached job until it starts."""
+    """Name the unit that keeps the place of a detached job until it starts."""
     return f"gpufleet-queue-{job_id}.service"

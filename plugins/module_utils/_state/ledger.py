@@ -59,7 +59,7 @@ class Lease(NamedTuple):
 
     @property
     def title(self) -> str:
-        """A lease that has no time of its own lasts as long as its job, and so goes by that."""
+        """Name it for a message. A lease with no time of its own lasts as long as its job, and so goes by that."""
         if self.expires or not self.jobs:
             return f"the lease {self.name} of {self.holder}"
         return self.title_of(self.jobs[0])
@@ -113,7 +113,7 @@ class Ledger(NamedTuple):
         return next((lease for lease in self.leases if lease.name == name), None)
 
     def current(self, boot: str, now: float, running: Collection[str]) -> Ledger:
-        """Without what has ended. `running` has the ids of the jobs whose units have processes."""
+        """Drop what has ended. `running` has the ids of the jobs whose units have processes."""
         if boot != self.boot:
             return Ledger(self.revision, boot, counts=self.counts)
         leases = (
@@ -126,7 +126,7 @@ class Ledger(NamedTuple):
         )
 
     def holding(self, lease: Lease, now: float) -> Ledger:
-        """With this in the place of the lease of its name, unless it is over."""
+        """Put this lease in the place of the one of its name, or drop that if this one is over."""
         leases = {**{each.name: each for each in self.leases}, lease.name: lease}
         if not lease.jobs and lease.expires <= now:
             del leases[lease.name]

@@ -168,7 +168,7 @@ class Record(NamedTuple):
         return 0.0
 
     def in_this_boot(self, now: Moment) -> Record:
-        """After a reboot nothing that is up has been started by this record."""
+        """Bring the record into this boot. After a reboot nothing that is up has been started by this record."""
         if now.boot == self.boot:
             return self
         due = now.uptime + self.seconds_left(now)
@@ -226,7 +226,10 @@ class State(NamedTuple):
         return next((attempt.id for attempt in self.cutovers if attempt.committed), None)
 
     def attempts_with(self, attempt: CutoverAttempt) -> tuple[CutoverAttempt, ...]:
-        """A trial never displaces the committed attempt, or a second failed cutover would hide a split."""
+        """Add the attempt to those that are kept.
+
+        A trial never displaces the committed attempt, or a second failed cutover would hide a split.
+        """
         if attempt.committed:
             return (attempt,)
         tried = [attempt, *(each for each in self.cutovers if not each.committed and each.id != attempt.id)]

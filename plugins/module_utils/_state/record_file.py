@@ -22,7 +22,7 @@ def _read_name(data: Data) -> UnitName:
 
 
 def _write_name(unit: UnitName) -> Data:
-    """Such as `docker/vllm`. No unit's name has a slash, and so format 1 can name any workload with the keys it has."""
+    """Encode a name, such as `docker/vllm`. No unit's name has a slash, so format 1's keys can name any workload."""
     parts = [unit.name] if unit.runtime == SYSTEMD else filter(None, (unit.runtime, unit.project, unit.name))
     return {"name": "/".join(parts), "user": unit.user}
 

@@ -18,7 +18,7 @@ Content = TypeVar("Content")
 
 
 class StateFile(Generic[Content]):
-    """Of its two copies the one with the higher revision counts. Either one being damaged makes it unread.
+    """A state file in two copies, of which the higher revision counts. Either one being damaged makes it unread.
 
     The codec is that of the newest version. The first migration leads from version 1 to version 2, and so on.
     """

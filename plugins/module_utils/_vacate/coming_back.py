@@ -29,7 +29,7 @@ class _NotOurs(Exception):
 
 
 class ComingBack:
-    """Each step returns the sentence that says what came of it."""
+    """The way back from a vacate. Each step returns the sentence that says what came of it."""
 
     def __init__(self, context: VacateContext, report: Report, place: Place, code: Callable[[], bytes]) -> None:
         self._context, self._store, self._machine = context, context.store, context.machine
@@ -148,7 +148,10 @@ class ComingBack:
         return self._report.token
 
     def _ours(self, state: State) -> Record:
-        """A call with no token takes on the record that it finds, unless that is another holder's."""
+        """Return the open record if this call may end it, and raise otherwise.
+
+        A call with no token takes on the record that it finds, unless that is another holder's.
+        """
         record, token, options = state.record, self._report.token, self._context.options
         if record is None or token not in (None, record.token):
             raise _NotOurs

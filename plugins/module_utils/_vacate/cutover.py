@@ -42,7 +42,7 @@ class Cutover(Vacate):
         place: Place,
         attempt: CutoverAttempt | None = None,
     ) -> None:
-        """With an `attempt`, it takes up again the cutover that this member rolled back and its peer did not."""
+        """Set up the cutover. An `attempt` takes up again one that this member rolled back and its peer did not."""
         super().__init__(context, token, place)
         self._id = attempt.id if attempt else token
         self._asked = attempt.serving if attempt else context.asked.successors

@@ -168,7 +168,7 @@ class StepDispatcher:
 
     @property
     def _peers_stop_scope(self) -> int | None:
-        """For a claim. None where a role has checked the whole pair before it."""
+        """Say how far the peers' stops may reach, for a claim. It is None where a role has checked the whole pair."""
         if not self._step.up_to_the_claim or (self._pair[1:] and self._options.get("members")):
             return None
         return ANYWHERE if self._pair[1:] else NOWHERE

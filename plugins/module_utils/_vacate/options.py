@@ -152,7 +152,7 @@ def _fence(given: Mapping[str, Any]) -> bool:
 
 
 def _files(value: object) -> tuple[str, ...]:
-    """An entry of a list is one path, whatever spaces it has."""
+    """Parse the paths of `cutover_files`. An entry of a list is one path, whatever spaces it has."""
     paths = decoded("cutover_files", value)
     for path in (paths := paths if isinstance(paths, list) else as_list("cutover_files", paths)):
         if not (isinstance(path, str) and path.startswith("/")) or "\0" in path:

@@ -31,7 +31,7 @@ class Owner(NamedTuple):
         return rank > self.rank and (self.is_waiting or rank == ABANDONING)
 
     def is_at_work(self, machine: Machine) -> bool:
-        """One that has died is not, and nor is one that Ctrl-Z has stopped."""
+        """Tell whether the owner is at work. One that has died is not, and nor is one that Ctrl-Z has stopped."""
         is_stopped = machine.read_optional(f"/proc/{self.pid}/stat").rpartition(")")[2].startswith(" T")
         return self.pid_start is not None and start_time(machine, self.pid) == self.pid_start and not is_stopped
 

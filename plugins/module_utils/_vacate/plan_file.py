@@ -57,7 +57,7 @@ def store_plan(machine: Machine, record: Record, plan: RestorePlan, undoing: Map
 
 
 def _read(machine: Machine, path: str) -> dict[str, Any] | None:
-    """None where there is nothing left to read. Any other failure may pass, and raises OSError."""
+    """Read the stored options, or None if nothing is left to read. Any other failure may pass, and raises OSError."""
     try:
         return dict(json.loads(machine.read(path))["options"])
     except (FileNotFoundError, KeyError, RecursionError, TypeError, ValueError):

@@ -66,7 +66,7 @@ def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
 
 
 def parse_nested_probe(option: str, value: object, keys: Sequence[str] = tuple(PROBE["options"])) -> Probe | None:
-    """One that is inside another option, where Ansible has not checked it."""
+    """Parse a probe that is inside another option, where Ansible has not checked it."""
     given = dict(as_mapping(option, value, "{url: URL}", secret=True))
     check_keys(option, given, (), keys)
     given["headers"] = as_mapping(f"{option}.headers", given.get("headers"), "{Accept: text/plain}", secret=True)

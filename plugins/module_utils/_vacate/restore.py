@@ -261,7 +261,7 @@ class Restore:
 
     @property
     def _probe(self) -> Probe | None:
-        """That of the side that now serves."""
+        """Give the probe of the side that now serves."""
         return self._context.plan.successor_ready if self._record.committed else self._context.plan.ready
 
     def _await_ready(self) -> None:

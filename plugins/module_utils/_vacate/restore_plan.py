@@ -105,7 +105,7 @@ def entries_of(key: str, value: object) -> list[Mapping[str, Any]]:
 
 
 def _joined(key: str, stored: object, given: object) -> list[Mapping[str, Any]]:
-    """An entry that is given again keeps its probe and its commands, unless it brings new ones."""
+    """Join the stored and given entries. One given again keeps its probe and commands, unless it brings new ones."""
     entries: dict[UnitName, Mapping[str, Any]] = {}
     for entry in (*entries_of(key, stored), *entries_of(key, given)):
         name = (

@@ -149,7 +149,7 @@ class Report:
         }
 
     def _downtime(self) -> float | None:
-        """From the stop until now, for the call that finds the units back and ready."""
+        """Measure the time from the stop until now, for the call that finds the units back and ready."""
         outcome = self._outcome()
         if self._stopped is None or outcome is None or outcome.result == "abandoned":
             return None

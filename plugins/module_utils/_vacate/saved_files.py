@@ -16,7 +16,7 @@ _LARGEST = 16 * MIB
 
 
 def read_files(machine: Machine, paths: Sequence[str]) -> dict[str, File | None]:
-    """A link is there with what it leads to, since a body may change either."""
+    """Read the files, and for a link also what it leads to, since a body may change either."""
     found = {}
     for path in paths:
         folder, name = os.path.split(os.path.normpath(path))
@@ -31,7 +31,7 @@ def read_files(machine: Machine, paths: Sequence[str]) -> dict[str, File | None]
 
 
 def save_files(machine: Machine, paths: Sequence[str], store: str) -> None:
-    """For root alone, since an environment file can hold secrets."""
+    """Save the files for root alone, since an environment file can hold secrets."""
     files = {
         path: file and {**file._asdict(), "data": base64.b64encode(file.data).decode()}
         for path, file in read_files(machine, paths).items()
@@ -43,7 +43,7 @@ def save_files(machine: Machine, paths: Sequence[str], store: str) -> None:
 
 
 def put_back(machine: Machine, store: str) -> None:
-    """It can be called again. Raises ReadError unless all are as they were."""
+    """Put the saved files back. It can be called again, and raises ReadError unless all are as they were."""
     try:
         files = {
             path: each and File(base64.b64decode(each["data"]), each["mode"], tuple(each["owner"]))

@@ -24,7 +24,10 @@ _TO_ANSWER, _POLL = 5.0, 0.1
 
 
 class RecordStore:
-    """`state` is the file as last read or saved. A file that cannot be read raises, and so is never overwritten."""
+    """Reads and saves the record's file.
+
+    `state` is the file as last read or saved. A file that cannot be read raises, and so is never overwritten.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -182,7 +185,7 @@ class RecordStore:
         self.disk_trouble, self._unsaved_since = None, None
 
     def _to_memory(self) -> bool:
-        """If /run is full too, the spare file makes room."""
+        """Save the state in /run, and tell whether that worked. If /run is full too, the spare file makes room."""
         for _attempt in range(2):
             with contextlib.suppress(OSError):
                 self.machine.write(VACATES.in_memory, encode_state(self.state), PUBLIC)

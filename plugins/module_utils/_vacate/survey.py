@@ -45,7 +45,7 @@ class Survey:
         self.record = self._completed(record)
 
     def check(self, peers_stop_scope: int) -> int:
-        """Raises Busy if the host would not come vacant. Returns how far the stop may reach on the peers after it."""
+        """Check that the host would come vacant, or raise Busy. Returns how far the stop may reach on later peers."""
         workloads, going = self._context.workloads, {each.unit for each in self.record.units}
         services = [unit for unit in self.reading.units if unit.key in going and unit.key.is_program]
         pids = [pid for unit in services for cgroup in unit.cgroups for pid in read_cgroup(self._machine, cgroup)]
@@ -122,6 +122,6 @@ def check_leases(ledger: Ledger, token: str) -> None:
 
 
 def plan_helpers(context: VacateContext, settings: Settings, record: Record) -> StartPlan:
-    """Those of start_units that are not running, and what they bring up. The rest is not the vacate's to stop."""
+    """Plan to start the start_units that are down, and what they bring up. The rest is not the vacate's to stop."""
     serving = {*(stopped.unit for stopped in record.units), *(entry.unit for entry in settings.units)}
     return context.workloads.plan_start(context.asked.start_units, serving)

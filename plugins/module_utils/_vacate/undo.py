@@ -88,7 +88,7 @@ def put_back_policies(context: VacateContext, record: Record, may_wake: bool = T
 
 
 def _attempt(context: VacateContext, step: UndoStep) -> tuple[str, str | None]:
-    """The step's problem and what that means, if it has one."""
+    """Attempt the step. Returns its problem and what that means, if it has one."""
     if step.needs and step.needs in context.plan.lost:
         return f"{_LOSSES[step.needs]}, since {context.plan.lost[step.needs]}.", step.if_lost
     try:

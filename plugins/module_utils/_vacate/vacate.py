@@ -40,7 +40,10 @@ class Place(NamedTuple):
 
 
 class Vacate:
-    """Each method can be called again, by anyone with the token. One that cannot do its work raises Refused."""
+    """One member's vacate.
+
+    Each method can be called again, by anyone with the token. One that cannot do its work raises Refused.
+    """
 
     def __init__(self, context: VacateContext, token: str, place: Place) -> None:
         self._context, self._store, self._machine = context, context.store, context.machine
@@ -209,10 +212,10 @@ class Vacate:
         return survey.record
 
     def _save_files(self, record: Record) -> None:
-        """A cutover saves its files here."""
+        """Do nothing. A cutover overrides this to save its files."""
 
     def _survey(self, record: Record) -> Survey:
-        """A cutover adds its part of the plan here."""
+        """Survey the host. A cutover adds its part of the plan here."""
         return Survey(self._context, self._settings(), record)
 
     def _settings(self) -> Settings:

@@ -54,7 +54,10 @@ def parse_workloads(option: str, value: object) -> list[Entry]:
 
 
 def definitions_of(listed: Sequence[Entry], successors: Sequence[Entry]) -> dict[UnitName, Definition]:
-    """A name has one meaning on both sides of a cutover, or a rollback would not know which to start."""
+    """Collect the definitions of both sides of a cutover.
+
+    A name has one meaning on both, or a rollback would not know which to start.
+    """
     before = {entry.serving.unit: entry.definition for entry in listed}
     for unit, new in ((entry.serving.unit, entry.definition) for entry in successors):
         old = before.get(unit, new)
@@ -65,7 +68,7 @@ def definitions_of(listed: Sequence[Entry], successors: Sequence[Entry]) -> dict
 
 
 def as_mappings(option: str, value: object) -> list[Mapping[str, Any]]:
-    """From mappings, from JSON, or from words such as `container=vllm memory=100GiB unit=proxy`."""
+    """Parse entries from mappings, from JSON, or from words such as `container=vllm memory=100GiB unit=proxy`."""
     value = decoded(option, value)
     found: list[Mapping[str, Any]] = []
     for item in value if isinstance(value, (list, tuple)) else [] if value is None else [value]:
@@ -76,7 +79,7 @@ def as_mappings(option: str, value: object) -> list[Mapping[str, Any]]:
 
 
 def _from_words(option: str, text: str) -> list[Mapping[str, Any]]:
-    """Each word that names a kind begins an entry."""
+    """Parse words into entries. Each word that names a kind begins an entry."""
     entries: list[dict[str, str]] = []
     keys = "|".join({*_KINDS, *_SHARED, *(key for groups in _KINDS.values() for group in groups for key in group)})
     for word in split_words(option, text) if text.strip() else ():

@@ -37,7 +37,7 @@ class Stopped(NamedTuple):
 
     @property
     def in_stop_order(self) -> list[UnitName]:
-        """It, and then the containers that its stop may have left."""
+        """List the unit, and then the containers that its stop may have left."""
         return [self.unit, *(run.unit for run in reversed(self.runs))]
 
 
@@ -89,7 +89,7 @@ class CutoverPlan(NamedTuple):
 
     @property
     def is_in_place(self) -> bool:
-        """The workloads are their own successors."""
+        """Whether the workloads are their own successors."""
         return not self.serving
 
     def is_new(self, unit: UnitName) -> bool:

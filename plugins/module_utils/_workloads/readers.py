@@ -20,7 +20,7 @@ _OWN_TIME = 0.9  # A reader gives up a little before it is given up on, so that 
 def unit_readers(
     system: System, entries: Sequence[ServingUnit], definitions: Definitions, timeout: float
 ) -> dict[str, Task]:
-    """One for each manager, engine and command, by what it is called in a message. Each returns a UnitReading."""
+    """Make a reader for each manager, engine and command, by its name in a message. Each returns a UnitReading."""
     groups: dict[str, list[ServingUnit]] = {}
     for entry in entries:
         groups.setdefault(_group_of(entry.unit), []).append(entry)

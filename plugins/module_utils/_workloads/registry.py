@@ -31,7 +31,10 @@ _Plan = TypeVar("_Plan", StopPlan, StartPlan, Upgrade)
 
 
 class Workloads:
-    """See Runtime for what each method does. An entry's own timeout outranks the one that a method is given."""
+    """Passes each call to the runtime of its units.
+
+    See Runtime for what each method does. An entry's own timeout outranks the one that a method is given.
+    """
 
     def __init__(self, tools: Tools) -> None:
         self._machine, self._definitions = tools.machine, tools.definitions
@@ -84,7 +87,10 @@ class Workloads:
         return whole._replace(units=_interleaved(units, order)), warnings
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], recreates: bool, undoes: bool) -> Upgrade:
-        """The services of Compose are part of it only if it `recreates`. With `undoes` the caller has a rollback."""
+        """Plan the upgrade.
+
+        The services of Compose are part of it only if it `recreates`. With `undoes` the caller has a rollback.
+        """
         runtimes = {runtime: own for runtime, own in self._split(units) if recreates or own[0].unit.runtime == SYSTEMD}
         whole = _joined(Upgrade, (runtime.plan_upgrade(own, files, undoes) for runtime, own in runtimes.items()))
         return whole._replace(files=tuple(dict.fromkeys((*files, *whole.files))))
@@ -102,7 +108,7 @@ class Workloads:
         return [unit for runtime, own in self._split(units) for unit in runtime.started_by_stop(own)]
 
     def stop(self, units: Iterable[UnitName], timeout: float | None) -> None:
-        """In the given order."""
+        """Stop the units in the given order."""
 
         def alike(unit: UnitName) -> tuple[Runtime, float | None]:
             return self.of(unit), definition_of(unit, self._definitions).stop_timeout or timeout
@@ -147,7 +153,7 @@ class Workloads:
             self.of(unit).check_can_boot(unit)
 
     def switch_boot(self, old: Sequence[UnitName], new: Sequence[UnitName]) -> None:
-        """The old are off on the disk before the new are on, so that no boot starts both."""
+        """Switch what a boot starts. The old are off on the disk before the new are on, so that no boot starts both."""
         self.check_can_boot(new)
         for units, starts in ((old, False), (new, True)):
             for unit in units:
@@ -167,7 +173,7 @@ def _joined(kind: type[_Plan], plans: Iterable[_Plan]) -> _Plan:
 
 
 def _interleaved(parts: Sequence[Sequence[Stopped]], listed: Sequence[UnitName]) -> tuple[Stopped, ...]:
-    """In the listed order, as far as that leaves each runtime's own order as it is."""
+    """Merge the parts in the listed order, as far as that leaves each runtime's own order as it is."""
 
     def ranked(part: Sequence[Stopped]) -> Iterable[tuple[int, Stopped]]:
         places = (listed.index(each.unit) if each.unit in listed else -1 for each in part)

@@ -37,12 +37,12 @@ class UnitName(NamedTuple):
 
     @property
     def label(self) -> str:
-        """With what it is, for the middle of a sentence."""
+        """Name it with what it is, for the middle of a sentence."""
         return f"unit {self}" if self.runtime == SYSTEMD else str(self)
 
     @property
     def title(self) -> str:
-        """The same, for the start of one."""
+        """Name it with what it is, for the start of a sentence."""
         return self.label[0].upper() + self.label[1:]
 
     @property
@@ -78,12 +78,12 @@ class UnitName(NamedTuple):
 
     @property
     def is_trigger(self) -> bool:
-        """It starts another unit, and holds no memory itself."""
+        """Whether it starts another unit, and holds no memory itself."""
         return self.kind in _TRIGGERS
 
     @property
     def is_program(self) -> bool:
-        """Starting it starts processes of its own."""
+        """Whether starting it starts processes of its own."""
         return self.kind not in (*_TRIGGERS, *_PASSIVE)
 
 
@@ -181,7 +181,7 @@ def could_be_listed(name: str) -> bool:
 
 
 def described(unit: UnitName) -> dict[str, str | None]:
-    """As results show a workload of any kind."""
+    """Describe a workload of any kind, as results show it."""
     engine, project = unit.runtime if unit.is_container else None, unit.entry.name if unit.project else None
     return {"kind": unit.noun, "name": unit.name, "user": unit.user, "engine": engine, "project": project}
 
@@ -192,7 +192,7 @@ def only_units(names: Iterable[UnitName]) -> list[UnitName]:
 
 
 def as_entry(unit: UnitName, *more: str) -> str:
-    """As it is written in `workloads`."""
+    """Write it as an entry of `workloads`."""
     keys = [f"{'name' if unit.runtime == COMMAND else unit.noun}: {unit.name}"]
     keys += [*[f"engine: {PODMAN}"] * (unit.runtime == PODMAN), *([f"user: {unit.user}"] if unit.user else [])]
     return "{" + ", ".join([*keys, *more]) + "}"

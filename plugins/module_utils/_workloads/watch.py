@@ -19,7 +19,7 @@ def watch(
     stable_for: float,
     pause: Callable[[float], None],
 ) -> Failures:
-    """`timeouts` has the units. Where it has None, the unit's own time to start counts."""
+    """Watch the units in `timeouts` come up. Where that has None, the unit's own time to start counts."""
     start, seconds = machine.uptime(), _SHORTEST_POLL
     waiting, answered = list(timeouts), dict.fromkeys(timeouts, start)
     failures: Failures = {}

@@ -31,7 +31,7 @@ def in_flight(page: str, named: Sequence[str]) -> float:
 
 
 def _value(name: str, rest: str) -> float:
-    """A label's value can hold braces and spaces, and a timestamp may follow the figure."""
+    """Parse a gauge's figure. A label's value can hold braces and spaces, and a timestamp may follow the figure."""
     try:
         value = float(rest.rpartition("}")[2].split()[0])
     except (IndexError, ValueError):

@@ -10,14 +10,17 @@ from ..._state.state_file import FOLDER, RUN_FOLDER
 
 
 class FenceFiles:
-    """Nothing here raises: none of it may keep a unit down, or let one start."""
+    """The fence's files. Nothing here raises, since none of it may keep a unit down or let one start."""
 
     def __init__(self, machine: Machine, token: str) -> None:
         self._machine = machine
         self.heartbeat, self.hits = f"{RUN_FOLDER}/restore-{token}.alive", f"{FOLDER}/restore-{token}.hits"
 
     def beat(self, busy_for: float) -> None:
-        """For the restore unit, which may now be silent for that long. In place, so that it needs no more space."""
+        """Write the restore unit's heartbeat, which lets it be silent for that long.
+
+        It is written in place, so that it needs no more space.
+        """
         data = b"%20.1f\n" % (self._machine.uptime() + busy_for)
         with contextlib.suppress(OSError):
             try:
@@ -38,7 +41,7 @@ class FenceFiles:
             self._machine.write(self.hits, json.dumps(hits).encode(), PUBLIC)
 
     def take_hits(self) -> dict[str, tuple[int, str]]:
-        """For each unit, how often something tried to start it, and when last. Each is told once."""
+        """Take each unit's hits: how often something tried to start it, and when last. Each is told once."""
         hits = self._read_hits()
         with contextlib.suppress(OSError):
             self._machine.remove(self.hits)

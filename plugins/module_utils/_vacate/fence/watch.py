@@ -27,7 +27,7 @@ _POLL, _BETWEEN_SWEEPS, _AFTER_A_FAILURE = 0.25, 1.0, 10.0
 
 
 class FenceWatch:
-    """Only the system's first barrier `works`. The others have only to stay alive."""
+    """A barrier's watch on the fence. Only the system's first barrier `works`. The others have only to stay alive."""
 
     def __init__(self, machine: Machine, token: str, log: Callable[[str], None], works: bool = True) -> None:
         self._machine, self._token, self._log, self._works = machine, token, log, works
@@ -43,7 +43,7 @@ class FenceWatch:
         self._machine.notify("READY=1")  # Its start ends, and not as a failure.
 
     def tick(self) -> bool:
-        """Tells whether the fence is to stand."""
+        """Do one round of the watch, and tell whether the fence is to stand."""
         record = self._standing()
         if record is None or record.fence is None:
             return False

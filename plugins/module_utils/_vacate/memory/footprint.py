@@ -42,7 +42,10 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
 
 
 def with_lower_levels(record: Record, reading: Reading) -> Record:
-    """Until the stop a model may still be loading. But a worker may also have died with its head."""
+    """Lower the levels from before the stop to what is available now, where that is less.
+
+    Until the stop a model may still be loading. But a worker may also have died with its head.
+    """
     if record.levels is None:
         return record
     now = available(reading)
@@ -51,7 +54,7 @@ def with_lower_levels(record: Record, reading: Reading) -> Record:
 
 
 def available(reading: Reading) -> dict[str, int]:
-    """A memory that went unread is left out."""
+    """Give what is available of each memory. One that went unread is left out."""
     sizes = {gpu.uuid: gpu.memory_free for gpu in reading.gpus or () if gpu.memory_free is not None}
     return {HOST: reading.memory.available + reading.memory.arc, **sizes} if reading.memory else sizes
 
@@ -83,7 +86,7 @@ def sizes_of(footprints: Iterable[Footprint]) -> dict[str, int]:
 
 
 def declared_size(memory: int | None, reading: Reading) -> int:
-    """A unit's `memory` is of the host's only where no GPU has its own."""
+    """Give what a unit's `memory` claims of the host's memory, which is nothing where all GPUs have their own."""
     return (memory or 0) if not reading.gpus or any(gpu.unified for gpu in reading.gpus) else 0
 
 
@@ -121,7 +124,7 @@ def _footprint(uses: Sequence[tuple[Gpu, int]]) -> Footprint:
 
 
 def _guess(reading: Reading, gpu: Gpu) -> int:
-    """A withheld figure is taken as an equal share of all the memory in use that no figure explains."""
+    """Guess a withheld figure as an equal share of all the memory in use that no figure explains."""
     memory = reading.memory or Memory(0, 0, 0)
     used = memory.total - memory.available if gpu.unified else (gpu.memory_total or 0) - (gpu.memory_free or 0)
     sizes = [size for _process, size in holdings(reading, None if gpu.unified else gpu)]

@@ -47,7 +47,9 @@ def name_memory_users(reading: Reading, users: MemoryUsers, at_least: int) -> st
 
 
 def is_explained(short: Shortage, room: Room, users: MemoryUsers) -> bool:
-    """For a host that was never measured as vacant, where nothing else tells an overestimate from a leftover.
+    """Tell whether leftovers explain the shortage.
+
+    This is for a host that was never measured as vacant, where nothing else tells an overestimate from a leftover.
 
     Half of what is missing will do, so that a leftover blocks even while more memory is in transit, and a small
     daemon does not.
@@ -77,7 +79,7 @@ def _shared(reading: Reading, gpu: Gpu | None) -> int:
 
 
 def _groups(reading: Reading, gpu: Gpu | None, users: MemoryUsers, back: Sequence[Unit] = ()) -> list[Group]:
-    """By cgroup, the largest first and before them the unknown. The units that are back are no leftovers."""
+    """Group the leftovers by cgroup: the unknown first, then the largest. The units that are back are no leftovers."""
     gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.uses_host_memory]
     groups = {group.largest.cgroup: group for group in (() if gpu else users.groups)}
     on_gpus: dict[str | None, list[Group]] = {}

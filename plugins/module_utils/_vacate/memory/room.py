@@ -78,7 +78,10 @@ class Room:
         return None
 
     def warning(self) -> str | None:
-        """A server that loads its model on demand may have been idle at the stop, and so have had no size."""
+        """Warn if the host has much less available than when it came vacant.
+
+        A server that loads its model on demand may have been idle at the stop, and so have had no size.
+        """
         levels = self.record.levels
         if not (levels and levels.vacant) or any(map(_serves, self._up)) or not any(map(_serves, self._down)):
             return None
@@ -121,7 +124,11 @@ class Room:
         return {pool: need for pool, need in needs.items() if pool == HOST or pool in self.available}
 
     def _given_back(self) -> Sizes:
-        """Nothing where the measure does not apply. Once the set has begun to start, any of it may be taken already."""
+        """Measure what the stop gave back.
+
+        The answer is empty where the measure does not apply. Once the set has begun to start, any of it may be taken
+        already.
+        """
         levels = self.record.levels
         if not (levels and levels.vacant and self._same_boot) or self.record.committed or self._is_under_way():
             return {}
@@ -133,7 +140,10 @@ class Room:
         return self.record.starting and (not self.record.units or any(map(_serves, self._up)))
 
     def _is_as_empty(self, pool: str, room: int) -> bool:
-        """An overestimate must not keep the units down: on a host as empty as they left it, they fit as they did."""
+        """Tell whether the host is as empty as the units left it.
+
+        They then fit as they did, and an overestimate must not keep them down.
+        """
         levels = self.record.levels
         if (
             levels is None
@@ -176,7 +186,7 @@ class Room:
         return _capped(sizes_of(whole_footprint(process, self.reading) for process in alike), self._outside())
 
     def _promised(self, gpu: Gpu | None) -> int:
-        """To leases, and to serving units that are not the record's. One that went unread may be loading."""
+        """Sum what is promised to leases, and to serving units outside the record. An unread one may be loading."""
         reading, ours = self.reading, {each.unit for each in self.record.units}
         leases = [lease for lease in reading.ledger.leases if lease.jobs or lease.token != self.record.token]
         if gpu:
@@ -186,7 +196,9 @@ class Room:
         return declared_size(sum(units), reading) + sum(promised_to_lease(lease, reading, None) for lease in leases)
 
     def _allow_for_the_pool(self) -> None:
-        """All that nobody accounts for since the stop may be kept by the driver, for the next GPU process.
+        """Count what the driver's pool may hold as available.
+
+        All that nobody accounts for since the stop may be kept by the driver, for the next GPU process.
 
         But a stranger on the GPU may have taken it, and more than its figure shows. The units' own managed memory
         went to the pool unmeasured too, so they then need all that was unaccounted for while they ran.

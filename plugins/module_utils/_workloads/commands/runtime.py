@@ -17,7 +17,7 @@ _NO_PROGRAM = "has a running command that is no program on this host"
 
 
 class Commands(Runtime):
-    """See Runtime for what each method does."""
+    """The runtime of command workloads. See Runtime for what each method does."""
 
     def __init__(self, tools: Tools) -> None:
         self._machine, self._timeout, self._definitions, self._warnings = tools
@@ -63,7 +63,7 @@ class Commands(Runtime):
         return True
 
     def stop(self, units: Sequence[UnitName], timeout: float | None) -> None:
-        """A peer's command may have stopped it already, and a stop that finds nothing to stop often fails."""
+        """Stop those that run. A peer's command may have stopped one, and a stop with nothing to stop often fails."""
         for unit in units:
             scripts, definition = self._scripts(unit), definition_of(unit, self._definitions)
             with scripts.stopping():

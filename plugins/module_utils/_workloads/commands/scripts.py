@@ -40,7 +40,7 @@ class _Start(NamedTuple):
 
 
 class Scripts:
-    """Those of one workload."""
+    """The commands of one workload."""
 
     def __init__(self, machine: Machine, unit: UnitName, definition: Definition) -> None:
         self._machine, self._unit, self._definition = machine, unit, definition
@@ -49,7 +49,7 @@ class Scripts:
         self._identifier = f"gpufleet-{unit.name}"
 
     def check(self) -> None:
-        """Raises Refused, while the workload still serves, unless its commands could be run."""
+        """Check that its commands could be run, or raise Refused while the workload still serves."""
         definition, title = self._definition, self._unit.title
         if (definition.start or definition.stop) and self._machine.account(definition.user or "0") is None:
             raise Refused(f"{title} has commands of the user {definition.user}, who does not exist.")
@@ -86,7 +86,7 @@ class Scripts:
         return bool(code) and uptime <= ended
 
     def start(self, status: Status, timeout: float | None) -> None:
-        """Unless it is up, or on its way there. `status` is with its progress."""
+        """Start it, unless it is up or on its way there. `status` includes its progress."""
         if status.active_since is None and status.trouble:
             self._launch(self._definition.start, timeout or START_TIMEOUT)
         elif status.active_since is not None and (status.trouble or self._start() is None):
@@ -94,7 +94,10 @@ class Scripts:
             self._note(self._begun, _Start(0, 0, up_since=self._machine.uptime()))
 
     def run_detached(self, argv: Sequence[str], timeout: float) -> None:
-        """For an engine with no daemon, whose containers would otherwise be the caller's children."""
+        """Run a command in a scope of its own, and wait for it.
+
+        This is for an engine with no daemon, whose containers would otherwise be the caller's children.
+        """
         start = self._launch(argv, timeout)
         while self._is_running(start) and self._machine.uptime() < start.began + timeout:
             self._machine.sleep(_POLL)
@@ -116,7 +119,10 @@ class Scripts:
 
     @contextlib.contextmanager
     def stopping(self) -> Iterator[None]:
-        """A stop can go on after its caller has died. Whoever comes next must not take the workload for restored."""
+        """Mark the workload as stopping until the block succeeds.
+
+        A stop can go on after its caller has died. Whoever comes next must not take the workload for restored.
+        """
         self._note(self._stopping, True)
         yield
         self._forget()
@@ -149,7 +155,7 @@ class Scripts:
         return start
 
     def _into_a_scope(self, pid: int) -> None:
-        """With Delegate=, systemd does not end the whole scope when the OOM killer takes one of its processes."""
+        """Move the process into a new scope. With Delegate=, an OOM kill of one process does not end the scope."""
         scope = f"{START_SCOPE}{self._id}-{os.urandom(4).hex()}.scope"
         properties = [
             ("PIDs", "au", "1", str(pid)),
@@ -171,7 +177,7 @@ class Scripts:
         return ["systemd-cat", f"--identifier={self._identifier}", "--level-prefix=false", "--", *argv]
 
     def _forget(self) -> None:
-        """A start command that still runs is ended, or it might yet bring the workload up."""
+        """Forget the start and the stop. A start command that still runs is ended, or it might yet bring it up."""
         if (start := self._start()) and self._is_running(start):
             kill_group(start.pid)
         with contextlib.suppress(OSError):

@@ -17,7 +17,7 @@ BUILD_STEP = "buildkit"
 
 
 def cgroup_of(system: System, container_id: str, pid: int) -> str | None:
-    """None where it has none of its own, as a rootless one may not."""
+    """Find the container's cgroup, or None where it has none of its own, as a rootless one may not."""
     cgroup = parse_cgroup(system.read_optional(f"/proc/{pid}/cgroup")) if pid else None
     match = re.match(rf".*{re.escape(container_id)}[^/]*", cgroup or "")
     return match[0] if match else None

@@ -20,7 +20,7 @@ _WAY_BACK = "give its entry a start command that creates it, or give cutover_rol
 
 
 class Compose(Policies):
-    """See Runtime for what each method does."""
+    """The Compose part of the containers' runtime. See Runtime for what each method does."""
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
         """Plan it. A project's own files are saved whether they are listed or not, since the rollback reads them."""
@@ -58,7 +58,10 @@ class Compose(Policies):
                     raise ReadError(f"Compose did not make {wrong.unit} from the image {wrong.image_id[:19]}")
 
     def _make(self, services: Sequence[Service], flags: Sequence[str], timeout: float | None) -> None:
-        """With --no-deps a container forgets what it depends on. Without it, Compose could end one that still runs."""
+        """Create the services' containers, and start none.
+
+        With --no-deps a container forgets what it depends on. Without it, Compose could end one that still runs.
+        """
         first = services[0]
         with self.engine(first.unit) as engine:
             others_run = bool(engine.call("ps", "--quiet", f"--filter=label={PROJECT_LABEL}={first.project}").strip())
@@ -76,7 +79,7 @@ class Compose(Policies):
         return container
 
     def _config_that_made(self, service: Service, container: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Refuses unless the files, as they are now, would make this container."""
+        """Give the config that made this container. Refuses unless the files, as they are now, would make it."""
         try:
             config = self._config(service)
             if differs := next(differences(config, container), None):
@@ -89,7 +92,7 @@ class Compose(Policies):
         return config
 
     def _env_files(self, service: Service) -> list[str]:
-        """Those of its `env_file`, which Compose shows only where it fills in no variables."""
+        """List the files of its `env_file`, which Compose shows only where it fills in no variables."""
         entries: Sequence[Any] = ()
         with contextlib.suppress(ReadError):  # Some files are not valid without them.
             entries = self._config(service, "--no-interpolate").get("env_file") or ()
@@ -122,7 +125,7 @@ class Compose(Policies):
 
 
 def _checksum(config: Mapping[str, Any]) -> int:
-    """A short one, since the files can hold secrets and all can read the record."""
+    """Make a checksum, and a short one, since the files can hold secrets and all can read the record."""
     return zlib.crc32(json.dumps(config, sort_keys=True).encode()) & 0xFFFF
 
 
@@ -143,7 +146,10 @@ def _service(unit: UnitName, container: Mapping[str, Any]) -> Service | None:
 
 
 def differences(config: Mapping[str, Any], container: Mapping[str, Any]) -> Iterator[str]:
-    """As where a variable of somebody's shell went into the container. No value is named, since it may be a secret."""
+    """Name what differs between the config and the container.
+
+    A variable of somebody's shell may have gone into the container. No value is named, since it may be a secret.
+    """
     made = container["Config"]
     if config.get("image", made["Image"]) != made["Image"]:
         yield "image"

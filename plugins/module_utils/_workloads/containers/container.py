@@ -28,7 +28,7 @@ _ONLY_WAITS = rf"{_SHELL}|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|
 
 
 class Container(NamedTuple):
-    """It has neither the command nor the variables, which can hold secrets."""
+    """What is known of a container. It has neither the command nor the variables, which can hold secrets."""
 
     id: str
     name: str
@@ -67,7 +67,7 @@ def parse_inspect(text: str) -> list[Container]:
 
 
 def parse_config(text: str) -> Container | None:
-    """From Docker's own file on a container that has processes, for when the daemon cannot be asked."""
+    """Parse Docker's own file on a container that has processes, for when the daemon cannot be asked."""
     try:
         data = json.loads(text)
         return _container(data, data["ID"], "running")

@@ -25,7 +25,7 @@ _POLL = 0.05
 
 
 class Control:
-    """See Runtime for what each method does."""
+    """Reads, stops and starts containers. See Runtime for what each method does."""
 
     def __init__(self, tools: Tools) -> None:
         self._machine, self._timeout, self._definitions, self._warnings = tools
@@ -69,7 +69,7 @@ class Control:
     def look_at_all(
         self, units: Sequence[UnitName], wake: bool = False
     ) -> dict[UnitName, tuple[Container | None, bool]]:
-        """They are of one engine."""
+        """Look at each of these as `look` does. They must all be of one engine."""
         try:
             with self.engine(units[0], wake) as engine:
                 found, is_up = find(engine, units)
@@ -171,7 +171,7 @@ class Control:
         return None
 
     def _start(self, unit: UnitName, container: Container, timeout: float) -> None:
-        """A project that was only ever created has yet to run its set-up steps."""
+        """Start it, after any set-up steps that are owed. A project that was only ever created has yet to run them."""
         with self.engine(unit) as engine:
             steps = engine.project(container.project) if container.project and container.awaits_end_of else []
             for step in (each for each in steps if each.service in container.awaits_end_of and not each.one_off):

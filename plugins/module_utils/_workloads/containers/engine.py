@@ -42,7 +42,10 @@ class Engine:
         self.title = name.title() if self.account is None else f"the {name.title()} of {self.account.name}"
 
     def _owner(self, user: str | None) -> Account | None:
-        """With Docker, `user` may only be whom the entry's commands run as."""
+        """Find the account whose rootless engine this is, if any.
+
+        With Docker, `user` may only be whom the entry's commands run as.
+        """
         account, uid = self._system.account(user or "0"), self._system.uid()
         if account is None:
             raise NotInstalled(f"there is no user {user}", permanent=True)
@@ -53,7 +56,7 @@ class Engine:
         return account if account.uid and (self.name == PODMAN or any(map(self._system.exists, signs))) else None
 
     def check_up(self) -> None:
-        """Raises Down, where a call would start the daemon and with it every container that restarts `always`."""
+        """Raise Down where a call would start the daemon, and with it every container that restarts `always`."""
         if self.account and not self._system.exists(f"/run/user/{self.account.uid}"):
             raise Down(f"{self.account.name} has no session; run loginctl enable-linger {self.account.name}")
         if self.name == DOCKER:
@@ -66,7 +69,7 @@ class Engine:
                 raise Down(f"{self.title} is down")
 
     def argv(self, *words: str) -> list[str]:
-        """The caller's DOCKER_HOST or context may point at another host."""
+        """Make the command line for this engine. The caller's DOCKER_HOST or context may point at another host."""
         program = self.name if self._system.which(self.name) else f"/snap/bin/{self.name}"
         folder = f"/run/user/{self.account.uid}" if self.account else "/run"
         return [program, *([f"--host=unix://{folder}/docker.sock"] if self.name == DOCKER else []), *words]
@@ -96,7 +99,7 @@ class Engine:
         return done.stdout
 
     def inspect(self, names: Sequence[str]) -> list[Container]:
-        """Those that exist. An engine also takes the start of an id for a name, so callers compare."""
+        """Inspect those that exist. An engine also takes the start of an id for a name, so callers compare."""
         if not names:
             return []
         done = self.run("container", "inspect", "--", *names)
@@ -117,7 +120,7 @@ class Engine:
         return self.call("ps", "--all", "--format={{.Names}}").split()
 
     def survivors(self) -> list[Container]:
-        """Of an engine that is down, as with Docker's live-restore."""
+        """List the containers that have outlived an engine that is down, as with Docker's live-restore."""
         uid = str(self.account.uid) if self.account else None
         found = []
         for container_id in live_containers(self._system, self.name, uid):

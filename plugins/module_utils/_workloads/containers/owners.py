@@ -41,7 +41,7 @@ def _clients(system: System, block: str) -> list[str]:
 
 
 def owner_of(name: UnitName, container: Container | None, commands: Commands) -> UnitName | None:
-    """`container` is None for one that does not exist just now."""
+    """Find the unit that runs the container. `container` is None for one that does not exist just now."""
     project = container.project if container else name.project and name.name
     for unit, text in commands.items():
         if container and container.unit == unit.name:

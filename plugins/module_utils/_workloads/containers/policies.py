@@ -13,7 +13,7 @@ from .control import Control
 
 
 class Policies(Control):
-    """See Runtime for what each method does."""
+    """The containers' restart policies. See Runtime for what each method does."""
 
     def disable_restarts(self, saved: SavedPolicy) -> None:
         container = self._saved_container(saved, wake=False)
@@ -21,7 +21,10 @@ class Policies(Control):
             self._set(saved.unit, container, NO_RESTART)
 
     def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
-        """One that was recreated has another id, and one whose policy somebody has set since keeps that."""
+        """Put the saved restart policy back.
+
+        A container that was recreated has another id, and one whose policy somebody has set since keeps that.
+        """
         container = self._saved_container(saved, may_wake)
         if container is None or container.policy != NO_RESTART:
             return
@@ -34,7 +37,10 @@ class Policies(Control):
             self._set(saved.unit, container, saved.policy)
 
     def stays_down_with(self, saved: SavedPolicy) -> bool:
-        """Docker leaves down what has never run, and under `unless-stopped` what a stop has ended."""
+        """Tell whether a boot would leave it down with this policy.
+
+        Docker leaves down what has never run, and under `unless-stopped` what a stop has ended.
+        """
         with contextlib.suppress(ReadError):
             container = self._saved_container(saved, wake=False)
             if container is None:
@@ -56,14 +62,14 @@ class Policies(Control):
             raise ReadError(f"{unit} is gone")
 
     def set_boot(self, unit: UnitName, starts: bool) -> None:
-        """Podman's service for the boot starts only those that restart `always`."""
+        """Set whether a boot starts it. Podman's service for the boot starts only those that restart `always`."""
         container = self.look(unit, wake=starts)[0]
         if container and self.starts_at_boot(unit) is (not starts):
             at_boot = UNLESS_STOPPED if unit.runtime == DOCKER else ALWAYS
             self._set(unit, container, at_boot if starts else NO_RESTART)
 
     def can_set_policy(self, unit: UnitName) -> bool:
-        """Podman can from 5.1 on."""
+        """Tell whether the engine can change a restart policy. Podman can from 5.1 on."""
         with self.engine(unit) as engine:
             return engine.name == DOCKER or "--restart" in engine.run("update", "--help").stdout
 

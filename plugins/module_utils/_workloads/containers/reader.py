@@ -131,7 +131,7 @@ def _missing(engine: Engine, name: UnitName, found: Sequence[Container], service
 
 
 def joined(units: Sequence[Unit], processes: Sequence[Process]) -> tuple[Unit, ...]:
-    """A container is part of the unit that runs it. One that runs without its unit stands for itself."""
+    """Join each container to the unit that runs it. One that runs without its unit stands for itself."""
     result = {unit.key: unit for unit in _with_one_size_a_project(units, processes)}
     for unit in list(result.values()):
         owner = result.get(unit.run_by) if unit.run_by else None
@@ -148,7 +148,7 @@ def joined(units: Sequence[Unit], processes: Sequence[Process]) -> tuple[Unit, .
 
 
 def _with_one_size_a_project(units: Sequence[Unit], processes: Sequence[Process]) -> Iterator[Unit]:
-    """A project's declared memory goes to its largest container. The others need none declared."""
+    """Give a project's declared memory to its largest container. The others need none declared."""
 
     def size(unit: Unit) -> tuple[bool, int]:
         return unit.running, unit.host_memory + sum(
@@ -161,7 +161,7 @@ def _with_one_size_a_project(units: Sequence[Unit], processes: Sequence[Process]
 
 
 def find_names(system: System, processes: Sequence[Process], timeout: float) -> dict[str, str]:
-    """By short id, as far as their engines can be asked. A name only describes, so nothing here fails."""
+    """Find containers' names by short id, where their engines answer. A name only describes, so this never fails."""
     wanted: dict[tuple[str | None, str | None], set[str]] = {}
     for process in processes:
         wanted.setdefault(engine_of(process.cgroup or ""), set()).add(process.container or "")

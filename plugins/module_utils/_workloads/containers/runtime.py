@@ -21,7 +21,7 @@ from .visitors import from_exec
 
 
 class Containers(Compose, Runtime):
-    """See Runtime for what each method does."""
+    """The runtime of containers. See Runtime for what each method does."""
 
     has_health_checks = has_engine = True
     grace_for_intruders = 2.0  # A container that has only just started has nothing to finish, and is taking memory.
@@ -53,7 +53,10 @@ class Containers(Compose, Runtime):
         return StopPlan(tuple(fresh), tuple(self._sleepers(engines, listed)), saved_policies=tuple(policies))
 
     def _sleepers(self, one_of_each_engine: Sequence[UnitName], listed: Collection[str]) -> Iterator[UnitName]:
-        """One of these may be the last model, and a restart of Docker would start it under the restore."""
+        """List the unlisted stopped containers that Docker starts when it starts itself.
+
+        One of these may be the last model, and a restart of Docker would start it under the restore.
+        """
         for unit in one_of_each_engine:
             with self.engine(unit) as engine:
                 found = [each for each in engine.sleepers() if each.id not in listed]

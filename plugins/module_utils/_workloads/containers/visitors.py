@@ -12,7 +12,9 @@ _INITS = ("docker-init", "podman-init", "tini")
 
 
 def from_exec(system: System, container: Container, pids: Sequence[int]) -> list[int]:
-    """The engine lists an exec only while its first process lives, and a server that it began may long outlive that.
+    """Pick the processes that came from an exec.
+
+    The engine lists an exec only while its first process lives, and a server that it began may long outlive that.
 
     So this goes by sessions: each exec begins one. A server may begin sessions too, for its own descendants. But an
     orphan also becomes a descendant of the main process, so where that only waits, it has none of its own.

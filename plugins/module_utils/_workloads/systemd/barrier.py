@@ -59,7 +59,7 @@ class _Post(NamedTuple):
 
 
 class Barrier:
-    """A call that fails raises ReadError or OSError."""
+    """The units that hold a fence's starts back. A call that fails raises ReadError or OSError."""
 
     def __init__(self, machine: Machine, token: str) -> None:
         self._machine = machine

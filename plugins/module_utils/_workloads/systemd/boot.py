@@ -16,20 +16,20 @@ _STARTS = {"enabled": True, "disabled": False, "linked": False}
 
 
 class BootLinks:
-    """See Runtime for what each method does."""
+    """Reads and sets which units a boot starts. See Runtime for what each method does."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
 
     def enablement(self, unit: UnitName) -> str:
-        """Such as `enabled` or `static`, and `not-found` for a unit that has no file."""
+        """Read its enablement, such as `enabled` or `static`, or `not-found` for a unit that has no file."""
         done = self._manager(unit).run(["is-enabled"], [unit.name])
         if not done.stdout.strip() and "No such file" not in done.stderr:  # Before 253 it is an error, and no word.
             raise ReadError(f"systemctl is-enabled exited {done.code}: {quoted(done.stderr)}")
         return done.stdout.strip() or _NOT_FOUND
 
     def enabled_along_with(self, unit: UnitName) -> list[UnitName]:
-        """Also= is no property of the loaded unit, so it is read from the files."""
+        """List the units of its Also=. That is no property of the loaded unit, so it is read from the files."""
         text = self._manager(unit).run(["cat"], [unit.name]).stdout
         return [unit._replace(name=name) for line in re.findall(r"(?m)^\s*Also\s*=(.*)", text) for name in line.split()]
 

@@ -19,13 +19,13 @@ _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400, "w
 
 
 class Control:
-    """See Runtime for what each method does."""
+    """Reads, stops and starts systemd units. See Runtime for what each method does."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
 
     def look(self, units: Iterable[UnitName]) -> dict[UnitName, Properties]:
-        """A unit whose manager does not answer is left out, so that it cannot keep the others down."""
+        """Read the units. One whose manager does not answer is left out, so that it cannot keep the others down."""
         answers = {}
         for user, names in by_manager(units).items():
             with contextlib.suppress(ReadError):
@@ -97,7 +97,7 @@ def _time_to_start(answer: Properties) -> float:
 
 
 def _seconds(answer: Properties, name: str) -> float:
-    """From a span such as `1min 30s`. 0 for `infinity`."""
+    """Parse a span such as `1min 30s` into seconds. `infinity` gives 0."""
     parts = re.findall(r"([0-9.]+)([a-z]+)", answer.get(name, ""))
     return sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
 

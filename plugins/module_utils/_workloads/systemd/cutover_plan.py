@@ -21,7 +21,7 @@ def plan_cutover(
     enablement: Mapping[UnitName, str],
     lingering: Collection[str],
 ) -> CutoverPlan:
-    """The new units replace all of the serving units; one that is among both stays."""
+    """Plan the cutover. The new units replace all of the serving units, and one that is among both stays."""
     new = [entry.unit for entry in plan.serving]
     retiring = [unit for unit in serving if unit not in new and graph[unit].load == "loaded"]
     for unit in new:

@@ -16,7 +16,7 @@ _PROPERTIES = (*_EDGES, *_TRAITS)
 
 
 def read_graph(system: System, seeds: Iterable[UnitName], timeout: float) -> Graph:
-    """Vital units are included but not followed, as they lead to everything on the host."""
+    """Read the dependencies. Vital units are included but not followed, as they lead to everything on the host."""
     graph: dict[UnitName, Node] = {}
     front = list(seeds)
     while front:
@@ -48,5 +48,5 @@ def _node(unit: UnitName, answer: Properties) -> Node:
 
 
 def _unquoted(word: str) -> str:
-    """systemctl quotes a name that has an escape in it."""
+    """Undo the quotes that systemctl puts around a name that has an escape in it."""
     return shlex.split(word)[0] if word.startswith('"') else word

@@ -17,7 +17,11 @@ _EVERY_MANAGER_HAS = "default.target"
 
 
 def managers_to_reload(machine: Machine, units: Sequence[UnitName], files: Sequence[str]) -> tuple[UnitName, ...]:
-    """By the folder, since a drop-in may not exist yet, and by what systemd has loaded, since a file may be linked."""
+    """Find the managers that must reload for these files.
+
+    It goes by the folder, since a drop-in may not exist yet, and by what systemd has loaded, since a file may be
+    linked.
+    """
     users: list[str | None] = []
     for path in files:
         if re.search(_OF_USERS, path):

@@ -23,7 +23,7 @@ _HANDLERS = ("OnFailure", "OnSuccess")
 
 
 class Systemd(Control, BootLinks, Runtime):
-    """See Runtime for what each method does."""
+    """The runtime of systemd units. See Runtime for what each method does."""
 
     is_up_once_started = True
 
@@ -90,7 +90,7 @@ class Systemd(Control, BootLinks, Runtime):
         reload_managers(self._machine, plan.reloads)
 
     def runs_commands_at_stop(self, unit: UnitName) -> bool:
-        """Its commands are not parsed, since they can hold secrets and line breaks."""
+        """Tell whether its stop runs commands. They are not parsed, since they can hold secrets and line breaks."""
         verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
         return bool(manager_of(self._machine, unit.user, self._timeout).call(verb, [unit.name]).strip())
 
@@ -104,18 +104,18 @@ class Systemd(Control, BootLinks, Runtime):
         return [unit for unit in handlers if unit not in running]
 
     def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
-        """systemd will not start a socket while its service runs, so that service has to start over."""
+        """Find the services that must start over, since systemd will not start a socket while its service runs."""
         services = {each.unit: each.unit._replace(name=each.feeds) for each in units if each.feeds}
         up = [socket for socket, answer in self.look(services).items() if is_up(answer["ActiveState"])]
         return {service: "lost its socket" for socket, service in services.items() if socket not in up}
 
     def to_catch_up(self, triggers: Sequence[Stopped]) -> list[UnitName]:
-        """A timer that counts from its service's last run has lost that time."""
+        """Find the services of elapsed timers. A timer that counts from its service's last run has lost that time."""
         services = {each.unit: each.unit._replace(name=each.fires) for each in triggers if each.fires}
         return [services[timer] for timer, answer in self.look(services).items() if answer["SubState"] == "elapsed"]
 
     def _askable(self, units: Sequence[UnitName]) -> list[UnitName]:
-        """A user with no manager has nothing running, and nobody to ask."""
+        """Pick the units whose manager can be asked. A user with no manager has nothing running."""
         awake = self.look(unit for unit in units if unit.user)
         return [unit for unit in units if unit.user is None or unit in awake]
 

@@ -57,7 +57,7 @@ def manager_of(system: System, user: str | None, timeout: float) -> Systemctl:
 def show_units(
     system: System, units: Iterable[UnitName], properties: Sequence[str], timeout: float
 ) -> dict[UnitName, Properties]:
-    """One call for each manager."""
+    """Read the units' properties, with one call for each manager."""
     return {
         UnitName(name, user): answer
         for user, names in by_manager(units).items()
@@ -88,5 +88,5 @@ def _parse_block(block: str, name: str) -> Properties:
 
 
 def unit_word(text: str) -> str:
-    """Quoted as one word of an Exec line."""
+    """Quote it as one word of an Exec line."""
     return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
