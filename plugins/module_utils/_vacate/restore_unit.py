@@ -14,9 +14,10 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
+from .._workloads.runtime import ANSWER_TIME
 from .._workloads.systemd.barrier import Barrier
 from .._workloads.systemd.control import Control
-from .._workloads.systemd.systemctl import unit_word
+from .._workloads.systemd.systemctl import manager_of, unit_word
 from .._workloads.units import UnitName, restore_unit_name
 from .fence.files import FenceFiles
 from .plan_file import plan_path
@@ -120,7 +121,7 @@ class RestoreUnit:
                 self._machine.remove(path)
         if stop:
             with contextlib.suppress(ReadError):
-                Control(self._machine).stop([self.unit])
+                manager_of(self._machine, None, ANSWER_TIME).run(["stop"], [self.unit.name])  # It may never have run.
 
     def _sweep(self) -> None:
         """Clear away what an interrupted claim left. The code is written first and removed last, so it marks that."""
