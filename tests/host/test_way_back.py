@@ -133,6 +133,14 @@ def test_the_command_checks_for_room_without_its_settings(alone, shell, spark):
     assert lowest_available(spark) > 6
 
 
+def test_abandoning_cuts_short_a_cleanup_that_hangs(alone, direct, spark):
+    serve(spark, "vllm")
+    direct.step("spark", """state=vacated token=t cleanup='[["sleep", "1000"], ["touch", "/clean"]]'""")
+    answer = direct.step("spark", "state=abandoned token=t")
+    assert answer["warnings"] == ["The cleanup command sleep did not end within 5s."]
+    assert (spark.run("ls /clean"), state(spark)["record"], gpu_pids(spark)) == ("/clean", None, set())
+
+
 @pytest.mark.parametrize("hangs", ["start", "probe", "cleanup"])
 def test_abandoning_gets_past_a_restore_of_the_hosts_own_that_hangs(alone, shell, spark, hangs):
     hang = ["sh", "-c", "touch /hangs; sleep 900"]

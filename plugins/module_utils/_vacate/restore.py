@@ -26,6 +26,7 @@ from .undo import end_work, put_back_policies, undo, warn_and_log
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
 _BETWEEN_STEPS, _OUT_OF_SERVICE = 1200.0, 60.0
 BETWEEN_CALLS = 10.0
+_WHILE_ABANDONING = 5.0  # For each cleanup command, and for the stop of each helper.
 _HEADING, _RUN_RESTORE = "Not restored", "Run gpufleet.admission.restore"
 NO_ROOM, _NO_PEER = "no_room", "no_peer"  # Kinds of obstacle.
 
@@ -113,8 +114,9 @@ class Restore:
 
     def abandon(self) -> None:
         """Close the record and start nothing, for units that can never come back."""
+        self._context.plan = self._context.plan._replace(stop_timeout=_WHILE_ABANDONING)
         if not self._record.restored_by:  # Or the body's work has been seen to, perhaps by a command that hangs.
-            self._begin()
+            self._begin(awaits_jobs=False)
         elif undo_steps.CLEAN_UP in self._record.undo:
             warn_and_log(self._context, "The body's cleanup had not finished, and was not run again.")
         lift_fence(self._context, self._record)
@@ -237,7 +239,7 @@ class Restore:
         problem = f"There is room now, but only a peer's command starts {waiting[0]}. {_RUN_RESTORE}."
         self._note(problem=problem, obstacle=(_NO_PEER,))
 
-    def _begin(self) -> None:
+    def _begin(self, awaits_jobs: bool = True) -> None:
         record = self._record
         if record.phase == VACATED and not (record.fence or record.cleared):
             advice = f"{'cutover' if record.succession else 'vacate'}_fence: true would have kept it down"
@@ -250,7 +252,7 @@ class Restore:
         due = self._due_in(0)  # If this process dies, the host takes over at once.
         record = record.in_this_boot(self._machine.moment())
         self._context.store.note(record.moved(RESTORING, restored_by=record.restored_by or self._by, due=due))
-        end_work(self._context)
+        end_work(self._context, awaits_jobs)
 
     def _losses(self) -> list[str]:
         """Name what the plan has lost, apart from the commands of an undo step, which says so itself."""

@@ -62,7 +62,7 @@ def warn_and_log(context: VacateContext, problem: str) -> None:
     context.machine.log(of_record("skipped", context.store.record, context.store.who, problem, trouble=True).entry())
 
 
-def end_work(context: VacateContext) -> None:
+def end_work(context: VacateContext, awaits_jobs: bool = True) -> None:
     """End the body's leases and jobs, and take the steps that undo the rest of its work."""
     machine, token = context.machine, context.store.record.token
     try:
@@ -71,7 +71,7 @@ def end_work(context: VacateContext) -> None:
     except (OSError, ReadError, Refused) as error:
         context.warnings.append(f"The leases of the body could not be ended: {error}")
         jobs = services_after(machine, JOB_PREFIX)  # No other can have been granted while the host was claimed.
-    stop_jobs(machine, jobs, block=True)
+    stop_jobs(machine, jobs, block=awaits_jobs)
     undo(context, names.OF_THE_BODY)
 
 
