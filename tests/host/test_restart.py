@@ -5,12 +5,13 @@ import pytest
 from lab.host import wait_for
 from support.engines import MODEL, Engine, holds_the_model, serve_project
 from support.serving import WORKER, gpu_pids, install, lowest_available, serve
-from support.vacating import running
+from support.vacating import running, state
 
 SMALL = "/usr/local/bin/gpu-hold 2000"
 SERVING = {"llm-model-1", "llm-proxy-1"}
 FINISHED = "Container llm-init-1 stays down: it has finished."
 SET_ASIDE = "Container llm-spare-1 stays down: it was stopped while the rest of its project served."
+GPU = {"environment": ["NVIDIA_VISIBLE_DEVICES=all"]}
 OPTIONAL = "it is optional, and has not crashed."
 
 
@@ -66,6 +67,41 @@ def test_a_crashed_container_comes_back_with_the_unit_that_runs_its_project(dire
     assert (restart(runner), docker.running()) == ([], SERVING)
     spark.run("systemctl stop llm")
     assert (restart(runner), docker.running(), looks(direct)) == ([], SERVING, ("Ready.", "up"))
+
+
+@pytest.mark.engines
+def test_a_unit_that_would_start_the_spare_too_is_not_stopped(direct, docker, listing, spark):
+    services = {"model": {**GPU, "command": MODEL}, "spare": {**GPU, "command": MODEL}}
+    docker.compose("llm", services, "up -d spare")
+    docker("stop llm-spare-1")
+    compose = "/usr/bin/docker compose -f /opt/llm/compose.yml"
+    unit = f"Type=oneshot\nRemainAfterExit=yes\nExecStop={compose} stop\nExecStart={compose} up -d"
+    serve(spark, "llm", f"{unit} model")
+    runner = listing({"unit": "llm"}, {"compose": "llm", "memory": "98GiB"})
+    assert (restart(runner), docker.running()) == ([SET_ASIDE], {"llm-model-1"})
+
+    install(spark, "llm", unit)
+    spark.run("systemctl daemon-reload")
+    started = docker.started_at("llm-model-1")
+    assert runner.module("state=vacated", fails=True)["msg"] == (
+        "Nothing was stopped, since the start of llm.service would also start container llm-spare-1, which is down and "
+        "may not fit beside the model. Name the services to start in the unit's command, or give that one a Compose "
+        "profile. If it does fit, list {container: llm-spare-1, memory: SIZE}."
+    )
+    assert (docker.running(), docker.started_at("llm-model-1")) == ({"llm-model-1"}, started)
+
+    services["spare"]["profiles"] = ["spare"]
+    docker.compose("llm", services, "config")
+    assert (restart(runner), docker.running()) == ([SET_ASIDE], {"llm-model-1"})
+
+
+@pytest.mark.engines
+def test_a_one_shot_that_fails_causes_no_restart_and_keeps_none_open(direct, docker, listing, spark):
+    docker.compose("llm", {"model": {**GPU, "command": MODEL}, "warmup": {"command": "/usr/bin/false"}})
+    runner = listing({"compose": "llm", "memory": "98GiB"})
+    assert (holds_the_model(spark), looks(direct)) == (True, ("Ready.", "partial"))
+    assert restart(runner) == ["Container llm-warmup-1 has exited with 1, and stays down."]
+    assert (docker.running(), state(spark)["record"]) == ({"llm-model-1"}, None)
 
 
 @pytest.mark.engines

@@ -28,6 +28,7 @@ class Container:
     exit_code: int = 143
     was_stopped: bool = True
     asks_for_gpu: bool = False
+    depends_on: str = ""
 
     @property
     def id(self):
@@ -39,7 +40,7 @@ class Container:
 
     @property
     def labels(self):
-        own = {"project": self.project, "service": self.name}
+        own = {"project": self.project, "service": self.name, "depends_on": self.depends_on}
         own.update({"project.working_dir": "/srv", "project.config_files": "/srv/c.yml"})
         return {f"com.docker.compose.{key}": value for key, value in own.items() if self.project}
 

@@ -36,8 +36,9 @@ def examine(context: VacateContext) -> Health:
     for unit, status in found.items():
         if status.health == "starting" or (status.state == "activating" and not status.trouble):
             return Health(STARTING, f"Still starting: {unit} is {status.health or status.state}.")
-    if health := _of_what_is_down(context, reading):
-        return health
+    at_once, at_last = _of_what_is_down(context, reading)
+    if at_once:
+        return at_once
     troubles = [
         *(f"{unit} {status.trouble}" for unit, status in found.items() if status.trouble),
         *(f"the health check of {unit} says {status.health}" for unit, status in found.items() if status.health),
@@ -51,7 +52,7 @@ def examine(context: VacateContext) -> Health:
             if last_start and context.machine.uptime() < last_start + probe.timeout:
                 return Health(STARTING, f"Still within its probe's timeout: {why}.")
             return Health(UNREADY, f"Not ready: {why}.")
-    return Health(READY, "Ready.") if up or probes else Health(EMPTY, "Has no workload of its own.")
+    return at_last or (Health(READY, "Ready.") if up or probes else Health(EMPTY, "Has no workload of its own."))
 
 
 def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
@@ -59,19 +60,25 @@ def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
     return probe and why_not_ready(context.machine, probe, min(TO_ANSWER, probe.timeout))
 
 
-def _of_what_is_down(context: VacateContext, reading: Reading) -> Health | None:
-    """Judge by the workloads that should be up and are not. One that a restart would leave down is no cause for one."""
-    down = [each.key for unit in reading.units for each in (unit, *unit.runs) if each.expected and not each.running]
-    if not down:
-        return None
+def _of_what_is_down(context: VacateContext, reading: Reading) -> tuple[Health | None, Health | None]:
+    """Judge by the workloads that should be up and are not. One that a restart would leave down is no cause for one.
+
+    Returns the health if that settles it, and the health in case the rest passes its checks.
+    """
+    down = [each for unit in reading.units for each in (unit, *unit.runs) if each.expected and not each.running]
+    jobs = [each.key for each in down if each.may_be_a_job]
+    context.warnings += [f"{unit.title} has failed. It may be a one-shot, so it causes no restart." for unit in jobs]
+    servers = [each.key for each in down if not each.may_be_a_job]
+    if not servers:
+        return None, None
     choice = choose_revived(context, _read(context, context.settings))
-    if revived := [unit for unit in down if unit in choice.sizes]:
-        return Health(UNREADY, f"Not ready: {revived[0]} is down.")
-    left = [choice.left[unit] for unit in down if unit in choice.left]
-    context.warnings += left
-    if left and not choice.has_a_model:
-        return Health(STUCK, f"Not ready, and a restart would not help. {left[0]}")
-    return None
+    if revived := [unit for unit in servers if unit in choice.sizes]:
+        return Health(UNREADY, f"Not ready: {revived[0]} is down."), None
+    left = [unit for unit in servers if unit in choice.left]
+    context.warnings += [choice.left[unit] for unit in left]
+    lacking = next((unit for unit in left if unit in choice.missed or not choice.has_a_model), None)
+    stuck = lacking and Health(STUCK, f"Not ready, and a restart would not help. {choice.left[lacking]}")
+    return (None, stuck) if choice.has_a_model else (stuck, None)
 
 
 def _read(context: VacateContext, settings: Settings) -> Reading:

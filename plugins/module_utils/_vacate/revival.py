@@ -1,13 +1,14 @@
-"""Adding to a record the listed workloads that are down, for a restart to start."""
+"""Adding to a record the listed workloads that are down, for a restart to start. The others must stay down."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from .._core.errors import Refused
 from .._gate.reading import Reading
 from .._state.record import Record
 from .._workloads.plans import CutoverPlan, Footprint, Stopped, with_their_containers
-from .._workloads.units import ServingUnit, Unit, UnitName, definition_of
+from .._workloads.units import ServingUnit, Unit, UnitName, as_entry, definition_of
 from .context import VacateContext
 from .memory.choice import Choice, Chooser
 
@@ -47,6 +48,24 @@ def with_revived(context: VacateContext, record: Record, reading: Reading) -> Re
     return record._replace(units=tuple(units), margin=choice.margin, keep_down=keep_down)
 
 
+def check_spares_stay_down(context: VacateContext, record: Record, reading: Reading) -> None:
+    """Refuse a unit whose own start would bring up a stopped second model. On unified memory that wedges the host."""
+    returning = {each.unit: each for each in with_their_containers(record.units)}
+    owners = [each for each in reading.units if each.key in returning and (each.running or returning[each.key].revived)]
+    spares = [(owner, run) for owner in owners for run in owner.runs if run.key not in returning]
+    if not (spares and any(gpu.unified for gpu in reading.gpus or ())):
+        return
+    chooser = Chooser(reading, context.settings, record.units, {}, record.margin)
+    for owner, spare in spares:
+        if chooser.is_a_second_model(spare) and context.workloads.of(spare.key).comes_up_with(spare.key, owner.key):
+            entry = as_entry(spare.key._replace(project=None), "memory: SIZE")
+            raise Refused(
+                f"Nothing was stopped, since the start of {owner.key} would also start {spare.key}, which is down and "
+                "may not fit beside the model. Name the services to start in the unit's command, or give that one a "
+                f"Compose profile. If it does fit, list {entry}."
+            )
+
+
 def _in_start_order(
     context: VacateContext, recorded: Sequence[Stopped], listed: Iterable[UnitName], choice: Choice
 ) -> list[Stopped]:
@@ -66,5 +85,6 @@ def _completed(stopped: Stopped, unit: Unit, choice: Choice) -> Stopped:
     ]
     size = stopped.footprint.host + sum(choice.sizes.get(each, 0) for each in (unit.key, *runs))
     return stopped._replace(
-        footprint=Footprint(size, stopped.footprint.gpus), runs=(*stopped.runs, *map(Stopped, runs))
+        footprint=Footprint(size, stopped.footprint.gpus),
+        runs=(*stopped.runs, *(Stopped(each, revived=True) for each in runs)),
     )

@@ -186,9 +186,22 @@ class Startup:
     def _watch(self, units: Sequence[Stopped], stable_for: float) -> dict[UnitName, str]:
         steady = [stopped.unit for stopped in units if stopped.steady]
         with self._context.store.waiting():
-            return self._workloads.watch(
+            failures = self._workloads.watch(
                 steady, stable_for, self._context.plan.start_timeout, self._context.store.pause
             )
+        for unit in self._one_shots() if failures else ():
+            warning = f"{unit.title} {failures.pop(unit)}, and stays down." if unit in failures else None
+            self._context.warnings += [warning] if warning and warning not in self._context.warnings else []
+        return failures
+
+    def _one_shots(self) -> list[UnitName]:
+        """List a model's helpers that have ended by themselves: with success, or as they had before the restart."""
+        found = self._workloads.status(each.unit for each in self.main)
+        helpers = {unit: status.own_exit for unit, status in found.items() if not status.asks_for_gpu}
+        if len(helpers) == len(found):  # Where none asks for a GPU, any of them may be the model.
+            return []
+        ended = [each for each in self.main if helpers.get(each.unit) is not None]
+        return [each.unit for each in ended if each.revived or helpers[each.unit] == 0]
 
     def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
         if failures:

@@ -25,7 +25,7 @@ from .errors import Busy, OnRecord
 from .fence.steps import raise_fence
 from .restore_plan import CLEANUP, ROLLBACK
 from .restore_unit import RestoreUnit
-from .revival import with_revived
+from .revival import check_spares_stay_down, with_revived
 from .settle import await_vacancy, measure_vacant
 from .survey import Survey, check_leases, plan_helpers
 
@@ -195,10 +195,9 @@ class Vacate:
         survey = self._survey(record or self._new_record())
         plan_helpers(self._context, self._settings(), survey.record)
         stop_scope = 0 if record or peers_stop_scope is None else survey.check(peers_stop_scope)
-        if record is None:
-            self._with_revived(survey)
-            if drainer := self._drainer(survey.record):
-                drainer.check(survey.record)
+        check_spares_stay_down(self._context, survey.record if record else self._with_revived(survey), survey.reading)
+        if record is None and (drainer := self._drainer(survey.record)):
+            drainer.check(survey.record)
         return self._extended(self._as_asked(survey.record)), stop_scope
 
     def _drainer(self, record: Record) -> Drainer | None:

@@ -26,6 +26,8 @@ class Status(NamedTuple):
     start_timeout: float = START_TIMEOUT  # Or its own, if that is longer.
     stop_timeout: float = SETTLE_TIMEOUT  # Likewise.
     health: str | None = None  # What its own health check says, while that is not `healthy`.
+    asks_for_gpu: bool = False
+    own_exit: int | None = None  # The exit code of a Compose service that has ended by itself, as a one-shot does.
 
 
 def last_lines(log: str) -> list[str]:
@@ -87,6 +89,10 @@ class Runtime(ABC):
     def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
         """Raise Refused unless a start would bring back these GPU processes of its."""
         return
+
+    def comes_up_with(self, unit: UnitName, owner: UnitName) -> bool:
+        """Tell whether the start of the unit that runs it would start it, even though it was stopped."""
+        return False
 
     def advice_on_stop(self, unit: UnitName) -> str | None:
         """Say how to make its stop end what it has started elsewhere. None if it keeps to its own processes."""

@@ -12,6 +12,7 @@ from .._core.quantities import parse_size
 
 ACTIVE, INACTIVE, UNKNOWN = "active", "inactive", "unknown"
 DOWN_STATES = ("inactive", "failed")
+FINISHED = "has finished"  # Why a one-shot container is idle.
 
 _TRIGGERS = ("timer", "path", "socket")
 _PASSIVE = ("target", "scope", "slice", "mount", "automount", "swap", "device")
@@ -140,7 +141,9 @@ class Unit(NamedTuple):
     own_memory: int | None = None  # Declared for it alone, and not for its project.
     uses_gpu: bool | None = None  # As it is set up. None where that does not tell.
     last_run: Run | None = None
+    needs: tuple[str, ...] = ()  # The containers of its project that it depends on.
     crashed: bool = False  # It is down, and nobody stopped it.
+    may_be_a_job: bool = False  # It has failed as a one-shot would, and it is no model.
     why_idle: str | None = None  # Why it is not meant to run, such as "has finished".
     expected: bool = False  # It should be up whenever the host is not vacated.
 

@@ -482,6 +482,76 @@ def test_a_proxy_does_not_serve_in_the_place_of_the_only_container_with_a_gpu(ho
     assert project.running == {"model", "proxy"}
 
 
+def test_a_spare_stays_down_beside_a_unit_that_has_lost_its_engine(host):
+    host.serve("spare", running=False)
+    host.add("model")
+    assert left_down(host, units="model,spare") == in_doubt("spare", "model")
+    assert left_down(host, units=[{"name": "model", "memory": "1GiB"}, "spare"]) == []
+
+
+def test_a_spare_stays_down_beside_a_container_that_has_lost_its_engine(host, project):
+    spare, model = (project.containers[name] for name in ("a-spare", "model"))
+    spare.asks_for_gpu = model.asks_for_gpu = True
+    spare.exit_code, spare.was_stopped = 137, False
+    project.stop(model)
+    model.gpu = 0
+    project.start(model)
+    model.gpu = 90
+    restart(host)
+    assert project.running == {"model", "proxy"}
+
+
+@pytest.mark.parametrize("depends_on", ["chat:service_started:false", ""])
+def test_a_model_that_crashed_beside_a_small_one_comes_back_or_is_missed(host, monkeypatch, depends_on):
+    docker = Docker(host, monkeypatch)
+    host.options["workloads"] = [{"compose": "llm", "memory": "91GiB"}]
+    for name, gpu, needs in (("chat", 85, ""), ("embed", 4, depends_on)):
+        docker.start(docker.add(name, False, False, gpu=gpu, project="llm", asks_for_gpu=True, depends_on=needs))
+    host.sleep(60)
+    docker.stop(docker.containers["chat"], 137, by_itself=True)
+    stuck = (
+        "Not ready, and a restart would not help. Container chat stays down: it has no size of its own, and may not "
+        "fit beside container embed. If it does, list {container: chat, memory: SIZE}."
+    )
+    assert health(host) == (("unready", "Not ready: container chat is down.") if depends_on else ("stuck", stuck))
+    restart(host)
+    assert docker.running == ({"chat", "embed"} if depends_on else {"embed"})
+
+
+@pytest.mark.parametrize(("code", "seconds", "word"), [(1, 5, "ready"), (1, 3600, "unready"), (137, 5, "unready")])
+def test_a_helper_that_failed_as_a_one_shot_would_is_no_cause_for_a_restart(host, project, code, seconds, word):
+    project.containers["a-spare"].asks_for_gpu = project.containers["model"].asks_for_gpu = True
+    project.start(init := project.containers["init"])
+    host.sleep(seconds)
+    project.stop(init, code, by_itself=True)
+    examined, failed = (
+        host.does("examined"),
+        "Container init has failed. It may be a one-shot, so it causes no restart.",
+    )
+    assert (examined["health"], examined["warnings"]) == (word, [failed] * (word == "ready"))
+
+
+def test_a_download_of_hours_has_finished_if_the_model_ran_on(host, project):
+    project.containers["a-spare"].asks_for_gpu = project.containers["model"].asks_for_gpu = True
+    project.start(init := project.containers["init"])
+    host.sleep(7200)
+    project.stop(init, 0, by_itself=True)
+    host.sleep(60)
+    assert (health(host), left_down(host)) == (("ready", "Ready."), [SET_ASIDE, FINISHED])
+
+
+@pytest.mark.parametrize(("name", "code", "closes"), [("proxy", 0, True), ("proxy", 1, False), ("model", 0, False)])
+def test_only_a_helper_may_finish_while_the_project_comes_back(host, project, name, code, closes):
+    project.containers["model"].asks_for_gpu = True
+    host.does("claimed", "stopped")
+    host.after(1, lambda: project.stop(project.containers[name], code, by_itself=True))
+    if closes:
+        assert host.does("restored")["warnings"] == ["Container proxy has exited with 0, and stays down."]
+    else:
+        assert host.refuses("restored").startswith(f"Not restored: container {name} has exited with {code}.")
+    assert (host.record is None, project.running) == (closes, {"model", "proxy"} - {name})
+
+
 def test_a_project_that_was_only_created_stays_down_and_does_not_pass_for_serving(host, project):
     for container in project.containers.values():
         project.stop(container)

@@ -10,9 +10,9 @@ from ..._core.quantities import gib
 from ..._gate.occupants import is_tolerated
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
-from ..._workloads.plans import HOST, StartEffects, Stopped
+from ..._workloads.plans import HOST, StartEffects, Stopped, with_their_containers
 from ..._workloads.runtime import START_TIMEOUT
-from ..._workloads.units import WHOLE_PROJECT, Unit, UnitName, as_entry
+from ..._workloads.units import FINISHED, WHOLE_PROJECT, Unit, UnitName, as_entry
 from .footprint import available, declared_size, held_by, sizes_of, unaccounted, whole_footprint
 
 _A_MODELS_SHARE = 0.8  # Of a host with unified memory, for a set of workloads whose size nobody has declared.
@@ -24,6 +24,7 @@ class Choice(NamedTuple):
     left: Mapping[UnitName, str]  # Those that stay down, each with its warning.
     margin: int
     has_a_model: bool  # Whether one is up already.
+    missed: tuple[UnitName, ...]  # Those that stay down, while the rest of their project holds under half of its size.
 
 
 class Chooser:
@@ -41,6 +42,7 @@ class Chooser:
         self._total = memory.total if memory else 0
         self._margin = margin or (min(settings.headroom_of(memory.total), memory.available // 2) if memory else 0)
         footprints = {each.unit: each.footprint.host for each in recorded}
+        self._returning = {each.unit for each in with_their_containers(recorded)}
         self._up = [unit for unit in reading.units if unit.running or unit.key in footprints]
         self._needs = {
             unit.key: max(declared_size(unit.declared_memory, reading), self._held(unit), footprints.get(unit.key, 0))
@@ -70,7 +72,14 @@ class Chooser:
                 chosen += fresh
         sizes = self._sizes(chosen)
         left = {unit.key: left[unit.key] for unit in down if unit.key not in sizes}
-        return Choice(sizes, left, self._margin, any(map(self._is_a_model, self._up)))
+        missed = tuple(unit.key for unit in down if unit.key in left and self._is_missed(unit))
+        return Choice(sizes, left, self._margin, any(map(self._is_a_model, self._up)), missed)
+
+    def is_a_second_model(self, unit: Unit) -> bool:
+        """Tell whether a container that is down may be a model, and may not fit beside one that comes back."""
+        rivals = [each for each in self._parts(unit, self._up) if self._is_a_model(each)]
+        may_be_one = unit.uses_gpu is not False and unit.why_idle != FINISHED
+        return bool(may_be_one and rivals and self._why_no_fit(unit, [unit], ()))
 
     def _precedence(self, unit: Unit) -> tuple[bool, bool, float, bool]:
         """Rank it: the required first, then those with a size, then what served last, then what a boot starts."""
@@ -85,9 +94,16 @@ class Chooser:
             return "it has never run"
         if rival := next((each for each in others if each.key in effects.stops), None):
             return f"it would stop {rival.key}"
-        # A container is set against the other containers of the unit that runs it, and not against that unit.
+        return self._why_no_fit(unit, fresh, chosen)
+
+    def _parts(self, unit: Unit, others: Sequence[Unit]) -> list[Unit]:
+        """List the programs that it is set against. In place of the unit that runs it, these are its containers."""
         parts = [part for each in others for part in (each.runs if each.key == unit.run_by else [each])]
-        for other in (each for each in parts if (each.running or each in others) and each.key.is_program):
+        there = [each for each in parts if each.running or each in others or each.key in self._returning]
+        return [each for each in there if each.key.is_program]
+
+    def _why_no_fit(self, unit: Unit, fresh: Sequence[Unit], chosen: Sequence[Unit]) -> str | None:
+        for other in self._parts(unit, [*self._up, *chosen]):
             if doubt := next((each for each in fresh if self._is_in_doubt(each, other, chosen)), None):
                 return self._doubt(unit, doubt, other)
             if other in chosen and any(self._is_in_doubt(other, each, fresh) for each in fresh):
@@ -110,32 +126,49 @@ class Chooser:
 
     def _is_in_doubt(self, unit: Unit, other: Unit, chosen: Sequence[Unit]) -> bool:
         """Tell whether `unit` may be a model that was never meant to run beside `other`."""
-        if not unit.key.is_program or unit.uses_gpu is False or not self._is_a_model(other):
+        if not unit.key.is_program or unit.uses_gpu is False:
+            return False
+        if not (self._is_a_model(other) or self._may_have_replaced(other, unit)):
             return False
         # A project's size covers what ran together in it, and says nothing of an alternative.
         size = self._own(unit) or (0 if other in self._group(unit) else self._declared(unit))
         free = sum(gpu.memory_free or 0 for gpu in self._reading.gpus or ()) - sum(map(self._own, chosen))
         return not ((size and (declared_size(size, self._reading) or size <= free)) or self._go_together(unit, other))
 
+    def _may_have_replaced(self, other: Unit, unit: Unit) -> bool:
+        """Tell whether `other` may be a model in its place that holds nothing, as it loads or has lost its engine.
+
+        A container tells by itself whether it is one, by asking for a GPU.
+        """
+        both_at_boot = self._of(unit).at_boot and self._of(other).at_boot
+        return self._could_be_a_model(other) and not (other.container or both_at_boot or _overlap(unit, other) > 0)
+
     def _go_together(self, unit: Unit, other: Unit) -> bool:
-        """Tell whether one starts the other, a boot starts both, or they have run side by side."""
+        """Tell whether one starts or needs the other, a boot starts both, or they have run side by side."""
         own, theirs = self._of(unit), self._of(other)
-        if unit.key in theirs.starts or other.key in own.starts:
+        if unit.key in theirs.starts or other.key in own.starts or unit.name in other.needs or other.name in unit.needs:
             return True
         # One that was stopped may have made way for the other.
         if own.at_boot and theirs.at_boot and (unit.crashed or not other.running):
             return True
-        if not (unit.last_run and other.last_run):
-            return False
         # A model that was started beside another may have died of that, for as long as it was loading.
         proof = 0 if unit.container and not unit.uses_gpu else START_TIMEOUT
-        return min(unit.last_run.end, other.last_run.end) - max(unit.last_run.start, other.last_run.start) > proof
+        return _overlap(unit, other) > proof
 
     def _is_a_model(self, unit: Unit) -> bool:
+        if self._could_be_a_model(unit) and (unit.uses_gpu or not unit.running):
+            return True
+        is_large = max(self._held(unit), self._own(unit)) >= self._total * _A_HELPERS_SHARE
+        return unit.running and (self._is_on_a_gpu(unit) or self._may_run_outside(unit) or is_large)
+
+    def _could_be_a_model(self, unit: Unit) -> bool:
         large = self._total * _A_HELPERS_SHARE
-        if not unit.running:
-            return unit.key.is_program and unit.uses_gpu is not False and (self._own(unit) or large) >= large
-        return self._is_on_a_gpu(unit) or self._may_run_outside(unit) or max(self._held(unit), self._own(unit)) >= large
+        return unit.key.is_program and unit.uses_gpu is not False and (self._own(unit) or large) >= large
+
+    def _is_missed(self, unit: Unit) -> bool:
+        rest = [each for each in self._group(unit) if each.running and each.container]
+        held = sum(held_by(rest, self._reading).values())
+        return bool(rest) and self._could_be_a_model(unit) and 0 < held < self._declared(unit) / 2
 
     def _sizes(self, chosen: Sequence[Unit]) -> dict[UnitName, int]:
         """Size each by its own figure, or else by what its project's figure or a model's share leaves."""
@@ -175,3 +208,10 @@ class Chooser:
 
     def _of(self, unit: Unit) -> StartEffects:
         return self._effects.get(unit.key, StartEffects())
+
+
+def _overlap(unit: Unit, other: Unit) -> float:
+    """Give the seconds for which their last runs went side by side."""
+    if not (unit.last_run and other.last_run):
+        return 0
+    return min(unit.last_run.end, other.last_run.end) - max(unit.last_run.start, other.last_run.start)

@@ -1,4 +1,4 @@
-"""Making Compose's containers again from their files: for an upgrade in place, and for its rollback."""
+"""What takes Compose's files: making its containers again for an upgrade in place, and telling what `up` starts."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ..plans import Service, Stopped, Upgrade
 from ..runtime import ANSWER_TIME, START_TIMEOUT
 from ..units import DOCKER, UnitName
 from .container import PROJECT_LABEL
+from .owners import mentions, read_commands, services_named
 from .policies import Policies
 
 _WAY_BACK = "give its entry a start command that creates it, or give cutover_rollback the commands that do"
@@ -56,6 +57,23 @@ class Compose(Policies):
                 self._make(services, ["--no-build", "--pull=never", "--force-recreate"], timeout)
                 if wrong := next((each for each in services if not self._is_as_before(each)), None):
                     raise ReadError(f"Compose did not make {wrong.unit} from the image {wrong.image_id[:19]}")
+
+    def comes_up_with(self, unit: UnitName, owner: UnitName) -> bool:
+        container = self.look(unit)[0]
+        if container is None or container.only_waits:
+            return False
+        command = read_commands(self._machine, [owner], self._timeout).get(owner, "")
+        with self.engine(unit) as engine:
+            project = engine.project(container.project) if container.project else []
+        if named := services_named(command, [each.service for each in project if each.service]):
+            return container.service in named
+        if service := _service(unit, self._inspect(unit)):
+            with contextlib.suppress(ReadError):  # The files may need variables that only the unit has.
+                if service.name not in self._compose(service, ["config", "--services"], ANSWER_TIME).split():
+                    return "--profile" in command and any(
+                        mentions(command, each) for each in self._config(service).get("profiles", ())
+                    )
+        return True
 
     def _make(self, services: Sequence[Service], flags: Sequence[str], timeout: float | None) -> None:
         """Create the services' containers, and start none.

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..._core.errors import ReadError
-from ..units import ACTIVE, INACTIVE, Run
+from ..units import ACTIVE, FINISHED, INACTIVE, Run
 
 NO_RESTART, UNLESS_STOPPED, ALWAYS = "no", "unless-stopped", "always"
 PROJECT_LABEL = "com.docker.compose.project"
@@ -22,6 +22,7 @@ _STATES = {
     **dict.fromkeys(("created", "configured", "initialized", "exited", "stopped", "dead"), INACTIVE),
 }
 USUAL_GRACE, _LONGEST_JOB = 10.0, 3600.0
+_KILLED = 128  # An exit code above this stands for a signal.
 _GPU_VARIABLE = r"NVIDIA_VISIBLE_DEVICES=(?!(void|none|)$)"
 _SHELL = r"(\S*/)?(ba|z)?sh( -[il]+| --login)?"
 _ONLY_WAITS = rf"{_SHELL}|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|]*)?"
@@ -57,6 +58,17 @@ class Container(NamedTuple):
     @property
     def has_run(self) -> bool:
         return self.last_run is not None
+
+    @property
+    def has_ended_itself(self) -> bool:
+        """Whether it has exited as a one-shot does: with no signal, and with no policy that would keep it running."""
+        is_over = self.state == INACTIVE and self.has_run and not self.was_stopped
+        return is_over and self.exit_code < _KILLED and self.policy not in (ALWAYS, UNLESS_STOPPED)
+
+    @property
+    def has_failed_early(self) -> bool:
+        run = self.last_run
+        return bool(self.has_ended_itself and self.exit_code and run and run.end - run.start < _LONGEST_JOB)
 
 
 def parse_inspect(text: str) -> list[Container]:
@@ -143,10 +155,11 @@ def why_idle(container: Container, others: Sequence[Container], is_service: bool
     if container.was_stopped:
         went_on = any(each.last_run and each.last_run.start > run.end for each in others) or outlived_by > one_stop
         return "was stopped while the rest of its project served" if is_service and went_on else None
-    # A server can exit 0 too, as its host shuts down.
-    took = run.end - run.start
-    is_one_shot = container.exit_code == 0 and container.policy not in (ALWAYS, UNLESS_STOPPED) and took < _LONGEST_JOB
-    return "has finished" if is_one_shot and outlived_by > min(took, one_stop) else None
+    # A server can exit 0 too, as its host shuts down. No model runs on through that.
+    took, models = run.end - run.start, [each.last_run for each in others if each.asks_for_gpu and each.last_run]
+    beside_a_model = not container.asks_for_gpu and any(each.start < run.end < each.end - one_stop for each in models)
+    is_one_shot = container.has_ended_itself and not container.exit_code and (took < _LONGEST_JOB or beside_a_model)
+    return FINISHED if is_one_shot and outlived_by > min(took, one_stop) else None
 
 
 def services_of(containers: Sequence[Container], services: Sequence[str]) -> list[Container]:

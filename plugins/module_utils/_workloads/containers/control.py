@@ -100,7 +100,9 @@ class Control:
                 is_down=container.state == INACTIVE,
                 active_since=started_at(self._machine, container.pid) if container.state == ACTIVE else None,
                 trouble=troubles.get(container.state),
-                health=None if container.health == "healthy" else container.health,
+                health=None if container.health == "healthy" or container.has_ended_itself else container.health,
+                asks_for_gpu=container.asks_for_gpu,
+                own_exit=container.exit_code if container.project and container.has_ended_itself else None,
             )
         return self.scripts(unit).with_progress(status) if scripted else status
 

@@ -56,6 +56,12 @@ def owner_of(name: UnitName, container: Container | None, commands: Commands) ->
     return None
 
 
+def services_named(text: str, services: Iterable[str]) -> list[str]:
+    """Pick the services that a unit's `compose up` names. If it names none, it starts them all."""
+    words = " ".join(re.findall(r"compose (?:[^;\n]* )?(?:up|start) ([^;\n]*)", text))
+    return [service for service in services if mentions(words, service)]
+
+
 def mentions(text: str, word: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", text))
 

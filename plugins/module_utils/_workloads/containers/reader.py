@@ -62,6 +62,8 @@ def read_units(
             _unit(system, member(name, each), each, commands)._replace(
                 why_idle=why_idle(each, own if is_project else every, is_project),
                 uses_gpu=each.asks_for_gpu or uses_gpu,
+                needs=tuple(it.name for it in every if it.project == each.project and it.service in each.needs),
+                may_be_a_job=is_project and uses_gpu is False and not each.asks_for_gpu and each.has_failed_early,
             )
             for each in own
         )

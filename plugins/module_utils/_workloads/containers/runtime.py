@@ -67,13 +67,13 @@ class Containers(Compose, Runtime):
         if container:
             raise Refused(f"{unit.title} runs on while {engine} is down, so it cannot be stopped. Start {engine}.")
         self._warnings.append(
-            f"{engine} is down, so the restart policy of {unit} is not held: starting {engine} may start it."
+            f"{engine} is down, so the restart policy of {unit} cannot be changed: starting {engine} may start it."
         )
 
     def _policy_to_save(self, unit: UnitName, container: Container) -> list[SavedPolicy]:
         if self.can_set_policy(unit):
             return [SavedPolicy(unit, container.id, container.policy)]
-        self._warnings.append(f"Podman before 5.1 cannot hold a restart policy, so a reboot may start {unit}.")
+        self._warnings.append(f"Podman before 5.1 cannot change a restart policy, so a reboot may start {unit}.")
         return []
 
     def _check_stop(self, unit: UnitName, container: Container) -> None:
