@@ -468,9 +468,17 @@ class TestAUnitThatRunsAContainer:
 
     def test_one_that_was_down_stays_down(self, host, docker):
         docker.add("llm")
-        docker.add("side", running=False)
+        docker.add("side", running=False, entry={"memory": "1GiB"})
         host.does("vacated", "restored")
         assert docker.running == {"llm"}
+
+    def test_one_that_was_down_and_may_be_a_second_model_refuses_the_vacate(self, host, docker):
+        docker.add("llm")
+        docker.add("side", running=False)
+        assert host.refuses("vacated").startswith(
+            "Nothing was stopped, since the start of model.service would also start container side, which is down "
+        )
+        assert (docker.running, host.record) == ({"llm"}, None)
 
     def test_none_is_started_without_its_unit(self, host, docker, unit):
         docker.add("llm")
@@ -521,7 +529,7 @@ class TestAUnitThatRunsAContainer:
 
     def test_one_that_the_unit_wakes_is_stopped_again_before_the_next_starts(self, host, docker, unit):
         docker.add("next")
-        side = docker.add("side", running=False)
+        side = docker.add("side", running=False, entry={"memory": "1GiB"})
         host.does("vacated")
         unit.takes = 2
         host.after(1, lambda: docker.start(side))

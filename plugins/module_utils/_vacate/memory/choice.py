@@ -195,7 +195,10 @@ class Chooser:
         return max(each.declared_memory or 0 for each in self._group(unit))
 
     def _own(self, unit: Unit) -> int:
-        return (0 if unit.run_by else unit.own_memory if unit.container else unit.declared_memory) or 0
+        """Give the size declared for it alone. That of a unit's largest container is counted as the unit's."""
+        size = (unit.own_memory if unit.container else unit.declared_memory) or 0
+        is_the_units = unit.run_by and size >= max(self._declared(unit), self._total * _A_HELPERS_SHARE)
+        return 0 if is_the_units else size
 
     def _held(self, unit: Unit) -> int:
         return held_by([unit], self._reading)[HOST]
