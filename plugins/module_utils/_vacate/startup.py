@@ -189,10 +189,10 @@ class Startup:
             failures = self._workloads.watch(
                 steady, stable_for, self._context.plan.start_timeout, self._context.store.pause
             )
-        for unit in self._one_shots() if failures else ():
-            warning = f"{unit.title} {failures.pop(unit)}, and stays down." if unit in failures else None
-            self._context.warnings += [warning] if warning and warning not in self._context.warnings else []
-        return failures
+        ended = [unit for unit in self._one_shots() if unit in failures] if failures else []
+        warnings = [f"{unit.title} {failures[unit]}, and stays down." for unit in ended]
+        self._context.warnings += [text for text in warnings if text not in self._context.warnings]
+        return {unit: trouble for unit, trouble in failures.items() if unit not in ended}
 
     def _one_shots(self) -> list[UnitName]:
         """List a model's helpers that have ended by themselves: with success, or as they had before the restart."""

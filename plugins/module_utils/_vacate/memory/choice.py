@@ -168,7 +168,7 @@ class Chooser:
     def _is_missed(self, unit: Unit) -> bool:
         rest = [each for each in self._group(unit) if each.running and each.container]
         held = sum(held_by(rest, self._reading).values())
-        return bool(rest) and self._could_be_a_model(unit) and 0 < held < self._declared(unit) / 2
+        return self._could_be_a_model(unit) and 0 < held < self._declared(unit) / 2
 
     def _sizes(self, chosen: Sequence[Unit]) -> dict[UnitName, int]:
         """Size each by its own figure, or else by what its project's figure or a model's share leaves."""
