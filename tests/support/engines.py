@@ -60,7 +60,8 @@ class Engine:
     def all(self):
         """Each container's state and restart policy."""
         names = self("ps --all --format '{{.Names}}'").split()
-        found = json.loads(self(f"container inspect {' '.join(names)}")) if names else []
+        # One that is removed between the two calls fails the second, which still describes the rest.
+        found = json.loads(self(f"container inspect {' '.join(names)}", check=False)) if names else []
         return {each["Name"].lstrip("/"): (each["State"]["Status"], _policy(each)) for each in found}
 
     def running(self):
