@@ -34,8 +34,7 @@ class JobProcesses:
         self._watcher = os.getpid()
         self._started: set[int] = set()
         self._codes: dict[int, int] = {}
-        self._root = cgroup_root(machine)
-        self._folder = f"{self._root}{self._cgroup}"
+        self._folder = f"{cgroup_root(machine)}{self._cgroup}"
 
     def start(self, command: Command) -> tuple[int, int]:
         """Start the command and its logger, and return their PIDs. The logger's code says if output was lost or cut."""
@@ -108,16 +107,14 @@ class JobProcesses:
 
     def kill(self) -> None:
         self.kill_cgroups([self._cgroup, *self._containers()])
-        _send(self.escaped(), signal.SIGKILL)
+        self._machine.send_signal(self.escaped())
 
     def kill_cgroups(self, cgroups: Iterable[str]) -> None:
         for cgroup in cgroups:
-            with contextlib.suppress(OSError), open(f"{self._root}{cgroup}/cgroup.kill", "r+b", buffering=0) as control:
-                control.write(b"1")
-            _send(read_cgroup(self._machine, cgroup), signal.SIGKILL)  # For kernels before 5.14.
+            self._machine.kill_cgroup(cgroup)
 
     def send(self, number: int) -> None:
-        _send(self.pids(), number)
+        self._machine.send_signal(self.pids(), number)
 
     def _become(self, command: Command, account: Account, sinks: Sequence[int]) -> NoReturn:
         for number, fd in enumerate(sinks, 1):
@@ -148,12 +145,6 @@ class JobProcesses:
         except OSError as error:
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
             _give_up(f"{command.argv[0]} could not be run: {error.strerror}", code)
-
-
-def _send(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            os.kill(pid, number)
 
 
 def _give_up(text: str, code: int) -> NoReturn:

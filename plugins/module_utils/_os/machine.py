@@ -12,11 +12,12 @@ import socket
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.errors import Refused
 from .._core.spelling import either
+from .cgroups import cgroup_root, read_cgroup
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
@@ -121,6 +122,17 @@ class Machine(System):
 
     def drop_caches(self, which: int) -> None:
         self.overwrite("/proc/sys/vm/drop_caches", b"%d\n" % which)
+
+    def send_signal(self, pids: Iterable[int], number: int = signal.SIGKILL) -> None:
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def kill_cgroup(self, cgroup: str) -> None:
+        """Kill all that is in the cgroup or below it, frozen or not."""
+        with contextlib.suppress(OSError):
+            self.overwrite(f"{cgroup_root(self)}{cgroup}/cgroup.kill", b"1")
+        self.send_signal(read_cgroup(self, cgroup))  # For kernels before 5.14.
 
     def is_roots_alone(self, path: str) -> bool:
         """Whether nobody else could change what this path leads to."""

@@ -54,6 +54,8 @@ class Container(NamedTuple):
     asks_for_gpu: bool = False  # Or for other devices, among which a GPU may be.
     was_stopped: bool = False  # Somebody stopped it, so it did not end by itself or with its host.
     config_file: str | None = None  # Docker's own.
+    image: str = ""  # As its maker named it.
+    is_attached: bool = False  # Docker's client was to stay and show its output. Podman does not say.
 
     @property
     def has_run(self) -> bool:
@@ -123,6 +125,8 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         # Docker says so only in its own file. For a reader who may not open that, the signal's exit code stands in.
         was_stopped=data.get("HasBeenManuallyStopped", state.get("StoppedByUser", state.get("ExitCode") in (130, 143))),
         config_file=f"{home}/config.v2.json" if home else None,
+        image=str(config.get("Image") or ""),
+        is_attached=bool(config.get("AttachStdout") or config.get("AttachStderr")),
     )
 
 
