@@ -5,7 +5,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent / "standin"
 LIBRARY, CUDA = "libnvidia-ml.so.1", "libcuda.so.1"
-PROGRAMS = ("nvidia-smi", "gpu-hold", "gpu-meminfo")
+PROGRAMS = ("nvidia-smi", "gpu-hold", "gpu-meminfo", "ram-hold")
 
 # MemTotal, MemAvailable and MemFree, in kB.
 SPARK_IDLE = (127600748, 118566368, 117000000)
@@ -46,7 +46,7 @@ def build(prefix):
         shared = ["-shared", "-fPIC", f"-Wl,-soname,{name}"]
         subprocess.run([*cc, *shared, "-o", prefix / "lib" / name, SOURCES / source], check=True)
     for name in PROGRAMS:
-        link = [library, "-Wl,-rpath,$ORIGIN/../lib"] if name == "nvidia-smi" else []
+        link = {"nvidia-smi": [library, "-Wl,-rpath,$ORIGIN/../lib"], "ram-hold": ["-static"]}.get(name, [])
         subprocess.run([*cc, "-o", prefix / "bin" / name, SOURCES / f"{name}.c", *link], check=True)
 
 
@@ -55,6 +55,8 @@ def make_state(folder):
     (folder / "holds").mkdir(parents=True, exist_ok=True)
     (folder / "holds").chmod(0o1777)
     (folder / "driver").mkdir(exist_ok=True)
+    (folder / "dev").mkdir(exist_ok=True)
+    (folder / "dev/nvidia-uvm").touch()
     (folder / "drop_caches").touch()
     (folder / "devices").write_text(spark())
     (folder / "idle").write_text(" ".join(map(str, SPARK_IDLE)))

@@ -32,7 +32,7 @@ static void record(long mib, int is_allocation) {
     int length = 0;
     for (int each = PLAIN; each <= MANAGED; each++)
         if (held[each])
-            length += sprintf(text + length, "%u %d %9ld %d %d %d 0 0\n", pid, gpu, held[each],
+            length += sprintf(text + length, "%u %d %9ld %d %d %d\n", pid, gpu, held[each],
                               fault_is("cuda-withheld"), each, linger);
     if (pwrite(fd, text, length, 0) != length) abort();
 }

@@ -3,6 +3,7 @@
  *   devices   a line for each GPU: UUID, MiB (0 for unified memory), name
  *   traits    lines of a GPU's index and a word: hidden, mig, prohibited, exclusive, reset or reboot
  *   fault     one word that makes the driver misbehave; absent when it is healthy
+ *   real      the names of the programs whose real memory counts in `meminfo`
  *   holds/    a file for each gpu-hold, which counts while that process keeps it locked
  */
 #define _GNU_SOURCE
@@ -20,12 +21,20 @@ enum { MAX_GPUS = 16, MAX_HOLDS = 8192 };
 
 struct device { char uuid[96], name[96]; long mib; int id; };
 enum { PLAIN, MPS, MANAGED }; /* Kinds of hold. No list of processes has the last. */
-struct hold { unsigned pid; int gpu; long mib, growth; int withheld, mps, linger, alive; double since; };
+struct hold { unsigned pid; int gpu; long mib; int withheld, mps, linger, alive; };
 
 static inline double uptime(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+/* Sleeps for a moment, and gives the seconds since the last call. A longer gap was a freeze, and does not count. */
+static inline double time_worked(double *since) {
+    usleep(2000);
+    double now = uptime(), passed = now - *since;
+    *since = now;
+    return passed < 0.01 ? passed : 0.002;
 }
 
 static inline const char *state_path(const char *name) {
@@ -74,9 +83,8 @@ static inline int read_holds(struct hold *all) {
         if (fd < 0 || fstat(fd, &info)) continue;
         struct hold hold = {.alive = flock(fd, LOCK_SH | LOCK_NB) != 0};
         FILE *file = fdopen(fd, "r");
-        while (n < MAX_HOLDS && fscanf(file, "%u %d %ld %d %d %d %ld %lf", &hold.pid, &hold.gpu, &hold.mib,
-                                       &hold.withheld, &hold.mps, &hold.linger, &hold.growth, &hold.since) == 8) {
-            hold.mib += hold.growth * (uptime() - hold.since); /* By the clock, so it grows even when starved of CPU. */
+        while (n < MAX_HOLDS && fscanf(file, "%u %d %ld %d %d %d", &hold.pid, &hold.gpu, &hold.mib, &hold.withheld,
+                                       &hold.mps, &hold.linger) == 6) {
             if (hold.alive && hold.linger) futimens(fd, NULL); /* The file's time is when it was last seen alive. */
             if (hold.alive || (hold.linger && time(NULL) - info.st_mtime <= hold.linger)) all[n++] = hold;
         }
