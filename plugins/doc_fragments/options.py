@@ -246,6 +246,32 @@ options:
     default: false
 """
 
+    WATCH = r"""
+options:
+  watch:
+    description:
+      - What the host's watcher does when memory runs out. V(kill) ends the culprit, and V(report) only logs whom it
+        would end. With V(off) it does neither. Guarded commands are ended under all three.
+    type: raw
+    default: kill
+    version_added: 0.3.0
+  abort_below:
+    description:
+      - The available memory under which the watcher ends a runaway, or a guarded command. By default O(headroom).
+    type: raw
+  last_resort:
+    description:
+      - The available memory under which the watcher ends any culprit, even a model.
+      - By default 1GiB, or half of O(abort_below) if that is less.
+    type: raw
+    version_added: 0.3.0
+  protect:
+    description: Names of units, containers and programs that the watcher never ends, or globs on them.
+    type: raw
+    default: []
+    version_added: 0.3.0
+"""
+
     PAIR = r"""
 options:
   pair:

@@ -15,6 +15,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
+  - gpufleet.admission.options.watch
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
@@ -119,20 +120,27 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
-from ..module_utils._core.options import POLICY_OPTIONS
+from ..module_utils._cli.watcher_code import watcher_code
+from ..module_utils._core.options import POLICY_OPTIONS, WATCH_OPTIONS
 from ..module_utils._os.machine import Machine
 from ..module_utils._vacate.dispatcher import StepDispatcher
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, PROTOCOL_OPTIONS, PUBLIC_OPTIONS
+from ..module_utils._vacate.steps import CHECK, CLAIM, VACATE
+from ..module_utils._watch.service import WatcherService
 
 
 def take_step(options: Mapping[str, Any], check_mode: bool) -> Result:
     options = {name: value for name, value in options.items() if name not in POLICY_OPTIONS}
-    result = StepDispatcher(Machine(), options, lambda: bundle(keep)).call(check_mode)
+    machine = Machine()
+    watcher = WatcherService(machine, options, watcher_code) if options["state"] in (CHECK, CLAIM, VACATE) else None
+    result = StepDispatcher(machine, options, lambda: bundle(keep)).call(check_mode)
+    if watcher and result["done"] and options["state"] != CHECK and not check_mode:
+        result["warnings"] += watcher.watch_over_work()
     return {**result, "failed": not result["done"]}
 
 
 def main() -> None:
-    run_module(take_step, PUBLIC_OPTIONS, CUTOVER_OPTIONS, PROTOCOL_OPTIONS)
+    run_module(take_step, PUBLIC_OPTIONS, CUTOVER_OPTIONS, PROTOCOL_OPTIONS, WATCH_OPTIONS)
 
 
 if __name__ == "__main__":

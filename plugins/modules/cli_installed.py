@@ -15,6 +15,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
+  - gpufleet.admission.options.watch
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
@@ -38,9 +39,6 @@ options:
     type: raw
     default: 1GiB
     version_added: 0.2.0
-  abort_below:
-    description: The available memory under which a job is killed. By default O(headroom).
-    type: raw
 """
 
 EXAMPLES = r"""

@@ -19,6 +19,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
+  - gpufleet.admission.options.watch
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.within
@@ -66,9 +67,6 @@ options:
     type: raw
     default: 1GiB
     version_added: 0.2.0
-  abort_below:
-    description: The available memory under which the job is killed. By default O(headroom).
-    type: raw
   on_abort:
     description:
       - A command, as a list of words, that runs on every end but the job's own exit.
@@ -198,8 +196,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._cli.bundle import bundle
-from ..module_utils._cli.watch import main as watch
+from ..module_utils._cli.job_code import JOB_CODE
 from ..module_utils._core.options import (
     CALLER_OPTIONS,
     GATE_OPTIONS,
@@ -216,7 +213,7 @@ from ..module_utils._os.machine import Machine
 
 
 def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
-    guard, wait = Guard(Machine(), options, lambda: bundle(watch)), parse_duration("wait", options["wait"])
+    guard, wait = Guard(Machine(), options, JOB_CODE), parse_duration("wait", options["wait"])
     if guard.is_done_already(options["creates"]):
         return {"rc": 0, "stdout": "", "stderr": "", "msg": f"Nothing was run, since {options['creates']} exists."}
     guard.check_folder()

@@ -19,6 +19,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
+  - gpufleet.admission.options.watch
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
@@ -133,6 +134,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
+from ..module_utils._cli.watcher_code import watcher_code
 from ..module_utils._core.options import (
     ASKING_OPTIONS,
     CALLER_OPTIONS,
@@ -140,6 +142,7 @@ from ..module_utils._core.options import (
     HOST_OPTIONS,
     POLICY_OPTIONS,
     TOKEN_OPTIONS,
+    WATCH_OPTIONS,
     Options,
 )
 from ..module_utils._core.quantities import parse_duration
@@ -148,6 +151,7 @@ from ..module_utils._leases.options import BOOKING_OPTIONS, TTL_OPTIONS, parse_b
 from ..module_utils._options.settings import parse_settings
 from ..module_utils._os.machine import Machine
 from ..module_utils._slurm.cordon import Cordon
+from ..module_utils._watch.service import WatcherService
 
 _OWN: Options = {
     "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
@@ -160,16 +164,21 @@ _OWN: Options = {
 def lease(options: Mapping[str, Any], check_mode: bool) -> Result:
     if options["state"] == "absent":
         whose = {name: options[name] for name in ("name", "holder", "subject", "entry", "caller")}
-        changed, msg = Leasing(Machine(), parse_settings({}), parse_booking(whose)).give_back(check_mode)
+        leasing = Leasing(Machine(), parse_settings({}), parse_booking(whose))
+        kills = leasing.kills_meanwhile()
+        changed, msg = leasing.give_back(check_mode)
         lapsed = options["entry"] and not changed and not check_mode
         warnings = [f"The lease {options['name']} ended before the work did. Give it a longer ttl."] if lapsed else []
         if changed and options["slurm_node"] and not check_mode:
             warnings += Cordon(Machine(), parse_settings(options)).review_quietly()
-        return {"changed": changed, "msg": msg, "warnings": warnings}
+        return {"changed": changed, "msg": msg, "warnings": [*kills, *warnings]}
     leasing = Leasing(Machine(), parse_settings(options), parse_booking(options))
     wait = parse_duration("wait", options["wait"])
+    watcher = WatcherService(Machine(), options, watcher_code)
     decision = leasing.preview() if check_mode else leasing.acquire(wait, options["polled"])
     result = leasing.result(decision)
+    if decision.lease and not check_mode:
+        result["warnings"] += watcher.watch_over_work(None if decision.renewed else leasing.is_unified)
     return {
         **result,
         "changed": bool(result["preempted"] or (decision.lease and not decision.renewed)),
@@ -181,6 +190,7 @@ def main() -> None:
     groups = (
         HOST_OPTIONS,
         POLICY_OPTIONS,
+        WATCH_OPTIONS,
         ASKING_OPTIONS,
         TOKEN_OPTIONS,
         CALLER_OPTIONS,

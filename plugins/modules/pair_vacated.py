@@ -19,6 +19,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
+  - gpufleet.admission.options.watch
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need

@@ -221,7 +221,7 @@ def test_after_a_power_cut_the_container_waits_for_room_and_then_has_its_policy_
         spark,
         "leftover",
         "ExecStart=/usr/local/bin/gpu-hold 60000\nExecStartPost=sleep 0.3",
-        "DefaultDependencies=no\nAfter=gpulab.service\nBefore=basic.target",
+        "DefaultDependencies=no\nAfter=systemd-gpulab.service\nBefore=basic.target",
         target="sysinit.target",
     )
     spark.run("systemctl enable --no-reload leftover")

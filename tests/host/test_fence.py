@@ -74,7 +74,7 @@ def test_a_users_unit_stays_down_also_through_a_boot(alone, direct, spark):
 def test_at_boot_an_enabled_unit_waits_for_the_memory_guard_and_the_boot_completes(alone, spark):
     serve(spark, "vllm", COUNTED)
     alone.in_body(fence=True)
-    early = "DefaultDependencies=no\nAfter=gpulab.service\nBefore=basic.target"
+    early = "DefaultDependencies=no\nAfter=systemd-gpulab.service\nBefore=basic.target"
     install(spark, "build", "ExecStart=/usr/local/bin/gpu-hold 60000\nExecStartPost=sleep 0.5", early)
     spark.run("systemctl enable --no-reload build vllm")
     spark.power_cycle()

@@ -30,7 +30,8 @@ MASKED = """
 """
 
 FILES = {
-    "etc/systemd/system/gpulab.service": """\
+    # It stands for the kernel, so it is named as one of the units that the watcher never freezes.
+    "etc/systemd/system/systemd-gpulab.service": """\
 [Unit]
 Description=The figures of a DGX Spark, in /proc and /sys
 DefaultDependencies=no
@@ -118,7 +119,7 @@ def _build_layer():
         (LAYER / name).write_text(text)
     units = LAYER / "etc/systemd/system"
     (units / "sysinit.target.wants").mkdir()
-    (units / "sysinit.target.wants/gpulab.service").symlink_to("../gpulab.service")
+    (units / "sysinit.target.wants/systemd-gpulab.service").symlink_to("../systemd-gpulab.service")
     for name in MASKED.split():
         (units / name).symlink_to("/dev/null")
     (LAYER / "usr/lib").mkdir()

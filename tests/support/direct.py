@@ -49,7 +49,7 @@ class Direct:
     def call(self, name, module, arguments="", check=False, **options):
         """One run of the module. `arguments` are written as they are ad hoc."""
         words = dict(word.split("=", 1) for word in shlex.split(arguments))
-        caller = {} if module == "cli_installed" else {"member": name, "login": "root", "holder": "root"}
+        caller = {} if module in ("cli_installed", "_watcher") else {"member": name, "login": "root", "holder": "root"}
         given = {**caller, **self.options, **self.own[name], **options}
         module = "_vacate_step" if module == "pair_vacated" else module  # As its action does.
         if module == "admit" and given.get("slurm_node"):

@@ -12,6 +12,7 @@ from lab.network import Network
 from support.direct import Direct
 from support.shell import Shell
 from support.slurm import Cluster
+from support.watching import Watched
 
 
 @pytest.fixture
@@ -72,3 +73,10 @@ def shell(direct, spark):
     shell.install(max_concurrent=0)
     yield shell
     shell.close()
+
+
+@pytest.fixture
+def watched(direct, spark):
+    watched = Watched(direct, spark)
+    yield watched
+    watched.close()

@@ -9,6 +9,7 @@ from support.serving import as_user
 LIST = "list-units --plain --no-legend --state=active,activating,deactivating --type=service,socket,timer,path,target"
 # A login brings these, and so does each SSH connection.
 LOGINS = ("user@", "user-runtime-dir@")
+WATCHER = "gpufleet-watcher."  # It stays on while a restored model may load.
 FIRST_BOOT = ("ldconfig.", "systemd-journal-catalog-update.", "systemd-update-done.")
 
 NEED = "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
@@ -18,12 +19,13 @@ NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
 def running(host):
     of_svc = as_user("svc", f"systemctl --user {LIST}")
     lines = host.run(f"systemctl {LIST}; [ ! -e /var/lib/systemd/linger/svc ] || {of_svc} | sed s,^,svc/,")
-    return {line.split()[0] for line in lines.splitlines() if not line.startswith(LOGINS + FIRST_BOOT)}
+    return {line.split()[0] for line in lines.splitlines() if not line.startswith((*LOGINS, *FIRST_BOOT, WATCHER))}
 
 
 def snapshot(host):
     """What runs, every unit file and link, and how often systemd has reloaded."""
-    files = host.run("find /etc/systemd /run/systemd/system /home/svc -path '*systemd*' ! -type d -printf '%p %l\n'")
+    folders = "/etc/systemd /run/systemd/system /home/svc"
+    files = host.run(f"find {folders} -path '*systemd*' ! -type d ! -name '{WATCHER}*' -printf '%p %l\n'")
     # Less those before the first snapshot. A reboot empties both the journal and /run, so after one all count.
     count = "journalctl --quiet _COMM=systemd | grep -c Reloading || true"
     host.run(f"[ -e /snapshot-taken ] || {{ touch /snapshot-taken; ({count}) >/run/reloads; }}")

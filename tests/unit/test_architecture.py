@@ -17,6 +17,7 @@ PURE = """
     _state/(codec|job_names|ledger|record|undo_steps) _gpu/driver _jobs/(advice|events) _slurm/(output|rule)
     _discovery/host_vars _doctor/(bug_report|findings|fleet|hardware|options|trial)
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
+    _watch/(choice|duty|options|suspects|trends|work)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
     _vacate/(errors|events|options|restore_plan|steps|probe_options|preflight)
     _vacate/(drain/(gauges|options)|memory/(choice|footprint|leftovers|room))
@@ -24,8 +25,8 @@ PURE = """
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
 ORDER = """
-    _core _os _workloads _options _state _gpu _gate _slurm _leases _vacate _report _placement _jobs _discovery _doctor
-    _cli
+    _core _os _workloads _options _state _gpu _gate _slurm _watch _leases _vacate _report _placement _jobs
+    _discovery _doctor _cli
 """
 SYSTEMDS_WORDS = r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import Refused
-from .._core.quantities import parse_size
 from .._options.request import parse_request
 from .._options.settings import parse_settings
 from .._os.interpreter import trusted_python
 from .._os.machine import PRIVATE, PUBLIC, Machine
+from .._watch.options import parse_watch_options
 from .bundle import bundle, is_same_bundle
 from .main import main
 from .saved import SETTINGS, WORKLOADS, encode_saved
@@ -22,7 +22,7 @@ _MODES = {PROGRAM: 0o755, SETTINGS: PUBLIC, WORKLOADS: PRIVATE}
 
 def install(machine: Machine, options: Mapping[str, Any], present: bool, check_mode: bool) -> dict[str, Any]:
     parse_settings(options).policy.check_treaty(parse_request({**options, "exclusive": True}).treaty)
-    parse_size("abort_below", options["abort_below"] or 0)
+    parse_watch_options(options)
     warnings: list[str] = []
     python = trusted_python(machine, warnings) if present else machine.python
     if python != machine.python and options["gpu_source"] == "nvml":

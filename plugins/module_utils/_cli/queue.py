@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from .._core.spelling import speak_to_the_shell
 from .._jobs.queued import wait_and_start
 from .._os.machine import Machine
-from .bundle import bundle
-from .watch import main as watch
+from .job_code import JOB_CODE
 
 
 def main(arguments: Sequence[str]) -> int:
     speak_to_the_shell()
-    wait_and_start(Machine(), arguments[0], lambda: bundle(watch))
+    wait_and_start(Machine(), arguments[0], JOB_CODE)
     return 0

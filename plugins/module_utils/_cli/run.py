@@ -21,8 +21,8 @@ from .._os.machine import Machine
 from .bundle import bundle
 from .console import Progress, report, warn
 from .following import Follower
+from .job_code import JOB_CODE
 from .queue import main as queue
-from .watch import main as watch
 
 RUN_FLAGS: Options = {
     **REQUEST_OPTIONS,
@@ -40,7 +40,7 @@ _DETACHED_WAIT = "7d"
 
 def run(options: Mapping[str, Any]) -> int:
     machine, asked = Machine(), _as_module_options(options)
-    guard = Guard(machine, asked, lambda: bundle(watch))
+    guard = Guard(machine, asked, JOB_CODE)
     wait = parse_duration("wait", options.get("wait", _DETACHED_WAIT if options.get("detach") else 0))
     if machine.uid() != 0:
         raise OptionError("run", "needs root: use sudo, and --user to run the command as somebody else")

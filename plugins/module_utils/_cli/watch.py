@@ -1,15 +1,32 @@
-"""What a job's unit runs: `watch ID` as its main process, and `finish ID` once it has stopped."""
+"""What the watcher's unit runs: `watch` as its main process, and `thaw` once that has ended."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import signal
 from collections.abc import Sequence
 
-from .._jobs.watcher import Watcher
 from .._os.machine import Machine
+from .._watch.freezer import Freezer
+from .._watch.notes import reserve_notes
+from .._watch.watcher import SIGNALS, Watcher
+
+# After these the next watcher is there in a moment, and a runaway is better left frozen for it.
+_KILLED = ("signal", "watchdog", "core-dump", "oom-kill")
 
 
 def main(arguments: Sequence[str]) -> int:
-    verb, job_id = arguments
-    watcher = Watcher(Machine(), job_id)
-    {"watch": watcher.watch, "finish": watcher.finish}[verb]()
-    return 0
+    machine = Machine()
+    if list(arguments) == ["thaw"]:
+        if os.environ.get("SERVICE_RESULT") not in _KILLED:
+            Freezer(machine).thaw_all()
+        return 0
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    machine.take_precedence()
+    reserve_notes(machine)
+    with contextlib.suppress(Exception):  # So that no fork has to load it from a disk that is thrashing.
+        machine.pynvml()
+    watcher = Watcher(machine)
+    machine.stay_in_memory()
+    return watcher.run()

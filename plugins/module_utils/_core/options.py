@@ -74,11 +74,17 @@ OCCUPANCY_OPTIONS: Options = {
     "occupancy": {"type": "bool", "default": True},
 }
 
-GUARD_OPTIONS: Options = {
+
+WATCH_OPTIONS: Options = {
+    "watch": {"type": "raw", "default": "kill"},
     "abort_below": {"type": "raw"},
+    "last_resort": {"type": "raw"},
+    "protect": {"type": "raw", "default": []},
+}
+GUARD_OPTIONS: Options = {
+    **WATCH_OPTIONS,
     "max_log_size": {"type": "raw", "default": "1GiB"},
 }
-
 SEALED_OPTIONS: Options = {
     "sealed": {"type": "str", "no_log": True},
 }

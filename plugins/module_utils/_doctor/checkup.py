@@ -45,6 +45,7 @@ def check_up(
     if not only_gpus:
         findings += [software.of_python(machine, settings), software.of_systemd(machine, settings.read_timeout)]
         findings += software.of_engines(machine, settings.read_timeout)
+        findings.append(software.of_watcher(machine, reading))
     if settings_error:
         msg = sentence(
             f"Neither a gate nor a vacate was judged, since this host's settings are unknown: {settings_error}"

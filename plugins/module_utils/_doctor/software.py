@@ -9,14 +9,24 @@ import sys
 
 from .._core.errors import ReadError
 from .._core.spelling import option
+from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._os.interpreter import trusted_python
 from .._os.machine import Machine
 from .._os.system import System
+from .._state.watcher_files import JOBS_ONLY, WATCHER_UNIT, read_heartbeat
+from .._watch.options import KILL, REPORT
+from .._watch.settings_file import SETTINGS_FILE
 from .._workloads.containers.engine import Down, Engine, NotInstalled
 from .._workloads.systemd.systemctl import Systemctl
 from .._workloads.units import DOCKER, PODMAN
 from .findings import OK, PROBLEM, SKIPPED, WARNING, Finding, sentence
+
+_WATCHER_DOES = {
+    KILL: "ends the culprit",
+    REPORT: "only reports whom it would end",
+    JOBS_ONLY: "ends only guarded commands",
+}
 
 
 def of_system(system: System) -> Finding:
@@ -25,6 +35,21 @@ def of_system(system: System) -> Finding:
     msg = f"{' '.join(filter(None, (name, version)))} on {kernel.machine}, with Linux {kernel.release}."
     facts = {"os": name, "version": version, "arch": kernel.machine, "kernel": _version_in(kernel.release)}
     return Finding("system", OK, "read", msg, {**facts, "root": system.uid() == 0})
+
+
+def of_watcher(system: System, reading: Reading) -> Finding:
+    """Say whether the host is watched."""
+    beat = read_heartbeat(system)
+    if beat:
+        when = "always" if beat.always else "while the collection has work here"
+        return Finding("watcher", OK, beat.mode, f"The watcher is on {when}, and {_WATCHER_DOES[beat.mode]}.")
+    if system.exists(SETTINGS_FILE):
+        msg = f"The watcher should be on, and is not. Run systemctl start {WATCHER_UNIT}, and read its journal."
+        return Finding("watcher", WARNING, "down", msg)
+    is_unified = any(gpu.unified for gpu in reading.gpus or ())
+    when = "the collection has work here" if is_unified else "a guarded command runs"
+    msg = f"The host is not watched now. It is whenever {when}, and always with the role watcher."
+    return Finding("watcher", OK, "on_demand", msg)
 
 
 def of_python(machine: Machine, settings: Settings) -> Finding:

@@ -1,4 +1,4 @@
-"""What a job's caller and its watcher hand each other. All of it is for root alone."""
+"""What a job's caller and its supervisor hand each other. All of it is for root alone."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class JobSpec(NamedTuple):
     info: JobInfo
     listed: tuple[UnitName, ...] = ()  # The host's workloads, whose containers are never a job's.
     slurm_options: Mapping[str, Any] | None = None  # The host's options, if the job has drained its Slurm node.
-    at_the_shell: bool = False  # The watcher words its messages for whoever started the job.
+    at_the_shell: bool = False  # The supervisor words its messages for whoever started the job.
 
 
 _command = fields(
@@ -61,7 +61,7 @@ class JobFiles:
     def __init__(self, machine: Machine, job_id: str) -> None:
         self._machine, self._id = machine, job_id
         self._folder, self.logs = f"{_JOBS}/{job_id}", f"{LOGS}/{job_id}"
-        self.code = f"{self._folder}/watcher.pyz"
+        self.code = f"{self._folder}/supervisor.pyz"
         self.queue_code, self.request = f"{self._folder}/queue.pyz", f"{self._folder}/request"
         self._spec, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
 

@@ -1,4 +1,4 @@
-"""Running a command under a lease and a watcher, as its caller sees it."""
+"""Running a command under a lease and the host's watcher, as its caller sees it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import glob
 import json
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import HOST_OPTIONS, with_defaults
@@ -25,6 +25,7 @@ from .._os.proc import read_memory
 from .._os.system import quoted
 from .._state.job_names import JOB_SLICE, job_unit, job_unit_cgroup
 from .._state.ledger import Lease
+from .._watch.service import WatcherService
 from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import DOWN_STATES, UNKNOWN
@@ -55,12 +56,17 @@ _CAPTURED = 64 * KIB
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
 
 
+class Code(NamedTuple):
+    """What makes the two zipapps that a job needs."""
+
+    supervisor: Callable[[], bytes]
+    watcher: Callable[[], bytes]
+
+
 class Guard:
     """Runs one guarded command. Making one checks every option, and changes nothing."""
 
-    def __init__(
-        self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes], job_id: str | None = None
-    ) -> None:
+    def __init__(self, machine: Machine, options: Mapping[str, Any], code: Code, job_id: str | None = None) -> None:
         self._machine, self._code = machine, code
         self.id = job_id or os.urandom(6).hex()
         self.files = JobFiles(machine, self.id)
@@ -76,6 +82,7 @@ class Guard:
             headroom = self._settings.headroom_of(read_memory(machine).total)
         self._floor = headroom if command.abort_below is None else command.abort_below
         self._request = parse_booking(options, self.id, self._floor)
+        self._watcher = WatcherService(machine, options, code.watcher)
         self.leasing = Leasing(machine, self._settings, self._request)
         self._slurm_options = with_defaults(options, HOST_OPTIONS) if self.leasing.drains_slurm else None
 
@@ -105,8 +112,9 @@ class Guard:
         listed = tuple(entry.unit for entry in self._settings.units)
         self.check_logout()
         try:
+            self._watcher.watch_over_job(self.leasing.is_unified)
             spec = JobSpec(command, self._floor, lease.whole_host, reading, self.info(), listed, self._slurm_options)
-            self.files.create(spec._replace(at_the_shell=is_at_the_shell()), self._code())
+            self.files.create(spec._replace(at_the_shell=is_at_the_shell()), self._code.supervisor())
             done = self._machine.run(self._systemd_run(), _START_WITHIN + 10)
             # systemd-run also fails when it only loses systemd for a moment, as at a daemon-reexec.
             if done.code and not self._has_started():
@@ -126,7 +134,9 @@ class Guard:
             meanwhile()
             self._machine.sleep(pause)
             pause = min(1.2 * pause, _LONGEST_POLL)
-        ending = self.files.ending() or Ending(KILLED, UNWATCHED, "The job has ended, and its watcher left no result.")
+        ending = self.files.ending() or Ending(
+            KILLED, UNWATCHED, "The job has ended, and its supervisor left no result."
+        )
         self.files.discard()
         return ending
 
@@ -178,7 +188,18 @@ class Guard:
         finish = f"ExecStopPost={' '.join((unit_word(python), *arguments, 'finish', self.id))}"
         properties = [f"--property={each}" for each in (*_UNIT, finish)]
         naming = [f"--unit={job_unit(self.id)}", "--description=A guarded command of gpufleet.admission"]
-        return ["systemd-run", "--quiet", "--collect", *naming, *properties, "--", python, *arguments, "watch", self.id]
+        return [
+            "systemd-run",
+            "--quiet",
+            "--collect",
+            *naming,
+            *properties,
+            "--",
+            python,
+            *arguments,
+            "supervise",
+            self.id,
+        ]
 
     def check_logout(self) -> None:
         """Warn where a logout would harm the job.
@@ -202,7 +223,7 @@ class Guard:
         return state not in DOWN_STATES or self.files.is_closed()
 
     def _is_running(self) -> bool:
-        """Tell whether it runs. The cgroup is cheap to read, but briefly empty between the watcher and `finish`."""
+        """Tell whether it runs. The cgroup is cheap to read, but briefly empty between the supervisor and `finish`."""
         if read_cgroup(self._machine, job_unit_cgroup(self.id)):
             return True
         return job_state(self._machine, self.id) not in DOWN_STATES

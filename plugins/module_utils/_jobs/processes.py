@@ -31,7 +31,7 @@ class JobProcesses:
         """Set up the tracking of a job's processes. `containers` gives the cgroups of the job's containers."""
         self._machine, self._files, self._containers = machine, JobFiles(machine, job_id), containers
         self._cgroup, self._unit_cgroup = job_cgroup(job_id), job_unit_cgroup(job_id)
-        self._watcher = os.getpid()
+        self._supervisor = os.getpid()
         self._started: set[int] = set()
         self._codes: dict[int, int] = {}
         self._folder = f"{cgroup_root(machine)}{self._cgroup}"
@@ -52,7 +52,7 @@ class JobProcesses:
         return pid, logger
 
     def fork(self, work: Callable[[], int | None]) -> int:
-        """Run `work` in a fork and return its PID, so that what may block stays out of the watcher's loop."""
+        """Run `work` in a fork and return its PID, so that what may block stays out of the supervisor's loop."""
         pid = os.fork()
         if pid == 0:
             code = 1
@@ -96,7 +96,7 @@ class JobProcesses:
     def escaped(self) -> dict[int, str]:
         """Find the processes that have left the job's cgroup, by their descent. A login, as by `su -`, moves them."""
         noted = [pid for pid, start in self._files.escaped().items() if start_time(self._machine, pid) == start]
-        family = with_descendants(self._machine, [self._watcher, *noted])
+        family = with_descendants(self._machine, [self._supervisor, *noted])
         outside = family - set(read_cgroup(self._machine, self._unit_cgroup))
         return {pid: start for pid in sorted(outside) if (start := start_time(self._machine, pid))}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
@@ -12,7 +12,7 @@ from .._os.machine import PRIVATE, Machine
 from .._os.system import quoted
 from .._state.job_names import JOB_SLICE, queue_unit
 from .files import JobFiles
-from .guard import Guard
+from .guard import Code, Guard
 from .job import NOT_RUN, REFUSED, Ending
 
 _UNIT = (
@@ -45,7 +45,7 @@ def hand_over(machine: Machine, guard: Guard, options: Mapping[str, Any], until:
         raise Refused(f"The job could not be queued: {error}") from None
 
 
-def wait_and_start(machine: Machine, job_id: str, watcher: Callable[[], bytes]) -> None:
+def wait_and_start(machine: Machine, job_id: str, code: Code) -> None:
     """Wait for the job's turn, and start it.
 
     If this process dies it is started again, and finds its place. The request goes first, so no job runs twice.
@@ -57,7 +57,7 @@ def wait_and_start(machine: Machine, job_id: str, watcher: Callable[[], bytes]) 
     if request is None:
         return
     try:
-        guard = Guard(machine, request["options"], watcher, job_id)
+        guard = Guard(machine, request["options"], code, job_id)
         decision = guard.leasing.acquire(request["until"] - machine.uptime())
         machine.remove(files.request)
         if decision.lease is None:

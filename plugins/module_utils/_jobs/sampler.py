@@ -1,4 +1,4 @@
-"""Measuring a job's peak. It asks the GPU driver, which can hang, so it runs beside the watcher and not in it."""
+"""Measuring a job's peak. It asks the GPU driver, which can hang, so it runs beside the supervisor and not in it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Sampler:
         start = self._machine.uptime()
         while True:
             with contextlib.suppress(OSError, ReadError):
-                # On record, so that they can be killed even if the watcher dies.
+                # On record, so that they can be killed even if the supervisor dies.
                 if (escaped := self._processes.escaped()) != self._files.escaped():
                     self._files.note_escaped(escaped)
             with contextlib.suppress(OSError, ReadError):

@@ -25,6 +25,7 @@ from .._state.job_names import job_unit
 from .._state.ledger import Lease, Ledger
 from .._state.ledger_file import LEASES, read_ledger
 from .._state.record_file import VACATES
+from .._state.watcher_files import read_kills
 from . import arbiter
 from .arbiter import Decision
 from .ending import end_job, forget_cancel, release, step_aside
@@ -53,6 +54,7 @@ class Leasing:
         self.booking: Booking = request.booking
         self.last_wait = self.booking.last_wait
         self._key = self.booking.name, request.holder, self.booking.entry
+        self.is_unified = False  # As the host was last read.
         self._preempted: list[str] = []
         self._warnings: list[str] = []
         self._reclaimer = Reclaimer(machine, settings, self._warnings)
@@ -114,6 +116,11 @@ class Leasing:
             who = self._request.caller or self._request.holder
             self._machine.log(events.Event("released", msg, who, self._request.subject, details={"name": name}).entry())
         return True, msg
+
+    def kills_meanwhile(self) -> list[str]:
+        """Say what the watcher has ended since the lease was granted. A job's own result says that of the job."""
+        lease = read_ledger(self._machine).find(self.booking.name)
+        return [kill.msg for kill in read_kills(self._machine, lease.since) if not kill.job] if lease else []
 
     def withdraw(self) -> None:
         """Leave the queue, and give back a lease whose job never started."""
@@ -210,6 +217,7 @@ class Leasing:
         if self._cordon and self.drains_slurm and judge_ownership(self._settings, self._request).admitted:
             self._cordon.close_node(self._slurm_note, f"wanted by {self._request.holder} for {self.booking.name}")
         reading = read_with_slurm(self._machine, self._settings)
+        self.is_unified = any(gpu.unified for gpu in reading.gpus or ())
         if not (reading.memory and reading.memory.driver_pools):
             return reading
         request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request

@@ -146,6 +146,14 @@ def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | Non
     return answers
 
 
+def in_the_background(job: Task) -> None:
+    """Run the job in a fork that nobody waits for."""
+    with contextlib.suppress(OSError):
+        pid, answer = _fork("", job)
+        os.close(answer)
+        reap_later(pid)
+
+
 def reap_later(*pids: int) -> None:
     _unreaped[:] = [pid for pid in (*_unreaped, *pids) if not _reaped(pid)]
 

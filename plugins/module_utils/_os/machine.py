@@ -12,12 +12,13 @@ import socket
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from .._core.errors import Refused
 from .._core.spelling import either
 from .cgroups import cgroup_root, read_cgroup
+from .children import in_the_background
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
@@ -155,6 +156,22 @@ class Machine(System):
 
     def sleep(self, seconds: float) -> None:
         time.sleep(max(0.0, seconds))
+
+    def await_signal(self, numbers: Collection[int], seconds: float) -> int | None:
+        """Sleep until one of these signals comes, and return it. The caller has blocked them."""
+        found = signal.sigtimedwait(numbers, max(0.0, seconds))
+        return found.si_signo if found else None
+
+    def in_the_background(self, job: Callable[[], object]) -> None:
+        in_the_background(job)
+
+    def open_terminal(self, pid: int) -> BinaryIO | None:
+        """Open the terminal that the process writes to, if it has one. A write to it never waits."""
+        for path in (f"/proc/{pid}/fd/{number}" for number in (2, 1, 0)):
+            with contextlib.suppress(OSError):
+                if os.readlink(path).startswith(("/dev/pts/", "/dev/tty")) and stat.S_ISCHR(os.stat(path).st_mode):
+                    return open(os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0)
+        return None
 
     def check_root(self) -> None:
         if self.uid() != 0:

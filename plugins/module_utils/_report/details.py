@@ -12,6 +12,8 @@ from .serving import DOWN, PARTIAL, UP_STATES
 Fact = Mapping[str, Any]
 
 _OCCUPANTS_SHOWN = 3
+_LATELY = 86400
+_WATCHED = {"kill": "watched", "report": "watched, only to report", "jobs": "only jobs are watched"}
 
 
 def troubles_of(fact: Fact) -> list[str]:
@@ -47,7 +49,14 @@ def details_of(fact: Fact) -> list[str]:
     for last in fact.get("outcomes", ())[:1]:
         by = {"deadline": " at its deadline", "boot": " at boot", "operator": " by an operator"}.get(last["by"], "")
         details.append(f"last vacate {last['result'].replace('_', ' ')}{by}, {last['closed_at']}")
-    return details
+    return details + _watcher(fact.get("watcher"))
+
+
+def _watcher(watcher: Fact | None) -> list[str]:
+    if watcher is None:
+        return []
+    lately = [each for each in watcher["ended"][:1] if each["seconds_ago"] < _LATELY]
+    return [_WATCHED[watcher["mode"]], *(f"{each['at']}: {each['msg']}" for each in lately)]
 
 
 def _vacate(record: Fact) -> list[str]:

@@ -62,6 +62,9 @@ def _reading(fact: Fact, now: float) -> Iterator[Metric]:
     yield Metric("verdict", "What a request for the whole host is told.", verdicts)
     states = [({"state": "none" if each == NOTHING_LISTED else each}, each == serving) for each in _SERVING]
     yield Metric("serving", "The state of the listed workloads as a whole.", states)
+    mode = (fact.get("watcher") or {}).get("mode")
+    modes = [({"mode": each}, each == mode) for each in ("kill", "report", "jobs")]
+    yield Metric("watched", "Whether the watcher runs, by what it may do.", modes)
 
 
 def _memory(fact: Fact) -> Iterator[Metric]:

@@ -11,6 +11,7 @@ from .._options.request import Request
 from .._options.settings import Settings
 from .._os.system import System
 from .._slurm.reader import read_with_slurm
+from .._state.watcher_files import read_heartbeat, read_kills
 from .facts import occupancy_fact
 
 
@@ -19,4 +20,17 @@ def read_occupancy(
 ) -> dict[str, Any]:
     """Read and judge the host, and return its fact. `more` adds keys to the fact."""
     reading = read_with_slurm(system, settings)
-    return {**occupancy_fact(reading, judge_occupancy(reading, settings, request)), **(more(reading) if more else {})}
+    fact = occupancy_fact(reading, judge_occupancy(reading, settings, request))
+    return {**fact, "watcher": watcher_fact(system), **(more(reading) if more else {})}
+
+
+def watcher_fact(system: System) -> dict[str, Any] | None:
+    """Describe the watcher, or give None if the host is not watched."""
+    beat, now = read_heartbeat(system), system.uptime()
+    if beat is None:
+        return None
+    ended = [
+        {"at": system.timestamp(kill.at - now), "seconds_ago": round(now - kill.at), "msg": kill.msg}
+        for kill in read_kills(system)
+    ]
+    return {"mode": beat.mode, "always": beat.always, "ended": ended[::-1]}

@@ -13,12 +13,12 @@ def job_unit_cgroup(job_id: str) -> str:
 
 
 def job_cgroup(job_id: str) -> str:
-    """Name the command's own cgroup, below the one that it shares with its watcher."""
+    """Name the command's own cgroup, below the one that it shares with its supervisor."""
     return f"{job_unit_cgroup(job_id)}/job"
 
 
 def job_containers_file(job_id: str) -> str:
-    """Name the file in which the job's watcher lists the containers that count as the job's."""
+    """Name the file in which the job's supervisor lists the containers that count as the job's."""
     return f"/run/gpufleet/containers-{job_id}.json"
 
 

@@ -117,6 +117,7 @@ class Cutover(Vacate):
                     record = record._replace(ready_by=ready_by)
                     self._store.save_durably(record)
                 startup.await_ready(probe, ready_by)
+                startup.await_loaded(has_answered=probe is not None)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
             self._check_files(record)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core.errors import Refused
 from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, NO_STOP, OPERATOR, Outcome, Record
+from .._state.watcher_files import read_kills
 from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
 from .context import VacateContext
 from .steps import Step
@@ -37,6 +38,7 @@ class Report:
         self.token = token
         self._revision: int | None = None
         self._stopped: Record | None = None
+        self._opened: float | None = None  # As an uptime.
         self.has_room = False
         self._before: dict[UnitName, str] = {}
 
@@ -44,6 +46,8 @@ class Report:
         self._revision = self._store.state.revision if self._revision is None else self._revision
         record = self._record()
         self._stopped = record if record and record.units else None
+        if record:
+            self._opened = record.opened_uptime if record.opened_boot == self._context.machine.boot_id() else 0
         self._before = self._context.workloads.states(self._units())
 
     def end(self, msg: str, **keys: Any) -> dict[str, Any]:
@@ -51,6 +55,10 @@ class Report:
             self._context.warnings.append(
                 f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
             )
+        if (self.step.is_back or self.step.needs_cutover) and self._opened is not None:
+            self._context.warnings += [
+                kill.msg for kill in read_kills(self._context.machine, self._opened) if not kill.job
+            ]
         printed = list(dict.fromkeys(self._context.machine.printed))
         if not keys.get("done", True):
             msg = "\n".join([msg, *printed])

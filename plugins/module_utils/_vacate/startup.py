@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Optional
 
-from .._core.quantities import span
+from .._core.figures import NOTABLE
+from .._core.quantities import gib, span
+from .._os.proc import read_memory
 from .._state.record import Record
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import START_TIMEOUT, Status
@@ -20,6 +22,7 @@ from .probe_options import Probe
 _LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
 _UNITS_TURN, _BETWEEN_LOOKS = 30.0, 0.1  # For so long a unit that runs may yet start a container of its by itself.
 
+_USUAL_WINDOW, _AFTER_AN_ANSWER = 3.0, 1.0
 _Check = Callable[[float], Optional[str]]  # Given when its time ends, it says why a unit is not ready.
 
 
@@ -96,6 +99,24 @@ class Startup:
                     problem = f"Not ready within {span(probe.timeout)}: {why}."
                     raise Unfinished(problem, ("not_ready",), RETRY_SOON, services)
                 self._pause("Not ready yet", ready_by, why)
+
+    def await_loaded(self, has_answered: bool) -> None:
+        """Wait until memory has stopped falling. A model that is still loading may yet turn out too large."""
+        stable_for = self._context.plan.stable_for
+        window = min(stable_for, _AFTER_AN_ANSWER) if has_answered else stable_for
+        since = min(
+            (each.active_since or 0 for each in self._workloads.status(it.unit for it in self.main).values()), default=0
+        )
+        loaded_by = (since or self._began) + (self._context.plan.start_timeout or START_TIMEOUT)
+        with self._context.store.waiting():
+            while True:
+                before = read_memory(self._machine).available
+                self._context.store.pause(window)
+                fall = before - read_memory(self._machine).available
+                self._raise_for(self._watch(self.main, 0))
+                if fall < NOTABLE * window / _USUAL_WINDOW or not window or self._machine.uptime() >= loaded_by:
+                    return
+                self._pause("Still loading", loaded_by, f"available memory has fallen by {gib(fall)}")
 
     def _leave_to_the_host(self, unit: UnitName) -> None:
         """Raise Pending for a caller that waits for nothing, since it has seen the peer fail that starts this."""

@@ -23,16 +23,20 @@ def cgroup_of(system: System, container_id: str, pid: int) -> str | None:
     return match[0] if match else None
 
 
+def container_id_of(cgroup: str) -> str | None:
+    """Give the id of the container whose own cgroup this is, or BUILD_STEP."""
+    if match := re.search(_CONTAINER, cgroup):
+        return None if "-conmon-" in cgroup else match[1]
+    return BUILD_STEP if re.search(_BUILD_STEP, cgroup) else None
+
+
 def container_cgroups(system: System) -> dict[str, str]:
     """The id of the container of each, or BUILD_STEP."""
     root, found, waiting = cgroup_root(system), {}, [""]
     while root and waiting:
         cgroup = waiting.pop()
-        if match := re.search(_CONTAINER, cgroup):
-            if "-conmon-" not in cgroup:
-                found[cgroup] = match[1]
-        elif re.search(_BUILD_STEP, cgroup):
-            found[cgroup] = BUILD_STEP
+        if container_id := container_id_of(cgroup):
+            found[cgroup] = container_id
         else:
             with contextlib.suppress(OSError):
                 waiting += [f"{cgroup}/{name}" for name in system.list_folders(root + cgroup)]

@@ -1,7 +1,7 @@
 """The main process of a job's unit, and what runs when that unit has stopped.
 
 systemd kills the whole unit when its main process dies or stops answering the watchdog, so a job never
-outlives its watcher. `finish` runs however the unit ended.
+outlives its supervisor. `finish` runs however the unit ended. The job's memory is left to the host's watcher.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from .._os.memory_users import read_memory_users
 from .._os.proc import parse_figure
 from .._slurm.cordon import Cordon
 from .._state.ledger_file import read_ledger
+from .._state.watcher_files import WATCHER_UNIT, read_heartbeat, read_kills
 from .._vacate.memory.leftovers import name_memory_users
+from .._workloads.systemd.systemctl import manager_of
 from .containers import JobContainers
 from .events import of_ending
 from .files import JobFiles
@@ -32,8 +34,8 @@ from .log import CUT, LOST
 from .processes import JobProcesses
 from .sampler import Sampler
 
-_TICK = 0.025
-_SLOW_TICK, _FAR = 0.045, 16 * GIB  # So far above the floor it need not look as often, and waking is most of its cost.
+_TICK, _WHILE_IT_RUNS = 0.025, 0.05
+_UNWATCHED_FOR = 30.0  # systemd restarts a watcher within seconds.
 _GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
 _TO_DIE, _TO_DRAIN = 30.0, 5.0
 _ON_ABORT_WITHIN, _NAMED_WITHIN = 60.0, 5.0
@@ -41,7 +43,7 @@ _ON_ABORT_WITHIN, _NAMED_WITHIN = 60.0, 5.0
 Cause = tuple[str, str]
 
 
-class Watcher:
+class Supervisor:
     def __init__(self, machine: Machine, job_id: str) -> None:
         self._machine, self._id = machine, job_id
         self._files = JobFiles(machine, job_id)
@@ -52,9 +54,10 @@ class Watcher:
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
-        self._next_ping = 0.0
+        self._next_ping = self._next_check = 0.0
+        self._watched_at = machine.uptime()
 
-    def watch(self) -> None:
+    def supervise(self) -> None:
         signal.signal(signal.SIGTERM, self._note_stop)
         self._files.keep_from_ageing()
         try:
@@ -70,7 +73,7 @@ class Watcher:
         self._files.record(ending)
 
     def finish(self) -> None:
-        ending = self._files.ending() or Ending(KILLED, UNWATCHED, "The job was killed because its watcher died.")
+        ending = self._files.ending() or Ending(KILLED, UNWATCHED, "The job was killed because its supervisor died.")
         if self._containers:
             self._containers.with_builds = ending.cause is not None
             if ending.cause == UNWATCHED:
@@ -101,7 +104,6 @@ class Watcher:
         sampler = Sampler(self._machine, parse_settings(self._spec.gpu_options), self._processes, self._files)
         sampling = self._processes.fork(sampler.run)
         tracking = self._processes.fork(self._containers.track) if self._containers else None
-        self._machine.stay_in_memory()
         self._machine.notify("READY=1")
         code, cause = self._guard(pid, start)
         runtime = round(self._machine.uptime() - start, 2)
@@ -122,16 +124,13 @@ class Watcher:
         return self._accounted(self._drained(self._after_abort(self._left_down(ending)), logger), before)
 
     def _kill(self, cause: str | None) -> None:
-        """Kill the job and its containers.
-
-        With memory running out there is no time to ask for a name, so a container that has none yet dies too.
-        """
+        """Kill the job and its containers."""
         if self._containers:
             self._containers.with_builds = cause is not None
         self._processes.kill()
         if self._containers:
-            unnamed = self._containers.look(asks=False)
-            self._processes.kill_cgroups([*self._containers.cgroups(), *(unnamed if cause == MEMORY else ())])
+            self._containers.look(asks=False)
+            self._processes.kill_cgroups(self._containers.cgroups())
 
     def _left_down(self, ending: Ending) -> Ending:
         """Have the engines stop the job's containers. Until they have been told, kill each one that is restarted."""
@@ -173,24 +172,42 @@ class Watcher:
         return users and name_memory_users(reading, users, at_least)
 
     def _guard(self, pid: int, start: float) -> tuple[int | None, Cause | None]:
-        """Watch until the command has ended, or must be killed at once. Nothing in here touches the disk."""
-        limit, floor = self._spec.command.max_runtime, self._spec.floor
-        cause, kill_at = None, float("inf")
+        """Wait until the command has ended, or must be killed at once."""
+        limit, cause, kill_at = self._spec.command.max_runtime, None, float("inf")
         while True:
             code, now = self._processes.exit_code(pid), self._machine.uptime()
+            self._available()
             # The grace is the whole job's: a wrapper script dies at once, while its trainer saves a checkpoint.
             if now >= kill_at or (code is not None and not (cause and self._processes.pids())):
                 break
-            available = self._available()
-            if available < floor:
-                why = f"available memory fell to {gib(available)}, under {option('abort_below')} of {gib(floor)}"
-                return code, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
+            if not self._is_watched():
+                return code, (UNWATCHED, "The job was killed because the host's watcher had stopped.")
             if cause is None and (self._told_to_stop or (limit and now - start >= limit)):
                 cause = TIMEOUT, f"The job was stopped at its {option('max_runtime')} of {span(limit or 0)}."
                 kill_at = now + _GRACE
                 self._processes.send(signal.SIGTERM)
-            self._pause(_SLOW_TICK if available > floor + _FAR else _TICK)
+            self._pause(_WHILE_IT_RUNS)
+        if kill := next((each for each in read_kills(self._machine) if each.job == self._id), None):
+            self._lowest = min(self._lowest or 0, kill.available)
+            why = (
+                f"available memory fell to {gib(kill.available)}, under {option(kill.level_name)} of {gib(kill.level)}"
+            )
+            return code, (MEMORY, f"The job was killed after {span(now - start)} because {why}.")
         return code, self._why_stopped() if cause and self._told_to_stop else cause
+
+    def _is_watched(self) -> bool:
+        """Tell whether the watcher has shown life lately. One that somebody has stopped is started again."""
+        now = self._machine.uptime()
+        if now >= self._next_check:
+            self._next_check = now + 1
+            if read_heartbeat(self._machine):
+                self._watched_at = now
+            else:
+                self._processes.fork(self._start_the_watcher)
+        return now - self._watched_at < _UNWATCHED_FOR
+
+    def _start_the_watcher(self) -> int:
+        return manager_of(self._machine, None, _TO_DRAIN).run(["start", "--no-block"], [WATCHER_UNIT]).code
 
     def _available(self) -> int:
         available = parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")

@@ -1,0 +1,56 @@
+"""What the host's watcher shows of itself. The files are in memory, so a full disk is no obstacle."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from .._os.system import System
+from .codec import Codec, each, fields
+from .state_file import RUN_FOLDER
+
+WATCHER_UNIT = "gpufleet-watcher.service"
+HEARTBEAT_FILE, ENDINGS_FILE = f"{RUN_FOLDER}/watcher.alive", f"{RUN_FOLDER}/watcher.endings"
+JOBS_ONLY = "jobs"  # What `watch: off` leaves, and all that is watched by itself where memory is not unified.
+_SILENT = 5.0
+
+
+class Heartbeat(NamedTuple):
+    at: float  # An uptime.
+    pid: int
+    release: str
+    mode: str  # kill, report or JOBS_ONLY
+    always: bool
+
+
+class Kill(NamedTuple):
+    """Something that the watcher has ended."""
+
+    at: float  # An uptime.
+    msg: str
+    available: int
+    level: int  # The one that it fell under.
+    level_name: str
+    job: str | None = None
+
+
+HEARTBEAT = fields(Heartbeat, "at pid release mode always")
+KILLS = each(fields(Kill, "at msg available level level_name job"))
+
+
+def read_heartbeat(system: System) -> Heartbeat | None:
+    """Read it, if the watcher is at work."""
+    beat: Heartbeat | None = _read(system, HEARTBEAT_FILE, HEARTBEAT)
+    return beat if beat and system.uptime() - beat.at < _SILENT else None
+
+
+def read_kills(system: System, since: float = 0) -> list[Kill]:
+    """Read the last few, the oldest first."""
+    return [kill for kill in _read(system, ENDINGS_FILE, KILLS) or () if kill.at >= since]
+
+
+def _read(system: System, path: str, codec: Codec) -> Any:
+    try:
+        return codec.read(json.loads(system.read(path)))
+    except (AttributeError, OSError, TypeError, ValueError):
+        return None

@@ -1,0 +1,121 @@
+"""Ending a piece of work, and telling everybody who should know."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from .._core.quantities import GIB, MIB, gib
+from .._core.text import printable
+from .._gate.events import Event
+from .._os.machine import Machine
+from .._os.processes import Describer
+from .._state.watcher_files import ENDINGS_FILE, KILLS, Kill, read_kills
+from .._workloads.containers.cgroups import BUILD_STEP, container_id_of
+from .choice import AT_THE_LAST_RESORT, JOB, MAKES_WAY, OUTGREW_ITS_NEED, PROTECTED, SERVING, Choice, Levels
+from .managers import keep_down
+from .notes import write_note
+from .serving import Identities
+from .work import CONTAINER, Work
+
+THE_WATCHER = "the watcher"
+_KEPT, _LONGEST, _TERMINALS = 10, 600, 8
+
+
+class Case(NamedTuple):
+    """A choice, with all that is needed to carry it out and to explain it."""
+
+    choice: Choice
+    work: Work
+    pids: Sequence[int]  # Those that are ended one by one.
+    victim: str  # These three are in words.
+    culprit: str
+    spared: Sequence[str]
+    available: int
+    rate: float
+    levels: Levels
+
+    @property
+    def level(self) -> tuple[str, int]:
+        victim, why, culprit = self.choice
+        is_for_another = why == MAKES_WAY and culprit.role in (SERVING, PROTECTED) and self.available < self.levels[1]
+        if victim.role != JOB or victim.abort_below <= self.available - victim.swapped_out:
+            if why == AT_THE_LAST_RESORT or is_for_another:
+                return "last_resort", self.levels.last_resort
+            return "abort_below", self.levels.abort_below
+        return "abort_below", victim.abort_below
+
+
+def name_of(machine: Machine, work: Work, pids: Sequence[int], known: Identities) -> str:
+    """Say who it is. It names programs, and never their arguments."""
+    cgroup = work.cgroups[0]
+    if work.job:
+        return f"job {work.job}"
+    if work.is_whole and cgroup.kind == CONTAINER:
+        container_id, named = container_id_of(cgroup.path) or "", known.containers.get(cgroup.path)
+        is_step = container_id == BUILD_STEP
+        return "a step of docker build" if is_step else f"container {named.name if named else container_id[:12]}"
+    if work.is_whole:
+        return f"unit {cgroup.unit}"
+    pids = pids or list(work.members)
+    pid = max(pids, key=lambda pid: work.sizes[pid])
+    process = f"{work.members[pid].name} (pid {pid}, user {Describer(machine).describe(pid).user})"
+    return (
+        f"{process} in {cgroup.unit}"
+        if len(pids) == 1
+        else f"{len(pids)} processes in {cgroup.unit}, such as {process}"
+    )
+
+
+def end(machine: Machine, case: Case) -> None:
+    """Kill it. The note comes first, since whoever sees the death looks for it at once."""
+    work, msg = case.work, _sentence("ended", case)
+    name, level = case.level
+    kill = Kill(machine.uptime(), msg[:_LONGEST], case.available, level, name, work.job)
+    write_note(machine, ENDINGS_FILE, KILLS.write([*read_kills(machine), kill][-_KEPT:]))
+    whole = [each for each in work.cgroups if work.is_whole or each.job]
+    largest = sorted(case.pids or work.members, key=lambda pid: -work.sizes[pid])[:_TERMINALS]
+    terminal = next(filter(None, map(machine.open_terminal, largest)), None)
+    for cgroup in whole:
+        machine.kill_cgroup(cgroup.freezes or cgroup.path)
+    machine.send_signal(case.pids)
+    if terminal:
+        with contextlib.suppress(OSError), terminal:
+            terminal.write(f"\r\ngpufleet: {msg}\r\n".encode())
+    if not work.job:  # Its supervisor sees to its containers.
+        for cgroup in whole:
+            machine.in_the_background(partial(keep_down, machine, cgroup))
+    _log(machine, "ended", msg, case)
+
+
+def report(machine: Machine, case: Case) -> None:
+    _log(machine, "would_end", _sentence("would have ended", case), case)
+
+
+def _sentence(verb: str, case: Case) -> str:
+    victim, why, culprit = case.choice
+    speed = f"{case.rate / GIB:.1f} GiB/s" if case.rate >= GIB else f"{max(1, round(case.rate / MIB))} MiB/s"
+    taking = f"had taken {gib(culprit.taken)} at {speed}"
+    cause = f"It {taking}" if victim.key == culprit.key else f"It held {gib(victim.size)}, and {case.culprit} {taking}"
+    if why == OUTGREW_ITS_NEED:
+        cause += f", and its need was {gib(victim.need)}"
+    name, level = case.level
+    swap = f" but for {gib(victim.swapped_out)} that had gone to swap" * (case.available >= level)
+    left = f"{gib(case.available - victim.swapped_out * bool(swap))} was left{swap}, under {name} of {gib(level)}"
+    spared = f" It spared {', '.join(case.spared)}." if case.spared else ""
+    return printable(f"The watcher {verb} {case.victim}. {cause}; {left}.{spared}")
+
+
+def _log(machine: Machine, event: str, msg: str, case: Case) -> None:
+    victim, why, culprit = case.choice
+    details: dict[str, object] = {
+        "victim": case.victim,
+        "role": victim.role,
+        "why": why,
+        "job": case.work.job,
+        "spared": list(case.spared),
+    }
+    details.update(memory=victim.size, taken=culprit.taken, rate=round(case.rate), available=case.available)
+    machine.log(Event(event, msg, THE_WATCHER, details=details, is_trouble=True).entry())

@@ -1,0 +1,49 @@
+"""Freezing cgroups. Each is noted first, so that the next watcher, or the unit's end, thaws what this one leaves."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Collection, Iterable
+
+from .._os.cgroups import cgroup_root
+from .._os.machine import Machine
+from .notes import FROZEN_FILE, write_note
+
+
+class Freezer:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._root = machine, cgroup_root(machine)
+        self.frozen: dict[str, float] = {}  # Since when.
+        with contextlib.suppress(TypeError, ValueError):
+            self.frozen = dict.fromkeys(json.loads(machine.read_optional(FROZEN_FILE)), machine.uptime())
+
+    def freeze(self, cgroups: Iterable[str]) -> None:
+        """Freeze those that nobody else has, as `docker pause` does."""
+        new = [each for each in cgroups if self._machine.read_optional(self._control(each)).strip() == "0"]
+        if new and write_note(self._machine, FROZEN_FILE, [*self.frozen, *new]):
+            for cgroup in new:
+                self.frozen[cgroup] = self._machine.uptime()
+                self._set(cgroup, b"1")
+
+    def thaw(self, cgroups: Iterable[str]) -> None:
+        if own := [each for each in cgroups if each in self.frozen]:
+            for cgroup in own:
+                self._set(cgroup, b"0")
+                del self.frozen[cgroup]
+            write_note(self._machine, FROZEN_FILE, list(self.frozen))
+
+    def thaw_all(self, but: Collection[str] = ()) -> None:
+        self.thaw([each for each in self.frozen if each not in but])
+
+    def thaw_after(self, seconds: float, but: Collection[str]) -> None:
+        """Thaw what has been frozen for this long."""
+        limit = self._machine.uptime() - seconds
+        self.thaw([each for each, since in self.frozen.items() if since <= limit and each not in but])
+
+    def _set(self, cgroup: str, value: bytes) -> None:
+        with contextlib.suppress(OSError):  # It may have ended.
+            self._machine.overwrite(self._control(cgroup), value)
+
+    def _control(self, cgroup: str) -> str:
+        return f"{self._root}{cgroup}/cgroup.freeze"

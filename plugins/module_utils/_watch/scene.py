@@ -1,0 +1,163 @@
+"""What the watcher knows of its host, and how it learns more.
+
+Whatever may block is asked in a fork, so that `meanwhile` can go on reading the gauge.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from .._core.errors import ReadError
+from .._core.figures import Memory, Process
+from .._gate.occupants import is_tolerated, memory_on
+from .._gpu.gpus import read_gpus
+from .._options.settings import Settings
+from .._os.children import Task
+from .._os.machine import Machine
+from .._os.marks import read_marks
+from .._os.proc import read_memory
+from .._os.system import System
+from .._state.ledger import Ledger
+from .._state.ledger_file import read_ledger
+from .._state.record import State
+from .._state.record_file import VACATES
+from .census import GPU_DEVICE, holders_of, take_census
+from .choice import LEFTOVER
+from .duty import cut_short
+from .managers import identify
+from .serving import Identities, workloads_of
+from .settings_file import WatcherSettings, read_settings
+from .work import BODY, Cgroup, Evidence, Work, sort_into_work
+
+_DRIVER, _MARKS = "the driver", "the marks"
+_BRIEFLY, _IN_FULL = 0.6, 10.0
+_TO_IDENTIFY, _STAYS_TRUE = 3.0, 5.0
+_AFTER_A_HANG, _LONGEST_AFTER_A_HANG = 10.0, 600.0  # Each question may leave a process stuck in the driver.
+
+
+class Stored(NamedTuple):
+    settings: WatcherSettings
+    state: State = State()
+    ledger: Ledger = Ledger()
+    is_whole: bool = False  # All of it could be read.
+
+
+class GpuFigures(NamedTuple):
+    sizes: Mapping[int, int]
+    tolerated: frozenset[int] = frozenset()
+
+
+class Scene:
+    def __init__(self, machine: Machine, meanwhile: Callable[[], None]) -> None:
+        self._machine, self._meanwhile = machine, meanwhile
+        self.memory: Memory = read_memory(machine)
+        self.stored = Stored(WatcherSettings({}, unified=True))
+        self._use(_read_stored(machine, self.stored))
+        self.cgroups: dict[str, Cgroup] = {}
+        self.works: dict[str, Work] = {}
+        self.gpu, self.has_gpu_figures = GpuFigures({}), False
+        self.killed: set[int] = set()
+        self.identities, self._identified_at = Identities(), -_STAYS_TRUE
+        self._marks: dict[int, str] = {}
+        self._pauses: dict[str, tuple[float, float]] = {}  # Until when a question is left unasked, and for how long.
+
+    def refresh(self) -> None:
+        """Read the settings, the record and the ledger again."""
+        self._use(self.ask(partial(_read_stored, self._machine, self.stored), _IN_FULL) or self.stored)
+
+    def look(self) -> dict[str, Any] | None:
+        """Read the processes and ask the driver. `accept` takes the answers in."""
+        machine, state = self._machine, self.stored.state
+        tokens = dict.fromkeys(cut_short(state, machine.clock()), LEFTOVER)
+        tokens.update({state.record.token: BODY} if state.record else {})
+        brief: dict[str, Task] = {_MARKS: partial(_read_tasks, machine, tokens)} if tokens else {}
+        if self.host.gpu_check != "none":
+            brief[_DRIVER] = partial(_read_gpu, machine, self.host)
+        brief = {name: job for name, job in brief.items() if machine.uptime() >= self._pauses.get(name, (0, 0))[0]}
+        began, census = machine.uptime(), partial(_read_host, machine, self.cgroups, self.stored)
+        answers = machine.side_by_side({"": census, **brief}, _BRIEFLY, self._meanwhile)
+        took_long = machine.uptime() - began >= _BRIEFLY
+        for name in brief:
+            if not isinstance(answers[name], ReadError):
+                self._pauses.pop(name, None)
+            elif took_long and not isinstance(answers[""], ReadError):
+                pause = min(_LONGEST_AFTER_A_HANG, 2 * self._pauses.get(name, (0, _AFTER_A_HANG / 2))[1])
+                self._pauses[name] = machine.uptime() + pause, pause
+        answers = {name: answer for name, answer in answers.items() if not isinstance(answer, ReadError)}
+        answers[""] = answers.get("") or self.ask(census, _IN_FULL)
+        if answers[""] and _DRIVER not in answers and self.host.gpu_check != "none":
+            pids = [member.pid for cgroup in answers[""][0].values() for member in cgroup.members]
+            answers["holders"] = self.holders(GPU_DEVICE, pids)
+        return answers if answers[""] else None
+
+    def accept(self, answers: Mapping[str, Any]) -> None:
+        before, (self.cgroups, self.memory, stored) = self.cgroups, answers[""]
+        self._use(stored)
+        self.has_gpu_figures = _DRIVER in answers
+        # Without the driver, each keeps its last figure, which still tells how large it is.
+        blind = GpuFigures({pid: self.gpu.sizes.get(pid, 0) for pid in answers.get("holders", ())}, self.gpu.tolerated)
+        self.gpu, self._marks = answers.get(_DRIVER, blind), answers.get(_MARKS, self._marks)
+        self.killed &= {member.pid for cgroup in self.cgroups.values() for member in cgroup.members}
+        evidence = Evidence(self.gpu.sizes, self._marks, self.killed)
+        self.works = sort_into_work(self.cgroups, before, evidence, self.options)
+
+    def identify(self, containers: Collection[str], anew: bool) -> bool:
+        """Ask about these containers, and about the units if `anew`. Tells whether all is known now."""
+        known, now = self.identities.containers, self._machine.uptime()
+        unnamed = [each for each in containers if each not in known]
+        if not (unnamed or (anew and now - self._identified_at >= _STAYS_TRUE) or self._identified_at < 0):
+            return True
+        found: Identities | None = self.ask(partial(identify, self._machine, self.listed, unnamed), _TO_IDENTIFY)
+        if found:
+            kept = {cgroup: named for cgroup, named in known.items() if cgroup in self.cgroups}
+            self.identities, self._identified_at = found._replace(containers={**kept, **found.containers}), now
+        return found is not None
+
+    def holders(self, pattern: str, pids: Collection[int]) -> list[int]:
+        return self.ask(partial(holders_of, self._machine, pattern, pids), _BRIEFLY) or []
+
+    def ask(self, job: Task, seconds: float) -> Any:
+        """Run it in a fork, and return its answer or None."""
+        answer = self._machine.side_by_side({"": job}, seconds, self._meanwhile)[""]
+        return None if isinstance(answer, ReadError) else answer
+
+    def _use(self, stored: Stored) -> None:
+        listed = workloads_of(stored.settings.listed, stored.state)
+        if listed != getattr(self, "listed", listed):
+            self.identities, self._identified_at = Identities(), -_STAYS_TRUE
+        self.stored, self.listed = stored, listed
+        self.host, self.options, self.mode = stored.settings.host, stored.settings.watch, stored.settings.mode
+        self.levels = self.options.levels(self.host.headroom_of(self.memory.total))
+
+
+def _read_stored(system: System, last: Stored) -> Stored:
+    """Read each part. One that is damaged stays as it was last read."""
+    stored = last._replace(settings=read_settings(system) or last.settings, is_whole=False)
+    with contextlib.suppress(ReadError):
+        stored = stored._replace(ledger=read_ledger(system), is_whole=True)
+    try:
+        return stored._replace(state=VACATES.read(system)._replace(closed=()))
+    except ReadError:
+        return stored._replace(is_whole=False)
+
+
+def _read_host(system: System, before: Mapping[str, Cgroup], last: Stored) -> tuple[dict[str, Cgroup], Memory, Stored]:
+    return take_census(system, before), read_memory(system), _read_stored(system, last)
+
+
+def _read_gpu(system: System, settings: Settings) -> GpuFigures:
+    found = read_gpus(system, settings)
+    gpus = [gpu for gpu in found.gpus if gpu.uses_host_memory]
+    on_them: list[Process] = [
+        each for each in found.processes if {use.gpu for use in each.gpus} & {it.index for it in gpus}
+    ]
+    tolerated = frozenset(each.pid for each in on_them if is_tolerated(each, settings))
+    return GpuFigures({each.pid: memory_on(each, gpus) or 0 for each in on_them}, tolerated)
+
+
+def _read_tasks(system: System, tokens: Mapping[str, str]) -> dict[int, str]:
+    marks = read_marks(system, (int(name) for name in system.list_dir("/proc") if name.isdecimal()))
+    return {pid: tokens[token] for pid, token in marks.items() if token in tokens}

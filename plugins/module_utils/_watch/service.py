@@ -1,0 +1,215 @@
+"""The watcher's unit: setting it up for as long as there is work, or for good, and taking it away.
+
+The unit's text never changes, so systemd needs no reload. It is wanted at boot either way, since a record can outlast
+one. A watcher that finds no work removes itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from .._core.coerce import as_list
+from .._core.errors import ReadError, Refused
+from .._core.version import VERSION
+from .._gpu.gpus import read_gpus
+from .._options.settings import Settings, parse_settings
+from .._os.interpreter import trusted_python
+from .._os.lineage import start_time
+from .._os.machine import PUBLIC, Machine
+from .._os.proc import read_memory
+from .._state.state_file import FOLDER, RUN_FOLDER
+from .._state.watcher_files import HEARTBEAT_FILE, WATCHER_UNIT, Heartbeat, read_heartbeat
+from .._workloads.entries import parse_workloads
+from .._workloads.systemd.systemctl import manager_of, unit_word
+from .._workloads.units import parse_units
+from .notes import FROZEN_FILE, reserve_notes
+from .options import OFF, parse_watch_options
+from .settings_file import SETTINGS_FILE, WatcherSettings, encode_settings, own_options, read_settings
+
+CODE_FILE = f"{FOLDER}/watcher.pyz"
+NO_MORE_WORK = 3  # The watcher's exit code, after which it is not restarted.
+_LOCK = f"{RUN_FOLDER}/watcher.lock"
+_UNIT_FILE = f"/etc/systemd/system/{WATCHER_UNIT}"
+_BOOT_LINK = f"/etc/systemd/system/basic.target.wants/{WATCHER_UNIT}"
+_TO_START = 90.0
+_UNIT_TEXT = f"""\
+[Unit]
+Description=End whatever would run this host out of memory (gpufleet.admission)
+DefaultDependencies=no
+After=sysinit.target
+RequiresMountsFor={FOLDER}
+Conflicts=shutdown.target
+Before=basic.target shutdown.target
+IgnoreOnIsolate=yes
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={{python}} -I {CODE_FILE} watch
+ExecStopPost=-{{python}} -I {CODE_FILE} thaw
+Restart=always
+RestartSec=20ms
+RestartPreventExitStatus={NO_MORE_WORK}
+SuccessExitStatus={NO_MORE_WORK}
+TimeoutStartSec=60
+TimeoutStopSec=5
+WatchdogSec=4
+WatchdogSignal=SIGKILL
+OOMScoreAdjust=-1000
+LimitMEMLOCK=infinity
+"""
+
+
+class WatcherService:
+    """Making one checks the options, and changes nothing. `code` gives the watcher as a zipapp."""
+
+    def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
+        self._machine, self._code = machine, code
+        self._watch, self._host = parse_watch_options(options), parse_settings(options)
+        successors = (
+            *parse_units("cutover_units", options.get("cutover_units")),
+            *(each.serving for each in parse_workloads("cutover_workloads", options.get("cutover_workloads"))),
+        )
+        listed = tuple(entry.unit for entry in (*self._host.units, *successors))
+        self._asked = WatcherSettings(own_options(options), listed, len(as_list("pair", options.get("pair"))) > 1)
+        self.warnings: list[str] = []
+
+    def watch_over_work(self, is_unified: bool | None = None) -> list[str]:
+        """Have a record or a lease watched, and return the warnings. A failure is one, since the work is admitted."""
+        try:
+            if not read_heartbeat(self._machine) and self._watch.mode == OFF:
+                return []
+            stored = read_settings(self._machine)
+            if is_unified is None:
+                is_unified = bool(stored and stored.unified) or _has_unified_memory(self._machine, self._host)
+            if is_unified or stored:
+                self._join(self._asked._replace(unified=is_unified))
+        except (OSError, ReadError) as error:
+            self.warnings.append(f"The host is not watched, since its watcher did not start: {_cause(error)}.")
+        return self.warnings
+
+    def watch_over_job(self, is_unified: bool) -> None:
+        """Have a job watched, or raise. Its own `abort_below` is in the ledger, and ends with it."""
+        options, stored = dict(self._asked.options), read_settings(self._machine)
+        options.pop("abort_below", None)
+        headroom = self._host.headroom_of(read_memory(self._machine).total)
+        if stored and stored.watch.abort_below is not None:
+            options["abort_below"] = stored.options["abort_below"]
+        elif not stored and self._watch.abort_below is not None and self._watch.abort_below < headroom:
+            options["abort_below"] = self._watch.abort_below
+        self._join(self._asked._replace(options=options, unified=is_unified))
+
+    def install(self, is_same: Callable[[bytes, bytes], bool], check_mode: bool) -> bool:
+        """Keep it on for good, with just these settings. Tells whether that changes anything."""
+        machine, code, stored = self._machine, self._code(), read_settings(self._machine)
+        found = machine.read_file(CODE_FILE, 1 << 24)
+        is_current = bool(found and is_same(found.data, code) and _running(machine) and machine.exists(_BOOT_LINK))
+        # A vacate adds its successors to the list, and this must not undo that while it is open.
+        is_told = bool(stored and stored.always and stored.options == self._asked.options)
+        is_told = is_told and stored is not None and {*self._asked.listed} <= {*stored.listed}
+        if (is_current and is_told and stored and stored.in_pair >= self._asked.in_pair) or check_mode:
+            return not (is_current and is_told)
+        machine.check_root()
+        try:
+            with machine.lock(_LOCK, tuple):
+                self._store(self._asked._replace(unified=_has_unified_memory(machine, self._host), always=True))
+                self._tell_it() if is_current else self._start(code)
+        except (OSError, ReadError) as error:
+            raise Refused(f"The watcher could not be installed: {_cause(error)}.") from None
+        return True
+
+    def uninstall(self, check_mode: bool) -> bool:
+        """Let it go once the collection has no work here. Tells whether that changes anything."""
+        stored = read_settings(self._machine)
+        if stored and stored.always and not check_mode:
+            self._machine.check_root()
+            try:
+                with self._machine.lock(_LOCK, tuple):
+                    self._store(stored._replace(always=False))
+                    self._tell_it() if _running(self._machine) else self._start(self._code())
+            except (OSError, ReadError) as error:
+                raise Refused(f"The watcher could not be removed: {_cause(error)}.") from None
+        return bool(stored and stored.always)
+
+    def _join(self, asked: WatcherSettings) -> None:
+        """Add to what the watcher knows. A caller that lacks the inventory must not make it forget a workload.
+
+        What the role has set stays, so that no one-off flag changes it for good.
+        """
+        with self._machine.lock(_LOCK, tuple):
+            if stored := read_settings(self._machine):
+                protect = list(dict.fromkeys((*stored.watch.protect, *asked.watch.protect)))
+                asked = WatcherSettings(
+                    options=own_options({**(stored if stored.always else asked).options, "protect": protect}),
+                    listed=tuple(dict.fromkeys((*stored.listed, *asked.listed))),
+                    in_pair=stored.in_pair or asked.in_pair,
+                    unified=stored.unified or asked.unified,
+                    always=stored.always,
+                )
+            self._store(asked)
+            beat = _running(self._machine)
+            self._tell_it() if beat and _release(beat.release) >= _release(VERSION) else self._start(self._code())
+
+    def _store(self, settings: WatcherSettings) -> None:
+        if self._machine.read_optional(SETTINGS_FILE).encode() != (data := encode_settings(settings)):
+            self._machine.write(SETTINGS_FILE, data, PUBLIC)
+
+    def _tell_it(self) -> None:
+        if beat := _running(self._machine):
+            self._machine.send_signal([beat.pid], signal.SIGHUP)
+
+    def _start(self, code: bytes) -> None:
+        machine = self._machine
+        python = unit_word(trusted_python(machine, self.warnings)).replace("%", "%%")
+        reserve_notes(machine)
+        machine.write(CODE_FILE, code, PUBLIC)
+        if machine.read_optional(_UNIT_FILE) != (text := _UNIT_TEXT.format(python=python)):
+            machine.write(_UNIT_FILE, text.encode(), PUBLIC)
+        manager_of(machine, None, _TO_START).call(["restart"], [WATCHER_UNIT])
+        if not machine.exists(_BOOT_LINK):
+            machine.link(_UNIT_FILE, _BOOT_LINK)
+
+
+@contextlib.contextmanager
+def nobody_sets_it_up(machine: Machine) -> Iterator[None]:
+    """Keep callers out, or raise Refused. One that has the lock may be waiting for this watcher to stop."""
+
+    def give_up() -> None:
+        raise Refused("Somebody is setting the watcher up.")
+
+    with machine.lock(_LOCK, give_up):
+        yield
+
+
+def remove_watcher(machine: Machine) -> None:
+    for path in (HEARTBEAT_FILE, _BOOT_LINK, _UNIT_FILE, SETTINGS_FILE, CODE_FILE, FROZEN_FILE):
+        with contextlib.suppress(OSError):
+            machine.remove(path)
+
+
+def _running(machine: Machine) -> Heartbeat | None:
+    beat = read_heartbeat(machine)
+    is_there = (
+        beat and start_time(machine, beat.pid) and WATCHER_UNIT in machine.read_optional(f"/proc/{beat.pid}/cgroup")
+    )
+    return beat if is_there else None
+
+
+def _has_unified_memory(machine: Machine, settings: Settings) -> bool:
+    """Ask the driver. One that does not answer may well be a Spark's."""
+    if settings.gpu_check == "none":
+        return False
+    answer = machine.side_by_side({"": partial(read_gpus, machine, settings)}, settings.read_timeout)[""]
+    return isinstance(answer, ReadError) or any(gpu.unified for gpu in answer.gpus)
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in version.partition("-")[0].split(".")]
+
+
+def _cause(error: Exception) -> str:
+    return str(error.strerror if isinstance(error, OSError) else error).rstrip(".")

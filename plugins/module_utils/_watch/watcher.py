@@ -1,0 +1,154 @@
+"""The watcher's loop. It reads one figure, the more often the less room there is, and looks closer when that moves."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+
+from .._core.errors import Refused
+from .._core.quantities import MIB
+from .._core.version import VERSION
+from .._os.machine import Machine
+from .._state.watcher_files import HEARTBEAT, HEARTBEAT_FILE, JOBS_ONLY, Heartbeat
+from .brake import LONGEST_FREEZE, Brake
+from .duty import Duty
+from .freezer import Freezer
+from .gauge import FASTEST, Gauge
+from .inquiry import Inquiry
+from .notes import write_note
+from .scene import Scene
+from .service import NO_MORE_WORK, nobody_sets_it_up, remove_watcher
+
+SIGNALS = (signal.SIGHUP, signal.SIGTERM)  # The first says that there is new work, or new settings.
+_WHILE_FALLING, _SHORTEST_REST, _LONGEST_REST = 0.002, 0.025, 0.25
+_BETWEEN_BEATS, _BETWEEN_REFRESHES = 1.0, 5.0
+_SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
+_A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
+_TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherever the line is.
+
+
+class Watcher:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._gauge, self._freezer = machine, Gauge(machine), Freezer(machine)
+        self._scene = Scene(machine, self._meanwhile)
+        brake = Brake(machine, self._gauge, self._freezer, self._keep_time)
+        self._inquiry = Inquiry(machine, self._scene, self._gauge, self._freezer, brake)
+        self._duty = Duty(machine.uptime())
+        self._line = self._step = 0
+        self._next_beat = self._next_refresh = 0.0
+        self._stopped_at_rate: float | None = None  # The fall that is frozen just now.
+
+    def run(self) -> int:
+        """Watch until told to stop or no longer needed, and return the exit code."""
+        self._draw_the_line()
+        self._look()  # What the last watcher left frozen stays so until this one knows the host.
+        self._keep_time()
+        self._machine.notify("READY=1")
+        self._scene.identify((), anew=True)
+        while True:
+            self._meanwhile()
+            if self._is_time_to_look():
+                self._look()
+            number = self._machine.await_signal(SIGNALS, self._pause())
+            if number == signal.SIGTERM:
+                write_note(self._machine, HEARTBEAT_FILE, None)
+                return 0
+            if number or (self._gauge.at >= self._next_refresh and not self._is_near()):
+                self._refresh()
+                if self._has_left():
+                    return NO_MORE_WORK
+
+    def _pause(self) -> float:
+        if self._is_near():
+            return _WHILE_FALLING
+        return max(_SHORTEST_REST, min(_LONGEST_REST, (self._gauge.available - self._line) / FASTEST))
+
+    def _is_near(self) -> bool:
+        """Whether the present fall is about to cross the line."""
+        gauge = self._gauge
+        return gauge.rate * 2 * _SHORTEST_REST > max(self._step / 4, gauge.available - self._line)
+
+    def _is_time_to_look(self) -> bool:
+        gauge, last = self._gauge, self._inquiry.sample
+        if last is None or self._stopped_at_rate is not None:
+            return True
+        fall = last.room - gauge.room
+        if gauge.available < self._line:
+            return abs(fall) >= max(_SMALLEST_STEP, self._step / 4)
+        # A look that would still be under way at the line only costs time there.
+        is_in_time = gauge.available - gauge.rate * _A_LOOK > self._line or fall < 0
+        return is_in_time and abs(fall) >= max(self._step, (last.available - self._line) / _STEPS_TO_THE_LINE)
+
+    def _meanwhile(self) -> None:
+        """Read the gauge, and freeze a fall that cannot wait."""
+        gauge, last = self._gauge, self._inquiry.sample
+        gauge.read()
+        self._keep_time()
+        if self._stopped_at_rate is not None or last is None or last.room - gauge.room < self._step / 4:
+            return
+        is_fast = gauge.rate * _A_LOOK > self._step or gauge.available < self._line - self._step
+        if (gauge.available < self._line and is_fast) or gauge.available < gauge.rate * _TO_FREEZE:
+            self._stopped_at_rate = rate = self._rate()
+            self._inquiry.stop_the_fall(rate)
+
+    def _rate(self) -> float:
+        gauge, last = self._gauge, self._inquiry.sample
+        since_the_look = (last.room - gauge.room) / (gauge.at - last.at) if last and gauge.at > last.at else 0
+        # Over a few milliseconds, a small figure is noise.
+        return min(FASTEST, max(since_the_look, gauge.rate if gauge.rate * _A_LOOK > self._step else 0))
+
+    def _keep_time(self) -> None:
+        if self._freezer.frozen:
+            self._freezer.thaw_after(LONGEST_FREEZE, but=self._inquiry.accused)
+        if self._gauge.at >= self._next_beat:
+            self._next_beat, settings = self._gauge.at + _BETWEEN_BEATS, self._scene.stored.settings
+            beat = Heartbeat(self._gauge.at, os.getpid(), VERSION, self._scene.mode, settings.always)
+            write_note(self._machine, HEARTBEAT_FILE, HEARTBEAT.write(beat))
+            self._machine.notify("WATCHDOG=1")
+
+    def _look(self) -> None:
+        was_stopped = self._stopped_at_rate is not None
+        answers = self._scene.look()
+        if self._stopped_at_rate is not None and not was_stopped:
+            answers = self._scene.look()  # The first was read in mid-fall.
+        has_ended = False
+        if answers:
+            self._gauge.read()
+            rate = self._stopped_at_rate or self._rate()
+            self._scene.accept(answers)
+            self._inquiry.take_in()
+            self._stopped_at_rate = rate if self._freezer.frozen else None
+            self._draw_the_line()
+            has_ended = self._inquiry.judge(rate)
+        self._freezer.thaw_all()
+        self._stopped_at_rate = None
+        self._draw_the_line()
+        if has_ended:
+            self._line = min(self._line, self._gauge.available)
+
+    def _draw_the_line(self) -> None:
+        last = self._inquiry.sample
+        self._line = self._inquiry.line()
+        self._step = max(_SMALLEST_STEP, (last.available if last else self._gauge.available) // _STEPS_TO_ZERO)
+
+    def _refresh(self) -> None:
+        self._scene.refresh()
+        self._next_beat, self._next_refresh = 0, self._gauge.at + _BETWEEN_REFRESHES
+        self._draw_the_line()
+
+    def _has_left(self) -> bool:
+        """Remove the unit and its files if there is no more work. A caller that brings some takes the same lock."""
+        if not self._is_needed() and not self._freezer.frozen:
+            with contextlib.suppress(Refused), nobody_sets_it_up(self._machine):
+                self._scene.refresh()
+                if not self._is_needed() and not self._freezer.frozen:
+                    remove_watcher(self._machine)
+                    return True
+        return False
+
+    def _is_needed(self) -> bool:
+        settings, state, ledger, is_whole = self._scene.stored
+        only_jobs, gauge = self._scene.mode == JOBS_ONLY, self._gauge
+        goes_on = self._duty.goes_on(state, ledger, only_jobs, gauge.available, gauge.at, self._machine.clock())
+        return goes_on or settings.always or not is_whole

@@ -1,0 +1,191 @@
+"""A host's processes, sorted into pieces of work: jobs, containers, services and sessions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from .choice import JOB, PROTECTED, STRANGER
+from .options import WatchOptions
+from .trends import Use
+
+# Kinds of cgroup. A session is any whose processes are ended one by one.
+SERVICE, CONTAINER, SESSION, VITAL = "service", "container", "session", "vital"
+BODY = "body"  # A task of the open vacate. It is a stranger that can never pass for a workload.
+
+# By the kernel's names for them. A service that has one of these runs other people's work, as a session does.
+_VITAL_PROGRAM = (
+    r"systemd(-.*)?|\(sd-pam\)|sshd(-.*)?|dbus-.*|dockerd|containerd.*|"
+    r"crond?|atd|agetty|login|tailscaled|slurmd|slurmstepd|kubelet"
+)
+_PODMAN = ("podman", "conmon")  # A service that has these is a container, and is ended whole.
+_SHELL = r"(ba|da|z|k|c|tc|fi)?sh|tmux.*|screen|sudo|su"
+_A_PART = 8  # A process has grown with the fastest if it has by this part of as much.
+
+
+class Member(NamedTuple):
+    """A process."""
+
+    pid: int
+    parent: int
+    name: str
+    private: int = 0
+    shared: int = 0
+    switches: int = 0  # How often it has left the processor.
+    is_package_manager: bool = False
+
+
+class Cgroup(NamedTuple):
+    path: str
+    kind: str
+    unit: str
+    cpu_time: int | None
+    members: tuple[Member, ...]
+    charged: Use | None = None  # Where there is a memory controller, which also sees what is written to a tmpfs.
+    job: str | None = None  # Whose own it is.
+    freezes: str | None = None  # What is frozen and killed in its place: a job's command, without its supervisor.
+
+
+class Work(NamedTuple):
+    key: str
+    role: str
+    cgroups: tuple[Cgroup, ...]
+    members: Mapping[int, Member]
+    sizes: Mapping[int, int]  # Of each process, with its GPU memory.
+    use: Use
+    on_gpu: frozenset[int]
+    is_whole: bool  # It is ended through its cgroups, and not process by process.
+    job: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [each.freezes or each.path for each in self.cgroups]
+
+
+class Evidence(NamedTuple):
+    """What is known of the processes, besides their cgroups."""
+
+    gpu: Mapping[int, int]  # Each that has the GPU open, with its figure or 0.
+    tasks: Mapping[int, str]  # BODY or LEFTOVER.
+    killed: Collection[int]  # They may take long to die, and are not ended twice.
+
+
+def sort_into_work(
+    cgroups: Mapping[str, Cgroup], before: Mapping[str, Cgroup], evidence: Evidence, options: WatchOptions
+) -> dict[str, Work]:
+    parts: dict[tuple[str, str], list[tuple[Cgroup, list[Member], bool]]] = {}
+    role_of = _Roles(cgroups, evidence, options)
+    for cgroup in cgroups.values():
+        own: dict[tuple[str, str], list[Member]] = {}
+        for member in (each for each in cgroup.members if each.pid not in evidence.killed):
+            own.setdefault(role_of(cgroup, member), []).append(member)
+        for name, members in own.items():
+            parts.setdefault(name, []).append((cgroup, members, len(own) == 1 and cgroup.kind != SESSION))
+    works = (_work(role, whose, own, before, evidence) for (role, whose), own in parts.items())
+    return {work.key: work for work in works}
+
+
+def growers(work: Work, last: Mapping[int, int], first: Mapping[int, int], is_again: bool) -> list[int]:
+    """Pick the processes that grew, given their sizes at the last look and when the work began to take.
+
+    Forty compilers are one runaway, though some have ended their growth. If it has to be ended again, so is whatever
+    keeps starting them, unless that is a shell at which somebody may be typing.
+    """
+    growth = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
+    fastest = max(growth.values())
+    now = [work.members[pid] for pid, size in growth.items() if size > 0 and _A_PART * size >= fastest]
+    # A login's shell is new too, but small.
+    now = [each for each in now if growth[each.pid] == fastest or not re.fullmatch(_SHELL, each.name)]
+    kinds = {(each.name, each.parent) for each in now if not re.fullmatch(_SHELL, each.name)}
+    alike = [each for each in work.members.values() if (each.name, each.parent) in kinds and each.pid not in first]
+    parents = [work.members[each.parent] for each in now if is_again and each.parent in work.members]
+    starters = [each for each in parents if each.parent in work.members and not re.fullmatch(_SHELL, each.name)]
+    return sorted({each.pid for each in (*now, *alike, *starters)})
+
+
+def likeliest_process(work: Work, before: Work | None, holders: Collection[int]) -> int:
+    """Pick the process behind a growth that no figure shows: the newest that has the means, and has run."""
+
+    def rank(member: Member) -> tuple[bool, bool, int]:
+        earlier = before and before.members.get(member.pid)
+        return member.pid in holders, not earlier or earlier.switches != member.switches, member.pid
+
+    return max(work.members.values(), key=rank).pid
+
+
+class _Roles:
+    """Tells whose a process is: its role, and the job or the cgroup."""
+
+    def __init__(self, cgroups: Mapping[str, Cgroup], evidence: Evidence, options: WatchOptions) -> None:
+        self._evidence, self._options = evidence, options
+        self._found = {member.pid: (member, cgroup) for cgroup in cgroups.values() for member in cgroup.members}
+        self._is_vital: dict[str, bool] = {}
+
+    def __call__(self, cgroup: Cgroup, member: Member) -> tuple[str, str]:
+        if cgroup.job:
+            return JOB, cgroup.job
+        if cgroup.kind == CONTAINER:  # Its init, its sshd and its package manager are not the host's.
+            return STRANGER, cgroup.path
+        if cgroup.kind == VITAL or self._options.protects(cgroup.unit, cgroup.unit.removesuffix(".service")):
+            return PROTECTED, cgroup.path
+        line = list(self._ancestry(member))
+        # A login inside a job, as by `su -`, moves to a session.
+        if job := next((own.job for _each, own in line if own.job), None):
+            return JOB, job
+        is_engine = cgroup.kind == SESSION and member.name in _PODMAN
+        if is_engine or self._is_protected(member.name) or any(each.is_package_manager for each, _own in line):
+            return PROTECTED, cgroup.path
+        return self._evidence.tasks.get(member.pid, STRANGER) if cgroup.kind == SESSION else STRANGER, cgroup.path
+
+    def _ancestry(self, member: Member) -> Iterator[tuple[Member, Cgroup]]:
+        found, seen = self._found.get(member.pid), set()
+        while found and found[0].pid not in seen:  # A PID can be reused while the host is read.
+            yield found
+            seen.add(found[0].pid)
+            found = self._found.get(found[0].parent)
+
+    def _is_protected(self, name: str) -> bool:
+        if name not in self._is_vital:
+            is_cut = len(name) == 15 and any(pattern.startswith(name) for pattern in self._options.protect)
+            self._is_vital[name] = bool(re.fullmatch(_VITAL_PROGRAM, name) or is_cut or self._options.protects(name))
+        return self._is_vital[name]
+
+
+def _work(
+    role: str,
+    whose: str,
+    parts: Sequence[tuple[Cgroup, Sequence[Member], bool]],
+    before: Mapping[str, Cgroup],
+    evidence: Evidence,
+) -> Work:
+    members = {member.pid: member for _cgroup, own, _is_whole in parts for member in own}
+
+    def total(figure: Callable[[Use | Member], int]) -> int:
+        return sum(
+            figure(it.charged) if it.charged and is_whole else sum(map(figure, own)) for it, own, is_whole in parts
+        )
+
+    cgroups = tuple(cgroup for cgroup, _own, _is_whole in parts)
+    use = Use(
+        private=total(lambda each: each.private),
+        shared=total(lambda each: each.shared),
+        gpu=sum(evidence.gpu.get(pid, 0) for pid in members),
+        has_run=any(has_run(cgroup.cpu_time, before.get(cgroup.path)) for cgroup in cgroups),
+    )
+    return Work(
+        key=f"{role} {whose}",
+        role=role,
+        cgroups=cgroups,
+        members=members,
+        sizes={pid: each.private + each.shared + evidence.gpu.get(pid, 0) for pid, each in members.items()},
+        use=use,
+        on_gpu=frozenset(pid for pid in members if pid in evidence.gpu),
+        is_whole=all(is_whole for _cgroup, _own, is_whole in parts),
+        job=whose if role == JOB else None,
+    )
+
+
+def has_run(cpu_time: int | None, before: Cgroup | None) -> bool:
+    """Whether a cgroup has used the processor since it was last read. One that has not cannot have grown."""
+    return cpu_time is None or before is None or cpu_time != before.cpu_time

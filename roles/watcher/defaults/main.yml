@@ -1,0 +1,2 @@
+---
+watcher_state: present
