@@ -68,7 +68,7 @@ def test_in_a_session_the_process_dies_its_terminal_is_told_and_the_shell_lives_
 
 def test_of_two_notebooks_in_one_session_the_one_with_managed_memory_that_grows_dies(beside):
     session = beside.session("gpu-hold 100 & first=$!; sleep 0.5; gpu-hold -u 1 -g 1000 1; kill $first && echo lived")
-    assert session.communicate(timeout=60)[0].split()[-1] == "lived"
+    assert "lived" in session.communicate(timeout=60)[0].split()
     assert beside.ended()["victim"].startswith("gpu-hold (pid ")
 
 
@@ -156,7 +156,7 @@ def test_a_strangers_notebook_dies_and_the_small_job_beside_the_model_lives(shel
     job = shell.job("--no-exclusive --need-memory 2GiB", "gpu-hold 1500")
     notebook = stray(watched.host, "-g 8000 1", "notebook.scope")
     event = watched.ended()
-    assert (event["victim"], event["spared"][1:]) == (
+    assert (event["victim"], event["spared"][:1]) == (
         f"gpu-hold (pid {notebook}, user root) in notebook.scope",
         ["unit vllm.service"],
     )

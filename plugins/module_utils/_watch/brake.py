@@ -2,61 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from .._core.quantities import MIB
 from .._os.machine import Machine
 from .freezer import Freezer
 from .gauge import Gauge
 
-LONGEST_FREEZE = 1.5  # For anything that is not about to be ended.
+_LONGEST_FREEZE = 1.5  # For anything that is not about to be ended.
 _TICK = 0.002
-_TO_STOP = 0.01  # What is in the kernel as it is frozen finishes that first.
+_TO_SHOW, _TO_HALT = 0.01, 0.2
 _CLEAR_FALL, _SHORTEST_TEST, _LONGEST_TEST = 64 * MIB, 0.03, 0.3
+_TO_RESUME = 3  # What has been thawed gets this many times as long, since it must first get a processor.
 SLOWEST_TO_TEST = 60 * MIB  # A second. A slower fall cannot be told from noise in the time that a freeze may take.
 
 
 class Brake:
     """Stops a fall by freezing, and finds its cause by thawing."""
 
-    def __init__(self, machine: Machine, gauge: Gauge, freezer: Freezer, on_tick: Callable[[], None]) -> None:
-        self._machine, self._gauge, self._freezer, self._on_tick = machine, gauge, freezer, on_tick
+    def __init__(self, machine: Machine, gauge: Gauge) -> None:
+        self._machine, self._gauge, self._freezer = machine, gauge, Freezer(machine)
+        self._detained: Collection[str] = ()
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._freezer.frozen)
+
+    def holds(self, cgroups: Collection[str]) -> bool:
+        return all(each in self._freezer.frozen for each in cgroups)
 
     def stop(self, suspects: Collection[str], serving: Collection[str], rate: float) -> bool:
         """Freeze these cgroups, and the serving ones only if the fall goes on. Tells whether it came to them."""
         self._freezer.freeze(suspects)
-        goes_on = not suspects or self._falls(rate, _TO_STOP)
+        goes_on = not self.is_on or self._falls(rate, _TO_SHOW)
         if goes_on:
             self._freezer.freeze(serving)
         return goes_on
 
+    def detain(self, cgroups: Collection[str]) -> None:
+        """Freeze a culprit until `let_go`."""
+        self._detained = cgroups
+        self._freezer.freeze(cgroups)
+
+    def keep_time(self) -> None:
+        """Thaw what has been frozen for as long as an innocent may be."""
+        self._freezer.thaw_after(_LONGEST_FREEZE, but=self._detained)
+
+    def let_go(self) -> None:
+        self._detained = ()
+        self._freezer.thaw_all()
+
     def is_still(self, rate: float) -> bool:
-        return not self._falls(rate, _TO_STOP)
+        end = self._machine.uptime() + _TO_HALT
+        while not self._freezer.have_stopped() and self._machine.uptime() < end:
+            self._machine.sleep(_TICK)
+        return not self._falls(rate, _TO_SHOW)
 
     def find_cause(self, candidates: Sequence[Collection[str]], rate: float) -> int | None:
         """Thaw each in turn, and return the place of the one with which the fall resumes. That is frozen again."""
         for place, cgroups in enumerate(candidates):
-            if not all(each in self._freezer.frozen for each in cgroups):
-                continue  # Its time is up.
+            if not self.holds(cgroups):
+                return None  # The time is up.
             self._freezer.thaw(cgroups)
-            if self._falls(rate, 0):
+            if self._falls(rate, 0, _TO_RESUME):
                 self._freezer.freeze(cgroups)
-                if not self._falls(rate, _TO_STOP):  # Or another, which was thawed before it, is only slow to begin.
-                    return place
-                return None
+                return place if self.is_still(rate) else None  # Or one that was thawed before was slow to resume.
         return None
 
-    def _falls(self, rate: float, after: float) -> bool:
+    def _falls(self, rate: float, after: float, patience: int = 1) -> bool:
         """Tell whether memory falls at anything like this rate."""
-        seconds = max(_SHORTEST_TEST, min(_LONGEST_TEST, _CLEAR_FALL / max(rate, 1)))
+        gauge, rate = self._gauge, max(rate, SLOWEST_TO_TEST)
+        seconds = max(_SHORTEST_TEST, min(_LONGEST_TEST, _CLEAR_FALL / rate))
         self._machine.sleep(after)
-        self._gauge.read()
+        gauge.read()
         limit, end = (
-            self._gauge.room - min(_CLEAR_FALL, max(rate, SLOWEST_TO_TEST) * seconds) / 3,
-            self._gauge.at + seconds,
+            gauge.room - min(_CLEAR_FALL, rate * seconds) / 3,
+            gauge.at + min(_LONGEST_TEST, patience * seconds),
         )
-        while self._gauge.at < end and self._gauge.room > limit:
+        while gauge.at < end and gauge.room > limit:
             self._machine.sleep(_TICK)
-            self._gauge.read()
-            self._on_tick()
-        return self._gauge.room <= limit
+            gauge.read()
+            self.keep_time()
+        return gauge.room <= limit

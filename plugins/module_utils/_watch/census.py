@@ -12,6 +12,7 @@ from .._os.cgroups import cgroup_root, read_cgroup
 from .._os.marks import is_package_manager
 from .._os.system import System
 from .._state.job_names import JOB_PREFIX, job_cgroup, job_containers_file
+from .._state.watcher_files import WATCHER_UNIT
 from .._workloads.containers.cgroups import container_id_of
 from .._workloads.units import START_SCOPE
 from .trends import Use
@@ -74,6 +75,8 @@ def _walk(system: System, root: str, above: str) -> Iterator[tuple[str, str]]:
         yield above, SESSION  # Something other than systemd has made it.
     for name in names:
         path = f"{above}/{name}"
+        if name == WATCHER_UNIT:
+            continue  # Its forks would seem to be memory that it has taken.
         if name.startswith(JOB_PREFIX):
             yield path, SERVICE
         elif re.fullmatch(_VITAL_UNIT, name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class Case(NamedTuple):
         return "abort_below", victim.abort_below
 
 
-def name_of(machine: Machine, work: Work, pids: Sequence[int], known: Identities) -> str:
+def name_of(machine: Machine, work: Work, pids: Collection[int], known: Identities) -> str:
     """Say who it is. It names programs, and never their arguments."""
     cgroup = work.cgroups[0]
     if work.job:

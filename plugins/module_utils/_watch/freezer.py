@@ -33,8 +33,14 @@ class Freezer:
                 del self.frozen[cgroup]
             write_note(self._machine, FROZEN_FILE, list(self.frozen))
 
-    def thaw_all(self, but: Collection[str] = ()) -> None:
-        self.thaw([each for each in self.frozen if each not in but])
+    def have_stopped(self) -> bool:
+        """Whether all have come to a halt. A process first finishes what it is doing in the kernel."""
+        return not any(
+            "frozen 0" in self._machine.read_optional(f"{self._root}{it}/cgroup.events") for it in self.frozen
+        )
+
+    def thaw_all(self) -> None:
+        self.thaw(list(self.frozen))
 
     def thaw_after(self, seconds: float, but: Collection[str]) -> None:
         """Thaw what has been frozen for this long."""

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     uses: Mapping[str, Use]
     swapped: int = 0
     shared: int = 0
+    accounted: int = 0  # What the kernel knows to be in use, which a driver's pages are not.
     has_gpu_figures: bool = True
 
     @property

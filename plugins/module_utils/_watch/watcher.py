@@ -11,9 +11,8 @@ from .._core.quantities import MIB
 from .._core.version import VERSION
 from .._os.machine import Machine
 from .._state.watcher_files import HEARTBEAT, HEARTBEAT_FILE, JOBS_ONLY, Heartbeat
-from .brake import LONGEST_FREEZE, Brake
+from .brake import Brake
 from .duty import Duty
-from .freezer import Freezer
 from .gauge import FASTEST, Gauge
 from .inquiry import Inquiry
 from .notes import write_note
@@ -30,10 +29,9 @@ _TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherev
 
 class Watcher:
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._gauge, self._freezer = machine, Gauge(machine), Freezer(machine)
-        self._scene = Scene(machine, self._meanwhile)
-        brake = Brake(machine, self._gauge, self._freezer, self._keep_time)
-        self._inquiry = Inquiry(machine, self._scene, self._gauge, self._freezer, brake)
+        self._machine, self._gauge = machine, Gauge(machine)
+        self._scene, self._brake = Scene(machine, self._meanwhile), Brake(machine, self._gauge)
+        self._inquiry = Inquiry(machine, self._scene, self._gauge, self._brake)
         self._duty = Duty(machine.uptime())
         self._line = self._step = 0
         self._next_beat = self._next_refresh = 0.0
@@ -71,7 +69,7 @@ class Watcher:
 
     def _is_time_to_look(self) -> bool:
         gauge, last = self._gauge, self._inquiry.sample
-        if last is None or self._stopped_at_rate is not None:
+        if self._stopped_at_rate is not None:
             return True
         fall = last.room - gauge.room
         if gauge.available < self._line:
@@ -85,7 +83,7 @@ class Watcher:
         gauge, last = self._gauge, self._inquiry.sample
         gauge.read()
         self._keep_time()
-        if self._stopped_at_rate is not None or last is None or last.room - gauge.room < self._step / 4:
+        if self._stopped_at_rate is not None or last.room - gauge.room < self._step / 4:
             return
         is_fast = gauge.rate * _A_LOOK > self._step or gauge.available < self._line - self._step
         if (gauge.available < self._line and is_fast) or gauge.available < gauge.rate * _TO_FREEZE:
@@ -94,13 +92,13 @@ class Watcher:
 
     def _rate(self) -> float:
         gauge, last = self._gauge, self._inquiry.sample
-        since_the_look = (last.room - gauge.room) / (gauge.at - last.at) if last and gauge.at > last.at else 0
+        since_the_look = (last.room - gauge.room) / (gauge.at - last.at) if gauge.at > last.at else 0
         # Over a few milliseconds, a small figure is noise.
         return min(FASTEST, max(since_the_look, gauge.rate if gauge.rate * _A_LOOK > self._step else 0))
 
     def _keep_time(self) -> None:
-        if self._freezer.frozen:
-            self._freezer.thaw_after(LONGEST_FREEZE, but=self._inquiry.accused)
+        if self._brake.is_on:
+            self._brake.keep_time()
         if self._gauge.at >= self._next_beat:
             self._next_beat, settings = self._gauge.at + _BETWEEN_BEATS, self._scene.stored.settings
             beat = Heartbeat(self._gauge.at, os.getpid(), VERSION, self._scene.mode, settings.always)
@@ -112,25 +110,20 @@ class Watcher:
         answers = self._scene.look()
         if self._stopped_at_rate is not None and not was_stopped:
             answers = self._scene.look()  # The first was read in mid-fall.
-        has_ended = False
         if answers:
             self._gauge.read()
             rate = self._stopped_at_rate or self._rate()
             self._scene.accept(answers)
             self._inquiry.take_in()
-            self._stopped_at_rate = rate if self._freezer.frozen else None
             self._draw_the_line()
-            has_ended = self._inquiry.judge(rate)
-        self._freezer.thaw_all()
+            self._inquiry.judge(rate)
+        self._brake.let_go()
         self._stopped_at_rate = None
         self._draw_the_line()
-        if has_ended:
-            self._line = min(self._line, self._gauge.available)
 
     def _draw_the_line(self) -> None:
-        last = self._inquiry.sample
         self._line = self._inquiry.line()
-        self._step = max(_SMALLEST_STEP, (last.available if last else self._gauge.available) // _STEPS_TO_ZERO)
+        self._step = max(_SMALLEST_STEP, self._inquiry.sample.available // _STEPS_TO_ZERO)
 
     def _refresh(self) -> None:
         self._scene.refresh()
@@ -139,10 +132,10 @@ class Watcher:
 
     def _has_left(self) -> bool:
         """Remove the unit and its files if there is no more work. A caller that brings some takes the same lock."""
-        if not self._is_needed() and not self._freezer.frozen:
+        if not self._is_needed():
             with contextlib.suppress(Refused), nobody_sets_it_up(self._machine):
                 self._scene.refresh()
-                if not self._is_needed() and not self._freezer.frozen:
+                if not self._is_needed():
                     remove_watcher(self._machine)
                     return True
         return False
@@ -151,4 +144,4 @@ class Watcher:
         settings, state, ledger, is_whole = self._scene.stored
         only_jobs, gauge = self._scene.mode == JOBS_ONLY, self._gauge
         goes_on = self._duty.goes_on(state, ledger, only_jobs, gauge.available, gauge.at, self._machine.clock())
-        return goes_on or settings.always or not is_whole
+        return goes_on or settings.always or not is_whole or self._brake.is_on

@@ -20,8 +20,6 @@ _VITAL_PROGRAM = (
     r"crond?|atd|agetty|login|tailscaled|slurmd|slurmstepd|kubelet"
 )
 _PODMAN = ("podman", "conmon")  # A service that has these is a container, and is ended whole.
-_SHELL = r"(ba|da|z|k|c|tc|fi)?sh|tmux.*|screen|sudo|su"
-_A_PART = 8  # A process has grown with the fastest if it has by this part of as much.
 
 
 class Member(NamedTuple):
@@ -84,34 +82,6 @@ def sort_into_work(
             parts.setdefault(name, []).append((cgroup, members, len(own) == 1 and cgroup.kind != SESSION))
     works = (_work(role, whose, own, before, evidence) for (role, whose), own in parts.items())
     return {work.key: work for work in works}
-
-
-def growers(work: Work, last: Mapping[int, int], first: Mapping[int, int], is_again: bool) -> list[int]:
-    """Pick the processes that grew, given their sizes at the last look and when the work began to take.
-
-    Forty compilers are one runaway, though some have ended their growth. If it has to be ended again, so is whatever
-    keeps starting them, unless that is a shell at which somebody may be typing.
-    """
-    growth = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
-    fastest = max(growth.values())
-    now = [work.members[pid] for pid, size in growth.items() if size > 0 and _A_PART * size >= fastest]
-    # A login's shell is new too, but small.
-    now = [each for each in now if growth[each.pid] == fastest or not re.fullmatch(_SHELL, each.name)]
-    kinds = {(each.name, each.parent) for each in now if not re.fullmatch(_SHELL, each.name)}
-    alike = [each for each in work.members.values() if (each.name, each.parent) in kinds and each.pid not in first]
-    parents = [work.members[each.parent] for each in now if is_again and each.parent in work.members]
-    starters = [each for each in parents if each.parent in work.members and not re.fullmatch(_SHELL, each.name)]
-    return sorted({each.pid for each in (*now, *alike, *starters)})
-
-
-def likeliest_process(work: Work, before: Work | None, holders: Collection[int]) -> int:
-    """Pick the process behind a growth that no figure shows: the newest that has the means, and has run."""
-
-    def rank(member: Member) -> tuple[bool, bool, int]:
-        earlier = before and before.members.get(member.pid)
-        return member.pid in holders, not earlier or earlier.switches != member.switches, member.pid
-
-    return max(work.members.values(), key=rank).pid
 
 
 class _Roles:

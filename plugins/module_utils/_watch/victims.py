@@ -1,0 +1,84 @@
+"""Which processes are ended, where a piece of work is not ended whole."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+from .choice import LEFTOVER, Choice
+from .trends import Trend, Trends
+from .work import Member, Work
+
+_SHELL = r"(ba|da|z|k|c|tc|fi)?sh|tmux.*|screen|sudo|su"
+_A_PART = 8  # A process has grown with the fastest if it has by this part of as much.
+_AGAIN_WITHIN = 60.0
+
+
+class Victims:
+    """Follows the processes from look to look."""
+
+    def __init__(self) -> None:
+        self._works: Mapping[str, Work] = {}
+        self._before: Mapping[str, Work] = {}
+        self._older: dict[str, Collection[int]] = {}  # Those that were there when their work began to take.
+        self._ended_at: dict[str, float] = {}
+
+    def follow(self, works: Mapping[str, Work], last_trends: Trends) -> None:
+        self._before, self._works = self._works, works
+        self._older = {
+            key: self._older.get(key, ()) if last_trends.get(key, Trend()).taken else self._sizes_before(key).keys()
+            for key in works
+        }
+        self._ended_at = {key: at for key, at in self._ended_at.items() if key in works}
+
+    def pick(self, choice: Choice, growth: int, holders: Collection[int], now: float) -> list[int]:
+        """Pick those that are killed one by one. `holders` have the means for a growth that no figure shows."""
+        work = self._works[choice.victim.key]
+        if work.is_whole:
+            return []
+        if work.job:
+            return [each.pid for it in work.cgroups if not it.job for each in it.members if each.pid in work.members]
+        if choice.victim.key != choice.culprit.key:
+            return sorted(work.members if work.role == LEFTOVER else work.on_gpu)
+        is_again = now - self._ended_at.get(work.key, -_AGAIN_WITHIN) < _AGAIN_WITHIN
+        self._ended_at[work.key], last = now, self._sizes_before(work.key)
+        growths = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
+        is_shown = 3 * sum(size for size in growths.values() if size > 0) >= max(1, growth)
+        grown = _growers(work, growths) if is_shown else [self._likeliest(work, holders)]
+        return sorted(self._with_their_kind(work, grown, is_again))
+
+    def _sizes_before(self, key: str) -> Mapping[int, int]:
+        return self._before[key].sizes if key in self._before else {}
+
+    def _likeliest(self, work: Work, holders: Collection[int]) -> Member:
+        """Pick the newest that has the means, and has run."""
+        before = self._before[work.key].members if work.key in self._before else {}
+
+        def rank(member: Member) -> tuple[bool, bool, int]:
+            has_run = member.pid not in before or before[member.pid].switches != member.switches
+            return member.pid in holders, has_run, member.pid
+
+        return max(work.members.values(), key=rank)
+
+    def _with_their_kind(self, work: Work, grown: Collection[Member], is_again: bool) -> set[int]:
+        """Add the new siblings that have taken their part already, since forty compilers are one runaway.
+
+        If the work has to be ended again, so is what keeps starting them, unless somebody may be typing at that.
+        """
+        kinds = {(each.name, each.parent) for each in grown if not _is_shell(each)}
+        new = (each for each in work.members.values() if each.pid not in self._older[work.key])
+        alike = [each for each in new if (each.name, each.parent) in kinds] if len(grown) > 1 or is_again else []
+        parents = [work.members[each.parent] for each in grown if is_again and each.parent in work.members]
+        starters = [each for each in parents if each.parent in work.members and not _is_shell(each)]
+        return {each.pid for each in (*grown, *alike, *starters)}
+
+
+def _growers(work: Work, growths: Mapping[int, int]) -> list[Member]:
+    """Pick those that have grown since the last look. A login's shell may be new too, but is small."""
+    fastest = max(growths.values())
+    grown = (work.members[pid] for pid, size in growths.items() if _A_PART * size >= fastest)
+    return [each for each in grown if growths[each.pid] == fastest or not _is_shell(each)]
+
+
+def _is_shell(member: Member) -> bool:
+    return bool(re.fullmatch(_SHELL, member.name))
