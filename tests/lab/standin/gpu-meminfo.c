@@ -81,7 +81,7 @@ static int refresh(int out) {
     /* Of one length and written in place, since a mount follows the inode. */
     int length = snprintf(text, sizeof text,
                           "MemTotal:     %12ld kB\nMemFree:      %12ld kB\nMemAvailable: %12ld kB\n"
-                          "AnonPages:    %12ld kB\nShmem:        %12ld kB\n",
+                          "SwapTotal: 0 kB\nSwapFree: 0 kB\nAnonPages:    %12ld kB\nShmem:        %12ld kB\n",
                           total, free > held ? free - held : 0, available > held ? available - held : 0,
                           total - available + anonymous, shared);
     if (strcmp(text, last) && pwrite(out, text, length, 0) != length) return 1;
