@@ -1,6 +1,4 @@
-"""The ledger over its lifetime, the command's start-up, and the watcher's share of a core."""
-
-import json
+"""The ledger over its lifetime, the command's start-up, and the share of a core that a job's supervisor takes."""
 
 from lab.host import rack, renew
 from support.direct import Direct
@@ -40,8 +38,8 @@ print(statistics.median(
 ))
 """
 
-# The unit's CPU time less the job's: the watcher, its sampler and its logger.
-WATCHING = """
+# The unit's CPU time less the job's: its supervisor, with that one's forks.
+SUPERVISING = """
 cd /sys/fs/cgroup/system.slice/gpufleet-job-*
 used() { echo $(( $(sed -n 's/^usage_usec //p' cpu.stat) - $(sed -n 's/^usage_usec //p' job/cpu.stat) )); }
 before=$(used); sleep 30; echo $(( $(used) - before ))
@@ -71,5 +69,5 @@ def measure(_folder):
     yield "the 10,000th grant and release / the first", float(host.run("python3 -", LIFETIME)), 1.2
     yield "gpufleet admit without the GPU tool / a bare Python start", float(host.run("python3 -", START_UP)), 14
     shell.job("")
-    yield "the watcher over a job's first 30 s, in percent of a core", json.loads(host.run(WATCHING)) / 30e4, 2
+    yield "a job's supervisor over its first 30 s, in percent of a core", int(host.run(SUPERVISING)) / 30e4, 2
     shell.close()

@@ -1,4 +1,4 @@
-"""How long a pair is down around one short task: under the role, and under the block that people write by hand."""
+"""How long a pair is down around one short task: under the role, with the watcher and without, and by hand."""
 
 import json
 from statistics import median
@@ -7,8 +7,9 @@ from lab.host import rack, renew
 from support.controller import Controller
 from support.serving import serve
 from support.vacating import RoleRunner, started_at, stopped_at
+from support.watching import UNIT
 
-ROUNDS = 5
+ROUNDS = 7
 BODY = [{"name": "body", "ansible.builtin.command": "true"}]
 
 
@@ -35,12 +36,22 @@ def measure(folder):
         down = max(started_at(host, "vllm") for host in hosts) - min(stopped_at(host, "vllm") for host in hosts)
         return down / 1e6 - (records[body[-1]]["at"] - records[body[0] - 1]["at"])
 
+    def under_the_role(watch):
+        """The watcher stays on after a vacate. It is stopped, so that each vacate has to set it up."""
+        seconds = outage(runner.run(json.dumps(BODY), "-e", f"gpufleet_watch={watch}", stable_for="3s"))
+        for host in hosts:
+            assert (host.run(f"systemctl is-active {UNIT}", check=False) == "active") == (watch != "off")
+            host.run(f"systemctl stop {UNIT}")
+        return seconds
+
     rounds = [
         (
-            outage(runner.run(json.dumps(BODY), stable_for="3s")),
+            under_the_role("kill"),
+            under_the_role("off"),
             outage(controller.play(json.dumps([{"hosts": "all", "tasks": [BLOCK]}]))),
         )
         for _round in range(ROUNDS)
     ]
-    yield "outage that the hand-written block adds, in seconds", median(block for _role, block in rounds), None
-    yield "outage that the role adds / the block's", median(role / block for role, block in rounds), 3
+    yield "outage that the hand-written block adds, in seconds", median(block for _role, _off, block in rounds), None
+    yield "outage that the role adds / the block's", median(role / block for role, _off, block in rounds), 3
+    yield "outage with the watcher / without", median(role / off for role, off, _block in rounds), 1.1

@@ -13,13 +13,14 @@ from . import gpu
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".build" / "lab"
 LAYER, KEY, BYTECODE = LAB / "layer", LAB / "key", LAB / "bytecode"
-# This machine's own release, and Debian 13 with the container engines, node_exporter and Slurm.
+# This machine's own release with earlyoom, and Debian 13 with the container engines, node_exporter and Slurm.
 BASE, DEBIAN_13 = LAB / "base", LAB / "base-debian13"
 SITE_PACKAGES = "usr/lib/python3/dist-packages"
 
 PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,procps,socat"
 ENGINES = "docker.io,docker-cli,docker-compose,docker-buildx,podman,crun,uidmap,tmux"
 SERVERS = "prometheus-node-exporter,promtool,slurmctld,slurmd,slurm-client,munge"
+PEER = "earlyoom"  # What the watcher is compared with.
 APT_SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubuntu.sources")
 
 # They come and go by the clock, or cost time at every boot.
@@ -72,7 +73,7 @@ def make_key():
 def bootstrap():
     LAB.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        packages = PACKAGES, f"{PACKAGES},{ENGINES},{SERVERS}"
+        packages = f"{PACKAGES},{PEER}", f"{PACKAGES},{ENGINES},{SERVERS}"
         list(pool.map(bootstrap_one, (BASE, DEBIAN_13), (_own_suite(), "trixie"), packages))
 
 
@@ -101,7 +102,7 @@ def bootstrap_one(base, suite, packages):
     users = [f'--customize-hook=chroot "$1" useradd --create-home --password "*" {name}' for name in ("ops", "svc")]
     install_debian(partial, suite, packages, *users)
     # A test that wants an engine or a server starts it.
-    for server in ("docker", "containerd", "podman", "netavark", "prometheus", "slurm", "munge"):
+    for server in ("docker", "containerd", "podman", "netavark", "prometheus", "slurm", "munge", PEER):
         for link in partial.glob(f"etc/systemd/*/*.wants/{server}*"):
             link.unlink()
     (partial / stamp.name).write_text(packages)
