@@ -63,7 +63,7 @@ class Inquiry:
         scene, gauge, memory = self._scene, self._gauge, self._scene.memory
         uses = {key: work.use for key, work in scene.works.items()}
         accounted = (memory.accounted or 0) + gauge.swapped
-        now = Sample(gauge.at, gauge.available, uses, gauge.swapped, memory.shared, accounted, scene.has_gpu_figures)
+        now = Sample(gauge.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.has_gpu_figures)
         self._before, self.sample = self.sample if self._trends else now, now
         self._victims.follow(scene.works, self._trends)
         self._trends = advance(self._trends, self._before, now)

@@ -9,7 +9,7 @@ from .census import SHARED_FILE
 from .choice import PROTECTED, SERVING
 from .options import KILL
 from .scene import Scene
-from .trends import Sample, Trend, Trends, blame
+from .trends import UNEXPLAINED, Sample, Trend, Trends, blame
 from .work import Work
 
 _AFTER_A_DOUBT = 8  # A test that blames nobody is repeated once this part of what is left has gone.
@@ -50,12 +50,19 @@ class Tracer:
         candidates = self._candidates(roles)
         holders = [work for work in candidates if not work.members.keys().isdisjoint(self.holders)]
 
-        def laid_on(key: str | None) -> dict[str, Trend]:
-            if key is None and holders and (len(holders) == 1 or is_last_resort):
-                key = holders[0].key
-            return dict(trends) if key is None else blame(trends, key)
+        # Beside a culprit that its figures show, one such reading may only mean that they were read a moment apart.
+        is_sure = trends[UNEXPLAINED].streak > 1 or sum(each.streak > 0 for each in trends.values()) == 1
 
-        is_standing = left > self._holds_down_to and self._blamed in (None, *(work.key for work in candidates))
+        def laid_on(key: str | None) -> dict[str, Trend]:
+            if key is None and is_sure and holders and (len(holders) == 1 or is_last_resort):
+                key = holders[0].key
+            return blame(trends, key) if key else dict(trends)
+
+        is_standing = left > self._holds_down_to and self._blamed in (
+            None,
+            UNEXPLAINED,
+            *(work.key for work in candidates),
+        )
         if not is_standing or ends_somebody(laid_on(self._blamed)):
             self._blamed = self._test(candidates, roles, rate)
             self._holds_down_to = left // 2 if self._blamed else left - left // _AFTER_A_DOUBT
@@ -72,14 +79,14 @@ class Tracer:
         return sorted((work for work in running if roles.get(work.key, work.role) != PROTECTED), key=rank)
 
     def _test(self, candidates: Collection[Work], roles: Mapping[str, str], rate: float) -> str | None:
-        """Freeze them, and see with whom the fall resumes."""
+        """Freeze them, and see with whom the fall resumes. It is UNEXPLAINED if it goes on without any of them."""
         in_reach = [work for work in candidates if work.job or self._scene.mode == KILL]
         if rate < SLOWEST_TO_TEST or not in_reach:
             return None
         serving = [work for work in in_reach if roles.get(work.key) == SERVING]
         others = [work for work in in_reach if roles.get(work.key) != SERVING]
         if self._brake.stop(_paths(others), _paths(serving), rate) and not self._brake.is_still(rate):
-            return None
+            return UNEXPLAINED if len(in_reach) == len(candidates) else None
         in_turn = [work for work in (*serving, *others) if self._brake.holds(work.paths)]
         place = self._brake.find_cause([work.paths for work in in_turn], rate)
         return None if place is None else in_turn[place].key

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from .._core.quantities import MIB
+
 UNEXPLAINED = ""  # The key of the part of a fall that no work's figures explain.
+EMPTY = 16 * MIB  # Under this MemAvailable can fall no further, however much is taken.
 _A_LARGE_SHARE = 3  # A culprit has grown by at least this part of what the fastest has.
 _A_REST = 60.0  # What nobody was blamed for before so long a pause is not laid on whoever grows after it.
 
@@ -50,6 +53,8 @@ Trends = Mapping[str, Trend]
 
 def advance(trends: Trends, before: Sample, now: Sample) -> dict[str, Trend]:
     fall, changes = before.room - now.room, _changes(before, now)
+    if now.available < EMPTY:
+        fall = max(fall, sum(changes.values()))
     freed = -sum(change for change in changes.values() if change < 0)
     # A fork seems to double its parent's memory, so nobody has grown by more than the host has lost.
     growths = {key: min(change, max(0, fall + freed)) for key, change in changes.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+from typing import NamedTuple
 
 from .._core.errors import Refused
 from .._core.quantities import MIB
@@ -18,13 +19,21 @@ from .inquiry import Inquiry
 from .notes import write_note
 from .scene import Scene
 from .service import NO_MORE_WORK, nobody_sets_it_up, remove_watcher
+from .trends import EMPTY
 
 SIGNALS = (signal.SIGHUP, signal.SIGTERM)  # The first says that there is new work, or new settings.
 _WHILE_FALLING, _SHORTEST_REST, _LONGEST_REST = 0.002, 0.025, 0.25
-_BETWEEN_BEATS, _BETWEEN_REFRESHES = 1.0, 5.0
+_BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 5.0, 0.5
 _SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
 _A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
 _TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherever the line is.
+
+
+class _Stop(NamedTuple):
+    """A fall that has been frozen."""
+
+    rate: float
+    room: int
 
 
 class Watcher:
@@ -35,7 +44,7 @@ class Watcher:
         self._duty = Duty(machine.uptime())
         self._line = self._step = 0
         self._next_beat = self._next_refresh = 0.0
-        self._stopped_at_rate: float | None = None  # The fall that is frozen just now.
+        self._stop: _Stop | None = None
 
     def run(self) -> int:
         """Watch until told to stop or no longer needed, and return the exit code."""
@@ -69,7 +78,7 @@ class Watcher:
 
     def _is_time_to_look(self) -> bool:
         gauge, last = self._gauge, self._inquiry.sample
-        if self._stopped_at_rate is not None:
+        if self._stop or (gauge.available < EMPTY and gauge.at - last.at > _WHILE_EMPTY):
             return True
         fall = last.room - gauge.room
         if gauge.available < self._line:
@@ -79,16 +88,17 @@ class Watcher:
         return is_in_time and abs(fall) >= max(self._step, (last.available - self._line) / _STEPS_TO_THE_LINE)
 
     def _meanwhile(self) -> None:
-        """Read the gauge, and freeze a fall that cannot wait."""
-        gauge, last = self._gauge, self._inquiry.sample
+        """Read the gauge, and freeze a fall that cannot wait. Another may begin while the first is frozen."""
+        gauge = self._gauge
         gauge.read()
         self._keep_time()
-        if self._stopped_at_rate is not None or last.room - gauge.room < self._step / 4:
+        if (self._stop.room if self._stop else self._inquiry.sample.room) - gauge.room < self._step / 4:
             return
         is_fast = gauge.rate * _A_LOOK > self._step or gauge.available < self._line - self._step
         if (gauge.available < self._line and is_fast) or gauge.available < gauge.rate * _TO_FREEZE:
-            self._stopped_at_rate = rate = self._rate()
+            rate = self._rate()
             self._inquiry.stop_the_fall(rate)
+            self._stop = _Stop(rate, gauge.room)
 
     def _rate(self) -> float:
         gauge, last = self._gauge, self._inquiry.sample
@@ -106,19 +116,18 @@ class Watcher:
             self._machine.notify("WATCHDOG=1")
 
     def _look(self) -> None:
-        was_stopped = self._stopped_at_rate is not None
-        answers = self._scene.look()
-        if self._stopped_at_rate is not None and not was_stopped:
+        stop, answers = self._stop, self._scene.look()
+        if self._stop != stop:
             answers = self._scene.look()  # The first was read in mid-fall.
         if answers:
             self._gauge.read()
-            rate = self._stopped_at_rate or self._rate()
+            rate = self._stop.rate if self._stop else self._rate()
             self._scene.accept(answers)
             self._inquiry.take_in()
             self._draw_the_line()
             self._inquiry.judge(rate)
         self._brake.let_go()
-        self._stopped_at_rate = None
+        self._stop = None
         self._draw_the_line()
 
     def _draw_the_line(self) -> None:

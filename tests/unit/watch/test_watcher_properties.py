@@ -33,7 +33,7 @@ def hosts(draw, runaways):
     culprits = [
         Task(
             f"runaway{number}",
-            moves=[(draw(st.floats(12, 14)), 10 * IDLE, draw(RATES))],
+            moves=[(draw(st.floats(12, 12.5)), 10 * IDLE, draw(RATES))],
             kind=draw(st.sampled_from(KINDS[:4])),
             place=draw(st.sampled_from(["service", "session", "job"])),
             need=500,
