@@ -8,11 +8,12 @@ import subprocess
 from pathlib import Path
 
 from .host import Scriptable, wait_for
-from .image import KEY, MASKED, PACKAGES, ROOT, SITE_PACKAGES, install_debian, make_key
+from .image import KEY, MASKED, PACKAGES, PEER, ROOT, SITE_PACKAGES, install_debian, make_key
 
 FOLDER = ROOT / ".build" / "vm"
 DISK, KERNEL, INITRD = FOLDER / "disk.img", FOLDER / "vmlinuz", FOLDER / "initrd.img"
 SUITE, MEMORY_MIB = "trixie", 2048
+CONTENTS = f"{PACKAGES},{PEER},udev,linux-image-cloud-amd64,needrestart"
 SSH_OPTIONS = ["-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR"]
 
 FILES = {
@@ -28,28 +29,30 @@ FILES = {
 
 def build():
     """Debian 13, from this machine's own apt source."""
-    if DISK.exists():
+    stamp = FOLDER / "packages"
+    if stamp.exists() and stamp.read_text() == CONTENTS:
         return
     make_key()
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
     tree = FOLDER / "tree"
-    install_debian(tree, SUITE, f"{PACKAGES},udev,linux-image-cloud-amd64,needrestart")
+    install_debian(tree, SUITE, CONTENTS)
     for name, text in {**FILES, "etc/ssh/lab_key.pub": KEY.with_suffix(".pub").read_text()}.items():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(text)
     (tree / "var/cache/bytecode").mkdir()
-    for verb in (["enable", "systemd-networkd.service"], ["mask", *(u for u in MASKED.split() if u.endswith("timer"))]):
+    timers = [unit for unit in MASKED.split() if unit.endswith("timer")]
+    for verb in (["enable", "systemd-networkd.service"], ["disable", PEER], ["mask", *timers]):
         subprocess.run(["chroot", tree, "systemctl", "--quiet", *verb], check=True)
     for target in (KERNEL, INITRD):
         shutil.copy(next(tree.glob(f"boot/{target.name}-*")), target)
-    subprocess.run(["mkfs.ext4", "-q", "-d", tree, FOLDER / "partial.img", "3G"], check=True)
+    subprocess.run(["mkfs.ext4", "-q", "-d", tree, DISK, "4G"], check=True)
     shutil.rmtree(tree)
-    (FOLDER / "partial.img").rename(DISK)
+    stamp.write_text(CONTENTS)
 
 
 class Guest(Scriptable):
-    """It has the methods of a lab host. Its only network is a port for SSH on this machine's loopback."""
+    """It has the methods of a lab host. Its only network is ports for SSH and HTTP on this machine's loopback."""
 
     name = "guest"
 
@@ -57,17 +60,17 @@ class Guest(Scriptable):
         self._disk, self._console = folder / "disk.img", folder / "console.log"
         self._qemu = None
         subprocess.run(["cp", "--sparse=always", DISK, self._disk], check=True)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        with socket.create_server(("127.0.0.1", 0)) as ssh, socket.create_server(("127.0.0.1", 0)) as http:
+            self._port, self.http_port = ssh.getsockname()[1], http.getsockname()[1]
 
     def power_on(self):
+        forwards = f"hostfwd=tcp:127.0.0.1:{self._port}-:22,hostfwd=tcp:127.0.0.1:{self.http_port}-:8000"
         argv = [
             *("qemu-system-x86_64", "-accel", "tcg", "-m", str(MEMORY_MIB), "-smp", "2"),
             *("-display", "none", "-chardev", f"file,id=log,path={self._console},append=on", "-serial", "chardev:log"),
             *("-kernel", KERNEL, "-initrd", INITRD, "-append", "root=/dev/vda rw console=ttyS0 loglevel=7"),
             *("-drive", f"file={self._disk},format=raw,if=virtio"),
-            *("-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{self._port}-:22"),
+            *("-nic", f"user,model=virtio-net-pci,restrict=on,{forwards}"),
         ]
         self._qemu = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
 
@@ -91,8 +94,18 @@ class Guest(Scriptable):
         """The programs that the kernel has killed for memory, in any boot. The console outlives a power cut."""
         return re.findall(r"[Oo]ut of memory: Killed process \d+ \((.*?)\)", self._console.read_text(errors="replace"))
 
-    def command(self, script):
-        login = ["-oConnectTimeout=20", "-i", KEY, "-p", str(self._port), "root@127.0.0.1"]
+    def command(self, script, own_session=False):
+        """Scripts share one connection, and so one session, since a login takes seconds here."""
+        shared = ["-oControlMaster=auto", "-oControlPersist=600", f"-oControlPath={self._console.with_name('ssh')}"]
+        login = [
+            *([] if own_session else shared),
+            "-oConnectTimeout=20",
+            "-i",
+            KEY,
+            "-p",
+            str(self._port),
+            "root@127.0.0.1",
+        ]
         return ["ssh", *SSH_OPTIONS, *login, shlex.join(["sh", "-ec", script])]
 
     def connection(self):

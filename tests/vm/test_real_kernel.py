@@ -1,22 +1,19 @@
 """The main job on a real kernel: 2 GiB of real memory, of which a model holds 1.2, half of that as shared memory.
 
-The tests share one guest, and the kernel must have killed nothing at the end of any but the last.
+The kernel must kill nothing during any test but the last.
 """
 
 import json
 import re
-from pathlib import Path
 
 import pytest
+from vm.programs import FOR_EVER, HOLD
 
-from lab import guest as guests
 from lab.host import wait_for
 from support.controller import Controller
-from support.serving import install
 from support.vacating import outcomes, state
+from support.watching import UNIT
 
-HOLD = "/usr/bin/python3 /opt/hold.py"
-FOR_EVER = 99999
 LEAVE = f"systemd-run --quiet --collect --unit=leftover -p Type=notify {HOLD} {FOR_EVER}"
 # How to leave it, what the refusal says of it, and how to end it.
 LEFTOVERS = {
@@ -38,35 +35,14 @@ LEFTOVERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def booted(tmp_path_factory):
-    guests.build()
-    guest = guests.Guest(tmp_path_factory.mktemp("guest"))
-    guest.power_on()
-    try:
-        guest.wait_until_up()
-        guest.write("/opt/hold.py", Path(__file__).with_name("hold.py").read_text())
-        install(guest, "model", f"Type=notify\nExecStart={HOLD} {FOR_EVER} anon:600 shared:600")
-        guest.run("sync; grep -w memory /sys/fs/cgroup/cgroup.subtree_control")
-        yield guest
-    finally:
-        guest.destroy()
-
-
-@pytest.fixture
-def guest(booted):
-    booted.run("systemctl start model")
-    return booted
-
-
 @pytest.fixture
 def controller(guest, tmp_path):
-    controller = Controller(tmp_path)
+    controller, kills = Controller(tmp_path), guest.oom_kills()
     controller.add("guest", guest, gpufleet_units="model", gpufleet_headroom="150MiB", gpufleet_max_load=0)
     controller.variables.update(gpufleet_read_timeout=120)
     yield controller
     controller.close()
-    assert guest.oom_kills() == []
+    assert guest.oom_kills() == kills
 
 
 def serves(guest):
@@ -156,6 +132,9 @@ def test_a_job_may_pin_its_memory_and_outlives_needrestart(guest, controller):
 
 
 def test_control_without_the_collection_the_same_start_is_an_oom_kill(guest):
-    assert guest.oom_kills() == []
+    earlier = len(guest.oom_kills())
+    guest.run(f"systemctl stop {UNIT} || true")  # It stays on after a vacate.
     guest.run(f"systemctl stop model; {LEFTOVERS['shared'][0]}; systemctl start model || true")
-    assert "python3" in wait_for(guest.oom_kills, "the kernel's log")
+    killed = wait_for(lambda: guest.oom_kills()[earlier:], "the kernel's log")
+    guest.run("systemctl stop leftover || true")
+    assert "python3" in killed
