@@ -6,6 +6,7 @@ from statistics import mean
 
 from lab.host import rack, renew, wait_for
 from support.direct import Direct
+from support.earlyoom import start_earlyoom
 from support.serving import lowest_available
 from support.watching import FAST, UNIT, Watched, leaving
 
@@ -62,9 +63,7 @@ def under_the_watcher(watched):
 
 
 def under_earlyoom(watched):
-    watched.host.write("/etc/default/earlyoom", f'EARLYOOM_ARGS="-M {LEVEL_MIB << 10},{LEVEL_MIB << 10} -s 100,100"\n')
-    watched.host.run("systemctl start earlyoom")
-    wait_for(lambda: "mem avail" in watched.host.run("journalctl --quiet --unit=earlyoom"), "earlyoom's first report")
+    start_earlyoom(watched.host, LEVEL_MIB)
 
 
 def fall(host, guard, seconds):

@@ -133,7 +133,7 @@ def test_a_job_may_pin_its_memory_and_outlives_needrestart(guest, controller):
 
 def test_control_without_the_collection_the_same_start_is_an_oom_kill(guest):
     earlier = len(guest.oom_kills())
-    guest.run(f"systemctl stop {UNIT} || true")  # It stays on after a vacate.
+    guest.run(f"systemctl stop {UNIT} || true")  # It stays on for a while after a job.
     guest.run(f"systemctl stop model; {LEFTOVERS['shared'][0]}; systemctl start model || true")
     killed = wait_for(lambda: guest.oom_kills()[earlier:], "the kernel's log")
     guest.run("systemctl stop leftover || true")

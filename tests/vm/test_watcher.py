@@ -11,6 +11,7 @@ from vm.programs import FOR_EVER, HOLD
 
 from lab.host import wait_for
 from support.controller import Controller
+from support.earlyoom import start_earlyoom
 from support.watching import UNIT
 
 LEVEL_MIB, SWAP_MIB = 300, 1024
@@ -41,30 +42,21 @@ on_every_case = pytest.mark.parametrize(
 )
 
 
-class Guards:
-    """Has the guest under one of the two, at the same level."""
+class Watcher:
+    """Turns it on and off through its role, which takes long enough to be done only for a change."""
 
     def __init__(self, guest, folder):
-        self._guest, self._controller, self._on = guest, Controller(folder), None
+        self._guest, self._controller, self._is_on = guest, Controller(folder), False
         self._controller.add("guest", guest, gpufleet_units="model", gpufleet_headroom=f"{LEVEL_MIB}MiB")
         self._controller.variables.update(gpufleet_read_timeout=120)
-        # SIGKILL at the level, however much swap is free. By default it would wait until swap is nearly full too.
-        guest.write("/etc/default/earlyoom", f'EARLYOOM_ARGS="-M {LEVEL_MIB << 10},{LEVEL_MIB << 10} -s 100,100"\n')
 
-    def use(self, guard):
-        if guard != self._on:
-            self._guest.run("systemctl stop earlyoom")
-            if "watcher" in (guard, self._on):
-                self._apply_the_role("present" if guard == "watcher" else "absent")
-            if guard != "watcher":
-                self._guest.run(f"systemctl stop {UNIT} || true")  # It would stay on after another test's vacate.
-            if guard == "earlyoom":
-                self._guest.run("systemctl start earlyoom")
-            self._on = guard
-
-    def _apply_the_role(self, state):
-        role = {"role": "gpufleet.admission.watcher", "watcher_state": state}
-        self._controller.play(json.dumps([{"hosts": "guest", "roles": [role]}])).ends(0)
+    def turn(self, on):
+        if on != self._is_on:
+            role = {"role": "gpufleet.admission.watcher", "watcher_state": "present" if on else "absent"}
+            self._controller.play(json.dumps([{"hosts": "guest", "roles": [role]}])).ends(0)
+            self._is_on = on
+        if not on:
+            self._guest.run(f"systemctl stop {UNIT} || true")  # Rather than wait for it to leave.
 
 
 class Client(threading.Thread):
@@ -135,7 +127,8 @@ class Trial:
 
     def close(self):
         self.client.stop()
-        self._guest.run(f"systemctl stop runaway {' '.join(self._scopes)} || true; rm -f /dev/shm/copy; swapoff --all")
+        units = " ".join(("runaway", "earlyoom", *self._scopes))
+        self._guest.run(f"systemctl stop {units} || true; rm -f /dev/shm/copy; swapoff --all")
         for process in self._processes:
             process.kill()
             process.wait()
@@ -159,21 +152,21 @@ class Trial:
 
 
 @pytest.fixture(scope="module")
-def guards(booted, tmp_path_factory):
+def watcher(booted, tmp_path_factory):
     booted.run(f"fallocate -l {SWAP_MIB}MiB /swap; chmod 600 /swap; mkswap /swap; truncate -s 1500MiB /weights")
     booted.write("/etc/systemd/system/cache.service", f"[Service]\nType=notify\nExecStart={HOLD} {FOR_EVER} anon:20\n")
-    guards = Guards(booted, tmp_path_factory.mktemp("guards"))
-    yield guards
-    guards.use(None)
+    watcher = Watcher(booted, tmp_path_factory.mktemp("watcher"))
+    yield watcher
+    watcher.turn(on=False)
     booted.run("systemctl stop cache")
 
 
 @pytest.fixture
-def under(guards, guest):
+def under(watcher, guest):
     trials = []
 
     def under(guard, swap=False):
-        guards.use(guard)
+        watcher.turn(on=guard == "watcher")
         trials.append(Trial(guest, guard, swap))
         return trials[-1]
 
@@ -183,7 +176,7 @@ def under(guards, guest):
 
 
 @pytest.fixture
-def hot_cache(guards, guest):
+def hot_cache(watcher, guest):
     """File cache that counts as available, though the kernel would rather swap than give it up."""
     properties = "-p Type=notify -p Slice=-.slice -p MemoryMin=500M"
     guest.run("dd if=/weights iflag=nocache count=0")  # A page stays charged to whoever read it first.
@@ -226,8 +219,9 @@ def test_a_large_file_that_is_only_mapped_and_read_ends_nothing(under, guest):
 
 
 @on_every_case
-def test_earlyoom_ends_the_largest_process_which_is_the_model(under, record_property, case, swap):
+def test_earlyoom_ends_the_largest_process_which_is_the_model(under, guest, record_property, case, swap):
     trial = under("earlyoom", swap)
+    start_earlyoom(guest, LEVEL_MIB, runaway_is_anonymous=case != "copy")
     pid, name = re.search(r'process (\d+) uid \d+ "(.*?)"', trial.first_ending(RUNAWAYS[case][0])["MESSAGE"]).groups()
     victim = "the model" if pid == trial.pids["model"] else name
     record_property("ended", (case + ", with swap" * swap, "earlyoom", victim))
