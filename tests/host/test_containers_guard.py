@@ -32,9 +32,12 @@ def test_a_runaway_container_dies_before_the_host_and_stays_dead(shell, spark, n
     assert lowest_available(spark) > 70
 
 
-def test_without_the_option_the_container_outlives_its_client(shell, docker, spark):
-    shell.json(f"run --abort-below 80GiB -- docker run --name job-1 {RUNAWAY}", 137)
-    assert docker.all() == {"job-1": ("running", "no")}
+def test_without_the_option_the_container_dies_with_its_client(shell, docker, spark):
+    docker.serve("older", command=IDLE)
+    result = shell.json(f"run --abort-below 80GiB -- docker run --name job-1 {RUNAWAY}", 137)
+    assert (result["abort_reason"], result["peak_gpu_memory"] > 15 * GIB, gpu_pids(spark)) == ("memory", True, set())
+    wait_for(lambda: docker.all() == {"older": ("running", "no"), "job-1": ("exited", "no")}, "the engine to see it")
+    assert lowest_available(spark) > 70
 
 
 def test_it_dies_though_the_engine_hangs(shell, docker, spark):

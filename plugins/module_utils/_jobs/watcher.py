@@ -24,6 +24,7 @@ from .._os.proc import parse_figure
 from .._slurm.cordon import Cordon
 from .._state.ledger_file import read_ledger
 from .._vacate.memory.leftovers import name_memory_users
+from .._workloads.containers.attached import has_engine
 from .containers import JobContainers
 from .events import of_ending
 from .files import JobFiles
@@ -48,7 +49,8 @@ class Watcher:
         self._spec = self._files.spec()
         speak_to_the_shell(self._spec.at_the_shell)
         patterns = self._spec.command.containers
-        self._containers = JobContainers(machine, job_id, patterns, self._spec.listed) if patterns else None
+        is_tracked = patterns or has_engine(machine)
+        self._containers = JobContainers(machine, job_id, patterns, self._spec.listed) if is_tracked else None
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
@@ -128,6 +130,7 @@ class Watcher:
         """
         if self._containers:
             self._containers.with_builds = cause is not None
+            self._containers.look_before_signal()
         self._processes.kill()
         if self._containers:
             unnamed = self._containers.look(asks=False)
@@ -188,6 +191,8 @@ class Watcher:
             if cause is None and (self._told_to_stop or (limit and now - start >= limit)):
                 cause = TIMEOUT, f"The job was stopped at its {option('max_runtime')} of {span(limit or 0)}."
                 kill_at = now + _GRACE
+                if self._containers:
+                    self._containers.look_before_signal()
                 self._processes.send(signal.SIGTERM)
             self._pause(_SLOW_TICK if available > floor + _FAR else _TICK)
         return code, self._why_stopped() if cause and self._told_to_stop else cause
