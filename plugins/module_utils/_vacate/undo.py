@@ -14,8 +14,9 @@ from .._leases.store import LedgerStore
 from .._os.cgroups import services_after
 from .._state import undo_steps as names
 from .._state.job_names import JOB_PREFIX
-from .._state.record import Record
+from .._state.record import ITS_CALLER, Record
 from . import undo_cutover
+from .body import end_body
 from .context import VacateContext
 from .drain.steps import end_drain
 from .errors import RETRY_LATE, RETRY_SOON, Blocked
@@ -63,7 +64,10 @@ def warn_and_log(context: VacateContext, problem: str) -> None:
 
 
 def end_work(context: VacateContext, awaits_jobs: bool = True) -> None:
-    """End the body's leases and jobs, and take the steps that undo the rest of its work."""
+    """End the body's leases and jobs, and take the steps that undo the rest of its work.
+
+    A restore that cuts the body short ends its tasks too. Abandoning, which awaits no job, leaves those alone.
+    """
     machine, token = context.machine, context.store.record.token
     try:
         ledger = LedgerStore(machine, _LEDGER_WITHIN).amend(lambda old, now: end_leases_of_vacate(old, now, token))[1]
@@ -72,6 +76,10 @@ def end_work(context: VacateContext, awaits_jobs: bool = True) -> None:
         context.warnings.append(f"The leases of the body could not be ended: {error}")
         jobs = services_after(machine, JOB_PREFIX)  # No other can have been granted while the host was claimed.
     stop_jobs(machine, jobs, block=awaits_jobs)
+    record = context.store.record
+    is_marked = record.planned is not None  # The roles of an older release mark nothing.
+    if awaits_jobs and is_marked and record.restored_by not in (None, ITS_CALLER):
+        end_body(context, had_jobs=bool(jobs))
     undo(context, names.OF_THE_BODY)
 
 

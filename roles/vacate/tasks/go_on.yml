@@ -6,4 +6,7 @@
     apply:
       vars:
         __vacate_token: "{{ __vacate_plan.token }}"
+      # By this mark a restore that cuts the body short finds what is left of its tasks.
+      environment:
+        GPUFLEET_VACATE: "{{ __vacate_plan.token }}"
   when: query('gpufleet.admission._pair', 'next', __vacate_stage) | length > 0
