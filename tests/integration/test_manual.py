@@ -1,7 +1,9 @@
 """The tutorial, the recipes and the commands of recovery, as they are written, with what they are said to print."""
 
 import json
+import os
 import shlex
+import signal
 
 import pytest
 
@@ -73,6 +75,15 @@ def test_the_tutorial(controller, boot):
     assert (head.run("cat /built"), probe_of(engines[0], "vllm")) == ("containers: 0", PROBED)
     assert [docker.all() for docker in engines] == [{"vllm": ("running", "always")}] * 2
     assert (outcomes(head), outcomes(worker)) == (RESTORED, RESTORED)
+
+    script(head, "/opt/build.sh", "sleep 901\ngpu-hold 48000")
+    interrupted = controller.start("ansible-playbook", "-i", "hosts.yml", "vacate.yml")
+    build = wait_for(lambda: head.run("pgrep -xf 'sleep 901'", check=False), "the build", 200)
+    os.killpg(interrupted.process.pid, signal.SIGINT)
+    assert (interrupted.process.wait(60) != 0, head.run("pgrep -xf 'sleep 901'")) == (True, build)
+    Section(controller, TUTORIAL, "If you are interrupted").finish(0)
+    assert head.run("pgrep -f '^(sleep 901|/bin/sh /opt/build.sh)'", check=False) == ""
+    assert [(holds_the_model(host), outcomes(host)[:1]) for host in hosts] == [(True, BY_AN_OPERATOR)] * 2
 
 
 @pytest.mark.engines
