@@ -18,6 +18,11 @@ def noting(name, **keywords):
     return {"name": name, "ansible.builtin.shell": line, **keywords}
 
 
+def said(run):
+    """Older releases of Ansible wrap a warning."""
+    return " ".join(run.output.split())
+
+
 def marks(host):
     return host.run("cat /tmp/marks; rm /tmp/marks").replace(state(host)["outcomes"][0]["token"], "TOKEN").splitlines()
 
@@ -35,7 +40,7 @@ def test_the_mark_reaches_every_task_of_the_body_and_no_other(alone, controller,
         noting("async", **{"async": 60, "poll": 1}),
     ]
     run = alone.run(json.dumps(body), play={"environment": {"OF_THE_PLAY": "play"}, "post_tasks": [noting("after")]})
-    assert "WARNING" not in run.ends(0).output.replace("[WARNING]: Module remote_tmp", "")
+    assert "[WARNING]" not in run.ends(0).output.replace("[WARNING]: Module remote_tmp", "")
     others = [f"{name} TOKEN play" for name in ("nested", "role", "become", "async", "handler")]
     assert marks(spark) == ["own TOKEN play task", *others, "after  play"]
 
@@ -66,7 +71,7 @@ def test_a_colleague_with_the_same_login_restores_under_a_live_body(alone, contr
     wait_for(lambda: spark.run("pgrep -xf 'gpu-hold 4000'", check=False), "the build", 200)
 
     restore = controller.playbook("restore", "-e", "target=spark").ends(0)
-    assert "[WARNING]: The restore ended what was left of the body: " in restore.output
+    assert "[WARNING]: The restore ended what was left of the body: " in said(restore)
     assert spark.run("ps -eo args | grep -E '^(\\S*sleep 9|gpu-hold)'").endswith("sleep 900")
     assert (spark.run("pgrep -cf 'sleep 90[0-9]$'"), len(gpu_pids(spark))) == ("1", 1)
     assert (run.ends(2).results("build")["spark"]["rc"] != 0, run.results("go on")) == (True, {})
@@ -81,7 +86,7 @@ def test_the_restore_after_ctrl_c_ends_a_build_that_would_grow_later(alone, cont
     assert (run.process.wait(60) != 0, spark.run("pgrep -xf 'sleep 901'")) == (True, build)
 
     restore = controller.playbook("restore", "-e", "target=spark").ends(0)
-    assert f"[WARNING]: The restore ended what was left of the body: sleep (pid {build}), " in restore.output
+    assert f"[WARNING]: The restore ended what was left of the body: sleep (pid {build}), " in said(restore)
     assert (spark.run("pgrep -f 'sleep 90[1]|gpu-hold 4800[0]'", check=False), len(gpu_pids(spark))) == ("", 1)
     alone.assert_as_before()
 
@@ -90,7 +95,7 @@ def test_a_guarded_command_still_says_why_it_ended(alone, controller, spark):
     serve(spark, "vllm")
     run = alone.run("- {name: build, gpufleet.admission.guarded_command: {cmd: gpu-hold 4000, need_memory: 5GiB}}")
     wait_for(lambda: spark.run("pgrep -xf 'gpu-hold 4000'", check=False), "the build", 200)
-    assert "WARNING" not in controller.playbook("restore", "-e", "target=spark").ends(0).output
+    assert "[WARNING]" not in controller.playbook("restore", "-e", "target=spark").ends(0).output
     assert run.ends(2).results("build")["spark"]["abort_reason"] == "restore"
 
 
