@@ -28,7 +28,7 @@ def test_docker():
     assert found._replace(id="", pid=found.pid > 1) == Container(
         "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True,
         Run(pytest.approx(1798304174.0276315)), 90,
-        None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",),
+        None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",), image="model:1", is_attached=True,
     )  # fmt: skip
     assert parse_config(sample("docker-config")) == found._replace(policy="no")
 
@@ -36,7 +36,14 @@ def test_docker():
 def test_podman():
     (found,) = parse_inspect(sample("podman-inspect"))
     assert found._replace(id="") == Container(
-        "", "vllm", "inactive", "created", auto_remove=True, stop_time=10, unit="model.service"
+        "",
+        "vllm",
+        "inactive",
+        "created",
+        auto_remove=True,
+        stop_time=10,
+        unit="model.service",
+        image="localhost/model:1",
     )
 
 
