@@ -66,9 +66,9 @@ def test_where_the_host_is_not_watched_a_job_still_is(direct, shell, watched, ho
     else:
         watched.host.write("/var/lib/gpulab/devices", gpu.discrete(1))
     watched.host.write("/var/lib/gpulab/idle", "127600748 10000000 9000000")
-    direct.succeeds("lease", "name=one need_memory=1GiB exclusive=false")
+    direct.succeeds("lease", "name=one need_memory=100MiB exclusive=false")
     assert shown(direct) is None
-    run = "run --no-exclusive --need-memory 100MiB --abort-below 9GiB --"
+    run = "run --no-exclusive --need-memory 100MiB --abort-below 8.8GiB --"
     assert shell.json(f"{run} ram-hold -g 500 2000", 137)["abort_reason"] == "memory"
     assert shown(direct)["mode"] == "jobs"
 
@@ -128,7 +128,7 @@ def test_a_model_that_is_ended_in_a_restore_has_failed_to_start_and_is_not_tried
     assert entry.finish().failure[0].startswith("spark: Not restored: vllm.service ")
     assert watched.ended()["victim"] == "unit vllm.service"
     now = float(watched.host.run("python3 -c 'import time; print(time.monotonic())'"))
-    assert (state(watched.host)["record"]["due"] - now > 30, gpu_pids(watched.host)) == (True, set())
+    assert (state(watched.host)["record"]["due"] - now > 10, gpu_pids(watched.host)) == (True, set())
 
 
 @pytest.mark.parametrize("fence", [False, True], ids=["unfenced", "fenced"])

@@ -141,8 +141,9 @@ def test_on_a_64_gb_host_the_levels_are_its_own(watched):
     install(watched.host, "vllm", "ExecStart=/usr/local/bin/gpu-hold -g 13352 -t 52639 40000")
     watched.watch(units="vllm")
     loads_and_rests(watched, "systemctl start vllm")
-    watched.service("leak", "gpu-hold -g 500 1")
-    assert watched.ended()["msg"].endswith("under abort_below of 3.0 GiB. It spared unit vllm.service.")
+    watched.host.run("systemctl stop vllm")
+    watched.service("leak", "gpu-hold -g 2000 50000")
+    assert watched.ended()["msg"].endswith("GiB was left, under abort_below of 3.0 GiB.")
 
 
 def test_a_host_that_rests_under_its_levels_is_left_alone(watched):

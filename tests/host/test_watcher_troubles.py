@@ -17,8 +17,9 @@ def main_pid(watched):
 
 @pytest.mark.parametrize("fault", ["hang", "slow", "crash"])
 def test_without_the_driver_the_runaway_dies_and_a_busy_notebook_lives(watched, fault):
-    watched.service("notebook", "gpu-hold -g 1 100")
     watched.beside_a_model(left=2.5)
+    watched.service("notebook", "gpu-hold -g 1 100")
+    wait_for(lambda: len(gpu_pids(watched.host)) == 2, "the notebook")
     watched.host.write("/var/lib/gpulab/fault", fault)
     watched.service("leak", "gpu-hold -g 4000 1")
     assert watched.ended()["victim"] == "unit leak.service"

@@ -50,7 +50,13 @@ class Watched:
         """A login over SSH."""
         variables = self.host.connection()
         login = ["-i", variables["ansible_ssh_private_key_file"], *shlex.split(variables["ansible_ssh_common_args"])]
-        argv = ["ssh", *login, "-tt" if terminal else "-T", "svc@host", script]
+        argv = [
+            "ssh",
+            *login,
+            "-tt" if terminal else "-T",
+            "svc@host",
+            script if terminal else f"exec 2>/dev/null; {script}",
+        ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self._sessions.append(subprocess.Popen(argv, text=True, **pipes))
         return self._sessions[-1]

@@ -78,23 +78,20 @@ class JobContainers:
             self.look(asks=False)
             self._last_clients = clients
 
-    def look(self, asks: bool) -> list[str]:
-        """Sort out those that are new. Returns the cgroups that a pattern may match, but whose names are unknown."""
+    def look(self, asks: bool) -> None:
+        """Sort out those that are new. One whose name is not to be had yet is left for the next look."""
         self._load()
-        present, before, unnamed = container_cgroups(self._machine), (dict(self._own), set(self._others)), []
+        present, before = container_cgroups(self._machine), (dict(self._own), set(self._others))
         self._forget_ended(present)
         new = [each for each in present if each not in self._own and each not in self._others and self._is_new(each)]
         tied = None
         with contextlib.suppress(ReadError):
             tied = attached.find_attached(self._machine, present, self._clients(), asks) if new else {}
         for cgroup in new:
-            try:
+            with contextlib.suppress(ReadError):
                 self._sort_out(cgroup, present[cgroup], tied, asks)
-            except ReadError:
-                unnamed.append(cgroup)
         if (self._own, self._others) != before:
             self._save()
-        return unnamed if self._patterns else []
 
     def stop(self) -> int:
         """Stop the containers that a restart policy would bring back. Returns 1 if an engine could not be told."""

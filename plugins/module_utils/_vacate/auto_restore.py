@@ -9,6 +9,7 @@ from .._core.errors import ReadError, Refused
 from .._os.machine import Machine
 from .._state.record import BOOT, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
 from .._state.undo_steps import END_DRAIN
+from .body import has_waited_enough
 from .context import VacateContext
 from .drain.steps import AFTER_THE_DRAIN
 from .errors import RETRY_SOON, Overtaken, Pending, Unfinished
@@ -96,7 +97,8 @@ class AutoRestorer:
                     return partial(self._backing_off, self._prepare)
                 if not self._barrier.is_up:
                     return partial(self._backing_off, raise_fence)
-        return self._look_for_room if record.obstacle[:1] == (NO_ROOM,) and now.uptime >= self._next_look else None
+        may_have_gone = record.obstacle[:1] == (NO_ROOM,) or has_waited_enough(self._machine, record.obstacle)
+        return self._look_for_room if may_have_gone and now.uptime >= self._next_look else None
 
     def _backing_off(
         self, chore: Callable[[VacateContext, Record], None], context: VacateContext, record: Record

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._core.errors import ReadError
 from .._core.spelling import option
 from .._os.lineage import start_time
-from .._os.marks import is_package_manager, read_marks
+from .._os.marks import RPM_DATABASE, holders_of, is_package_manager, read_marks
 from .._os.system import System, quoted
 from .._workloads.containers import attached
 from .._workloads.containers.cgroups import BUILD_STEP, container_cgroups
@@ -58,6 +58,11 @@ def end_body(context: VacateContext, had_jobs: bool) -> None:
         problem = f"The units stay down until {who}, a package manager of the body, has ended"
         raise Blocked(f"{problem}; {option('force')} overrides.", (_PACKAGE_MANAGER, str(first)), RETRY_SOON)
     _tell(context, "skipped", f"The restore does not wait for {who}, a package manager of the body. Its task runs on.")
+
+
+def has_waited_enough(system: System, obstacle: Sequence[str]) -> bool:
+    """Tell whether the obstacle is a package manager that has ended since."""
+    return list(obstacle[:1]) == [_PACKAGE_MANAGER] and start_time(system, int(obstacle[1])) is None
 
 
 class _Body:
@@ -110,7 +115,8 @@ class _Body:
         shells = [pid for pid in _family(table, roots) if table[pid].has_terminal and self._is_login_shell(pid, table)]
         shared = {pid for pid, each in table.items() if re.fullmatch(_SHARED, each.name)}
         body = _family(table, roots, up_to={*shells, *shared})
-        managers = sorted(pid for pid in body if is_package_manager(table[pid].name))
+        by_name = (pid for pid in body if is_package_manager(table[pid].name))
+        managers = sorted({*by_name, *holders_of(machine, RPM_DATABASE, body)})
         spared = {table[pid].parent for pid in shells}  # It has the shell's terminal, as tmux does.
         for pid in (os.getpid(), *managers):
             spared |= _needed_by(machine, table, pid, body)

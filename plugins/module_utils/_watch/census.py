@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from .._core.quantities import KIB
 from .._os.cgroups import cgroup_root, read_cgroup
@@ -51,20 +51,6 @@ def take_census(system: System, before: Mapping[str, Cgroup]) -> dict[str, Cgrou
         else:
             found[path] = cgroup._replace(members=before[path].members, charged=before[path].charged)
     return found
-
-
-def holders_of(system: System, pattern: str, pids: Iterable[int]) -> list[int]:
-    """Pick the processes that have such a file open."""
-
-    def holds(pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            for fd in system.list_dir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if re.search(pattern, system.read_link(f"/proc/{pid}/fd/{fd}")):
-                        return True
-        return False
-
-    return list(filter(holds, pids))
 
 
 def _walk(system: System, root: str, above: str) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from .ending import Case, end, name_of, report
 from .gauge import Gauge
 from .options import KILL
 from .scene import Scene
-from .serving import find_workloads, may_serve
+from .serving import find_workloads, is_fenced, room_needed
 from .suspects import size_of, suspects_of, with_only_jobs
 from .tracer import Tracer
 from .trends import UNEXPLAINED, Sample, Trend, Trends, advance
@@ -34,6 +34,7 @@ class Inquiry:
         self.sample = self._before = Sample(gauge.at, gauge.available, {}, gauge.swapped)
         self._trends: dict[str, Trend] = {}
         self._roles: dict[str, str] = {}  # Where they are not the work's own.
+        self._refused: dict[str, int] = {}  # The workloads that have started without the room that they need.
         self._reported_at: dict[str, float] = {}
         self._made_room_at = -_TO_RETURN
 
@@ -72,7 +73,8 @@ class Inquiry:
     def judge(self, rate: float) -> None:
         """End whoever has to be."""
         if not self._brake.is_on:
-            self._identify(self._culprits(), anew=False)  # Ahead of need, while there is time.
+            culprits = self._culprits()  # They are asked about ahead of need, while there is time.
+            self._identify(culprits, anew=any(self._trends[work.key].streak == 1 for work in culprits))
         self._trace(rate)
         choice = self._checked_choice(rate)
         if choice is None or self._has_freed_the_pool():
@@ -109,8 +111,14 @@ class Inquiry:
         in_pair = scene.stored.settings.in_pair or bool(record and record.start_order[1:])
         workloads = find_workloads(works.values(), scene.listed, in_pair, scene.identities)
         held = sum(max(size_of(works[key], self._trends[key]), self._trends[key].taken) for key in workloads)
-        facts = record, self._machine.boot_id(), self.sample.available + held, scene.levels.abort_below
-        self._roles = {key: SERVING for key, unit in workloads.items() if may_serve(unit, *facts)}
+        room, boot = self.sample.available + held + scene.levels.abort_below, self._machine.boot_id()
+        # A restore takes a unit that somebody has started for one that is back, so its need is remembered here.
+        needs = {key: room_needed(record) or self._refused.get(key, 0) for key in workloads}
+        self._refused = {key: need for key, need in needs.items() if need > room}
+        may_serve = (
+            key for key, unit in workloads.items() if not (key in self._refused or is_fenced(unit, record, boot))
+        )
+        self._roles = dict.fromkeys(may_serve, SERVING)
         self._roles.update({it.key: SERVING for it in in_doubt if it.is_whole and it.role not in (JOB, PROTECTED)})
         for key, work in works.items():
             named = scene.identities.containers.get(work.cgroups[0].path)

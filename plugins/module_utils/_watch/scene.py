@@ -17,14 +17,15 @@ from .._gpu.gpus import read_gpus
 from .._options.settings import Settings
 from .._os.children import Task
 from .._os.machine import Machine
-from .._os.marks import read_marks
+from .._os.marks import holders_of, read_marks
 from .._os.proc import read_memory
 from .._os.system import System
 from .._state.ledger import Ledger
 from .._state.ledger_file import read_ledger
 from .._state.record import State
 from .._state.record_file import VACATES
-from .census import GPU_DEVICE, holders_of, take_census
+from .._workloads.units import UnitName
+from .census import GPU_DEVICE, take_census
 from .choice import LEFTOVER
 from .duty import cut_short
 from .managers import identify
@@ -34,7 +35,7 @@ from .work import BODY, Cgroup, Evidence, Work, sort_into_work
 
 _DRIVER, _MARKS = "the driver", "the marks"
 _BRIEFLY, _IN_FULL = 0.6, 10.0
-_TO_IDENTIFY, _STAYS_TRUE = 3.0, 5.0
+_TO_IDENTIFY = 3.0
 _AFTER_A_HANG, _LONGEST_AFTER_A_HANG = 10.0, 600.0  # Each question may leave a process stuck in the driver.
 
 
@@ -55,12 +56,13 @@ class Scene:
         self._machine, self._meanwhile = machine, meanwhile
         self.memory: Memory = read_memory(machine)
         self.stored = Stored(WatcherSettings({}, unified=True))
+        self.listed: tuple[UnitName, ...] = ()
+        self.identities = Identities()
         self._use(_read_stored(machine, self.stored))
         self.cgroups: dict[str, Cgroup] = {}
         self.works: dict[str, Work] = {}
         self.gpu, self.has_gpu_figures = GpuFigures({}), False
         self.killed: set[int] = set()
-        self.identities, self._identified_at = Identities(), -_STAYS_TRUE
         self._marks: dict[int, str] = {}
         self._pauses: dict[str, tuple[float, float]] = {}  # Until when a question is left unasked, and for how long.
 
@@ -106,14 +108,14 @@ class Scene:
 
     def identify(self, containers: Collection[str], anew: bool) -> bool:
         """Ask about these containers, and about the units if `anew`. Tells whether all is known now."""
-        known, now = self.identities.containers, self._machine.uptime()
+        known = self.identities.containers
         unnamed = [each for each in containers if each not in known]
-        if not (unnamed or (anew and now - self._identified_at >= _STAYS_TRUE) or self._identified_at < 0):
+        if not (unnamed or (anew and self.listed)):
             return True
         found: Identities | None = self.ask(partial(identify, self._machine, self.listed, unnamed), _TO_IDENTIFY)
         if found:
             kept = {cgroup: named for cgroup, named in known.items() if cgroup in self.cgroups}
-            self.identities, self._identified_at = found._replace(containers={**kept, **found.containers}), now
+            self.identities = found._replace(containers={**kept, **found.containers})
         return found is not None
 
     def holders(self, pattern: str, pids: Collection[int]) -> list[int]:
@@ -126,8 +128,8 @@ class Scene:
 
     def _use(self, stored: Stored) -> None:
         listed = workloads_of(stored.settings.listed, stored.state)
-        if listed != getattr(self, "listed", listed):
-            self.identities, self._identified_at = Identities(), -_STAYS_TRUE
+        if listed != self.listed:
+            self.identities = self.identities._replace(containers={})
         self.stored, self.listed = stored, listed
         self.host, self.options, self.mode = stored.settings.host, stored.settings.watch, stored.settings.mode
         self.levels = self.options.levels(self.host.headroom_of(self.memory.total))

@@ -56,23 +56,20 @@ def find_workloads(
     return {**{work.key: untold[0] for work in others if work.on_gpu and untold}, **found}
 
 
-def may_serve(unit: UnitName, record: Record | None, boot: str, room: int, headroom: int) -> bool:
-    """Tell whether it is neither fenced, nor one that the memory guard would have refused.
+def is_fenced(unit: UnitName, record: Record | None, boot: str) -> bool:
+    if not (record and record.fence and record.is_swept(boot)):
+        return False
+    return unit in (ANY_WORKLOAD, *record.fence.units, *(each.entry for each in record.fence.units))
 
-    `room` is what is available, with what the workloads have taken already.
-    """
-    if record is None:
-        return True
-    if record.fence and record.is_swept(boot):
-        fenced = {*record.fence.units, *(each.entry for each in record.fence.units)}
-        if unit in fenced or unit == ANY_WORKLOAD:
-            return False
-    if record.phase not in (VACATED, RESTORING) or record.starting or record.cleared:
-        return True
+
+def room_needed(record: Record | None) -> int:
+    """Give what the memory guard would want for the record's units, or 0 once it has let them start."""
+    if record is None or record.phase not in (VACATED, RESTORING) or record.starting or record.cleared:
+        return 0
     need, levels = sum(each.footprint.host for each in record.units), record.levels
     if levels and levels.vacant and HOST in levels.vacant and HOST in levels.before:
-        need = min(max(need, levels.vacant[HOST] - levels.before[HOST]), levels.vacant[HOST])
-    return room + headroom >= need
+        return min(max(need, levels.vacant[HOST] - levels.before[HOST]), levels.vacant[HOST])
+    return need
 
 
 def _listed_as(work: Work, known: Identities) -> UnitName | None:

@@ -75,8 +75,8 @@ static int refresh(int out) {
     held = with_pool(held) + anonymous + shared;
     static long lowest = LONG_MAX;
     if (available - held < lowest) {
-        FILE *record = fopen(state_path("lowest"), "w");
-        if (record) fprintf(record, "%ld\n", lowest = available - held), fclose(record);
+        int record = open(state_path("lowest"), O_WRONLY | O_CREAT, 0644); /* In place, so that it is never empty. */
+        if (record >= 0) dprintf(record, "%12ld\n", lowest = available - held), close(record);
     }
     /* Of one length and written in place, since a mount follows the inode. */
     int length = snprintf(text, sizeof text,

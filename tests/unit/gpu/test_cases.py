@@ -234,7 +234,7 @@ def test_both_sources_give_the_same_reading(host, devices):
 def test_two_thousand_processes_are_all_read(host, verdict):
     host.hold("many", 1)
     held = next(path for path in (host.folder / "holds").iterdir() if path.stat().st_size)
-    held.write_text("".join(f"{pid} 0 1 0 0 0 0 0\n" for pid in range(GONE - 2000, GONE)))
+    held.write_text("".join(f"{pid} 0 1 0 0 0\n" for pid in range(GONE - 2000, GONE)))
     result = verdict()
     assert (len(result.others), result.gpu_used) == (1999, 2000 * MIB)
 
