@@ -339,10 +339,11 @@ options:
     default: false
   fence:
     description:
-      - Keep everything else from starting what was stopped. A unit's start is refused, and a container or a command
-        workload is stopped again.
-      - On by default with O(workloads) or O(reboot).
+      - Keep everything else from starting what was stopped. A unit's start is refused, a container is killed, and a
+        command workload is stopped again.
+      - Turn it off only if the body itself starts a workload.
     type: bool
+    default: true
   reboot:
     description: A vacated host may reboot. Its record then stays open, and its workloads down, until the deadline.
     type: bool

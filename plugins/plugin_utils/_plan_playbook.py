@@ -55,7 +55,12 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
             body = {**action.find_body("maintain", required=False), "reboots": "reboot" in options}
             body.update(reboot_timeout=math.ceil(timeout), needs_facts=bool(variables))
     fence = action.variables("gpufleet_", ["fence"], action.task_vars).get("fence", True)
-    return PlaybookPlan(options, {"fence": "reboot" in options or fence}, rules, body)
+    defaults = {"fence": "reboot" in options or fence}
+    if name == "maintain":
+        with action.role_variables("vacate", ["fence"]) as chosen:
+            # Its tasks may reboot the host themselves, and only a fence can keep the model down through that.
+            defaults["reboot"] = as_bool("fence", chosen.get("fence", defaults["fence"]))
+    return PlaybookPlan(options, defaults, rules, body)
 
 
 def _duration(value: object) -> float:

@@ -47,13 +47,13 @@ def test_a_unit_stays_down_against_a_colleague_a_watchdog_a_proxy_and_isolate(al
     assert spark.run("ls -A /var/lib/gpufleet; find /etc/systemd -name 'gpufleet*'") == "vacate.json"
 
 
-def test_without_the_fence_it_starts_and_the_warning_names_the_option(alone, spark):
+def test_without_the_fence_it_starts_and_the_warning_says_so(alone, spark):
     serve(spark, "vllm", COUNTED)
-    vacate = alone.in_body()
+    vacate = alone.in_body(fence=False)
     assert refusal_of(spark, "systemctl start vllm") == "started"
     assert vacate.succeeds().warnings == (
         "Unit vllm.service was started by something while the host was vacated; "
-        "vacate_fence: true would have kept it down."
+        "the fence, which was off, would have kept it down."
     )
 
 

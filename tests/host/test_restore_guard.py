@@ -19,7 +19,7 @@ def test_many_small_processes_managed_memory_and_another_listed_unit_each_block(
     install(spark, "managed", "ExecStart=/usr/local/bin/gpu-hold -u 61282 158")
     direct.options["units"] = "vllm other"
     alone.remember()
-    token = alone.module("state=vacated")["token"]
+    token = alone.module("state=vacated fence=false")["token"]
     refusals, last = [], None
     for unit, count in (("build", 100), ("managed", 1), ("other", 1)):
         spark.run("systemctl stop gpufleet-restore-*")  # Or it would start the model between two leftovers.

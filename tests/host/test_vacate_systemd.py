@@ -192,7 +192,7 @@ def test_unit_that_dies_after_it_starts_fails_with_its_log_and_keeps_no_other_do
 def test_failure_handler_that_restarts_the_unit_is_waited_for_and_refuses(alone, spark):
     install(spark, "heal", "ExecStart=sh -c 'sleep 3; systemctl start vllm'")
     serve(spark, "vllm", f"{WORKER} -x 143", "OnFailure=heal.service")
-    run = alone.run(settle_timeout=8)
+    run = alone.run(settle_timeout=8, fence=False)
     assert run.failure[0].startswith("spark: Still occupied 8s after the stop by unit vllm.service (active)")
     assert not run.reached_body
     alone.assert_as_before()

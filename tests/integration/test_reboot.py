@@ -64,8 +64,10 @@ def test_with_the_controller_dead_the_deadline_restores_the_pair_in_order(pair):
     assert [outcomes(host) for host in pair.hosts] == [[("restored", "deadline")]] * 2
 
 
-def test_a_playbook_for_the_first_release_whose_handler_restarts_the_model_still_passes(pair):
+def test_a_playbook_whose_handler_restarts_the_model_passes_with_the_fence_off(pair):
     handlers = [{"name": "restart", "ansible.builtin.systemd_service": {"name": "vllm", "state": "restarted"}}]
-    run = pair.run("- {ansible.builtin.command: 'true', notify: restart}", play={"handlers": handlers}).ends(0)
-    assert "vacate_fence: true would have kept it down" in " ".join(run.output.split())
+    run = pair.run(
+        "- {ansible.builtin.command: 'true', notify: restart}", play={"handlers": handlers}, fence=False
+    ).ends(0)
+    assert "the fence, which was off, would have kept it down" in " ".join(run.output.split())
     pair.assert_as_before()

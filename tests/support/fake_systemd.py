@@ -85,6 +85,7 @@ class Systemd:
         self.advance()
 
     def stop(self, unit):
+        unit.job = False  # A stop replaces a start that waits.
         if not unit.is_up:
             return
         self.log.append(("stop", unit.name, self._machine.now))

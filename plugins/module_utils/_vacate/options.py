@@ -21,7 +21,7 @@ from .._options.request import parse_name
 from .._workloads.entries import parse_workloads
 from .._workloads.units import ServingUnit, UnitName, merged, parse_units
 from .drain.options import DrainOptions, parse_drain
-from .probe_options import UNIT_LISTS, WORKLOAD_LISTS
+from .probe_options import UNIT_LISTS
 from .restore_plan import COMING_BACK_OPTIONS, RestorePlan, parse_plan
 
 # The inventory can set these.
@@ -31,7 +31,7 @@ MEMBER_OPTIONS: Options = {
     "start_order": {"type": "raw"},
     "deadline": {"type": "raw", "default": "4h"},
     "wait": {"type": "raw"},
-    "fence": {"type": "bool"},
+    "fence": {"type": "bool", "default": True},
     "reboot": {"type": "bool", "default": False},
     "drain": {"type": "raw"},
     "reason": {"type": "str"},
@@ -130,7 +130,7 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
         patience=patience,
         awaits_units=options["await_units"],
         peers_take=options["peers_take"] or 0,
-        fence=_fence(given),
+        fence=_fence(options),
         reboot=as_bool("reboot", options["reboot"]),
         drain=parse_drain(options["drain"]),
         reason=parse_name("reason", options["reason"]),
@@ -141,14 +141,11 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
     )
 
 
-def _fence(given: Mapping[str, Any]) -> bool:
-    """Decide on the fence. A playbook that lists only units may start the model in its own body."""
-    reboot = as_bool("reboot", given.get("reboot") or False)
-    if given.get("fence") is None:
-        return reboot or any(parse_workloads(name, given.get(name)) for name in WORKLOAD_LISTS)
-    if reboot and not as_bool("fence", given["fence"]):
+def _fence(options: Mapping[str, Any]) -> bool:
+    fence = as_bool("fence", options["fence"])
+    if as_bool("reboot", options["reboot"]) and not fence:
         raise OptionError("fence", "cannot be off where the body may reboot, since the boot would start the model")
-    return as_bool("fence", given["fence"])
+    return fence
 
 
 def _files(value: object) -> tuple[str, ...]:

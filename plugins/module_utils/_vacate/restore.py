@@ -242,7 +242,7 @@ class Restore:
     def _begin(self, awaits_jobs: bool = True) -> None:
         record = self._record
         if record.phase == VACATED and not (record.fence or record.cleared):
-            advice = f"{'cutover' if record.succession else 'vacate'}_fence: true would have kept it down"
+            advice = "the fence, which was off, would have kept it down"
             for unit, state in self._workloads.states([stopped.unit for stopped in record.units]).items():
                 if is_up(state):
                     self._context.warnings.append(

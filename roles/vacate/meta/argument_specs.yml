@@ -55,7 +55,7 @@ argument_specs:
       vacate_fence:
         description:
           - Keep everything else from starting what was stopped.
-          - On by default for a member with C(gpufleet_workloads), and under O(vacate_reboot).
+          - On by default. Turn it off only if the body itself starts a workload.
         type: bool
       vacate_reboot:
         description: The body may reboot the hosts, and the workloads then stay down. Off by default.

@@ -101,7 +101,7 @@ def test_a_damaged_file_is_never_overwritten_and_the_units_return(host):
     host.idle(20)
     assert (host.running, host.files[STATE], ours(host)) == ({"model"}, b"junk", [STATE])
     assert [line.partition(";")[0] for line in host.journal] == [
-        f"Going on from the record as it was last read: {STATE} is damaged",
+        *[f"Going on from the record as it was last read: {STATE} is damaged"] * 2,  # The fence says so too.
         "Restored model.service.",
     ]
 

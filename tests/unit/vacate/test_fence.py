@@ -33,8 +33,9 @@ def logged(host, unit):
 @pytest.mark.parametrize(
     ("options", "fenced"),
     [
-        ({"units": "model"}, False),
-        ({"units": "model", "workloads": []}, False),
+        ({"units": "model"}, True),
+        ({"units": "model", "workloads": [], "fence": None}, True),
+        ({"units": "model", "fence": "no"}, False),
         ({"units": "model", "fence": "yes"}, True),
         ({"units": "model", "reboot": True}, True),
         ({"workloads": "unit=model"}, True),
@@ -42,7 +43,7 @@ def logged(host, unit):
         ({"workloads": "unit=model", "fence": False}, False),
     ],
 )
-def test_it_is_on_by_default_only_with_what_the_first_release_lacked(options, fenced):
+def test_it_is_on_unless_it_is_turned_off(options, fenced):
     assert parse_vacate_options(options).fence is fenced
 
 
@@ -64,7 +65,7 @@ def test_each_start_is_refused_logged_and_told_once(host, model):
 
 
 def test_without_it_the_unit_starts(host, model):
-    assert host.does("vacated")["fenced"] is False
+    assert host.does("vacated", fence=False)["fenced"] is False
     assert starts(host, model)
 
 

@@ -41,9 +41,9 @@ def test_ten_outcomes_are_kept_and_closed_tokens_outlast_them():
 
 
 def test_deadlines_are_staggered_in_start_order():
-    assert [parse_vacate_options({}).delay_of(position, True) for position in (0, 1)] == [0, 30]
-    assert parse_vacate_options({"deadline": 20}).delay_of(2, True) == 10
-    fenced = parse_vacate_options({"fence": True})
+    assert [parse_vacate_options({"fence": False}).delay_of(position, True) for position in (0, 1)] == [0, 30]
+    assert parse_vacate_options({"deadline": 20, "fence": False}).delay_of(2, True) == 10
+    fenced = parse_vacate_options({})
     assert [fenced.delay_of(0, False), fenced.delay_of(0, True), fenced.delay_of(1, True)] == [0, 15, 45]
 
 

@@ -17,7 +17,7 @@ def compilers(host):
 LEFTOVERS = {
     "shared memory": (
         lambda host: host.spawn("loader", BUILD, shmem=50),
-        "Memory is held by loader (pid 102, user root, unit build.service) with 50.0 GiB; "
+        "Memory is held by loader (pid 103, user root, unit build.service) with 50.0 GiB; "
         "shared memory and tmpfs with 50.0 GiB in all",
     ),
     "tmpfs": (
@@ -26,15 +26,15 @@ LEFTOVERS = {
     ),
     "many processes": (
         compilers,
-        "Memory is held by 100 processes in build.service, such as cc1plus (pid 102), with 50.0 GiB",
+        "Memory is held by 100 processes in build.service, such as cc1plus (pid 103), with 50.0 GiB",
     ),
     "managed memory": (
         lambda host: host.spawn("python", BUILD, gpu=0.25, managed=49.75),
-        "Memory is held by python (pid 102, user root, unit build.service) with 0.2 GiB. Nobody accounts for 49.8 GiB",
+        "Memory is held by python (pid 103, user root, unit build.service) with 0.2 GiB. Nobody accounts for 49.8 GiB",
     ),
     "a withheld figure": (
         lambda host: host.spawn("python", BUILD, gpu=50, withheld=True),
-        "Memory is held by python (pid 102, user root, unit build.service) with a withheld figure. "
+        "Memory is held by python (pid 103, user root, unit build.service) with a withheld figure. "
         "Nobody accounts for 50.0 GiB",
     ),
     "nobody": (lambda host: setattr(host, "in_transit", 50), "Nobody accounts for 50.0 GiB"),
@@ -68,9 +68,9 @@ def test_the_three_largest_are_named_and_a_container_by_its_id(host):
     for size in (5, 6):
         host.spawn(f"rank{size}", f"/system.slice/docker-{'a' * 64}.scope", gpu=size, anon=1)
     assert host.refuses("restored").partition("held by ")[2].split("; ") == [
-        "2 processes in container aaaaaaaaaaaa, such as rank6 (pid 107), with 13.0 GiB",
-        "p4 (pid 103, user root, unit u4.service) with 4.0 GiB",
-        "p3 (pid 104, user root, unit u3.service) with 3.0 GiB",
+        "2 processes in container aaaaaaaaaaaa, such as rank6 (pid 108), with 13.0 GiB",
+        "p4 (pid 104, user root, unit u4.service) with 4.0 GiB",
+        "p3 (pid 105, user root, unit u3.service) with 3.0 GiB",
         *(f"the file /dev/shm/{size} with {size}.0 GiB" for size in (4, 3, 2)),
         "shared memory and tmpfs with 10.0 GiB in all. The host starts them by itself once they fit",
         "force overrides.",
@@ -221,6 +221,7 @@ def test_a_discrete_gpu_is_judged_on_its_own_and_needs_no_headroom(host):
 
 @pytest.mark.parametrize(("taken", "promised"), [(75, ""), (5, ", of which 70.0 GiB is promised to leases or other")])
 def test_a_listed_unit_that_the_body_started_is_a_leftover_also_while_it_loads(host, taken, promised):
+    host.options["fence"] = False
     host.options["units"] = [{"name": name, "memory": "75GiB"} for name in ("model", "other")]
     other = host.serve("other", taken, running=False)
     vacated(host, holds={"gpu": 75})
@@ -234,6 +235,7 @@ def test_a_listed_unit_that_the_body_started_is_a_leftover_also_while_it_loads(h
 
 
 def test_two_that_cannot_both_fit_are_never_both_started_though_both_are_on_record(host):
+    host.options["fence"] = False
     host.options["units"] = "model other"
     other = host.serve("other", 75, running=False)
     vacated(host, holds={"gpu": 75})

@@ -37,6 +37,7 @@ def test_an_overestimate_does_not_keep_the_second_unit_down_either(host, first):
 
 @pytest.mark.parametrize("first", [{"holds": {"gpu": 50}}, {"outside": {"gpu": 50}}])
 def test_a_unit_that_the_body_has_started_leaves_the_rest_of_the_measure_to_the_others(host, first):
+    host.options["fence"] = False
     host.options["units"] = "model second"
     host.add("second", holds={"gpu": 0, "managed": 40})
     vacated(host, **first)
@@ -87,6 +88,7 @@ def test_a_member_with_no_unit_needs_room_for_the_worker_that_its_head_stopped(h
 
 
 def test_a_unit_that_is_back_and_has_grown_does_not_make_the_host_look_empty(host):
+    host.options["fence"] = False
     host.options["units"] = "ollama model"
     ollama = host.serve("ollama", 0.5)
     vacated(host, holds={"gpu": 60})
@@ -96,6 +98,7 @@ def test_a_unit_that_is_back_and_has_grown_does_not_make_the_host_look_empty(hos
 
 
 def test_a_unit_that_is_back_and_still_loads_is_promised_the_rest(host):
+    host.options["fence"] = False
     host.options["units"] = "first model"
     first = host.serve("first", 50)
     vacated(host, holds={"gpu": 50})
@@ -120,6 +123,7 @@ def test_a_container_keeps_its_size_once_the_first_unit_is_up(host):
 
 
 def test_a_wrapper_that_the_body_restarted_does_not_keep_its_sidecar_down(host):
+    host.options["fence"] = False
     host.options["units"] = "model api"
     host.add("api", holds={"anon": 1})
     vacated(host, outside={"gpu": 90})
@@ -222,6 +226,7 @@ def test_a_unit_that_never_ran_gets_no_allowance_on_a_host_that_is_nearly_as_emp
 
 @pytest.mark.parametrize(("unit", "done"), [(f"{START_SCOPE}a-b.scope", True), ("build.service", False)])
 def test_what_a_start_command_has_brought_back_is_no_leftover(host, unit, done):
+    host.options["fence"] = False
     host.options["units"] = "model api"
     host.add("api", holds={"anon": 1})
     vacated(host, outside={"gpu": 90})

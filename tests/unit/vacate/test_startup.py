@@ -206,6 +206,7 @@ def test_what_stops_along_with_an_unneeded_unit_returns(host, also_needed):
 
 
 def test_what_was_down_and_is_pulled_in_is_stopped_again_and_a_socket_starts_before_its_service(host):
+    host.options["fence"] = False
     model = host.add(Wants="extra.service", After="model.socket")
     host.add("extra", running=False)
     host.add("model.socket", Triggers="model.service")
@@ -213,7 +214,7 @@ def test_what_was_down_and_is_pulled_in_is_stopped_again_and_a_socket_starts_bef
     host.systemd.start(model)
     assert host.does("restored")["warnings"] == [
         "Unit model.service was started by something while the host was vacated; "
-        "vacate_fence: true would have kept it down."
+        "the fence, which was off, would have kept it down."
     ]
     assert [event[:2] for event in host.systemd.log if "model" in event[1]][-3:] == [
         ("stop", "model.service"), ("start", "model.socket"), ("start", "model.service"),
