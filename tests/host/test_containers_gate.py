@@ -68,7 +68,7 @@ def test_a_misspelt_container_is_not_read(direct, docker):
 def test_a_read_never_starts_the_engine_and_sees_what_has_outlived_it(direct, docker, spark):
     docker.serve("vllm", "--restart always")
     spark.run("systemctl stop docker.service")
-    assert verdict(direct, workloads=[*VLLM, {"compose": "stack"}])["verdict"] == "unoccupied"
+    assert verdict(direct, workloads=[*VLLM, {"compose": "stack"}])["verdict"] == "occupied"
     assert (spark.run("systemctl is-active docker.service docker.socket", check=False), gpu_pids(spark)) == (
         "inactive\nactive",
         set(),

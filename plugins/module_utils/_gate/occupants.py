@@ -58,7 +58,11 @@ def is_tolerated(process: Process, settings: Settings) -> bool:
 
 def find_occupants(reading: Reading, settings: Settings, request: Request) -> list[Occupant]:
     """Another's vacate, serving units, Slurm's jobs, and the GPU processes outside them; of each, the largest first."""
-    units = [unit for unit in reading.units if unit.running and _occupies(unit, reading, request)]
+    units = [
+        unit
+        for unit in reading.units
+        if unit.starts_with_engine or (unit.running and _occupies(unit, reading, request))
+    ]
     gpus = judged_gpus(reading, request)
     if request.gpu_count:
         gpus = [gpu for gpu in gpus if not is_leased(gpu, reading)]  # For the others it queues.
@@ -123,7 +127,7 @@ def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:
     return Occupant(
         kind=unit.key.noun,
         name=unit.name,
-        state=START_QUEUED if unit.start_queued else unit.state,
+        state="starts with Docker" if unit.starts_with_engine else START_QUEUED if unit.start_queued else unit.state,
         pid=unit.pid,
         user=unit.user or (own[0].user if own else None),
         unit=unit.name if unit.key.noun == "unit" else None,

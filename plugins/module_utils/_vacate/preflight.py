@@ -35,7 +35,11 @@ class Stop(NamedTuple):
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
-    """Judge the host without the vacate's own record and leases, the load, which lags, or a GPU that it may mend."""
+    """Judge the host without the vacate's own record and leases, the load, which lags, or a GPU that it may mend.
+
+    What an engine would start does not count either. The fence keeps that down, and the way back starts the engine.
+    """
+    reading = reading._replace(units=tuple(unit._replace(starts_with_engine=False) for unit in reading.units))
     gpu_check = "none" if settings.gpu_check == "none" else "auto"
     settings = settings._replace(max_load=0, gpu_check=gpu_check, slurm_node=None)  # Its jobs end before the claim.
     return judge_occupancy(reading._replace(vacate=None, ledger=Ledger()), settings, request)

@@ -11,12 +11,14 @@ from .._core.spelling import option
 from .._state import undo_steps
 from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
+from .._workloads.runtime import Sleeper
 from .._workloads.units import is_up
 from . import slurm
 from .context import VacateContext
 from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished
 from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
+from .memory.engines import needing_engines, wake_engines
 from .memory.guard import why_no_room
 from .probe_options import Probe
 from .restore_plan import UNDOING
@@ -133,6 +135,8 @@ class Restore:
         """Bring a stored lack of room up to date, and change nothing else."""
         self._keeps_deadline = True
         try:
+            if sleepers := self._workloads.sleepers(needing_engines(self._record)):
+                self._check_room(self._down(), may_reclaim=False, sleepers=sleepers)
             self._check_room(self._down(), may_reclaim=False)
         except Blocked as error:
             if error.obstacle != self._record.obstacle:
@@ -168,7 +172,7 @@ class Restore:
         """Raise Blocked unless the units can start. Returns the problems that are no reason to keep them down."""
         self._begin()
         try:
-            problems = undo(self._context, (*undo_steps.OF_A_TRIAL, *undo_steps.OF_A_COMMIT))
+            problems = self._undo_cutover()
             if self._record.had_outage:
                 self._wake_engines()
             stop_intruders(self._context, self._record)
@@ -200,13 +204,20 @@ class Restore:
         for unit, why in self._workloads.in_the_way(self._record.units).items():
             self._context.stop_quietly([unit], why)
 
+    def _undo_cutover(self) -> list[str]:
+        """Take a cutover's undo steps. Some would start an engine unchecked, so that is seen to first."""
+        steps = (*undo_steps.OF_A_TRIAL, *undo_steps.OF_A_COMMIT)
+        if set(steps) & set(self._record.undo) and self._workloads.sleepers(needing_engines(self._record)):
+            undo(self._context, (undo_steps.STOP_SUCCESSORS, undo_steps.STOP_RETIRED))  # They may hold the memory.
+            self._wake_engines()
+        return undo(self._context, steps)
+
     def _wake_engines(self) -> None:
-        """Start them before memory is judged, since an engine also starts containers that were down before."""
-        self._workloads.wake(each.unit for each in with_their_containers(self._record.units))
-        sleepers = self._workloads.with_engines(self._record.keep_down)
-        for unit in (unit for unit, state in self._workloads.states(sleepers).items() if is_up(state)):
-            self._context.warnings.append(f"{unit.title} was down before the vacate, and has been stopped again.")
-            self._context.stop_quietly([unit], "was down before")
+        """Start those that are down, unless what they would start of their own accord does not fit."""
+        units = needing_engines(self._record)
+        if sleepers := self._workloads.sleepers(units):
+            self._check_room(self._down(), sleepers=sleepers)
+        wake_engines(self._context, units, sleepers)
 
     def _guard(self, down: Sequence[Stopped]) -> None:
         # With no unit of its own, a member of a pair may still need room for a worker that its peer starts.
@@ -220,14 +231,16 @@ class Restore:
         if to_drop and is_retry:
             self._context.reclaimer.drop_caches()
 
-    def _check_room(self, down: Sequence[Stopped], may_reclaim: bool = True) -> None:
+    def _check_room(self, down: Sequence[Stopped], may_reclaim: bool = True, sleepers: Sequence[Sleeper] = ()) -> None:
         with self._context.store.waiting():
-            lack = why_no_room(self._context, self._record, down, may_reclaim)
+            lack = why_no_room(self._context, self._record, down, may_reclaim, sleepers)
         if lack:
             way_out = (
                 f"{_RUN_RESTORE} once they fit" if self._is_early else "The host starts them by itself once they fit"
             )
-            problem = f"The units stay down: {lack.text}. {way_out}; {option('force')} overrides."
+            names = ", ".join(each.unit.label for each in sleepers)
+            cause = f", since an engine that is down would start {names}" if sleepers else ""
+            problem = f"The units stay down{cause}: {lack.text}. {way_out}; {option('force')} overrides."
             raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
 
     def _note_room(self) -> None:

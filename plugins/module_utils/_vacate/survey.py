@@ -47,6 +47,10 @@ class Survey:
     def check(self, peers_stop_scope: int) -> int:
         """Check that the host would come vacant, or raise Busy. Returns how far the stop may reach on later peers."""
         workloads, going = self._context.workloads, {each.unit for each in self.record.units}
+        sleeper = next((unit.key for unit in self.reading.units if unit.starts_with_engine), None)
+        if sleeper and not (self._context.asked.fence or self._context.asked.revive):
+            msg = f"{sleeper.title} starts with its engine, which is down, and the fence is off. Start the engine."
+            raise Busy(msg, sleeper.label)
         services = [unit for unit in self.reading.units if unit.key in going and unit.key.is_program]
         pids = [pid for unit in services for cgroup in unit.cgroups for pid in read_cgroup(self._machine, cgroup)]
         stop = Stop(

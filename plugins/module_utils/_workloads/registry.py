@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from .commands.runtime import Commands
 from .containers.runtime import Containers
 from .plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
-from .runtime import SETTLE_TIMEOUT, Failures, Runtime, Status
+from .runtime import SETTLE_TIMEOUT, Failures, Runtime, Sleeper, Status
 from .systemd.barrier import Barrier
 from .systemd.runtime import Systemd
 from .tools import Tools
@@ -118,6 +118,12 @@ class Workloads:
 
     def in_the_way(self, units: Iterable[Stopped]) -> dict[UnitName, str]:
         return {unit: why for runtime, own in self._split(units) for unit, why in runtime.in_the_way(own).items()}
+
+    def sleepers(self, units: Iterable[UnitName]) -> list[Sleeper]:
+        return [each for runtime, own in self._split(units) for each in runtime.sleepers(own)]
+
+    def find_live(self, units: Iterable[UnitName]) -> dict[str, UnitName]:
+        return {cgroup: unit for runtime, own in self._split(units) for cgroup, unit in runtime.find_live(own).items()}
 
     def wake(self, units: Iterable[UnitName]) -> None:
         for runtime, own in self._split(units):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .plans import CutoverPlan, SavedPolicy, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
-from .units import Unit, UnitName
+from .units import WHOLE_PROJECT, Run, Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
 ANSWER_TIME, LOG_LINES = 60.0, 10
@@ -28,6 +28,24 @@ class Status(NamedTuple):
     health: str | None = None  # What its own health check says, while that is not `healthy`.
     asks_for_gpu: bool = False
     own_exit: int | None = None  # The exit code of a Compose service that has ended by itself, as a one-shot does.
+
+
+class Sleeper(NamedTuple):
+    """What an engine that is down would start if it were started."""
+
+    unit: UnitName
+    project: str | None = None
+    may_be_a_model: bool = True
+    was_stopped: bool = False  # Somebody stopped it, so it did not go down with its engine.
+    last_run: Run | None = None
+
+    def stands_for(self, unit: UnitName) -> bool:
+        """Tell whether this is that unit, or a container of that project."""
+        name = self.project if unit.project == WHOLE_PROJECT else self.unit.name
+        return (unit.runtime, unit.name) == (self.unit.runtime, name)
+
+    def ran_at(self, clock: float | None) -> bool:
+        return bool(clock and self.last_run and self.last_run.start < clock < self.last_run.end)
 
 
 def last_lines(log: str) -> list[str]:
@@ -125,6 +143,14 @@ class Runtime(ABC):
     def to_catch_up(self, triggers: Sequence[Stopped]) -> list[UnitName]:
         """Find the units to run once, without which these triggers would never fire again."""
         return []
+
+    def sleepers(self, units: Sequence[UnitName]) -> list[Sleeper]:
+        """Find what `wake` would bring up. It never fails: what cannot be read stands as one that may be a model."""
+        return []
+
+    def find_live(self, units: Sequence[UnitName]) -> dict[str, UnitName]:
+        """Find, by cgroup, those that run and can be killed without harm. It is cheap enough for every poll."""
+        return {}
 
     def wake(self, units: Sequence[UnitName]) -> None:
         """Start whatever runs these, if that is down and can be started. It may bring up others of its own."""

@@ -146,6 +146,7 @@ class Unit(NamedTuple):
     may_be_a_job: bool = False  # It has failed as a one-shot would, and it is no model.
     why_idle: str | None = None  # Why it is not meant to run, such as "has finished".
     expected: bool = False  # It should be up whenever the host is not vacated.
+    starts_with_engine: bool = False  # Its engine is down, and any call of that would start them both.
 
     @property
     def key(self) -> UnitName:

@@ -28,7 +28,7 @@ def test_docker():
     assert found._replace(id="", pid=found.pid > 1) == Container(
         "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True,
         Run(pytest.approx(1798304174.0276315)), 90,
-        None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",),
+        None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",), image="model:1", is_attached=True,
     )  # fmt: skip
     assert parse_config(sample("docker-config")) == found._replace(policy="no")
 
@@ -36,7 +36,14 @@ def test_docker():
 def test_podman():
     (found,) = parse_inspect(sample("podman-inspect"))
     assert found._replace(id="") == Container(
-        "", "vllm", "inactive", "created", auto_remove=True, stop_time=10, unit="model.service"
+        "",
+        "vllm",
+        "inactive",
+        "created",
+        auto_remove=True,
+        stop_time=10,
+        unit="model.service",
+        image="localhost/model:1",
     )
 
 
@@ -127,3 +134,23 @@ def test_a_projects_order():
 def test_which_unit_runs_a_container(command, runs_it):
     container = Container("id", "vllm", "active", project="llm", folder="/srv/stack")
     assert owner_of(UnitName("vllm", None, "docker"), container, {UNIT: command}) == (UNIT if runs_it else None)
+
+
+@pytest.mark.parametrize(
+    ("policy", "ending", "starts"),
+    [
+        ("always", {"was_stopped": True}, True),
+        ("always", {"last_run": None}, False),
+        ("unless-stopped", {}, True),
+        ("unless-stopped", {"was_stopped": True}, False),
+        ("on-failure", {"exit_code": 143, "was_stopped": True}, True),
+        ("on-failure", {}, False),
+        ("on-failure", {"pid": 7}, True),
+        ("on-failure:3", {"exit_code": 1, "restarts": 2}, True),
+        ("on-failure:3", {"exit_code": 1, "restarts": 3}, False),
+        ("no", {"exit_code": 1}, False),
+    ],
+)
+def test_what_docker_starts_with_itself(policy, ending, starts):
+    container = Container("", "vllm", "inactive", policy=policy, last_run=Run(1, 2))._replace(**ending)
+    assert container.starts_with_docker is starts

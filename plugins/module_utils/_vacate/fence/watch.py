@@ -36,6 +36,7 @@ class FenceWatch:
         self._began = self._silent_since = machine.uptime()
         self._next_sweep = 0.0
         self._seen: set[object] = set()  # The managers that have answered once.
+        self._known: tuple[Settings, Workloads] | None = None  # As of the last sweep.
 
     def run(self) -> None:
         while self.tick():
@@ -47,6 +48,8 @@ class FenceWatch:
         record = self._standing()
         if record is None or record.fence is None:
             return False
+        if self._works and self._sweeps(record):
+            self._kill_on_sight(record, record.fence.units)
         if self._works:
             self._turn_back(record, record.fence.parts)
         self._machine.notify(f"STATUS=The fence stands.\nEXTEND_TIMEOUT_USEC={int(GIVES_WAY_AFTER * 1e6)}")
@@ -89,12 +92,27 @@ class FenceWatch:
     def _report_hit(self, record: Record, msg: str) -> None:
         self._machine.log(of_record("fence", record, THE_HOST, msg, trouble=True).entry())
 
+    def _kill_on_sight(self, record: Record, units: Sequence[UnitName]) -> None:
+        """Kill what can be seen without a sweep. It may take memory fast, and its engine may be slow to stop it."""
+        settings, workloads = self._known or self._load(record)
+        live = workloads.find_live(_with_entries(units))
+        if live and self._sweeps(self._standing()):  # The restore may have started it meanwhile.
+            for cgroup in live:
+                self._machine.kill_cgroup(cgroup)
+            for unit in dict.fromkeys(live.values()):
+                self._stop(record, unit, settings)
+
+    def _load(self, record: Record) -> tuple[Settings, Workloads]:
+        """Load the settings, to which a later claim may have added. The runtimes remember what they have seen."""
+        settings = load_plan(self._machine, record, {}).settings
+        if self._known is None or self._known[0] != settings:
+            self._known = settings, Workloads(Tools(self._machine, settings.read_timeout, settings.definitions, []))
+        return self._known
+
     def _sweep(self, record: Record, units: Sequence[UnitName]) -> None:
         """Stop whatever is up. A project is also read whole, since the body may have given it other containers."""
-        settings = load_plan(self._machine, record, {}).settings  # A later claim may have added to it.
-        entries = [
-            ServingUnit(unit, optional=True) for unit in dict.fromkeys((*(each.entry for each in units), *units))
-        ]
+        settings = self._load(record)[0]
+        entries = [ServingUnit(unit, optional=True) for unit in _with_entries(units)]
         readers = unit_readers(self._machine, entries, settings.definitions, settings.read_timeout)
         answers = self._machine.side_by_side(readers, settings.read_timeout).values()
         found = (
@@ -108,7 +126,7 @@ class FenceWatch:
     def _stop(self, record: Record, unit: UnitName, settings: Settings) -> None:
         definitions, definition = dict(settings.definitions), definition_of(unit, settings.definitions)
         workloads = Workloads(Tools(self._machine, settings.read_timeout, definitions, []))
-        if (grace := workloads.of(unit).grace_for_intruders) and not definition.stop:
+        if (grace := workloads.of(unit).grace_for_intruders) is not None and not definition.stop:
             definitions[unit.entry] = definition._replace(stop_timeout=grace)
         self._report_hit(record, f"Stopping {unit.label}, which something has started.")
         self._files.note_hit(unit.label)
@@ -117,3 +135,7 @@ class FenceWatch:
         except ReadError as error:
             self._log(f"{unit.title} did not stop: {error}")
             self._next_sweep = self._machine.uptime() + _AFTER_A_FAILURE
+
+
+def _with_entries(units: Sequence[UnitName]) -> list[UnitName]:
+    return list(dict.fromkeys((*(each.entry for each in units), *units)))

@@ -173,7 +173,6 @@ class Chooser:
     def _sizes(self, chosen: Sequence[Unit]) -> dict[UnitName, int]:
         """Size each by its own figure, or else by what its project's figure or a model's share leaves."""
         sizes = {unit.key: declared_size(self._own(unit), self._reading) for unit in chosen}
-        unified = any(gpu.unified for gpu in self._reading.gpus or ())
         for unit in sorted(chosen, key=lambda unit: not self._declared(unit)):
             known = {**self._needs, **sizes}
             if self._own(unit) or not unit.key.is_program:
@@ -182,7 +181,7 @@ class Chooser:
                 group = {each.run_by if each.run_by in known else each.key for each in self._group(unit)}
                 rest = declared_size(declared, self._reading) - sum(known.get(each, 0) for each in group if each)
             else:
-                rest = int(self._total * _A_MODELS_SHARE) - sum(known.values()) if unified else 0
+                rest = a_models_share(self._reading) - sum(known.values())
             sizes[unit.key] = max(NOTABLE, 0 if unit.uses_gpu is False else rest)
         return sizes
 
@@ -211,6 +210,12 @@ class Chooser:
 
     def _of(self, unit: Unit) -> StartEffects:
         return self._effects.get(unit.key, StartEffects())
+
+
+def a_models_share(reading: Reading) -> int:
+    """Give the host memory that a set of workloads is taken to need where nobody has declared its size."""
+    is_unified = any(gpu.unified for gpu in reading.gpus or ())
+    return int(reading.memory.total * _A_MODELS_SHARE) if reading.memory and is_unified else 0
 
 
 def _overlap(unit: Unit, other: Unit) -> float:

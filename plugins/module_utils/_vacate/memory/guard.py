@@ -12,9 +12,11 @@ from ..._os.memory_users import read_memory_users
 from ..._state.record import Record
 from ..._workloads.plans import Stopped
 from ..._workloads.readers import name_containers
+from ..._workloads.runtime import Sleeper
 from ..context import VacateContext
 from . import leftovers
-from .room import Room
+from .engines import size_of
+from .room import Room, Shortage
 
 
 class Lack(NamedTuple):
@@ -23,8 +25,13 @@ class Lack(NamedTuple):
 
 
 def why_no_room(
-    context: VacateContext, record: Record, down: Sequence[Stopped], may_reclaim: bool = True
+    context: VacateContext,
+    record: Record,
+    down: Sequence[Stopped],
+    may_reclaim: bool = True,
+    sleepers: Sequence[Sleeper] = (),
 ) -> Lack | None:
+    """Say why the units that are down do not fit or, given `sleepers`, why those do not."""
     machine = context.machine
     settings = context.settings._replace(max_load=0).also_reading(each.unit for each in record.units)
     if context.asked.force:
@@ -35,8 +42,11 @@ def why_no_room(
             record, down, read_host(machine, settings), settings, machine.boot_id(), context.reclaimer.keeps_pool
         )
 
+    def shortage(room: Room) -> Shortage | None:
+        return room.shortage_for(size_of(sleepers, record, room.reading)) if sleepers else room.shortage()
+
     room = read_room()
-    if may_reclaim and (room.shortage() or room.warning()):
+    if may_reclaim and (shortage(room) or room.warning()):
         was_kept = context.reclaimer.keeps_pool
         if context.reclaimer.empty_pool(room.reading) or context.reclaimer.keeps_pool != was_kept:
             room = read_room()
@@ -44,12 +54,12 @@ def why_no_room(
         causes = "; ".join(failure.cause for failure in room.reading.failures)
         absent = f"{option('gpu_check')} is none" if settings.gpu_check == "none" else "the driver does not list it"
         return Lack(f"{unread} could not be read ({causes or absent})", (unread,))
-    if short := room.shortage():
+    if short := shortage(room):
         users = read_memory_users(machine, settings.read_timeout)
-        if room.is_measured or users is None or leftovers.is_explained(short, room, users):
+        if sleepers or room.is_measured or users is None or leftovers.is_explained(short, room, users):
             users = _named(context, users or MemoryUsers())
             return Lack(leftovers.describe(short, room, users), leftovers.blamed(short, room, users))
-    if warning := room.warning():
+    if not sleepers and (warning := room.warning()):
         context.warnings.append(warning)
     return None
 

@@ -77,6 +77,13 @@ class Room:
                 return short
         return None
 
+    def shortage_for(self, need: int) -> Shortage | None:
+        """Find the host's shortage for something other than the units. One as empty as the stop left it has none."""
+        promised = self._promised(None)
+        short = Shortage(None, need + self._unseen, self.record.margin, self.available.get(HOST, 0), promised)
+        is_empty = self._has_all_it_had(HOST, short.available - promised - self._unseen)
+        return short if short.missing > 0 and not is_empty else None
+
     def warning(self) -> str | None:
         """Warn if the host has much less available than when it came vacant.
 
@@ -144,12 +151,11 @@ class Room:
 
         They then fit as they did, and an overestimate must not keep them down.
         """
+        return self._has_all_it_had(pool, room) and not any(each.revived and each.footprint.host for each in self._down)
+
+    def _has_all_it_had(self, pool: str, room: int) -> bool:
         levels = self.record.levels
-        if (
-            levels is None
-            or pool not in levels.before
-            or any(each.revived and each.footprint.host for each in self._down)
-        ):
+        if levels is None or pool not in levels.before:
             return False
         # If the stop gave back less than they held, the host was not yet as empty as they will need it.
         empty = levels.before[pool] + levels.attributed.get(pool, 0)

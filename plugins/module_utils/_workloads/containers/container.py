@@ -56,10 +56,19 @@ class Container(NamedTuple):
     config_file: str | None = None  # Docker's own.
     image: str = ""  # As its maker named it.
     is_attached: bool = False  # Docker's client was to stay and show its output. Podman does not say.
+    restarts: int = 0  # How often its policy has started it again.
 
     @property
     def has_run(self) -> bool:
         return self.last_run is not None
+
+    @property
+    def starts_with_docker(self) -> bool:
+        """Whether Docker starts it when it starts itself. One that still has a pid went down with its host."""
+        name, _, most = self.policy.partition(":")
+        if name == "on-failure":
+            return self.has_run and bool(self.exit_code or self.pid) and not (most and self.restarts >= int(most))
+        return self.has_run and (name == ALWAYS or (name == UNLESS_STOPPED and not self.was_stopped))
 
     @property
     def has_ended_itself(self) -> bool:
@@ -80,11 +89,11 @@ def parse_inspect(text: str) -> list[Container]:
         raise ReadError("the engine's description of a container is not understood") from None
 
 
-def parse_config(text: str) -> Container | None:
-    """Parse Docker's own file on a container that has processes, for when the daemon cannot be asked."""
+def parse_config(text: str, host_config: str = "{}", status: str = "running") -> Container | None:
+    """Parse Docker's own files on a container, for when the daemon cannot be asked."""
     try:
-        data = json.loads(text)
-        return _container(data, data["ID"], "running")
+        data = {**json.loads(text), "HostConfig": json.loads(host_config)}
+        return _container(data, data["ID"], status)
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
         return None
 
@@ -127,6 +136,7 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         config_file=f"{home}/config.v2.json" if home else None,
         image=str(config.get("Image") or ""),
         is_attached=bool(config.get("AttachStdout") or config.get("AttachStderr")),
+        restarts=int(data.get("RestartCount") or 0),
     )
 
 

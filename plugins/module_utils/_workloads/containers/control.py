@@ -127,14 +127,15 @@ class Control:
             return
         grace = self.definition(unit).stop_timeout
         allowed = timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
-        limit = grace + _TO_KILL if grace else max(allowed, USUAL_GRACE + _TO_KILL)
+        limit = max(allowed, USUAL_GRACE + _TO_KILL) if grace is None else grace + _TO_KILL
         end = self._machine.uptime() + limit
         with self.engine(unit) as engine:
             engine.check_up()
             if container.state == PAUSED:
                 engine.call("unpause", "--", container.id)
             if container.status != "removing":
-                engine.call("stop", *(["-t", str(round(grace))] if grace else []), "--", container.id, timeout=limit)
+                flags = [] if grace is None else ["-t", str(round(grace))]
+                engine.call("stop", *flags, "--", container.id, timeout=limit)
             # Until the engine has removed it, its name is not free for the start command.
             while container.auto_remove and container.has_run and engine.inspect([container.id]):
                 if self._machine.uptime() >= end:

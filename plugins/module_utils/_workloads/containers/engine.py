@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Sequence
 
@@ -12,7 +14,7 @@ from ..._os.system import Account, System, quoted
 from ..systemd.systemctl import Systemctl
 from ..units import DOCKER, DOWN_STATES, PODMAN
 from .cgroups import live_containers
-from .container import ALWAYS, PROJECT_LABEL, Container, parse_config, parse_inspect
+from .container import PROJECT_LABEL, UNLESS_STOPPED, Container, parse_config, parse_inspect
 
 DAEMON = "docker.service"
 _NO_SUCH = r"(?i)no such (container|object)"
@@ -114,7 +116,23 @@ class Engine:
     def sleepers(self) -> list[Container]:
         """The stopped containers that Docker starts whenever it starts itself."""
         stopped = self.call("ps", "--all", "--quiet", "--filter=status=exited").split() if self.name == DOCKER else []
-        return [each for each in self.inspect(stopped) if each.policy == ALWAYS]
+        return [each for each in self.inspect(stopped) if each.starts_with_docker and each.policy != UNLESS_STOPPED]
+
+    def on_disk(self) -> list[Container]:
+        """List the containers that a Docker that is down has in its files, but for those that have outlived it."""
+        if self.name != DOCKER:
+            return []
+        folder, found = _containers_folder(self._system, self.account), []
+        live = live_containers(self._system, DOCKER, str(self.account.uid) if self.account else None)
+        try:
+            for each in sorted({*self._system.list_folders(folder)} - {*live}):
+                files = [f"{folder}/{each}/{name}.json" for name in ("config.v2", "hostconfig")]
+                if self._system.exists(files[0]):  # Docker passes over what it cannot load.
+                    found.append(parse_config(self._system.read(files[0]), self._system.read(files[1]), "exited"))
+        except OSError as error:
+            remedy = either("use become", "use sudo") if isinstance(error, PermissionError) else "start it"
+            raise ReadError(f"{self.title} is down, and {folder} does not tell what it would start; {remedy}") from None
+        return [each for each in found if each]
 
     def names(self) -> list[str]:
         return self.call("ps", "--all", "--format={{.Names}}").split()
@@ -132,5 +150,15 @@ class Engine:
 
 
 def read_config(system: System, container_id: str, account: Account | None = None) -> Container | None:
-    root = f"{account.home}/.local/share/docker" if account else "/var/lib/docker"
-    return parse_config(system.read_optional(f"{root}/containers/{container_id}/config.v2.json"))
+    return parse_config(system.read_optional(f"{_containers_folder(system, account)}/{container_id}/config.v2.json"))
+
+
+def _containers_folder(system: System, account: Account | None) -> str:
+    settings, root = "/etc/docker", "/var/lib/docker"
+    if account:
+        settings, root = f"{account.home}/.config/docker", f"{account.home}/.local/share/docker"
+    elif system.exists("/snap/bin/docker"):
+        settings, root = "/var/snap/docker/current/config", "/var/snap/docker/common/var-lib-docker"
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        root = json.loads(system.read_optional(f"{settings}/daemon.json"))["data-root"] or root
+    return f"{root}/containers"

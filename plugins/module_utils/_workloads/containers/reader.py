@@ -53,7 +53,11 @@ def read_units(
     uses_gpu = False if any(each.asks_for_gpu for each in every) else None  # Where none asks, asking is not the way.
     units = [entry.unit for entry in listed if entry.unit.runtime == SYSTEMD]
     commands = owners.read_commands(system, units, timeout) if units else {}
-    reading, absent = {}, []
+    reading, absent, sleepers, failures = {}, [], [], []
+    try:
+        sleepers = [] if is_up else [each for each in engine.on_disk() if each.starts_with_docker]
+    except ReadError as error:
+        failures.append(Failure(str(error), False))
     for entry in entries:
         name, definition = entry.unit, definition_of(entry.unit, definitions)
         is_project = name.project == WHOLE_PROJECT
@@ -67,13 +71,14 @@ def read_units(
             )
             for each in own
         )
-        if not own and commands and owners.owner_of(name, None, commands):
+        would_start = any(is_listed_as(name, each, definition.services) for each in sleepers)
+        if not (own or would_start) and commands and owners.owner_of(name, None, commands):
             reading[name] = read  # It comes and goes with its unit.
             continue
-        reading[name] = read or (blank_unit(name)._replace(exists=not is_up),)
+        reading[name] = read or (blank_unit(name)._replace(exists=not is_up, starts_with_engine=would_start),)
         if is_up and not (entry.optional or definition.start):
             absent += [Failure(cause, True) for cause in _missing(engine, name, found[name], definition.services)]
-    return UnitReading(reading, absent=tuple(absent))
+    return UnitReading(reading, tuple(failures), tuple(absent))
 
 
 def find(engine: Engine, names: Sequence[UnitName]) -> tuple[dict[UnitName, list[Container]], bool]:
@@ -90,6 +95,12 @@ def find(engine: Engine, names: Sequence[UnitName]) -> tuple[dict[UnitName, list
         name: [each for each in every if name.name == (each.project if name.project == WHOLE_PROJECT else each.name)]
         for name in names
     }, is_up
+
+
+def is_listed_as(name: UnitName, container: Container, services: Sequence[str]) -> bool:
+    if name.project != WHOLE_PROJECT:
+        return container.name == name.name
+    return container.project == name.name and not container.one_off and (not services or container.service in services)
 
 
 def member(name: UnitName, container: Container) -> UnitName:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
-from ..._core.errors import Refused
+from ..._core.errors import ReadError, Refused
 from ..._core.figures import NOTABLE
 from ..._os.cgroups import read_cgroup
 from ..._os.processes import host_memory
 from ..plans import CutoverPlan, SavedPolicy, Stopped, StopPlan
-from ..runtime import Runtime
+from ..runtime import Runtime, Sleeper
 from ..systemd.boot import BootLinks
 from ..systemd.reader import lingers
-from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry
+from ..tools import Tools
+from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry, engine_of
+from .cgroups import BUILD_STEP, container_cgroups
 from .compose import Compose
 from .container import ALWAYS, NO_RESTART, RESTARTING, UNLESS_STOPPED, Container
 from .control import by_engine
-from .engine import DAEMON
+from .engine import DAEMON, Engine, NoAnswer, read_config
+from .reader import is_listed_as, member
 from .visitors import from_exec
 
 
@@ -24,7 +28,11 @@ class Containers(Compose, Runtime):
     """The runtime of containers. See Runtime for what each method does."""
 
     has_health_checks = has_engine = True
-    grace_for_intruders = 2.0  # A container that has only just started has nothing to finish, and is taking memory.
+    grace_for_intruders = 0.0  # A container that has only just started has nothing to finish, and is taking memory.
+
+    def __init__(self, tools: Tools) -> None:
+        super().__init__(tools)
+        self._met: dict[str, Container | None] = {}  # The containers that are not looked for, by cgroup.
 
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
@@ -50,9 +58,9 @@ class Containers(Compose, Runtime):
             self._check_start(unit)
         listed = {container.id for container, _is_up in found.values() if container}
         engines = [own[0] for own in by_engine(serving) if found[own[0]][0] and found[own[0]][1]]
-        return StopPlan(tuple(fresh), tuple(self._sleepers(engines, listed)), saved_policies=tuple(policies))
+        return StopPlan(tuple(fresh), tuple(self._stopped_sleepers(engines, listed)), saved_policies=tuple(policies))
 
-    def _sleepers(self, one_of_each_engine: Sequence[UnitName], listed: Collection[str]) -> Iterator[UnitName]:
+    def _stopped_sleepers(self, one_of_each_engine: Sequence[UnitName], listed: Collection[str]) -> Iterator[UnitName]:
         """List the unlisted stopped containers that Docker starts when it starts itself.
 
         One of these may be the last model, and a restart of Docker would start it under the restore.
@@ -61,6 +69,60 @@ class Containers(Compose, Runtime):
             with self.engine(unit) as engine:
                 found = [each for each in engine.sleepers() if each.id not in listed]
             yield from (UnitName(each.name, engine.account and unit.user, unit.runtime) for each in found)
+
+    def sleepers(self, units: Sequence[UnitName]) -> list[Sleeper]:
+        return [each for own in by_engine(units) if own[0].runtime == DOCKER for each in self._would_start(own[0])]
+
+    def _would_start(self, unit: UnitName) -> list[Sleeper]:
+        with contextlib.suppress(ReadError):  # An engine that is stopping will be started again.
+            if self.look(unit)[1]:
+                return []
+        try:
+            with self.engine(unit) as engine:
+                every, user = engine.on_disk(), engine.account and unit.user
+        except NoAnswer:
+            return []  # It runs, so nothing will start it.
+        except ReadError:
+            return [Sleeper(UnitName("of unknown name", unit.user, DOCKER))]
+        asking_tells = any(each.asks_for_gpu for each in every)
+        return [
+            Sleeper(
+                unit=UnitName(each.name, user, DOCKER),
+                project=each.project,
+                may_be_a_model=each.asks_for_gpu or not asking_tells,
+                was_stopped=each.was_stopped,
+                last_run=each.last_run,
+            )
+            for each in sorted(every, key=lambda each: each.name)
+            if each.starts_with_docker
+        ]
+
+    def find_live(self, units: Sequence[UnitName]) -> dict[str, UnitName]:
+        cgroups, found = container_cgroups(self._machine), {}
+        for own in by_engine(units):
+            with contextlib.suppress(ReadError), self.engine(own[0]) as engine:
+                home = engine.name, str(engine.account.uid) if engine.account else None
+                for cgroup in (each for each in cgroups if cgroups[each] != BUILD_STEP and engine_of(each) == home):
+                    container = self._meet(engine, cgroup, cgroups[cgroup])
+                    for unit in own:
+                        if container and is_listed_as(unit, container, self.definition(unit).services):
+                            found[cgroup] = member(unit, container)
+        self._met = {cgroup: each for cgroup, each in self._met.items() if cgroup in cgroups and cgroup not in found}
+        return {cgroup: unit for cgroup, unit in found.items() if read_cgroup(self._machine, cgroup)}
+
+    def _meet(self, engine: Engine, cgroup: str, container_id: str) -> Container | None:
+        """Find out whose cgroup this is, once its start has ended. Docker's files tell even while it is starting."""
+        if cgroup not in self._met and read_cgroup(self._machine, cgroup):
+            self._met[cgroup] = None  # An engine that does not answer is not asked at every poll.
+            container = read_config(self._machine, container_id, engine.account) if engine.name == DOCKER else None
+            if container is None:
+                engine.check_up()
+                container = next(iter(engine.inspect([container_id])), None)
+            if container and not container.pid:
+                del self._met[cgroup]
+            else:
+                self._met[cgroup] = container
+        return self._met.get(cgroup)
 
     def _without_engine(self, unit: UnitName, container: Container | None) -> None:
         engine = unit.runtime.title()
