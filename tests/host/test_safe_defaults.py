@@ -61,7 +61,7 @@ def test_docker_is_not_woken_until_what_it_would_start_fits(listing, docker, spa
     spark.run("systemctl stop docker.service")
     pid = stray(spark, "61440")
     assert blocked(spark) == (
-        "The units stay down, since an engine that is down would start container old: they need 97.4 GiB plus 6.1 GiB "
+        "The units stay down: an engine that is down would start container old, so they need 97.4 GiB plus 6.1 GiB "
         f"of headroom, and the host has 53.1 GiB available. Memory is held by gpu-hold (pid {pid}, user root, unit "
         "stray.scope) with 60.0 GiB. The host starts them by itself once they fit; force overrides."
     )
@@ -108,7 +108,7 @@ def test_a_rollback_does_not_wake_docker_until_what_it_would_start_fits(direct, 
     upgrade.in_body(cutover_in_place=True)
     spark.run("systemctl stop docker.service")
     pid = stray(spark, "61440")
-    assert blocked(spark).startswith("The units stay down, since an engine that is down would start container old: ")
+    assert blocked(spark).startswith("The units stay down: an engine that is down would start container old, so ")
     assert (docker_is(spark), gpu_pids(spark)) == ("inactive", {pid})
     spark.run("systemctl stop stray.scope")
     age(spark)
@@ -138,11 +138,9 @@ def test_what_docker_would_start_occupies_the_host_while_docker_is_down(direct, 
         "no": "no",
     }
     for name, policy in policies.items():
-        docker.serve(name, f"--restart {policy} --stop-timeout 0", IDLE)
+        docker.serve(name, f"--restart {policy}", IDLE)
     docker.create("new", "--restart always", IDLE)
-    docker.compose(
-        "llm", {"model": {"restart": "always", "stop_grace_period": "0s"}, "ui": {"stop_grace_period": "0s"}}
-    )
+    docker.compose("llm", {"model": {"restart": "always"}, "ui": {}})
     docker("stop always failed off")
     spark.run("systemctl stop docker.service")
     entries = {name: {"container": name} for name in (*policies, "new")}
@@ -159,9 +157,12 @@ def test_what_docker_would_start_occupies_the_host_while_docker_is_down(direct, 
 
 
 @pytest.mark.engines
-def test_files_of_docker_that_cannot_be_read_never_make_a_host_vacant(direct, docker, spark):
+def test_files_of_docker_that_cannot_be_read_never_make_a_host_vacant(direct, shell, docker, spark):
     docker.serve("vllm", "--restart always")
-    spark.run("systemctl stop docker.service")
+    shell.install(workloads=[VLLM])
+    spark.run("usermod -aG docker svc; systemctl stop docker.service")
+    denied = shell.run("admit", user="svc")
+    assert (denied.returncode, "would start; use sudo" in denied.stdout + denied.stderr) == (6, True)
     settings = json.loads(spark.run("cat /etc/docker/daemon.json"))
     root = settings.get("data-root", "/var/lib/docker")
     spark.write("/etc/docker/daemon.json", json.dumps({**settings, "data-root": "/data"}))

@@ -239,8 +239,8 @@ class Restore:
                 f"{_RUN_RESTORE} once they fit" if self._is_early else "The host starts them by itself once they fit"
             )
             names = ", ".join(each.unit.label for each in sleepers)
-            cause = f", since an engine that is down would start {names}" if sleepers else ""
-            problem = f"The units stay down{cause}: {lack.text}. {way_out}; {option('force')} overrides."
+            cause = f"an engine that is down would start {names}, so " if sleepers else ""
+            problem = f"The units stay down: {cause}{lack.text}. {way_out}; {option('force')} overrides."
             raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
 
     def _note_room(self) -> None:

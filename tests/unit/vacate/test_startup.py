@@ -332,7 +332,7 @@ class TestContainers:
     @pytest.mark.parametrize("waits_for", ["its health check", "the probe"])
     def test_a_spare_that_something_starts_meanwhile_is_stopped_while_the_model_loads(self, host, docker, waits_for):
         docker.add("llm", healthy_after=300 if waits_for == "its health check" else None)
-        spare = docker.add("spare", running=False, listed=False, policy="always")
+        spare = docker.add("spare", running=False, listed=False, policy="always", since=1)
         host.does("vacated", ready={"argv": ["idle"]})
         host.busy_until, seen = host.now + 300, []
         host.after(20, lambda: docker.start(spare))
