@@ -87,6 +87,7 @@ def test_command_probe_is_awaited_before_the_timers_start(alone, direct, spark):
 
 
 def test_tokens(alone, direct, spark):
+    alone.direct.options["fence"] = False  # A listed unit starts in the body.
     serve(spark, "vllm")
     install(spark, "late")
     direct.options["units"] = "vllm late"
