@@ -6,6 +6,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors im
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.fence.watch import FenceWatch
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.store import RecordStore
 from support.fake_host import BUILD
 
 RESTORE_UNIT, FENCE_UNIT = "gpufleet-restore-t.service", "gpufleet-fence-t.service"
@@ -325,3 +326,13 @@ def test_a_stop_that_fails_is_logged_and_tried_again_after_ten_seconds(host, mod
     host.failing.clear()
     host.idle(0.5)
     assert host.running == set()
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_an_unfenced_record_of_an_older_release_gains_no_fence(host, model, is_older):
+    host.does("vacated", fence=False)
+    if is_older:
+        store = RecordStore(host)
+        with store.step() as state:
+            store.save_durably(state.record._replace(planned=None))
+    assert (host.does("vacated")["fenced"], starts(host, model)) == (not is_older, is_older)
