@@ -134,3 +134,23 @@ def test_a_projects_order():
 def test_which_unit_runs_a_container(command, runs_it):
     container = Container("id", "vllm", "active", project="llm", folder="/srv/stack")
     assert owner_of(UnitName("vllm", None, "docker"), container, {UNIT: command}) == (UNIT if runs_it else None)
+
+
+@pytest.mark.parametrize(
+    ("policy", "ending", "starts"),
+    [
+        ("always", {"was_stopped": True}, True),
+        ("always", {"last_run": None}, False),
+        ("unless-stopped", {}, True),
+        ("unless-stopped", {"was_stopped": True}, False),
+        ("on-failure", {"exit_code": 143, "was_stopped": True}, True),
+        ("on-failure", {}, False),
+        ("on-failure", {"pid": 7}, True),
+        ("on-failure:3", {"exit_code": 1, "restarts": 2}, True),
+        ("on-failure:3", {"exit_code": 1, "restarts": 3}, False),
+        ("no", {"exit_code": 1}, False),
+    ],
+)
+def test_what_docker_starts_with_itself(policy, ending, starts):
+    container = Container("", "vllm", "inactive", policy=policy, last_run=Run(1, 2))._replace(**ending)
+    assert container.starts_with_docker is starts
