@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..module_utils._core.errors import OptionError
-from ..module_utils._core.options import WATCH_OPTIONS
 from ..module_utils._vacate.options import PUBLIC_OPTIONS
 from ..module_utils._vacate.steps import PUBLIC
 from ..plugin_utils._action import Result
@@ -14,9 +13,10 @@ _FOR_THE_ROLES = ("committed", "deferred", "has_room", "waits_for")
 
 class ActionModule(StepAction):
     def act(self, args: Result) -> Result:
-        known = sorted((*PUBLIC_OPTIONS, *WATCH_OPTIONS))
-        if unknown := [name for name in args if name not in known]:
-            raise OptionError(unknown[0], f"is not an option of pair_vacated, which takes {', '.join(known)}")
+        if unknown := [name for name in args if name not in PUBLIC_OPTIONS]:
+            raise OptionError(
+                unknown[0], f"is not an option of pair_vacated, which takes {', '.join(sorted(PUBLIC_OPTIONS))}"
+            )
         if args.get("state") not in PUBLIC:
             raise OptionError("state", f"must be one of {', '.join(PUBLIC)}")
         return {key: value for key, value in self.take_step(args).items() if key not in _FOR_THE_ROLES}

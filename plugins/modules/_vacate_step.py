@@ -121,7 +121,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
 from ..module_utils._cli.watcher_code import watcher_code
-from ..module_utils._core.options import POLICY_OPTIONS, WATCH_OPTIONS
+from ..module_utils._core.options import POLICY_OPTIONS
 from ..module_utils._os.machine import Machine
 from ..module_utils._vacate.dispatcher import StepDispatcher
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, PROTOCOL_OPTIONS, PUBLIC_OPTIONS
@@ -140,7 +140,7 @@ def take_step(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(take_step, PUBLIC_OPTIONS, CUTOVER_OPTIONS, PROTOCOL_OPTIONS, WATCH_OPTIONS)
+    run_module(take_step, PUBLIC_OPTIONS, CUTOVER_OPTIONS, PROTOCOL_OPTIONS)
 
 
 if __name__ == "__main__":

@@ -209,3 +209,15 @@ def test_a_fenced_container_is_killed_on_sight(listing, spark, name, user):
     engine.create("vllm", command=SMALL)
     assert vacate.succeeds().warnings.endswith(", and the fence kept it down.")
     assert engine.running() == {"build", "vllm"}
+
+
+@pytest.mark.engines
+def test_a_trial_does_not_start_beside_what_docker_starts_with_itself(direct, docker, spark):
+    with_an_old_model(docker)
+    docker.create("new")
+    cutover = DirectRunner(direct, "cutover")
+    direct.options.update(units=None, workloads=[VLLM])
+    entry = cutover.in_body(cutover_workloads=[{"container": "new"}])
+    spark.run("systemctl stop docker.service")
+    assert (entry.succeeds().warnings, docker.running()) == (STOPPED_AGAIN, {"new"})
+    assert lowest_available(spark) > 15

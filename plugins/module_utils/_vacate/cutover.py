@@ -12,11 +12,12 @@ from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._state import undo_steps
 from .._state.record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
-from .._workloads.plans import CutoverPlan, Footprint, Upgrade
+from .._workloads.plans import CutoverPlan, Footprint, Upgrade, with_their_containers
 from .._workloads.units import ACTIVE, ServingUnit, UnitName, is_up, merged
 from .context import VacateContext
 from .errors import Unfinished
 from .fence.steps import lift_fence
+from .memory.engines import needing_engines, wake_engines
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
 from .restore import BETWEEN_CALLS
@@ -81,6 +82,7 @@ class Cutover(Vacate):
             record = self._store.record
             end = self._machine.uptime() + self._context.plan.settle_timeout
             try:
+                self._wake_engines(record)
                 reading = await_vacancy(self._context, self._settings())
                 if not record.cleared:
                     self._upgrade(cutover_of(record))
@@ -235,6 +237,15 @@ class Cutover(Vacate):
     def _save_files(self, record: Record) -> None:
         if (upgrade := cutover_of(record).upgrade) and upgrade.files:
             save_files(self._machine, upgrade.files, self._restore_unit.saved_files)
+
+    def _wake_engines(self, record: Record) -> None:
+        """Start those that are down, unless what they would start of their own accord does not fit."""
+        units = [*needing_engines(record), *(each.unit for each in with_their_containers(cutover_of(record).units))]
+        if sleepers := self._context.workloads.sleepers(units):
+            if lack := why_no_room(self._context, record, record.units, sleepers=sleepers):
+                names = ", ".join(each.unit.label for each in sleepers)
+                raise Refused(f"The new units stay down: an engine that is down would start {names}, so {lack.text}.")
+            wake_engines(self._context, units, sleepers)
 
     def _upgrade(self, plan: CutoverPlan) -> None:
         try:

@@ -13,6 +13,7 @@ from .._core.options import (
     POLICY_OPTIONS,
     SUBJECT_OPTIONS,
     TOKEN_OPTIONS,
+    WATCH_OPTIONS,
     Options,
     with_defaults,
 )
@@ -52,6 +53,7 @@ PUBLIC_OPTIONS: Options = {
     **SUBJECT_OPTIONS,
     **TOKEN_OPTIONS,
     **NEED_OPTIONS,
+    **WATCH_OPTIONS,
     **MEMBER_OPTIONS,
     **CALL_OPTIONS,
 }
