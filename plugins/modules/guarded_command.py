@@ -11,8 +11,8 @@ version_added: 0.1.0
 description:
   - Takes a lease, runs the command in a transient systemd unit with C(CUDA_VISIBLE_DEVICES) set to its grant,
     and releases. Under O(lease) it takes none, and must fit in that one.
-  - A watcher on the host kills all of the job's processes when C(MemAvailable) falls under O(abort_below).
-    The job and its watcher outlive the connection, and the job never outlives the watcher.
+  - The host's watcher kills all of the job's processes if it makes C(MemAvailable) fall under O(abort_below).
+    The job outlives the connection, and stays guarded.
   - No shell is involved, and nothing in the command is expanded. Its standard input is empty.
   - It needs root and systemd.
 author: gpufleet maintainers (!UNKNOWN)
@@ -76,6 +76,7 @@ options:
     description:
       - Names of Docker or Podman containers, or globs. Those that start after the job did count as its memory,
         and are killed when it ends, even if their engine hangs. A listed workload never is.
+      - A container that the job's own C(docker run), C(start -a) or C(build) is attached to needs no name here.
       - The steps of C(docker build) go by the name V(buildkit), and are killed only if the job does not end by itself.
     type: raw
   name:

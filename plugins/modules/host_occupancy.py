@@ -78,6 +78,13 @@ ansible_facts:
         owned_by:
           description: The host's owner.
           type: str
+        watcher:
+          description:
+            - The host's watcher, or null if the host is not watched.
+            - Its C(mode) is V(kill), V(report) or V(jobs), and C(always) says whether the role keeps it on.
+              C(ended) has its last endings, the newest first, each with C(at), C(seconds_ago) and C(msg).
+          type: dict
+          version_added: 0.3.0
         serving:
           description:
             - Whether the listed workloads are V(up), V(partial), V(down) or V(vacated).

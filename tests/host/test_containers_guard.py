@@ -69,7 +69,7 @@ def test_a_runaway_build_dies_though_the_engine_hangs(shell, docker, spark):
     spark.run("pkill -CONT -x dockerd")
 
 
-def test_its_memory_is_the_leases_and_it_ends_with_the_job_or_its_watcher(shell, docker, spark):
+def test_its_memory_is_the_leases_and_it_ends_with_the_job_or_its_supervisor(shell, docker, spark):
     shell.install(workloads="container=proxy memory=1GiB unit=web memory=1GiB")
     install(spark, "web", f"ExecStart=/usr/bin/docker run --rm --name web {FLAGS} model:1 {IDLE}")
     docker.create("proxy", command=IDLE)

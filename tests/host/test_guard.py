@@ -1,4 +1,4 @@
-"""A job's watcher, under the gpufleet command."""
+"""A job's supervisor, under the gpufleet command."""
 
 import json
 
@@ -19,11 +19,13 @@ signal.pause()
 """
 
 
-def test_on_abort_runs_once_on_every_abnormal_end_and_no_job_outlives_its_watcher(shell, spark):
+def test_on_abort_runs_once_on_every_abnormal_end_and_no_job_outlives_its_supervisor(shell, spark):
     told = "--on-abort \"sh -c 'printenv CUDA_VISIBLE_DEVICES >>/told'\""
-    watcher = "systemctl kill --kill-whom=main --signal={} {}"
+    supervisor = "systemctl kill --kill-whom=main --signal={} {}"
     endings = {
-        "The job was killed because its watcher died.": lambda: spark.run(watcher.format("KILL", shell.job_unit())),
+        "The job was killed because its supervisor died.": lambda: spark.run(
+            supervisor.format("KILL", shell.job_unit())
+        ),
         "The job was told to stop.": lambda: shell.signal("INT", "gpu-hold"),
         "The job died of signal 9.": lambda: spark.run("pkill -KILL -x gpu-hold"),
     }
@@ -37,8 +39,11 @@ def test_on_abort_runs_once_on_every_abnormal_end_and_no_job_outlives_its_watche
     assert (spark.run("cat /told").split(), gpu_pids(spark)) == (["0"] * 4, set())
 
     job = shell.job("")
-    spark.run(watcher.format("STOP", shell.job_unit()))
-    assert (ended(job).stderr, gpu_pids(spark)) == ("gpufleet: The job was killed because its watcher died.\n", set())
+    spark.run(supervisor.format("STOP", shell.job_unit()))
+    assert (ended(job).stderr, gpu_pids(spark)) == (
+        "gpufleet: The job was killed because its supervisor died.\n",
+        set(),
+    )
 
 
 def test_a_login_inside_the_job_is_measured_and_killed_with_it(shell, spark):

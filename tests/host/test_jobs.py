@@ -137,7 +137,7 @@ def test_every_verb_that_waits_or_follows_goes_on_when_the_command_is(shell, dir
     ]
 
 
-def test_a_watcher_names_options_as_the_jobs_caller_knows_them(shell, direct, spark):
+def test_a_supervisor_names_options_as_the_jobs_caller_knows_them(shell, direct, spark):
     pid = stray(spark, "2000")
     detach(shell, "queued", "sleep 60", "--max-runtime 1s")
     spark.run(f"kill {pid}")

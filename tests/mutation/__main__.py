@@ -50,6 +50,7 @@ ACTS = (
 )
 # The tests that must catch a file's mutants.
 DECIDING = {
+    files_of("_watch", "choice trends victims duty options serving"): tests_of("watch", "choice trends watcher duty"),
     (*files_of("_core", "quantities coerce commands"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
     (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
     files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),

@@ -23,10 +23,15 @@ class Brake:
     def __init__(self, machine: Machine, gauge: Gauge) -> None:
         self._machine, self._gauge, self._freezer = machine, gauge, Freezer(machine)
         self._detained: Collection[str] = ()
+        self._time_on = 0.0
 
     @property
     def is_on(self) -> bool:
         return bool(self._freezer.frozen)
+
+    def time_on(self, until: float) -> float:
+        """Give for how long it has been on in all, up to this recent uptime."""
+        return self._time_on + until - min((until, *self._freezer.frozen.values()))
 
     def holds(self, cgroups: Collection[str]) -> bool:
         return all(each in self._freezer.frozen for each in cgroups)
@@ -49,7 +54,7 @@ class Brake:
         self._freezer.thaw_after(_LONGEST_FREEZE, but=self._detained)
 
     def let_go(self) -> None:
-        self._detained = ()
+        self._detained, self._time_on = (), self.time_on(self._machine.uptime())
         self._freezer.thaw_all()
 
     def is_still(self, rate: float) -> bool:

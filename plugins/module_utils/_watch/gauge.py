@@ -9,9 +9,7 @@ from .._core.quantities import GIB, KIB
 from .._os.system import System
 
 FASTEST = 20 * GIB  # A second. More than that is one large allocation, and no rate.
-_FIGURES = re.compile(
-    r"MemAvailable: *([0-9]+) kB\n(?:.*?\nSwapTotal: *([0-9]+) kB\nSwapFree: *([0-9]+) kB)?", re.DOTALL
-)
+_FIGURES = re.compile(r"MemAvailable: *([0-9]+) kB\n(?:.*?SwapTotal: *([0-9]+) kB\nSwapFree: *([0-9]+) kB)?", re.DOTALL)
 _WINDOW = 0.02
 
 

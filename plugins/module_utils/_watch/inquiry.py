@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from .._core.figures import NOTABLE
+from .._core.quantities import GIB
 from .._os.machine import Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
@@ -32,6 +33,7 @@ class Inquiry:
         self._machine, self._scene, self._gauge, self._brake = machine, scene, gauge, brake
         self._tracer, self._victims = Tracer(scene, brake), Victims()
         self.sample = self._before = Sample(gauge.at, gauge.available, {}, gauge.swapped)
+        self._unfrozen_at = gauge.at, gauge.at  # The times of those two, on a clock that stands during a freeze.
         self._trends: dict[str, Trend] = {}
         self._roles: dict[str, str] = {}  # Where they are not the work's own.
         self._refused: dict[str, int] = {}  # The workloads that have started without the room that they need.
@@ -64,8 +66,9 @@ class Inquiry:
         scene, gauge, memory = self._scene, self._gauge, self._scene.memory
         uses = {key: work.use for key, work in scene.works.items()}
         accounted = (memory.accounted or 0) + gauge.swapped
-        now = Sample(gauge.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.has_gpu_figures)
+        now = Sample(scene.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.gpu.are_fresh)
         self._before, self.sample = self.sample if self._trends else now, now
+        self._unfrozen_at = self._unfrozen_at[1], now.at - self._brake.time_on(now.at)
         self._victims.follow(scene.works, self._trends)
         self._trends = advance(self._trends, self._before, now)
         self._give_roles()
@@ -187,5 +190,8 @@ class Inquiry:
         pids = self._victims.pick(choice, self._trends[work.key].growth, self._tracer.holders, self._machine.uptime())
         kept = (each for each in self._suspects(self._trends) if each.role in (SERVING, JOB) and each.size >= NOTABLE)
         spared = [name(works[each.key]) for each in sorted(kept, key=lambda it: -it.size) if each.key != work.key]
+        trend = self._trends[choice.culprit.key]
+        if rate < GIB and trend.streak > 1:  # MemAvailable moves in lumps, so a slow fall takes a while to measure.
+            rate = trend.growth / max(self._unfrozen_at[1] - self._unfrozen_at[0], _TO_SHOW)
         blamed = name(culprit) if culprit else "something unknown"
         return Case(choice, work, pids, name(work, pids), blamed, spared, self.sample.available, rate, self._levels)

@@ -33,7 +33,7 @@ from .serving import Identities, workloads_of
 from .settings_file import WatcherSettings, read_settings
 from .work import BODY, Cgroup, Evidence, Work, sort_into_work
 
-_DRIVER, _MARKS = "the driver", "the marks"
+_CENSUS, _DRIVER, _MARKS = "the census", "the driver", "the marks"
 _BRIEFLY, _IN_FULL = 0.6, 10.0
 _TO_IDENTIFY = 3.0
 _AFTER_A_HANG, _LONGEST_AFTER_A_HANG = 10.0, 600.0  # Each question may leave a process stuck in the driver.
@@ -49,6 +49,20 @@ class Stored(NamedTuple):
 class GpuFigures(NamedTuple):
     sizes: Mapping[int, int]
     tolerated: frozenset[int] = frozenset()
+    are_fresh: bool = True
+
+
+class Census(NamedTuple):
+    cgroups: dict[str, Cgroup]
+    memory: Memory
+    at: float
+    stored: Stored
+
+
+class Look(NamedTuple):
+    census: Census
+    gpu: GpuFigures
+    tasks: Mapping[int, str]  # BODY or LEFTOVER, by PID.
 
 
 class Scene:
@@ -61,49 +75,41 @@ class Scene:
         self._use(_read_stored(machine, self.stored))
         self.cgroups: dict[str, Cgroup] = {}
         self.works: dict[str, Work] = {}
-        self.gpu, self.has_gpu_figures = GpuFigures({}), False
+        self.gpu, self.at = GpuFigures({}), machine.uptime()
         self.killed: set[int] = set()
-        self._marks: dict[int, str] = {}
+        self._tasks: Mapping[int, str] = {}
         self._pauses: dict[str, tuple[float, float]] = {}  # Until when a question is left unasked, and for how long.
 
     def refresh(self) -> None:
         """Read the settings, the record and the ledger again."""
         self._use(self.ask(partial(_read_stored, self._machine, self.stored), _IN_FULL) or self.stored)
 
-    def look(self) -> dict[str, Any] | None:
+    def look(self) -> Look | None:
         """Read the processes and ask the driver. `accept` takes the answers in."""
         machine, state = self._machine, self.stored.state
         tokens = dict.fromkeys(cut_short(state, machine.clock()), LEFTOVER)
         tokens.update({state.record.token: BODY} if state.record else {})
-        brief: dict[str, Task] = {_MARKS: partial(_read_tasks, machine, tokens)} if tokens else {}
-        if self.host.gpu_check != "none":
-            brief[_DRIVER] = partial(_read_gpu, machine, self.host)
-        brief = {name: job for name, job in brief.items() if machine.uptime() >= self._pauses.get(name, (0, 0))[0]}
-        began, census = machine.uptime(), partial(_read_host, machine, self.cgroups, self.stored)
-        answers = machine.side_by_side({"": census, **brief}, _BRIEFLY, self._meanwhile)
-        took_long = machine.uptime() - began >= _BRIEFLY
-        for name in brief:
-            if not isinstance(answers[name], ReadError):
-                self._pauses.pop(name, None)
-            elif took_long and not isinstance(answers[""], ReadError):
-                pause = min(_LONGEST_AFTER_A_HANG, 2 * self._pauses.get(name, (0, _AFTER_A_HANG / 2))[1])
-                self._pauses[name] = machine.uptime() + pause, pause
-        answers = {name: answer for name, answer in answers.items() if not isinstance(answer, ReadError)}
-        answers[""] = answers.get("") or self.ask(census, _IN_FULL)
-        if answers[""] and _DRIVER not in answers and self.host.gpu_check != "none":
-            pids = [member.pid for cgroup in answers[""][0].values() for member in cgroup.members]
-            answers["holders"] = self.holders(GPU_DEVICE, pids)
-        return answers if answers[""] else None
+        may_hang: dict[str, Task] = {_MARKS: partial(_read_tasks, machine, tokens)} if tokens else {}
+        may_hang.update({_DRIVER: partial(_read_gpu, machine, self.host)} if self.host.gpu_check != "none" else {})
+        count = partial(_take_census, machine, self.cgroups, self.stored)
+        answers = self._ask_briefly(count, may_hang)
+        census: Census | None = answers.get(_CENSUS) or self.ask(count, _IN_FULL)
+        if census is None:
+            return None
+        gpu: GpuFigures | None = answers.get(_DRIVER)
+        if gpu is None and _DRIVER in may_hang:
+            # Each keeps its last figure, which still tells how large it is.
+            pids = [member.pid for cgroup in census.cgroups.values() for member in cgroup.members]
+            sizes = {pid: self.gpu.sizes.get(pid, 0) for pid in self.holders(GPU_DEVICE, pids)}
+            gpu = self.gpu._replace(sizes=sizes, are_fresh=False)
+        return Look(census, gpu or GpuFigures({}), answers.get(_MARKS, self._tasks if tokens else {}))
 
-    def accept(self, answers: Mapping[str, Any]) -> None:
-        before, (self.cgroups, self.memory, stored) = self.cgroups, answers[""]
+    def accept(self, look: Look) -> None:
+        before, (census, self.gpu, self._tasks) = self.cgroups, look
+        self.cgroups, self.memory, self.at, stored = census
         self._use(stored)
-        self.has_gpu_figures = _DRIVER in answers
-        # Without the driver, each keeps its last figure, which still tells how large it is.
-        blind = GpuFigures({pid: self.gpu.sizes.get(pid, 0) for pid in answers.get("holders", ())}, self.gpu.tolerated)
-        self.gpu, self._marks = answers.get(_DRIVER, blind), answers.get(_MARKS, self._marks)
         self.killed &= {member.pid for cgroup in self.cgroups.values() for member in cgroup.members}
-        evidence = Evidence(self.gpu.sizes, self._marks, self.killed)
+        evidence = Evidence(self.gpu.sizes, self._tasks, self.killed)
         self.works = sort_into_work(self.cgroups, before, evidence, self.options)
 
     def identify(self, containers: Collection[str], anew: bool) -> bool:
@@ -126,6 +132,20 @@ class Scene:
         answer = self._machine.side_by_side({"": job}, seconds, self._meanwhile)[""]
         return None if isinstance(answer, ReadError) else answer
 
+    def _ask_briefly(self, count: Task, may_hang: Mapping[str, Task]) -> dict[str, Any]:
+        """Give the answers that came in time. A question that has hung is left out for a while."""
+        began = self._machine.uptime()
+        jobs = {name: job for name, job in may_hang.items() if began >= self._pauses.get(name, (0, 0))[0]}
+        found = self._machine.side_by_side({_CENSUS: count, **jobs}, _BRIEFLY, self._meanwhile)
+        answers, now = {name: it for name, it in found.items() if not isinstance(it, ReadError)}, self._machine.uptime()
+        for name in jobs:
+            if name in answers:
+                self._pauses.pop(name, None)
+            elif _CENSUS in answers and now - began > _BRIEFLY / 2:  # Or the whole host is slow, or it failed at once.
+                pause = min(_LONGEST_AFTER_A_HANG, 2 * self._pauses.get(name, (0, _AFTER_A_HANG / 2))[1])
+                self._pauses[name] = now + pause, pause
+        return answers
+
     def _use(self, stored: Stored) -> None:
         listed = workloads_of(stored.settings.listed, stored.state)
         if listed != self.listed:
@@ -146,8 +166,8 @@ def _read_stored(system: System, last: Stored) -> Stored:
         return stored._replace(is_whole=False)
 
 
-def _read_host(system: System, before: Mapping[str, Cgroup], last: Stored) -> tuple[dict[str, Cgroup], Memory, Stored]:
-    return take_census(system, before), read_memory(system), _read_stored(system, last)
+def _take_census(system: System, before: Mapping[str, Cgroup], last: Stored) -> Census:
+    return Census(take_census(system, before), read_memory(system), system.uptime(), _read_stored(system, last))
 
 
 def _read_gpu(system: System, settings: Settings) -> GpuFigures:

@@ -116,13 +116,13 @@ class Watcher:
             self._machine.notify("WATCHDOG=1")
 
     def _look(self) -> None:
-        stop, answers = self._stop, self._scene.look()
+        stop, look = self._stop, self._scene.look()
         if self._stop != stop:
-            answers = self._scene.look()  # The first was read in mid-fall.
-        if answers:
+            look = self._scene.look()  # The first was read in mid-fall.
+        if look:
             self._gauge.read()
             rate = self._stop.rate if self._stop else self._rate()
-            self._scene.accept(answers)
+            self._scene.accept(look)
             self._inquiry.take_in()
             self._draw_the_line()
             self._inquiry.judge(rate)

@@ -1,0 +1,114 @@
+"""The whole watcher on a simulated host, for the cases that the lab cannot make."""
+
+import pytest
+
+from support.simulated_host import SimulatedHost, Task
+
+IDLE = 113 * 1024
+
+
+def model(leaves=2458, **more):
+    return Task("model", IDLE - leaves, kind="gpu", **more)
+
+
+def runaway(name="leak", rate=500, after=1, **more):
+    return Task(name, moves=[(after, 10 * IDLE, rate)], **more)
+
+
+def test_at_rest_it_looks_once_and_then_only_reads_the_gauge():
+    assert SimulatedHost([model()]).watch(60).looks == 1
+
+
+def test_a_service_is_ended_and_its_manager_told():
+    host = SimulatedHost([model(), runaway()]).watch(10)
+    assert (host.dead, host.stopped) == (["leak"], ["leak.service"])
+    assert [event["msg"] for event in host.events] == [
+        "The watcher ended unit leak.service. It had taken 1.2 GiB at 500 MiB/s; 1.2 GiB was left, under abort_below "
+        "of 6.1 GiB. It spared unit model.service."
+    ]
+
+
+def test_a_runaway_is_caught_while_memavailable_hovers_and_long_before_swap_is_full():
+    host = SimulatedHost([model(leaves=12000), runaway()], swap=16000, hover=10000).watch(40)
+    assert host.dead == ["leak"]
+    assert 6000 < host.events[0]["taken"] >> 20 < 7000
+    assert "GiB that had gone to swap, under abort_below of 6.1 GiB." in host.events[0]["msg"]
+
+
+def test_a_model_whose_load_sends_cold_pages_to_swap_lives():
+    loading = Task("model", 90000, [(1, IDLE, 4000)], kind="gpu")
+    assert SimulatedHost([loading], swap=2458, hover=2458).watch(15).dead == []
+
+
+@pytest.mark.parametrize("controller", [True, False])
+def test_a_copy_into_a_tmpfs_is_ended_and_not_laid_on_the_busy_model(controller):
+    host = SimulatedHost([model(is_busy=True), runaway(rate=40, kind="tmpfs")], controller=controller).watch(60)
+    assert host.dead == ["leak"]
+
+
+def test_a_slow_leak_of_managed_memory_beside_a_busy_model_is_ended_at_the_last_resort():
+    host = SimulatedHost([model(is_busy=True), runaway(rate=20, kind="managed")]).watch(100)
+    assert (host.dead, 900 < host.lowest < 1024) == (["leak"], True)
+    assert [task.longest_freeze for task in host.tasks if task.is_alive] == [0]
+
+
+def test_a_model_that_loads_managed_memory_does_not_cost_a_busy_job_its_life():
+    loading = Task("model", 90000, [(1, IDLE - 4000, 2000)], kind="managed")
+    job = Task("train", 2000, kind="gpu", place="job", need=2000, is_busy=True)
+    assert SimulatedHost([loading, job]).watch(20).dead == []
+
+
+def test_a_runaway_is_ended_while_the_model_still_loads():
+    loading = Task("model", 95000, [(1, IDLE - 8000, 1000)], kind="gpu")
+    host = SimulatedHost([loading, runaway(rate=4000, after=5)]).watch(30)
+    assert (host.dead, host.lowest > 0) == (["leak"], True)
+
+
+def test_ten_runaways_at_once_are_ended_one_by_one():
+    host = SimulatedHost([model(), *(runaway(f"leak{number}", 100) for number in range(10))]).watch(40)
+    assert (sorted(host.dead), host.lowest > 0) == ([f"leak{number}" for number in range(10)], True)
+
+
+def test_a_hung_driver_is_not_asked_at_every_look():
+    host = SimulatedHost([model(), runaway(rate=100, kind="gpu")], driver=99).watch(20)
+    assert (host.dead, host.looks) == (["leak"], 2)
+
+
+def test_in_a_session_the_new_siblings_of_the_growers_go_too_but_not_the_shell_or_an_older_namesake():
+    older, shell = Task("cc1plus", 30, place="session", unit="1"), Task("bash", 3, place="session", unit="1")
+    compilers = [Task("cc1plus", 0, [(1 + number / 4, 300, 400)], place="session", unit="1") for number in range(8)]
+    host = SimulatedHost([model(), shell, older, *compilers])
+    for task in compilers:
+        task.is_alive = False
+    starts = iter(compilers)
+    sleep = host.sleep
+
+    def start_them(seconds):
+        for task in starts if host.now > 1000.5 else ():
+            task.is_alive = True
+        sleep(seconds)
+
+    host.sleep = start_them
+    host.watch(5)
+    assert [task.is_alive for task in host.tasks] == [True, True, True, *[False] * 8]
+
+
+@pytest.mark.parametrize(("watch", "events"), [("report", ["would_end"]), ("off", [])])
+def test_without_kill_nothing_but_a_job_is_frozen_or_ended(watch, events):
+    stranger = Task("leak", moves=[(1, 2000, 13352)], is_busy=True)
+    host = SimulatedHost([model(), stranger], watch=watch).watch(5)
+    assert ([event["event"] for event in host.events], host.dead, stranger.longest_freeze) == (events, [], 0)
+    assert SimulatedHost([model(leaves=9000), runaway(place="job", need=500)], watch=watch).watch(15).dead == ["leak"]
+
+
+@pytest.mark.parametrize("name", ["sshd", "dockerd", "apt-get", "systemd-journal", "dbus-daemon"])
+def test_what_the_host_needs_is_never_ended(name):
+    vital = Task(name, moves=[(1, 2200, 500)], unit="other")
+    assert SimulatedHost([model(), vital]).watch(10).dead == []
+
+
+def test_what_a_dead_watcher_left_frozen_is_thawed_and_what_another_froze_is_not():
+    host = SimulatedHost([model(), Task("ours", 5), Task("paused", 5, is_busy=True), runaway(rate=13352)])
+    host.frozen = {"/system.slice/ours.service", "/system.slice/paused.service"}
+    host.files["/run/gpufleet/watcher.frozen"] = '["/system.slice/ours.service"]'
+    assert (host.watch(5).frozen, host.dead) == ({"/system.slice/paused.service"}, ["leak"])
