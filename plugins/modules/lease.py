@@ -178,7 +178,7 @@ def lease(options: Mapping[str, Any], check_mode: bool) -> Result:
     decision = leasing.preview() if check_mode else leasing.acquire(wait, options["polled"])
     result = leasing.result(decision)
     if decision.lease and not check_mode:
-        result["warnings"] += watcher.watch_over_work(None if decision.renewed else leasing.is_unified)
+        result["warnings"] += watcher.watch_over_work(leasing.is_unified or decision.lease.unified > 0)
     return {
         **result,
         "changed": bool(result["preempted"] or (decision.lease and not decision.renewed)),

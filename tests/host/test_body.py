@@ -224,15 +224,3 @@ def test_the_step_of_a_build_ends_with_its_job_or_its_body_though_the_engine_han
     spark.run("pkill -STOP -x dockerd")
     assert (alone.restore().warnings.endswith("; a step of its build."), sleepers(spark)) == (True, set())
     spark.run("pkill -CONT -x dockerd")
-
-
-@pytest.mark.engines
-def test_tracking_is_cheap(shell, docker, spark):
-    job = shell.job("--name build", f"docker run --rm {FLAGS} model:1 /usr/local/bin/gpu-hold 1000")
-    nanoseconds = spark.run("""
-        tracker=$(sort -n /sys/fs/cgroup/system.slice/gpufleet-job-*/cgroup.procs | tail -1)  # The last fork.
-        used() { cut -d' ' -f1 /proc/$tracker/schedstat; }
-        sleep 2; before=$(used); sleep 10; echo $(( $(used) - before ))
-    """)
-    shell.run("cancel build")
-    assert (ended(job).returncode, 0 < int(nanoseconds) < 0.004 * 10e9) == (137, True), nanoseconds

@@ -166,10 +166,13 @@ class Machine(System):
         in_the_background(job)
 
     def open_terminal(self, pid: int) -> BinaryIO | None:
-        """Open the terminal that the process writes to, if it has one. A write to it never waits."""
+        """Open the terminal that the process writes to, if it has one of its own. A write to it never waits."""
         for path in (f"/proc/{pid}/fd/{number}" for number in (2, 1, 0)):
             with contextlib.suppress(OSError):
-                if os.readlink(path).startswith(("/dev/pts/", "/dev/tty")) and stat.S_ISCHR(os.stat(path).st_mode):
+                if not os.readlink(path).startswith(("/dev/pts/", "/dev/tty")):
+                    continue
+                device = os.stat(path)
+                if stat.S_ISCHR(device.st_mode) and os.stat(f"/proc/{pid}").st_uid in (0, device.st_uid):
                     return open(os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0)
         return None
 

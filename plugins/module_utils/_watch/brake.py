@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from .._core.quantities import MIB
 from .._os.machine import Machine
@@ -20,7 +20,8 @@ SLOWEST_TO_TEST = 60 * MIB  # A second. A slower fall cannot be told from noise 
 class Brake:
     """Stops a fall by freezing, and finds its cause by thawing."""
 
-    def __init__(self, machine: Machine, gauge: Gauge) -> None:
+    def __init__(self, machine: Machine, gauge: Gauge, on_tick: Callable[[], None]) -> None:
+        self._on_tick = on_tick
         self._machine, self._gauge, self._freezer = machine, gauge, Freezer(machine)
         self._detained: Collection[str] = ()
         self._time_on = 0.0
@@ -87,5 +88,5 @@ class Brake:
         while gauge.at < end and gauge.room > limit:
             self._machine.sleep(_TICK)
             gauge.read()
-            self.keep_time()
+            self._on_tick()
         return gauge.room <= limit

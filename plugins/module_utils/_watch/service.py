@@ -16,16 +16,14 @@ from .._core.coerce import as_list
 from .._core.errors import ReadError, Refused
 from .._core.version import VERSION
 from .._gpu.gpus import read_gpus
-from .._options.settings import Settings, parse_settings
+from .._options.settings import parse_settings
 from .._os.interpreter import trusted_python
 from .._os.lineage import start_time
 from .._os.machine import PUBLIC, Machine
 from .._os.proc import read_memory
 from .._state.state_file import FOLDER, RUN_FOLDER
 from .._state.watcher_files import HEARTBEAT_FILE, WATCHER_UNIT, Heartbeat, read_heartbeat
-from .._workloads.entries import parse_workloads
 from .._workloads.systemd.systemctl import manager_of, unit_word
-from .._workloads.units import parse_units
 from .notes import FROZEN_FILE, reserve_notes
 from .options import OFF, parse_watch_options
 from .settings_file import SETTINGS_FILE, WatcherSettings, encode_settings, own_options, read_settings
@@ -35,7 +33,7 @@ NO_MORE_WORK = 3  # The watcher's exit code, after which it is not restarted.
 _LOCK = f"{RUN_FOLDER}/watcher.lock"
 _UNIT_FILE = f"/etc/systemd/system/{WATCHER_UNIT}"
 _BOOT_LINK = f"/etc/systemd/system/basic.target.wants/{WATCHER_UNIT}"
-_TO_START = 90.0
+_TO_START, _LARGEST_CODE = 90.0, 1 << 24
 _UNIT_TEXT = f"""\
 [Unit]
 Description=End whatever would run this host out of memory (gpufleet.admission)
@@ -70,12 +68,8 @@ class WatcherService:
     def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
         self._machine, self._code = machine, code
         self._watch, self._host = parse_watch_options(options), parse_settings(options)
-        successors = (
-            *parse_units("cutover_units", options.get("cutover_units")),
-            *(each.serving for each in parse_workloads("cutover_workloads", options.get("cutover_workloads"))),
-        )
-        listed = tuple(entry.unit for entry in (*self._host.units, *successors))
-        self._asked = WatcherSettings(own_options(options), listed, len(as_list("pair", options.get("pair"))) > 1)
+        listed, in_pair = tuple(entry.unit for entry in self._host.units), len(as_list("pair", options.get("pair"))) > 1
+        self._asked = WatcherSettings(own_options(options), listed, in_pair)
         self.warnings: list[str] = []
 
     def watch_over_work(self, is_unified: bool | None = None) -> list[str]:
@@ -84,8 +78,7 @@ class WatcherService:
             if not read_heartbeat(self._machine) and self._watch.mode == OFF:
                 return []
             stored = read_settings(self._machine)
-            if is_unified is None:
-                is_unified = bool(stored and stored.unified) or _has_unified_memory(self._machine, self._host)
+            is_unified = self._is_unified(stored) if is_unified is None else is_unified
             if is_unified or stored:
                 self._join(self._asked._replace(unified=is_unified))
         except (OSError, ReadError) as error:
@@ -106,34 +99,36 @@ class WatcherService:
     def install(self, is_same: Callable[[bytes, bytes], bool], check_mode: bool) -> bool:
         """Keep it on for good, with just these settings. Tells whether that changes anything."""
         machine, code, stored = self._machine, self._code(), read_settings(self._machine)
-        found = machine.read_file(CODE_FILE, 1 << 24)
+        found = machine.read_file(CODE_FILE, _LARGEST_CODE)
         is_current = bool(found and is_same(found.data, code) and _running(machine) and machine.exists(_BOOT_LINK))
-        # A vacate adds its successors to the list, and this must not undo that while it is open.
-        is_told = bool(stored and stored.always and stored.options == self._asked.options)
-        is_told = is_told and stored is not None and {*self._asked.listed} <= {*stored.listed}
-        if (is_current and is_told and stored and stored.in_pair >= self._asked.in_pair) or check_mode:
-            return not (is_current and is_told)
-        machine.check_root()
-        try:
-            with machine.lock(_LOCK, tuple):
-                self._store(self._asked._replace(unified=_has_unified_memory(machine, self._host), always=True))
-                self._tell_it() if is_current else self._start(code)
-        except (OSError, ReadError) as error:
-            raise Refused(f"The watcher could not be installed: {_cause(error)}.") from None
-        return True
+        wanted = self._asked._replace(unified=self._is_unified(stored), always=True)
+        changes = not is_current or stored != wanted
+        if changes and not check_mode:
+            self._set(wanted, None if is_current else lambda: code, "installed")
+        return changes
 
     def uninstall(self, check_mode: bool) -> bool:
         """Let it go once the collection has no work here. Tells whether that changes anything."""
         stored = read_settings(self._machine)
         if stored and stored.always and not check_mode:
-            self._machine.check_root()
-            try:
-                with self._machine.lock(_LOCK, tuple):
-                    self._store(stored._replace(always=False))
-                    self._tell_it() if _running(self._machine) else self._start(self._code())
-            except (OSError, ReadError) as error:
-                raise Refused(f"The watcher could not be removed: {_cause(error)}.") from None
+            self._set(stored._replace(always=False), None if _running(self._machine) else self._code, "removed")
         return bool(stored and stored.always)
+
+    def _set(self, settings: WatcherSettings, code: Callable[[], bytes] | None, done: str) -> None:
+        self._machine.check_root()
+        try:
+            with self._machine.lock(_LOCK, tuple):
+                self._apply(settings, code)
+        except (OSError, ReadError) as error:
+            raise Refused(f"The watcher could not be {done}: {_cause(error)}.") from None
+
+    def _is_unified(self, stored: WatcherSettings | None) -> bool:
+        """Ask the driver, unless that is known. One that does not answer may well be a Spark's."""
+        if (stored and stored.unified) or self._host.gpu_check == "none":
+            return bool(stored and stored.unified)
+        ask = partial(read_gpus, self._machine, self._host)
+        answer = self._machine.side_by_side({"the GPUs": ask}, self._host.read_timeout)["the GPUs"]
+        return isinstance(answer, ReadError) or any(gpu.unified for gpu in answer.gpus)
 
     def _join(self, asked: WatcherSettings) -> None:
         """Add to what the watcher knows. A caller that lacks the inventory must not make it forget a workload.
@@ -150,16 +145,16 @@ class WatcherService:
                     unified=stored.unified or asked.unified,
                     always=stored.always,
                 )
-            self._store(asked)
             beat = _running(self._machine)
-            self._tell_it() if beat and _release(beat.release) >= _release(VERSION) else self._start(self._code())
+            self._apply(asked, None if beat and _release(beat.release) >= _release(VERSION) else self._code)
 
-    def _store(self, settings: WatcherSettings) -> None:
+    def _apply(self, settings: WatcherSettings, code: Callable[[], bytes] | None) -> None:
+        """Store the settings. Then start this code, or without any have the watcher read them."""
         if self._machine.read_optional(SETTINGS_FILE).encode() != (data := encode_settings(settings)):
             self._machine.write(SETTINGS_FILE, data, PUBLIC)
-
-    def _tell_it(self) -> None:
-        if beat := _running(self._machine):
+        if code:
+            self._start(code())
+        elif beat := _running(self._machine):
             self._machine.send_signal([beat.pid], signal.SIGHUP)
 
     def _start(self, code: bytes) -> None:
@@ -197,14 +192,6 @@ def _running(machine: Machine) -> Heartbeat | None:
         beat and start_time(machine, beat.pid) and WATCHER_UNIT in machine.read_optional(f"/proc/{beat.pid}/cgroup")
     )
     return beat if is_there else None
-
-
-def _has_unified_memory(machine: Machine, settings: Settings) -> bool:
-    """Ask the driver. One that does not answer may well be a Spark's."""
-    if settings.gpu_check == "none":
-        return False
-    answer = machine.side_by_side({"": partial(read_gpus, machine, settings)}, settings.read_timeout)[""]
-    return isinstance(answer, ReadError) or any(gpu.unified for gpu in answer.gpus)
 
 
 def _release(version: str) -> list[int]:

@@ -23,7 +23,7 @@ from .trends import EMPTY
 
 SIGNALS = (signal.SIGHUP, signal.SIGTERM)  # The first says that there is new work, or new settings.
 _WHILE_FALLING, _SHORTEST_REST, _LONGEST_REST = 0.002, 0.025, 0.25
-_BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 5.0, 0.5
+_BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 10.0, 0.5
 _SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
 _A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
 _TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherever the line is.
@@ -39,7 +39,7 @@ class _Stop(NamedTuple):
 class Watcher:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._gauge = machine, Gauge(machine)
-        self._scene, self._brake = Scene(machine, self._meanwhile), Brake(machine, self._gauge)
+        self._scene, self._brake = Scene(machine, self._meanwhile), Brake(machine, self._gauge, self._keep_time)
         self._inquiry = Inquiry(machine, self._scene, self._gauge, self._brake)
         self._duty = Duty(machine.uptime())
         self._line = self._step = 0
@@ -85,7 +85,8 @@ class Watcher:
             return abs(fall) >= max(_SMALLEST_STEP, self._step / 4)
         # A look that would still be under way at the line only costs time there.
         is_in_time = gauge.available - gauge.rate * _A_LOOK > self._line or fall < 0
-        return is_in_time and abs(fall) >= max(self._step, (last.available - self._line) / _STEPS_TO_THE_LINE)
+        far = 0 if gauge.swapped > last.swapped + self._step else (last.available - self._line) / _STEPS_TO_THE_LINE
+        return is_in_time and abs(fall) >= max(self._step, far)
 
     def _meanwhile(self) -> None:
         """Read the gauge, and freeze a fall that cannot wait. Another may begin while the first is frozen."""
