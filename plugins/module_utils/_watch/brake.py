@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from .._core.quantities import MIB
 from .._os.machine import Machine
@@ -20,13 +20,19 @@ SLOWEST_TO_TEST = 60 * MIB  # A second. A slower fall cannot be told from noise 
 class Brake:
     """Stops a fall by freezing, and finds its cause by thawing."""
 
-    def __init__(self, machine: Machine, gauge: Gauge) -> None:
+    def __init__(self, machine: Machine, gauge: Gauge, on_tick: Callable[[], None]) -> None:
+        self._on_tick = on_tick
         self._machine, self._gauge, self._freezer = machine, gauge, Freezer(machine)
         self._detained: Collection[str] = ()
+        self._time_on = 0.0
 
     @property
     def is_on(self) -> bool:
         return bool(self._freezer.frozen)
+
+    def time_on(self, until: float) -> float:
+        """Give for how long it has been on in all, up to this recent uptime."""
+        return self._time_on + until - min((until, *self._freezer.frozen.values()))
 
     def holds(self, cgroups: Collection[str]) -> bool:
         return all(each in self._freezer.frozen for each in cgroups)
@@ -49,7 +55,7 @@ class Brake:
         self._freezer.thaw_after(_LONGEST_FREEZE, but=self._detained)
 
     def let_go(self) -> None:
-        self._detained = ()
+        self._detained, self._time_on = (), self.time_on(self._machine.uptime())
         self._freezer.thaw_all()
 
     def is_still(self, rate: float) -> bool:
@@ -82,5 +88,5 @@ class Brake:
         while gauge.at < end and gauge.room > limit:
             self._machine.sleep(_TICK)
             gauge.read()
-            self.keep_time()
+            self._on_tick()
         return gauge.room <= limit

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from .._core.figures import NOTABLE
+from .._core.quantities import GIB
 from .._os.machine import Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
@@ -14,7 +15,7 @@ from .ending import Case, end, name_of, report
 from .gauge import Gauge
 from .options import KILL
 from .scene import Scene
-from .serving import find_workloads, may_serve
+from .serving import find_workloads, is_fenced, room_needed
 from .suspects import size_of, suspects_of, with_only_jobs
 from .tracer import Tracer
 from .trends import UNEXPLAINED, Sample, Trend, Trends, advance
@@ -32,8 +33,10 @@ class Inquiry:
         self._machine, self._scene, self._gauge, self._brake = machine, scene, gauge, brake
         self._tracer, self._victims = Tracer(scene, brake), Victims()
         self.sample = self._before = Sample(gauge.at, gauge.available, {}, gauge.swapped)
+        self._unfrozen_at = gauge.at, gauge.at  # The times of those two, on a clock that stands during a freeze.
         self._trends: dict[str, Trend] = {}
         self._roles: dict[str, str] = {}  # Where they are not the work's own.
+        self._refused: dict[str, int] = {}  # The workloads that have started without the room that they need.
         self._reported_at: dict[str, float] = {}
         self._made_room_at = -_TO_RETURN
 
@@ -63,8 +66,9 @@ class Inquiry:
         scene, gauge, memory = self._scene, self._gauge, self._scene.memory
         uses = {key: work.use for key, work in scene.works.items()}
         accounted = (memory.accounted or 0) + gauge.swapped
-        now = Sample(gauge.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.has_gpu_figures)
+        now = Sample(scene.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.gpu.are_fresh)
         self._before, self.sample = self.sample if self._trends else now, now
+        self._unfrozen_at = self._unfrozen_at[1], now.at - self._brake.time_on(now.at)
         self._victims.follow(scene.works, self._trends)
         self._trends = advance(self._trends, self._before, now)
         self._give_roles()
@@ -72,7 +76,8 @@ class Inquiry:
     def judge(self, rate: float) -> None:
         """End whoever has to be."""
         if not self._brake.is_on:
-            self._identify(self._culprits(), anew=False)  # Ahead of need, while there is time.
+            culprits = self._culprits()  # They are asked about ahead of need, while there is time.
+            self._identify(culprits, anew=any(self._trends[work.key].streak == 1 for work in culprits))
         self._trace(rate)
         choice = self._checked_choice(rate)
         if choice is None or self._has_freed_the_pool():
@@ -109,8 +114,14 @@ class Inquiry:
         in_pair = scene.stored.settings.in_pair or bool(record and record.start_order[1:])
         workloads = find_workloads(works.values(), scene.listed, in_pair, scene.identities)
         held = sum(max(size_of(works[key], self._trends[key]), self._trends[key].taken) for key in workloads)
-        facts = record, self._machine.boot_id(), self.sample.available + held, scene.levels.abort_below
-        self._roles = {key: SERVING for key, unit in workloads.items() if may_serve(unit, *facts)}
+        room, boot = self.sample.available + held + scene.levels.abort_below, self._machine.boot_id()
+        # A restore takes a unit that somebody has started for one that is back, so its need is remembered here.
+        needs = {key: room_needed(record) or self._refused.get(key, 0) for key in workloads}
+        self._refused = {key: need for key, need in needs.items() if need > room}
+        may_serve = (
+            key for key, unit in workloads.items() if not (key in self._refused or is_fenced(unit, record, boot))
+        )
+        self._roles = dict.fromkeys(may_serve, SERVING)
         self._roles.update({it.key: SERVING for it in in_doubt if it.is_whole and it.role not in (JOB, PROTECTED)})
         for key, work in works.items():
             named = scene.identities.containers.get(work.cgroups[0].path)
@@ -179,5 +190,8 @@ class Inquiry:
         pids = self._victims.pick(choice, self._trends[work.key].growth, self._tracer.holders, self._machine.uptime())
         kept = (each for each in self._suspects(self._trends) if each.role in (SERVING, JOB) and each.size >= NOTABLE)
         spared = [name(works[each.key]) for each in sorted(kept, key=lambda it: -it.size) if each.key != work.key]
+        trend = self._trends[choice.culprit.key]
+        if rate < GIB and trend.streak > 1:  # MemAvailable moves in lumps, so a slow fall takes a while to measure.
+            rate = trend.growth / max(self._unfrozen_at[1] - self._unfrozen_at[0], _TO_SHOW)
         blamed = name(culprit) if culprit else "something unknown"
         return Case(choice, work, pids, name(work, pids), blamed, spared, self.sample.available, rate, self._levels)

@@ -6,6 +6,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors im
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.fence.watch import FenceWatch
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.options import parse_vacate_options
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.store import RecordStore
 from support.fake_host import BUILD
 
 RESTORE_UNIT, FENCE_UNIT = "gpufleet-restore-t.service", "gpufleet-fence-t.service"
@@ -33,8 +34,9 @@ def logged(host, unit):
 @pytest.mark.parametrize(
     ("options", "fenced"),
     [
-        ({"units": "model"}, False),
-        ({"units": "model", "workloads": []}, False),
+        ({"units": "model"}, True),
+        ({"units": "model", "workloads": [], "fence": None}, True),
+        ({"units": "model", "fence": "no"}, False),
         ({"units": "model", "fence": "yes"}, True),
         ({"units": "model", "reboot": True}, True),
         ({"workloads": "unit=model"}, True),
@@ -42,7 +44,7 @@ def logged(host, unit):
         ({"workloads": "unit=model", "fence": False}, False),
     ],
 )
-def test_it_is_on_by_default_only_with_what_the_first_release_lacked(options, fenced):
+def test_it_is_on_unless_it_is_turned_off(options, fenced):
     assert parse_vacate_options(options).fence is fenced
 
 
@@ -64,7 +66,7 @@ def test_each_start_is_refused_logged_and_told_once(host, model):
 
 
 def test_without_it_the_unit_starts(host, model):
-    assert host.does("vacated")["fenced"] is False
+    assert host.does("vacated", fence=False)["fenced"] is False
     assert starts(host, model)
 
 
@@ -324,3 +326,13 @@ def test_a_stop_that_fails_is_logged_and_tried_again_after_ten_seconds(host, mod
     host.failing.clear()
     host.idle(0.5)
     assert host.running == set()
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_an_unfenced_record_of_an_older_release_gains_no_fence(host, model, is_older):
+    host.does("vacated", fence=False)
+    if is_older:
+        store = RecordStore(host)
+        with store.step() as state:
+            store.save_durably(state.record._replace(planned=None))
+    assert (host.does("vacated")["fenced"], starts(host, model)) == (not is_older, is_older)
