@@ -39,7 +39,7 @@ def beside(watched):
     ids=["gpu", "gpu-slowly", "managed", "managed-slowly", "figure-withheld", "anonymous", "shared"],
 )
 def test_a_runaway_service_dies_and_stays_down_though_it_restarts_always(beside, command, unit_of_speed):
-    install(beside.host, "leak", f"ExecStart=/usr/local/bin/{command}\nRestart=always\nRestartSec=1")
+    install(beside.host, "leak", f"ExecStart=/usr/bin/systemd-inhibit {command}\nRestart=always\nRestartSec=1")
     beside.host.run("systemctl start leak")
     event = beside.ended()
     assert (event["victim"], event["spared"]) == ("unit leak.service", ["unit vllm.service"])
@@ -48,6 +48,17 @@ def test_a_runaway_service_dies_and_stays_down_though_it_restarts_always(beside,
         assert 1.0 < event["available"] / GIB < 1.25
     wait_for(lambda: beside.state_of("leak") in ("failed", "inactive"), "its stop")
     assert beside.host.run("systemctl show --value -p Restart -p NRestarts leak").split() == ["always", "0"]
+
+
+def test_neither_a_timer_nor_a_script_brings_a_runaway_back_for_ever(beside):
+    beside.host.run(
+        "systemd-run --quiet --unit=leak --on-active=0.1 --on-unit-inactive=1 --timer-property=AccuracySec=0.1 gpu-hold -g 2000 1"
+    )
+    wait_for(lambda: beside.state_of("leak.timer") != "active", "the timer's stop")
+    assert beside.ended(2)["victim"] == "unit leak.service"
+    session = beside.session("sh -c 'while :; do timeout 60 gpu-hold -g 2000 1; done' >/dev/null; echo $? lived")
+    assert session.communicate(timeout=60)[0].split() == ["137", "lived"]
+    assert beside.ended(4)["victim"].startswith("2 processes in session-")
 
 
 def test_a_slow_leak_dies(beside):

@@ -57,6 +57,16 @@ def test_a_model_in_a_container_loads_until_2_gib_are_left(watched, kind):
     loads_and_rests(watched, start)
 
 
+def test_a_second_model_loads_that_its_unit_starts_through_a_login(watched):
+    load = f"/usr/local/bin/gpu-hold -g 4000 -t {leaving(2) - leaving(12)} 1"
+    install(watched.host, "embed", f"ExecStart=/usr/bin/su - svc -c '{load}'")
+    serve(watched.host, "vllm", f"ExecStart=/usr/local/bin/gpu-hold {leaving(12)}")
+    watched.watch(units="vllm embed")
+    watched.host.run("systemctl start embed")
+    watched.settles_at(2)
+    watched.assert_nothing_ended()
+
+
 def test_a_worker_that_its_head_starts_loads_though_nothing_is_listed(watched):
     watched.watch(pair=["head", "spark"])
     loads_and_rests(watched, f"systemd-run --quiet {LOAD}")

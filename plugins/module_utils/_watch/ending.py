@@ -69,7 +69,7 @@ def name_of(machine: Machine, work: Work, pids: Collection[int], known: Identiti
     )
 
 
-def end(machine: Machine, case: Case) -> None:
+def end(machine: Machine, case: Case, is_back: bool) -> None:
     """Kill it. The note comes first, since whoever sees the death looks for it at once."""
     work, msg = case.work, _sentence("ended", case)
     name, level = case.level
@@ -86,7 +86,7 @@ def end(machine: Machine, case: Case) -> None:
             terminal.write(f"\r\ngpufleet: {msg}\r\n".encode())
     if not work.job:  # Its supervisor sees to its containers.
         for cgroup in whole:
-            machine.in_the_background(partial(keep_down, machine, cgroup))
+            machine.in_the_background(partial(keep_down, machine, cgroup, is_back))
     _log(machine, "ended", msg, case)
 
 

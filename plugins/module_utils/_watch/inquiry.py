@@ -31,7 +31,7 @@ _BETWEEN_REPORTS = 600.0
 class Inquiry:
     def __init__(self, machine: Machine, scene: Scene, gauge: Gauge, brake: Brake) -> None:
         self._machine, self._scene, self._gauge, self._brake = machine, scene, gauge, brake
-        self._tracer, self._victims = Tracer(scene, brake), Victims()
+        self._tracer, self._victims = Tracer(scene, brake), Victims(machine)
         self.sample = self._before = Sample(gauge.at, gauge.available, {}, gauge.swapped)
         self._unfrozen_at = gauge.at, gauge.at  # The times of those two, on a clock that stands during a freeze.
         self._trends: dict[str, Trend] = {}
@@ -83,7 +83,7 @@ class Inquiry:
         if choice is None or self._has_freed_the_pool():
             return
         case = self._case(choice, rate)
-        end(self._machine, case)
+        end(self._machine, case, self._victims.is_back(choice.victim.key))
         self._scene.killed.update(case.work.members if case.work.is_whole or case.work.job else case.pids)
         self._trends[choice.victim.key] = Trend(room=self._gauge.room)
         if choice.culprit.role == SERVING and choice.victim.key != choice.culprit.key:
@@ -187,7 +187,7 @@ class Inquiry:
             return name_of(self._machine, work, pids, self._scene.identities)
 
         work, culprit = works[choice.victim.key], works.get(choice.culprit.key)
-        pids = self._victims.pick(choice, self._trends[work.key].growth, self._tracer.holders, self._machine.uptime())
+        pids = self._victims.pick(choice, self._trends[work.key].growth, self._tracer.holders)
         kept = (each for each in self._suspects(self._trends) if each.role in (SERVING, JOB) and each.size >= NOTABLE)
         spared = [name(works[each.key]) for each in sorted(kept, key=lambda it: -it.size) if each.key != work.key]
         trend = self._trends[choice.culprit.key]

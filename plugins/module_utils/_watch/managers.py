@@ -45,11 +45,16 @@ def identify(system: System, listed: Sequence[UnitName], containers: Collection[
     return Identities(services, dict(_named(system, listed, containers)), tuple(up), tuple(wrappers))
 
 
-def keep_down(system: System, cgroup: Cgroup) -> None:
-    """Tell whoever would start it again that it is to stop. No policy and no unit is changed."""
+def keep_down(system: System, cgroup: Cgroup, is_back: bool) -> None:
+    """Tell whoever would start it again that it is to stop. No policy and no unit is changed.
+
+    A nightly timer may well succeed tomorrow, so triggers are stopped only once the service `is_back`.
+    """
     uid = engine_of(cgroup.path)[1]
     if cgroup.kind == SERVICE:
-        manager_of(system, uid, _TO_ANSWER).run(["stop", "--no-block"], [cgroup.unit])
+        manager = manager_of(system, uid, _TO_ANSWER)
+        triggers = manager.show([cgroup.unit], ["TriggeredBy"])[0].get("TriggeredBy", "").split() if is_back else []
+        manager.run(["stop", "--no-block"], [*triggers, cgroup.unit])
     elif cgroup.kind == CONTAINER and (container := _container(system, cgroup.path)):
         name = UnitName(container.name, runtime=engine_of(cgroup.path)[0] or DOCKER)
         services = [UnitName("*.service", user) for user in {None, uid}]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Optional
 
@@ -10,9 +11,10 @@ from .._state.record import RESTORING, VACATED, Record, State
 from .._workloads.plans import HOST, with_their_containers
 from .._workloads.units import COMMAND, START_SCOPE, UnitName, engine_of
 from .choice import STRANGER
-from .work import CONTAINER, Work
+from .work import CONTAINER, Member, Work
 
 ANY_WORKLOAD = UnitName("", runtime=COMMAND)  # It stands for one that has no name here, such as a peer's worker.
+_LAUNCHER = r"(ba|da|z)?sh|sleep|tail|tee|su|sudo|runuser|flock|ssh|tmux.*|screen|docker.*|podman|srun|systemd-.*"
 Service = tuple[str, Optional[str]]  # A unit's name, and the uid of the user whose own it is.
 
 
@@ -29,7 +31,7 @@ class Identities(NamedTuple):
     services: Mapping[Service, UnitName] = {}  # Each listed unit, and each that the start of one brings up.
     containers: Mapping[str, Named] = {}  # By cgroup.
     up: tuple[UnitName, ...] = ()  # The listed units that are not down.
-    wrappers: tuple[UnitName, ...] = ()  # Those among them that only launch something, which runs elsewhere.
+    wrappers: tuple[UnitName, ...] = ()  # The one-shots among them, which may have launched something.
 
 
 def workloads_of(listed: Sequence[UnitName], state: State) -> tuple[UnitName, ...]:
@@ -51,7 +53,9 @@ def find_workloads(
     found = {work.key: unit for work in others if (unit := _listed_as(work, known))}
     on_gpu = {found[work.key] for work in others if work.on_gpu and work.key in found}
     untold = [unit for unit in listed if unit.runtime == COMMAND]
-    untold += [unit for unit in (known.wrappers if on_gpu else known.up) if unit not in on_gpu]
+    at_work = {found[it.key] for it in others if it.key in found and not all(map(_only_launches, it.members.values()))}
+    launchers = [unit for unit in known.up if unit in known.wrappers or unit not in at_work or not on_gpu]
+    untold += [unit for unit in launchers if unit not in on_gpu]
     untold += [ANY_WORKLOAD] if in_pair and not on_gpu and not listed else []
     return {**{work.key: untold[0] for work in others if work.on_gpu and untold}, **found}
 
@@ -70,6 +74,10 @@ def room_needed(record: Record | None) -> int:
     if levels and levels.vacant and HOST in levels.vacant and HOST in levels.before:
         return min(max(need, levels.vacant[HOST] - levels.before[HOST]), levels.vacant[HOST])
     return need
+
+
+def _only_launches(member: Member) -> bool:
+    return bool(re.fullmatch(_LAUNCHER, member.name))
 
 
 def _listed_as(work: Work, known: Identities) -> UnitName | None:

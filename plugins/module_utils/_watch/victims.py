@@ -5,23 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
+from .._os.system import System
 from .choice import LEFTOVER, Choice
 from .trends import Trend, Trends
 from .work import Member, Work
 
-_SHELL = r"(ba|da|z|k|c|tc|fi)?sh|tmux.*|screen|sudo|su"
+_SCRIPT = r"(ba|da|z|k|c|tc|fi)?sh|.*\.sh"
+_SHELL = rf"{_SCRIPT}|tmux.*|screen|sudo|su"
 _A_PART = 8  # A process has grown with the fastest if it has by this part of as much.
-_AGAIN_WITHIN = 60.0
+_AGAIN_WITHIN = 600.0
 
 
 class Victims:
     """Follows the processes from look to look."""
 
-    def __init__(self) -> None:
+    def __init__(self, system: System) -> None:
+        self._system = system
         self._works: Mapping[str, Work] = {}
         self._before: Mapping[str, Work] = {}
         self._older: dict[str, Collection[int]] = {}  # Those that were there when their work began to take.
-        self._ended_at: dict[str, float] = {}
+        self._ended_at: dict[object, float] = {}  # By the work's key, and by the PID of each script above a victim.
 
     def follow(self, works: Mapping[str, Work], last_trends: Trends) -> None:
         self._before, self._works = self._works, works
@@ -29,9 +32,15 @@ class Victims:
             key: self._older.get(key, ()) if last_trends.get(key, Trend()).taken else self._sizes_before(key).keys()
             for key in works
         }
-        self._ended_at = {key: at for key, at in self._ended_at.items() if key in works}
 
-    def pick(self, choice: Choice, growth: int, holders: Collection[int], now: float) -> list[int]:
+    def is_back(self, what: object) -> bool:
+        """Note that this has had a part in an ending, and tell whether it had one lately too."""
+        now = self._system.uptime()
+        lately = {each: at for each, at in self._ended_at.items() if now - at < _AGAIN_WITHIN}
+        self._ended_at = {**lately, what: now}
+        return what in lately
+
+    def pick(self, choice: Choice, growth: int, holders: Collection[int]) -> list[int]:
         """Pick those that are killed one by one. `holders` have the means for a growth that no figure shows."""
         work = self._works[choice.victim.key]
         if work.is_whole:
@@ -40,12 +49,11 @@ class Victims:
             return [each.pid for it in work.cgroups if not it.job for each in it.members if each.pid in work.members]
         if choice.victim.key != choice.culprit.key:
             return sorted(work.members if work.role == LEFTOVER else work.on_gpu)
-        is_again = now - self._ended_at.get(work.key, -_AGAIN_WITHIN) < _AGAIN_WITHIN
-        self._ended_at[work.key], last = now, self._sizes_before(work.key)
+        last = self._sizes_before(work.key)
         growths = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
         is_shown = 3 * sum(size for size in growths.values() if size > 0) >= max(1, growth)
         grown = _growers(work, growths) if is_shown else [self._likeliest(work, holders)]
-        return sorted(self._with_their_kind(work, grown, is_again))
+        return sorted({*self._with_their_kind(work, grown), *self._looping_scripts(work, grown)})
 
     def _sizes_before(self, key: str) -> Mapping[int, int]:
         return self._before[key].sizes if key in self._before else {}
@@ -60,17 +68,25 @@ class Victims:
 
         return max(work.members.values(), key=rank)
 
-    def _with_their_kind(self, work: Work, grown: Collection[Member], is_again: bool) -> set[int]:
-        """Add the new siblings that have taken their part already, since forty compilers are one runaway.
-
-        If the work has to be ended again, so is what keeps starting them, unless somebody may be typing at that.
-        """
-        kinds = {(each.name, each.parent) for each in grown if not _is_shell(each)}
+    def _with_their_kind(self, work: Work, grown: Collection[Member]) -> list[int]:
+        """Add the new siblings that have taken their part already, since forty compilers are one runaway."""
+        kinds = {(each.name, each.parent) for each in grown if len(grown) > 1 and not _is_shell(each)}
         new = (each for each in work.members.values() if each.pid not in self._older[work.key])
-        alike = [each for each in new if (each.name, each.parent) in kinds] if len(grown) > 1 or is_again else []
-        parents = [work.members[each.parent] for each in grown if is_again and each.parent in work.members]
-        starters = [each for each in parents if each.parent in work.members and not _is_shell(each)]
-        return {each.pid for each in (*grown, *alike, *starters)}
+        return [each.pid for each in (*grown, *(each for each in new if (each.name, each.parent) in kinds))]
+
+    def _looping_scripts(self, work: Work, grown: Collection[Member]) -> list[int]:
+        """Find the script that has started a victim before. A shell at which somebody types is none."""
+        above: list[int] = []
+        parents = {each.parent for each in grown}
+        while parents := parents.intersection(work.members).difference(above):
+            above += parents
+            parents = {work.members[pid].parent for pid in parents}
+        shells = (pid for pid in above if re.fullmatch(_SCRIPT, work.members[pid].name) and self._has_a_script(pid))
+        return [pid for pid in shells if self.is_back(pid)][:1]
+
+    def _has_a_script(self, pid: int) -> bool:
+        words = self._system.read_optional(f"/proc/{pid}/cmdline").split("\0")[1:]
+        return any(word and not word.startswith("-") for word in words)
 
 
 def _growers(work: Work, growths: Mapping[int, int]) -> list[Member]:

@@ -16,10 +16,10 @@ BODY = "body"  # A task of the open vacate. It is a stranger that can never pass
 
 # By the kernel's names for them. A service that has one of these runs other people's work, as a session does.
 _VITAL_PROGRAM = (
-    r"systemd(-.*)?|\(sd-pam\)|sshd(-.*)?|dbus-.*|dockerd|containerd.*|"
+    r"systemd|\(sd-pam\)|sshd(-.*)?|dockerd|containerd.*|"
     r"crond?|atd|agetty|login|tailscaled|slurmd|slurmstepd|kubelet"
 )
-_PODMAN = ("podman", "conmon")  # A service that has these is a container, and is ended whole.
+_VITAL_IN_A_SESSION = ("podman", "conmon", "dbus-daemon")  # In a service they are its own, and end with it.
 
 
 class Member(NamedTuple):
@@ -103,8 +103,8 @@ class _Roles:
         # A login inside a job, as by `su -`, moves to a session.
         if job := next((own.job for _each, own in line if own.job), None):
             return JOB, job
-        is_engine = cgroup.kind == SESSION and member.name in _PODMAN
-        if is_engine or self._is_protected(member.name) or any(each.is_package_manager for each, _own in line):
+        is_vital = cgroup.kind == SESSION and member.name in _VITAL_IN_A_SESSION
+        if is_vital or self._is_protected(member.name) or any(each.is_package_manager for each, _own in line):
             return PROTECTED, cgroup.path
         return self._evidence.tasks.get(member.pid, STRANGER) if cgroup.kind == SESSION else STRANGER, cgroup.path
 

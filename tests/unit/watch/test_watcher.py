@@ -101,9 +101,9 @@ def test_without_kill_nothing_but_a_job_is_frozen_or_ended(watch, events):
     assert SimulatedHost([model(leaves=9000), runaway(place="job", need=500)], watch=watch).watch(15).dead == ["leak"]
 
 
-@pytest.mark.parametrize("name", ["sshd", "dockerd", "apt-get", "systemd-journal", "dbus-daemon"])
+@pytest.mark.parametrize("name", ["sshd", "dockerd", "apt-get", "systemd-journald", "dbus"])
 def test_what_the_host_needs_is_never_ended(name):
-    vital = Task(name, moves=[(1, 2200, 500)], unit="other")
+    vital = Task(name, moves=[(1, 2200, 500)])
     assert SimulatedHost([model(), vital]).watch(10).dead == []
 
 
