@@ -51,9 +51,8 @@ def test_a_runaway_service_dies_and_stays_down_though_it_restarts_always(beside,
 
 
 def test_neither_a_timer_nor_a_script_brings_a_runaway_back_for_ever(beside):
-    beside.host.run(
-        "systemd-run --quiet --unit=leak --on-active=0.1 --on-unit-inactive=1 --timer-property=AccuracySec=0.1 gpu-hold -g 2000 1"
-    )
+    timer = "--on-active=0.1 --on-unit-inactive=1 --timer-property=AccuracySec=0.1"
+    beside.host.run(f"systemd-run --quiet --unit=leak {timer} gpu-hold -g 2000 1")
     wait_for(lambda: beside.state_of("leak.timer") != "active", "the timer's stop")
     assert beside.ended(2)["victim"] == "unit leak.service"
     session = beside.session("sh -c 'while :; do timeout 60 gpu-hold -g 2000 1; done' >/dev/null; echo $? lived")
