@@ -79,6 +79,9 @@ def test_bad_options_are_refused_before_anything_changes(direct, alone, spark):
     assert direct.fails("lease", "name=one protect=/usr/bin/postgres")["msg"] == (
         "protect: '/usr/bin/postgres' is a path; give the program's base name"
     )
+    assert direct.fails("_watcher", "last_resort=200GiB")["msg"] == (
+        "last_resort: 200.0 GiB is above abort_below of 6.1 GiB"
+    )
     alone.assert_never_stopped()
     assert direct.succeeds("lease_info")["leases"] == []
 

@@ -90,6 +90,14 @@ def test_a_copy_into_shared_memory_dies_and_its_file_stays(beside):
     assert 1000 < int(beside.host.run("du -m /dev/shm/weights").split()[0]) < 2000
 
 
+def test_a_loop_that_writes_shards_into_shared_memory_is_ended_with_its_second_writer(beside):
+    loop = "for n in $(seq 40); do head -c 60M /dev/zero >/dev/shm/shard$n; done"
+    session = beside.session(f"bash -c '{loop}'; echo $? lived")
+    assert session.communicate(timeout=90)[0].split() == ["137", "lived"]
+    beside.assert_well()
+    assert beside.available() > 0.5
+
+
 def test_forty_small_compilers_die_together(beside):
     script = 'sleep 99 & keep=$!; for n in $(seq 40); do cc1plus -g 10 70 >/dev/null & all="$all $!"; done'
     session = beside.session(f"{script}; wait $all 2>/dev/null; kill $keep && echo lived")
@@ -109,12 +117,13 @@ def test_a_container_that_restarts_always_dies_once_and_keeps_its_policy(beside,
 
 
 @pytest.mark.engines
-def test_a_unit_that_would_run_its_container_again_is_stopped(beside):
+@pytest.mark.parametrize("name", ["--name leak", ""], ids=["named", "unnamed"])
+def test_a_unit_that_would_run_its_container_again_is_stopped(beside, name):
     engine = Engine(beside.host)
-    run = f"/usr/bin/docker run --rm --name leak {FLAGS} model:1 /usr/local/bin/gpu-hold -g 500 1"
+    run = f"/usr/bin/docker run --rm {name} {FLAGS} model:1 /usr/local/bin/gpu-hold -g 500 1"
     install(beside.host, "leak", f"ExecStart={run}\nRestart=always\nRestartSec=2")
     beside.host.run("systemctl start leak")
-    assert beside.ended()["victim"] == "container leak"
+    assert beside.ended()["victim"].startswith("container leak" if name else "container ")
     wait_for(lambda: beside.state_of("leak") in ("failed", "inactive") and not engine.all(), "its stop")
 
 

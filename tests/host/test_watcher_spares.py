@@ -43,15 +43,16 @@ def test_a_model_loads_until_2_gib_are_left(watched, kind):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("kind", ["docker", "podman", "compose", "run by a unit"])
+@pytest.mark.parametrize("kind", ["docker", "podman", "compose", "run by a unit", "unnamed"])
 def test_a_model_in_a_container_loads_until_2_gib_are_left(watched, kind):
     engine = Engine(watched.host, "podman" if kind == "podman" else "docker")
     listed, start = {"container": "vllm", "engine": engine.name}, f"{engine.name} run -d --name vllm {CONTAINER}"
     if kind == "compose":
         engine.compose("llm", {"model": {"command": LOAD}}, "create")
         listed, start = {"compose": "llm"}, "docker start llm-model-1"
-    elif kind == "run by a unit":
-        install(watched.host, "vllm", f"ExecStart=/usr/bin/docker run --rm --name inner {CONTAINER}")
+    elif kind in ("run by a unit", "unnamed"):
+        name = "--name inner" * (kind != "unnamed")
+        install(watched.host, "vllm", f"ExecStart=/usr/bin/docker run --rm {name} {CONTAINER}")
         listed, start = {"unit": "vllm"}, "systemctl start vllm"
     watched.watch(workloads=[listed])
     loads_and_rests(watched, start)
@@ -105,6 +106,15 @@ def test_a_database_that_grew_before_the_model_loaded_may_grow_a_little_more(wat
     watched.settles_at(2.4)
     watched.host.run("touch /more")
     watched.settles_at(2.01)
+    watched.assert_nothing_ended()
+
+
+def test_a_small_task_does_not_pay_for_what_a_resting_process_of_its_session_has_taken(watched):
+    watched.beside_a_model(left=15.7)
+    session = watched.session("gpu-hold 9500 & read go; ram-hold -g 400 600")
+    watched.settles_at(6.42)
+    print(file=session.stdin, flush=True)
+    watched.settles_at(5.84)
     watched.assert_nothing_ended()
 
 
@@ -168,6 +178,16 @@ def test_what_protect_lists_lives(watched, name):
     watched.beside_a_model(protect=[name])
     watched.service("db", "postgres -g 1000 1700")
     watched.settles_at(0.74)
+    watched.assert_nothing_ended()
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("protect", ["postgres", "pg"])
+def test_a_container_lives_whose_program_or_unit_is_protected(watched, protect):
+    Engine(watched.host)
+    watched.beside_a_model(protect=protect)
+    watched.service("pg", f"docker run --rm {FLAGS} model:1 /usr/local/bin/postgres -g 1000 1500")
+    watched.settles_at(0.94)
     watched.assert_nothing_ended()
 
 

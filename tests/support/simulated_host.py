@@ -21,6 +21,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._watch.watcher 
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 
 MIB, GIB = 1 << 20, 1 << 30
+_LONG_AGO = "InactiveExitTimestampMonotonic=-9000000000"
 ROOT, BOOT = "/sys/fs/cgroup", 1000.0
 
 
@@ -212,7 +213,7 @@ class SimulatedHost(Machine):
     def run(self, argv, timeout=None, account=None):
         names = argv[argv.index("--") + 1 :]
         self.stopped += names if "stop" in argv else []
-        blocks = (f"Id={name}\nLoadState=loaded\nActiveState=active\nSubState=running\n" for name in names)
+        blocks = (f"Id={name}\nLoadState=loaded\nActiveState=active\nSubState=running\n{_LONG_AGO}\n" for name in names)
         return Completed(0, "\n".join(blocks), "")
 
     def pynvml(self):

@@ -18,10 +18,17 @@ from .choice import AT_THE_LAST_RESORT, JOB, MAKES_WAY, OUTGREW_ITS_NEED, PROTEC
 from .managers import keep_down
 from .notes import write_note
 from .serving import Identities
-from .work import CONTAINER, Work
+from .work import CONTAINER, Cgroup, Work
 
 THE_WATCHER = "the watcher"
 _KEPT, _LONGEST, _TERMINALS = 10, 600, 8
+
+
+class Words(NamedTuple):
+    victim: str
+    culprit: str
+    spared: Sequence[str]
+    is_guess: bool
 
 
 class Case(NamedTuple):
@@ -30,9 +37,8 @@ class Case(NamedTuple):
     choice: Choice
     work: Work
     pids: Sequence[int]  # Those that are ended one by one.
-    victim: str  # These three are in words.
-    culprit: str
-    spared: Sequence[str]
+    launchers: Sequence[Cgroup]  # A service that only runs the container, and would run it again.
+    words: Words
     available: int
     rate: float
     levels: Levels
@@ -61,7 +67,8 @@ def name_of(machine: Machine, work: Work, pids: Collection[int], known: Identiti
         return f"unit {cgroup.unit}"
     pids = pids or list(work.members)
     pid = max(pids, key=lambda pid: work.sizes[pid])
-    process = f"{work.members[pid].name} (pid {pid}, user {Describer(machine).describe(pid).user})"
+    user = Describer(machine).describe(pid).user
+    process = f"{work.members[pid].name} (pid {pid}{f', user {user}' if user else ''})"
     return (
         f"{process} in {cgroup.unit}"
         if len(pids) == 1
@@ -85,7 +92,7 @@ def end(machine: Machine, case: Case, is_back: bool) -> None:
         with contextlib.suppress(OSError), terminal:
             terminal.write(f"\r\ngpufleet: {msg}\r\n".encode())
     if not work.job:  # Its supervisor sees to its containers.
-        for cgroup in whole:
+        for cgroup in (*case.launchers, *whole):
             machine.in_the_background(partial(keep_down, machine, cgroup, is_back))
     _log(machine, "ended", msg, case)
 
@@ -97,25 +104,30 @@ def report(machine: Machine, case: Case) -> None:
 def _sentence(verb: str, case: Case) -> str:
     victim, why, culprit = case.choice
     speed = f"{case.rate / GIB:.1f} GiB/s" if case.rate >= GIB else f"{max(1, round(case.rate / MIB))} MiB/s"
-    taking = f"had taken {gib(culprit.taken)} at {speed}"
-    cause = f"It {taking}" if victim.key == culprit.key else f"It held {gib(victim.size)}, and {case.culprit} {taking}"
+    guess = "was the likeliest to have" if case.words.is_guess else "had"
+    taking = f"{guess} taken {gib(culprit.taken)} at {speed}"
+    cause = (
+        f"It {taking}"
+        if victim.key == culprit.key
+        else f"It held {gib(victim.size)}, and {case.words.culprit} {taking}"
+    )
     if why == OUTGREW_ITS_NEED:
         cause += f", and its need was {gib(victim.need)}"
     name, level = case.level
     swap = f" but for {gib(victim.swapped_out)} that had gone to swap" * (case.available >= level)
     left = f"{gib(case.available - victim.swapped_out * bool(swap))} was left{swap}, under {name} of {gib(level)}"
-    spared = f" It spared {', '.join(case.spared)}." if case.spared else ""
-    return printable(f"The watcher {verb} {case.victim}. {cause}; {left}.{spared}")
+    spared = f" It spared {', '.join(case.words.spared)}." if case.words.spared else ""
+    return printable(f"The watcher {verb} {case.words.victim}. {cause}; {left}.{spared}")
 
 
 def _log(machine: Machine, event: str, msg: str, case: Case) -> None:
     victim, why, culprit = case.choice
     details: dict[str, object] = {
-        "victim": case.victim,
+        "victim": case.words.victim,
         "role": victim.role,
         "why": why,
         "job": case.work.job,
-        "spared": list(case.spared),
+        "spared": list(case.words.spared),
     }
     details.update(memory=victim.size, taken=culprit.taken, rate=round(case.rate), available=case.available)
     machine.log(Event(event, msg, THE_WATCHER, details=details, is_trouble=True).entry())

@@ -6,16 +6,17 @@ from collections.abc import Collection, Sequence
 
 from .._core.figures import NOTABLE
 from .._core.quantities import GIB
+from .._os.lineage import started_at
 from .._os.machine import Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
 from .census import list_cgroups
-from .choice import JOB, PROTECTED, SERVING, Choice, Levels, Suspect, choose, next_line
-from .ending import Case, end, name_of, report
+from .choice import JOB, PROTECTED, SERVING, STRANGER, Choice, Levels, Suspect, choose, next_line
+from .ending import Case, Words, end, name_of, report
 from .gauge import Gauge
 from .options import KILL
 from .scene import Scene
-from .serving import find_workloads, is_fenced, room_needed
+from .serving import find_workloads, is_fenced, only_launches, room_needed
 from .suspects import size_of, suspects_of, with_only_jobs
 from .tracer import Tracer
 from .trends import UNEXPLAINED, Sample, Trend, Trends, advance
@@ -79,11 +80,15 @@ class Inquiry:
             culprits = self._culprits()  # They are asked about ahead of need, while there is time.
             self._identify(culprits, anew=any(self._trends[work.key].streak == 1 for work in culprits))
         self._trace(rate)
+        for work in self._culprits():
+            trend = self._trends[work.key]
+            at_rest = self._victims.set_aside(work.key, trend.growth, self._tracer.holders)
+            self._trends[work.key] = trend._replace(taken=max(trend.growth, trend.taken - at_rest))
         choice = self._checked_choice(rate)
         if choice is None or self._has_freed_the_pool():
             return
         case = self._case(choice, rate)
-        end(self._machine, case, self._victims.is_back(choice.victim.key))
+        end(self._machine, case, self._victims.is_back(case.words.victim))
         self._scene.killed.update(case.work.members if case.work.is_whole or case.work.job else case.pids)
         self._trends[choice.victim.key] = Trend(room=self._gauge.room)
         if choice.culprit.role == SERVING and choice.victim.key != choice.culprit.key:
@@ -112,7 +117,8 @@ class Inquiry:
         """Find what serves and what is protected. What could not be asked about is taken to serve."""
         scene, works, record = self._scene, self._scene.works, self._scene.stored.state.record
         in_pair = scene.stored.settings.in_pair or bool(record and record.start_order[1:])
-        workloads = find_workloads(works.values(), scene.listed, in_pair, scene.identities)
+        began = {pid: started_at(self._machine, pid) or 0 for pid in scene.gpu.sizes}
+        workloads = find_workloads(works.values(), scene.listed, in_pair, scene.identities, began)
         held = sum(max(size_of(works[key], self._trends[key]), self._trends[key].taken) for key in workloads)
         room, boot = self.sample.available + held + scene.levels.abort_below, self._machine.boot_id()
         # A restore takes a unit that somebody has started for one that is back, so its need is remembered here.
@@ -125,7 +131,12 @@ class Inquiry:
         self._roles.update({it.key: SERVING for it in in_doubt if it.is_whole and it.role not in (JOB, PROTECTED)})
         for key, work in works.items():
             named = scene.identities.containers.get(work.cgroups[0].path)
-            if named and work.role != JOB and scene.options.protects(named.name):
+            client = ((named and named.client) or "").rpartition("/")[2]
+            if (
+                named
+                and work.role != JOB
+                and (scene.options.protects(named.name) or scene.options.protects_unit(client))
+            ):
                 self._roles[key] = PROTECTED
 
     def _identify(self, works: Sequence[Work], anew: bool) -> None:
@@ -194,4 +205,8 @@ class Inquiry:
         if rate < GIB and trend.streak > 1:  # MemAvailable moves in lumps, so a slow fall takes a while to measure.
             rate = trend.growth / max(self._unfrozen_at[1] - self._unfrozen_at[0], _TO_SHOW)
         blamed = name(culprit) if culprit else "something unknown"
-        return Case(choice, work, pids, name(work, pids), blamed, spared, self.sample.available, rate, self._levels)
+        named = self._scene.identities.containers.get(work.cgroups[0].path)
+        clients = (it for it in works.values() if named and it.paths == [named.client] and it.role == STRANGER)
+        launchers = [each.cgroups[0] for each in clients if each.is_whole and only_launches(each)]
+        words = Words(name(work, pids), blamed, spared, trend.is_guess)
+        return Case(choice, work, pids, launchers, words, self.sample.available, rate, self._levels)

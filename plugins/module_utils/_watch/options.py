@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from .._core.coerce import as_list
 from .._core.errors import OptionError
 from .._core.options import WATCH_OPTIONS, with_defaults
-from .._core.quantities import GIB, parse_size
+from .._core.quantities import GIB, gib, parse_size
+from .._core.spelling import option
 from .choice import Levels
 
 KILL, REPORT, OFF = "kill", "report", "off"
@@ -28,9 +29,23 @@ class WatchOptions(NamedTuple):
         last_resort = min(GIB, abort_below // 2) if self.last_resort is None else self.last_resort
         return Levels(max(abort_below, last_resort), last_resort)
 
+    def check_against(self, headroom: int) -> None:
+        """Refuse a `last_resort` that would have a model ended while there is plenty of room, as a wrong unit does."""
+        upper = max(headroom, self.abort_below or 0)
+        if self.last_resort and self.last_resort > upper:
+            raise OptionError(
+                "last_resort", f"{gib(self.last_resort)} is above {option('abort_below')} of {gib(upper)}"
+            )
+
     def protects(self, *names: str) -> bool:
-        """Whether `protect` has one of these names of a unit, a container or a program."""
         return any(fnmatchcase(name, pattern) for name in names for pattern in self.protect)
+
+    def protects_unit(self, name: str) -> bool:
+        return self.protects(name, name.removesuffix(".service"))
+
+    def protects_program(self, name: str) -> bool:
+        """Take the kernel's name for it, which is cut at 15 characters."""
+        return self.protects(name) or (len(name) == 15 and any(pattern.startswith(name) for pattern in self.protect))
 
 
 def parse_watch_options(given: Mapping[str, Any]) -> WatchOptions:

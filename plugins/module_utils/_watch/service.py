@@ -68,6 +68,8 @@ class WatcherService:
     def __init__(self, machine: Machine, options: Mapping[str, Any], code: Callable[[], bytes]) -> None:
         self._machine, self._code = machine, code
         self._watch, self._host = parse_watch_options(options), parse_settings(options)
+        if self._watch.last_resort:
+            self._watch.check_against(self._host.headroom_of(read_memory(machine).total))
         listed, in_pair = tuple(entry.unit for entry in self._host.units), len(as_list("pair", options.get("pair"))) > 1
         self._asked = WatcherSettings(own_options(options), listed, in_pair)
         self.warnings: list[str] = []

@@ -9,9 +9,10 @@ from typing import NamedTuple, Optional
 from .._os.processes import unit_of
 from .._state.record import RESTORING, VACATED, Record, State
 from .._workloads.plans import HOST, with_their_containers
+from .._workloads.runtime import START_TIMEOUT
 from .._workloads.units import COMMAND, START_SCOPE, UnitName, engine_of
 from .choice import STRANGER
-from .work import CONTAINER, Member, Work
+from .work import Work
 
 ANY_WORKLOAD = UnitName("", runtime=COMMAND)  # It stands for one that has no name here, such as a peer's worker.
 _LAUNCHER = r"(ba|da|z)?sh|sleep|tail|tee|su|sudo|runuser|flock|ssh|tmux.*|screen|docker.*|podman|srun|systemd-.*"
@@ -23,6 +24,12 @@ class Named(NamedTuple):
 
     name: str
     listed_as: UnitName | None
+    client: str | None = None  # The cgroup of the `docker run` that is attached to it.
+
+
+class Up(NamedTuple):
+    since: float  # An uptime.
+    is_one_shot: bool
 
 
 class Identities(NamedTuple):
@@ -30,8 +37,7 @@ class Identities(NamedTuple):
 
     services: Mapping[Service, UnitName] = {}  # Each listed unit, and each that the start of one brings up.
     containers: Mapping[str, Named] = {}  # By cgroup.
-    up: tuple[UnitName, ...] = ()  # The listed units that are not down.
-    wrappers: tuple[UnitName, ...] = ()  # The one-shots among them, which may have launched something.
+    up: Mapping[UnitName, Up] = {}  # The listed services that are not down.
 
 
 def workloads_of(listed: Sequence[UnitName], state: State) -> tuple[UnitName, ...]:
@@ -43,21 +49,33 @@ def workloads_of(listed: Sequence[UnitName], state: State) -> tuple[UnitName, ..
 
 
 def find_workloads(
-    works: Collection[Work], listed: Sequence[UnitName], in_pair: bool, known: Identities
+    works: Collection[Work], listed: Sequence[UnitName], in_pair: bool, known: Identities, began: Mapping[int, float]
 ) -> dict[str, UnitName]:
-    """Give the workload of each piece of work that has one, by its key.
+    """Give the workload of each piece of work that has one, by its key. `began` has the start of each GPU process.
 
     Where a workload's processes cannot be told, all GPU work that is no job's and no body's may be its.
     """
     others = [work for work in works if work.role == STRANGER]
-    found = {work.key: unit for work in others if (unit := _listed_as(work, known))}
+    found = {work.key: unit for work in others if (unit := _listed_as(work.cgroups[0].path, known))}
     on_gpu = {found[work.key] for work in others if work.on_gpu and work.key in found}
-    untold = [unit for unit in listed if unit.runtime == COMMAND]
-    at_work = {found[it.key] for it in others if it.key in found and not all(map(_only_launches, it.members.values()))}
-    launchers = [unit for unit in known.up if unit in known.wrappers or unit not in at_work or not on_gpu]
-    untold += [unit for unit in launchers if unit not in on_gpu]
-    untold += [ANY_WORKLOAD] if in_pair and not on_gpu and not listed else []
-    return {**{work.key: untold[0] for work in others if work.on_gpu and untold}, **found}
+    at_work = {found[work.key] for work in others if work.key in found and not only_launches(work)}
+    untold = [unit for unit in listed if unit.runtime == COMMAND] + [ANY_WORKLOAD] * (in_pair and not listed)
+    without_gpu = {unit: up for unit, up in known.up.items() if unit not in on_gpu}
+    untold += [unit for unit, up in without_gpu.items() if up.is_one_shot or unit not in at_work]
+
+    def presumed(work: Work) -> UnitName | None:
+        """A server that has no GPU process may be idle. But what appears as it starts may be its worker."""
+        first = min(began.get(pid, 0) for pid in work.on_gpu)
+        starting = (
+            unit for unit, up in without_gpu.items() if not on_gpu and 0 <= first - up.since + 1 < START_TIMEOUT
+        )
+        return next(iter((*untold, *starting)), None)
+
+    return {**{work.key: unit for work in others if work.on_gpu and (unit := presumed(work))}, **found}
+
+
+def only_launches(work: Work) -> bool:
+    return all(re.fullmatch(_LAUNCHER, member.name) for member in work.members.values())
 
 
 def is_fenced(unit: UnitName, record: Record | None, boot: str) -> bool:
@@ -76,14 +94,9 @@ def room_needed(record: Record | None) -> int:
     return need
 
 
-def _only_launches(member: Member) -> bool:
-    return bool(re.fullmatch(_LAUNCHER, member.name))
-
-
-def _listed_as(work: Work, known: Identities) -> UnitName | None:
-    cgroup = work.cgroups[0]
-    if cgroup.kind == CONTAINER:
-        return known.containers[cgroup.path].listed_as if cgroup.path in known.containers else None
-    if cgroup.unit.startswith(START_SCOPE):
+def _listed_as(cgroup: str, known: Identities) -> UnitName | None:
+    if named := known.containers.get(cgroup):
+        return named.listed_as or (_listed_as(named.client, known) if named.client else None)
+    if START_SCOPE in cgroup:
         return ANY_WORKLOAD
-    return known.services.get((unit_of(cgroup.path) or "", engine_of(cgroup.path)[1]))
+    return known.services.get((unit_of(cgroup) or "", engine_of(cgroup)[1]))

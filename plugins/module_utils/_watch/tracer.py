@@ -47,7 +47,7 @@ class Tracer:
 
         A test freezes, so its result stands for a while. But nobody is ended on an old one.
         """
-        candidates = self._candidates(roles)
+        candidates = self._candidates(roles, trends)
         holders = [work for work in candidates if not work.members.keys().isdisjoint(self.holders)]
 
         # Beside a culprit that its figures show, one such reading may only mean that they were read a moment apart.
@@ -55,7 +55,7 @@ class Tracer:
 
         def laid_on(key: str | None) -> dict[str, Trend]:
             if key is None and is_sure and holders and (len(holders) == 1 or is_last_resort):
-                key = holders[0].key
+                return blame(trends, holders[0].key, is_guess=len(holders) > 1)
             return blame(trends, key) if key else dict(trends)
 
         is_standing = left > self._holds_down_to and self._blamed in (
@@ -69,11 +69,16 @@ class Tracer:
         result = laid_on(self._blamed)
         return result, bool(holders) and result == trends
 
-    def _candidates(self, roles: Mapping[str, str]) -> list[Work]:
-        """List the work that has run, the likeliest first: what does not serve, has the means, and is new."""
+    def _candidates(self, roles: Mapping[str, str], trends: Trends) -> list[Work]:
+        """List the work that has run, the likeliest first.
 
-        def rank(work: Work) -> tuple[bool, bool, int]:
-            return roles.get(work.key) == SERVING, work.members.keys().isdisjoint(self.holders), -max(work.members)
+        That is what does not serve, has the means, ran with them, ran throughout the fall, and is new.
+        """
+
+        def rank(work: Work) -> tuple[bool, bool, bool, int, int]:
+            holders, serves = work.members.keys() & self.holders, roles.get(work.key) == SERVING
+            share = trends[work.key].unexplained + trends[work.key].taken
+            return serves, not holders, not holders & work.awake, -share, -max(work.members)
 
         running = (work for work in self._scene.works.values() if work.use.has_run)
         return sorted((work for work in running if roles.get(work.key, work.role) != PROTECTED), key=rank)

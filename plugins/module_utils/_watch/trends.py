@@ -46,6 +46,7 @@ class Trend(NamedTuple):
     swapped_before: int = 0  # What the host had in swap when it began to take.
     unexplained: int = 0  # What nobody was blamed for while it ran.
     blamed: int = 0  # What it holds beyond its figures.
+    is_guess: bool = False  # Nothing has shown that the last fall was its own.
 
 
 Trends = Mapping[str, Trend]
@@ -83,13 +84,14 @@ def advance(trends: Trends, before: Sample, now: Sample) -> dict[str, Trend]:
     return result
 
 
-def blame(trends: Trends, key: str) -> dict[str, Trend]:
+def blame(trends: Trends, key: str, is_guess: bool = False) -> dict[str, Trend]:
     """Lay the unexplained fall on this work, as far as the work ran during it."""
     own, rest = trends[key], trends[UNEXPLAINED]
     share = min(own.unexplained, rest.taken)
     blamed = rest._replace(
         growth=max(0, own.growth) + rest.growth, taken=own.taken + share, blamed=own.blamed + share, unexplained=0
     )
+    blamed = blamed._replace(is_guess=is_guess)
     others = {each: trend._replace(unexplained=0) for each, trend in trends.items()}
     return {**others, key: blamed, UNEXPLAINED: rest._replace(growth=0, taken=0, streak=0, is_certain=False)}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
+from .._core.figures import NOTABLE
 from .._os.system import System
 from .choice import LEFTOVER, Choice
 from .trends import Trend, Trends
@@ -23,13 +24,13 @@ class Victims:
         self._system = system
         self._works: Mapping[str, Work] = {}
         self._before: Mapping[str, Work] = {}
-        self._older: dict[str, Collection[int]] = {}  # Those that were there when their work began to take.
+        self._first: dict[str, Mapping[int, int]] = {}  # Their sizes when their work began to take.
         self._ended_at: dict[object, float] = {}  # By the work's key, and by the PID of each script above a victim.
 
     def follow(self, works: Mapping[str, Work], last_trends: Trends) -> None:
         self._before, self._works = self._works, works
-        self._older = {
-            key: self._older.get(key, ()) if last_trends.get(key, Trend()).taken else self._sizes_before(key).keys()
+        self._first = {
+            key: self._first.get(key, {}) if last_trends.get(key, Trend()).taken else self._sizes_before(key)
             for key in works
         }
 
@@ -49,29 +50,35 @@ class Victims:
             return [each.pid for it in work.cgroups if not it.job for each in it.members if each.pid in work.members]
         if choice.victim.key != choice.culprit.key:
             return sorted(work.members if work.role == LEFTOVER else work.on_gpu)
-        last = self._sizes_before(work.key)
-        growths = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
-        is_shown = 3 * sum(size for size in growths.values() if size > 0) >= max(1, growth)
-        grown = _growers(work, growths) if is_shown else [self._likeliest(work, holders)]
+        grown = self._grown(work, growth, holders)
         return sorted({*self._with_their_kind(work, grown), *self._looping_scripts(work, grown)})
+
+    def set_aside(self, key: str, growth: int, holders: Collection[int]) -> int:
+        """Give what the work's resting processes have taken, and count it no more. They are not to blame now."""
+        work, first = self._works[key], self._first[key]
+        if work.is_whole or work.job:
+            return 0
+        growing = self._with_their_kind(work, self._grown(work, growth, holders))
+        taken = {pid: size - first.get(pid, 0) for pid, size in work.sizes.items() if pid not in growing}
+        resting = {pid: work.sizes[pid] for pid, size in taken.items() if size >= NOTABLE}
+        self._first[key] = {**first, **resting}
+        return sum(taken[pid] for pid in resting)
 
     def _sizes_before(self, key: str) -> Mapping[int, int]:
         return self._before[key].sizes if key in self._before else {}
 
-    def _likeliest(self, work: Work, holders: Collection[int]) -> Member:
-        """Pick the newest that has the means, and has run."""
-        before = self._before[work.key].members if work.key in self._before else {}
-
-        def rank(member: Member) -> tuple[bool, bool, int]:
-            has_run = member.pid not in before or before[member.pid].switches != member.switches
-            return member.pid in holders, has_run, member.pid
-
-        return max(work.members.values(), key=rank)
+    def _grown(self, work: Work, growth: int, holders: Collection[int]) -> list[Member]:
+        """Pick those that have grown since the last look, or else the newest that has the means and has run."""
+        last = self._sizes_before(work.key)
+        growths = {pid: size - last.get(pid, 0) for pid, size in work.sizes.items()}
+        if 3 * sum(size for size in growths.values() if size > 0) >= max(1, growth):
+            return _growers(work, growths)
+        return [work.members[max(work.members, key=lambda pid: (pid in holders, pid in work.awake, pid))]]
 
     def _with_their_kind(self, work: Work, grown: Collection[Member]) -> list[int]:
         """Add the new siblings that have taken their part already, since forty compilers are one runaway."""
         kinds = {(each.name, each.parent) for each in grown if len(grown) > 1 and not _is_shell(each)}
-        new = (each for each in work.members.values() if each.pid not in self._older[work.key])
+        new = (each for each in work.members.values() if each.pid not in self._first[work.key])
         return [each.pid for each in (*grown, *(each for each in new if (each.name, each.parent) in kinds))]
 
     def _looping_scripts(self, work: Work, grown: Collection[Member]) -> list[int]:

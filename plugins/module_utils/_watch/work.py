@@ -53,6 +53,7 @@ class Work(NamedTuple):
     sizes: Mapping[int, int]  # Of each process, with its GPU memory.
     use: Use
     on_gpu: frozenset[int]
+    awake: frozenset[int]  # Those whose main thread has run since the last look.
     is_whole: bool  # It is ended through its cgroups, and not process by process.
     job: str | None = None
 
@@ -90,14 +91,14 @@ class _Roles:
     def __init__(self, cgroups: Mapping[str, Cgroup], evidence: Evidence, options: WatchOptions) -> None:
         self._evidence, self._options = evidence, options
         self._found = {member.pid: (member, cgroup) for cgroup in cgroups.values() for member in cgroup.members}
-        self._is_vital: dict[str, bool] = {}
+        self._is_vital: dict[str, bool] = {}  # By a program's name, or a container's cgroup.
 
     def __call__(self, cgroup: Cgroup, member: Member) -> tuple[str, str]:
         if cgroup.job:
             return JOB, cgroup.job
         if cgroup.kind == CONTAINER:  # Its init, its sshd and its package manager are not the host's.
-            return STRANGER, cgroup.path
-        if cgroup.kind == VITAL or self._options.protects(cgroup.unit, cgroup.unit.removesuffix(".service")):
+            return PROTECTED if self._has_a_protected_program(cgroup) else STRANGER, cgroup.path
+        if cgroup.kind == VITAL or self._options.protects_unit(cgroup.unit):
             return PROTECTED, cgroup.path
         line = list(self._ancestry(member))
         # A login inside a job, as by `su -`, moves to a session.
@@ -115,10 +116,14 @@ class _Roles:
             seen.add(found[0].pid)
             found = self._found.get(found[0].parent)
 
+    def _has_a_protected_program(self, cgroup: Cgroup) -> bool:
+        if cgroup.path not in self._is_vital:
+            self._is_vital[cgroup.path] = any(self._options.protects_program(each.name) for each in cgroup.members)
+        return self._is_vital[cgroup.path]
+
     def _is_protected(self, name: str) -> bool:
         if name not in self._is_vital:
-            is_cut = len(name) == 15 and any(pattern.startswith(name) for pattern in self._options.protect)
-            self._is_vital[name] = bool(re.fullmatch(_VITAL_PROGRAM, name) or is_cut or self._options.protects(name))
+            self._is_vital[name] = bool(re.fullmatch(_VITAL_PROGRAM, name)) or self._options.protects_program(name)
         return self._is_vital[name]
 
 
@@ -137,6 +142,7 @@ def _work(
         )
 
     cgroups = tuple(cgroup for cgroup, _own, _is_whole in parts)
+    earlier = (member for cgroup in cgroups if cgroup.path in before for member in before[cgroup.path].members)
     use = Use(
         private=total(lambda each: each.private),
         shared=total(lambda each: each.shared),
@@ -151,6 +157,7 @@ def _work(
         sizes={pid: each.private + each.shared + evidence.gpu.get(pid, 0) for pid, each in members.items()},
         use=use,
         on_gpu=frozenset(pid for pid in members if pid in evidence.gpu),
+        awake=frozenset(members.keys() - {it.pid for it in earlier if it.switches == members.get(it.pid, it).switches}),
         is_whole=all(is_whole for _cgroup, _own, is_whole in parts),
         job=whose if role == JOB else None,
     )

@@ -112,3 +112,18 @@ def test_what_a_dead_watcher_left_frozen_is_thawed_and_what_another_froze_is_not
     host.frozen = {"/system.slice/ours.service", "/system.slice/paused.service"}
     host.files["/run/gpufleet/watcher.frozen"] = '["/system.slice/ours.service"]'
     assert (host.watch(5).frozen, host.dead) == ({"/system.slice/paused.service"}, ["leak"])
+
+
+def test_beside_an_idle_server_a_gpu_runaway_is_a_stranger_and_the_job_lives():
+    job = Task("train", 10000, kind="gpu", place="job", need=12000)
+    host = SimulatedHost([Task("model", 30), job, runaway(rate=8000, kind="gpu")]).watch(20)
+    assert (host.dead, host.lowest > 5000) == (["leak"], True)
+
+
+def test_a_guess_falls_on_the_work_that_ran_throughout_the_fall_and_is_told_as_one():
+    late = Task("late", 20, [(10, 21, 0.01)], kind="gpu")
+    host = SimulatedHost([model(leaves=1500), runaway(rate=30, kind="managed"), late]).watch(30)
+    assert host.dead == ["leak"]
+    assert host.events[0]["msg"].startswith(
+        "The watcher ended unit leak.service. It was the likeliest to have taken 0."
+    )
