@@ -49,23 +49,13 @@ def test_it_dies_though_the_engine_hangs(shell, docker, spark):
 
 
 def test_a_runaway_build_dies_though_the_engine_hangs(shell, docker, spark):
-    """A step cannot reach the stand-in GPU, so a helper takes the memory for as long as the step lives."""
-    spark.run(
-        "mkdir -p /build/root; cd /build; "
-        "cp --parents -L -t root /usr/bin/sleep $(ldd /usr/bin/sleep | grep -o '/[^ ]*')"
-    )
-    spark.write("/build/Dockerfile", 'FROM scratch\nCOPY root /\nRUN ["/usr/bin/sleep", "4242"]\n')
-    script(spark, "/opt/helper.sh", """
-        until step=$(pgrep -f '^/usr/bin/sleep 4242'); do sleep 0.05; done
-        pkill -STOP -x dockerd
-        gpu-hold -g 15000 1000 &
-        while grep -qs '^State:.[^Z]' /proc/$step/status; do sleep 0.01; done
-    """)  # fmt: skip
-    spark.run("systemd-run --quiet /opt/helper.sh")
-    result = shell.json(f"{GUARD} buildkit -- docker build --network host /build", 137)
-    assert (result["abort_reason"], spark.run("pgrep -f '^/usr/bin/sleep 4242'", check=False)) == ("memory", "")
-    wait_for(lambda: not gpu_pids(spark), "the helper to end")
-    assert lowest_available(spark) > 70
+    spark.write("/var/lib/gpulab/real", "ram-hold\n")
+    spark.write("/build/Dockerfile", 'FROM scratch\nCOPY ram-hold /\nRUN ["/ram-hold", "-g", "400", "3000"]\n')
+    script(spark, "/opt/helper.sh", "until pgrep -x ram-hold; do sleep 0.05; done; pkill -STOP -x dockerd")
+    spark.run("cp /usr/local/bin/ram-hold /build; systemd-run --quiet /opt/helper.sh")
+    result = shell.json("run --abort-below 112GiB --containers buildkit -- docker build --network host /build", 137)
+    assert (result["abort_reason"], spark.run("pgrep -r RSD -x ram-hold", check=False)) == ("memory", "")
+    assert lowest_available(spark) > 111
     spark.run("pkill -CONT -x dockerd")
 
 

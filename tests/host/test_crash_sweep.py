@@ -30,7 +30,7 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     assert points[0] == f"{when} write /var/lib/gpufleet/restore-TOKEN.pyz"
     assert points[-1].endswith(" stop -- gpufleet-restore-TOKEN.service")
     assert {point.split()[0] for point in points} == {when}
-    assert spark.run("ls -A /var/lib/gpufleet") == "vacate.json"
+    assert spark.run("ls -A -I 'watcher.*' /var/lib/gpufleet") == "vacate.json"
     alone.assert_as_before()
 
 

@@ -44,7 +44,10 @@ def test_a_unit_stays_down_against_a_colleague_a_watchdog_a_proxy_and_isolate(al
     assert (runs(spark), gpu_pids(spark)) == (1, set())
     assert re.fullmatch(HIT.format("unit vllm.service"), vacate.succeeds().warnings)
     assert (runs(spark), holds_the_model(spark)) == (2, True)
-    assert spark.run("ls -A /var/lib/gpufleet; find /etc/systemd -name 'gpufleet*'") == "vacate.json"
+    assert (
+        spark.run("ls -A -I 'watcher.*' /var/lib/gpufleet; find /etc/systemd -name 'gpufleet*' ! -name '*watcher*'")
+        == "vacate.json"
+    )
 
 
 def test_without_the_fence_it_starts_and_the_warning_says_so(alone, spark):

@@ -90,14 +90,14 @@ def test_a_good_job_ends_well_whatever_happens_around_it(shell, spark):
 
 
 def test_a_kill_names_whoever_took_the_memory_and_on_abort_runs_in_the_jobs_folder(direct, shell, spark):
-    job = shell.job("--name mine --need-memory 2GiB --chdir /tmp --on-abort 'touch told'")
+    job = shell.job("--name mine --watch off --need-memory 2GiB --chdir /tmp --on-abort 'touch told'")
     assert direct.succeeds("lease", "name=mine state=absent")["msg"] == (
         f"The lease mine ends with its running job. To cancel that, run systemctl stop {shell.job_unit()} on the host."
     )
-    pid = stray(spark, "110000")
+    pid = stray(spark, "114000")
     ending = json.loads(ended(job) and spark.run("ls /tmp/told >&2; cat /var/log/gpufleet/*/result.json"))
     assert ending["why"].endswith(
         f"That memory is not the job's own: it is held by gpu-hold (pid {pid}, user root, unit stray.scope) "
-        "with 107.4 GiB."
+        "with 111.3 GiB."
     )
     assert (ending["peak"]["memory"] or 0) < GIB + (100 << 20)

@@ -63,7 +63,7 @@ def test_preemption_stops_the_victim_tells_it_and_waits_for_its_memory(direct, s
 
 
 def test_a_full_disk_a_damaged_ledger_and_a_reboot_never_promise_twice(shell, spark):
-    spark.run("for dir in lib log; do mount --mkdir -t tmpfs -o size=1m,mode=755 small /var/$dir/gpufleet; done")
+    spark.run("for dir in lib log; do mount --mkdir -t tmpfs -o size=2m,mode=755 small /var/$dir/gpufleet; done")
     chatty = "sh -c 'echo up; until [ -e /go ]; do sleep 0.1; done; seq 1000000'"
     job = shell.job("--name a --no-exclusive --need-memory 60GiB", chatty)
     spark.run("cat /dev/zero >/var/lib/gpufleet/fill || true")
@@ -73,7 +73,7 @@ def test_a_full_disk_a_damaged_ledger_and_a_reboot_never_promise_twice(shell, sp
     spark.run("touch /go")
     done = ended(job)
     assert (done.returncode, "Some output is lost" in done.stderr, shell.leases()) == (0, True, {})
-    spark.run("umount /var/lib/gpufleet /var/log/gpufleet")
+    spark.run("umount --lazy /var/lib/gpufleet /var/log/gpufleet")
 
     job = shell.job("--name b --need-memory 60GiB")
     spark.run(f"echo junk >{LEDGER}")

@@ -71,7 +71,10 @@ def test_a_bad_version_rolls_back_to_the_same_bytes(upgrade, spark, controller):
         age(spark) if controller == "dies" else spark.power_cycle()
         wait_until_closed(spark)
     assert (exactly(spark, *files, "/etc/vllm-1.env"), sizes(spark)) == (before, "99700 MiB")
-    assert (outcomes(spark)[0][0], spark.run("ls -A /var/lib/gpufleet")) == ("rolled_back", "vacate.json")
+    assert (outcomes(spark)[0][0], spark.run("ls -A -I 'watcher.*' /var/lib/gpufleet")) == (
+        "rolled_back",
+        "vacate.json",
+    )
 
 
 def test_a_reload_is_refused_beside_a_tolerated_container_and_a_folder_is_not_saved(upgrade, direct, spark):
@@ -221,4 +224,4 @@ def test_what_compose_printed_goes_to_the_caller_and_to_roots_file_alone(upgrade
     assert "s3cret" not in seen_by_all()
     spark.run(f"rm {plugin}")
     wait_until_closed(spark)
-    assert (holds_the_model(spark), spark.run("ls -A /var/lib/gpufleet")) == (True, "vacate.json")
+    assert (holds_the_model(spark), spark.run("ls -A -I 'watcher.*' /var/lib/gpufleet")) == (True, "vacate.json")

@@ -39,7 +39,7 @@ def test_full_disk_refuses_a_claim_but_never_a_restore(alone, direct, spark):
     assert ("vllm.service" in running(spark), outcomes(spark)) == (True, [("restored", "bracket")])
     spark.run("rm /var/lib/gpufleet/fill")
     alone.assert_as_before(in_time=True)
-    assert spark.run("ls /run/gpufleet").split() == ["leases.lock", "vacate.lock"]
+    assert spark.run("ls -I 'watcher.*' /run/gpufleet").split() == ["leases.lock", "vacate.lock"]
     assert outcomes(spark) == [("restored", "bracket")]
 
 

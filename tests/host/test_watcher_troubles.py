@@ -59,9 +59,12 @@ def test_a_watcher_that_dies_in_the_middle_of_a_freeze_leaves_nobody_frozen(watc
     watched.beside_a_model(left=5)
     first = main_pid(watched)
     host.write("/var/lib/gpulab/fault", "hang")  # So the freeze lasts long enough to be hit.
-    control = "/sys/fs/cgroup/system.slice/ticker.service/cgroup.freeze"
+    states = [
+        f"read state </sys/fs/cgroup/system.slice/{name}.service/cgroup.freeze && [ $state = 1 ]"
+        for name in ("ticker", "leak")
+    ]
     # From outside every cgroup of the host, or this would be frozen too.
-    strike = f"until read state <{control} && [ $state = 1 ]; do :; done; kill -{signal} {first}"
+    strike = f"until {' && '.join(states)}; do :; done; kill -{signal} {first}"
     host.run(f"systemd-run --quiet --unit=leak gpu-hold -g 4000 1; timeout 30 sh -c '{strike}'")
     assert watched.ended()["victim"] == "unit leak.service"
     assert main_pid(watched) not in (first, "0")

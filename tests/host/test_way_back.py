@@ -59,7 +59,7 @@ def test_a_unit_that_a_second_hold_lists_cannot_start_even_after_a_reboot(alone,
     age(spark)
     wait_until_closed(spark)
     assert {"vllm.service", "embed.service"} <= running(spark)
-    assert spark.run("find /etc/systemd -name 'gpufleet*'") == ""
+    assert spark.run("find /etc/systemd -name 'gpufleet*' ! -name '*watcher*'") == ""
 
 
 def test_a_vacate_that_is_extended_keeps_its_cleanup(alone, spark):

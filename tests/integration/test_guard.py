@@ -30,7 +30,7 @@ def test_a_job_growing_at_14_gb_a_second_is_killed_in_time_with_the_controller_g
     assert (ending["rc"], ending["cause"], ending["on_abort_rc"], spark.run("ls /told")) == (137, "memory", 0, "/told")
     assert ending["why"].endswith("under abort_below of 6.1 GiB.")
     assert (gpu_pids(spark), spark.run("pgrep -x sleep", check=False)) == (set(), "")
-    wait_for(lambda: not spark.run("ls /sys/fs/cgroup/system.slice | grep gpufleet", check=False), "the unit")
+    wait_for(lambda: not spark.run("ls /sys/fs/cgroup/system.slice | grep gpufleet-job", check=False), "the unit")
     assert controller.adhoc("spark", "admit").ends(0).result["promised"] == 0
 
 

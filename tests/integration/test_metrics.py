@@ -54,7 +54,7 @@ def test_node_exporter_serves_what_the_timer_writes(controller, direct, spark):
     found = after("true")
     assert (found["vacate_open"], found["restore_unit_up"], token in str(found)) == ("1", "1", False)
     assert {label for name in found for label in re.findall(r'[{,](\w+)="', name)} == {
-        *("owner", "version", "verdict", "state", "kind", "workload", "user", "engine", "result")
+        *("owner", "version", "verdict", "state", "kind", "workload", "user", "engine", "result", "mode")
     }
     direct.step("spark", "state=restored stable_for=0", token=token)
     found = after("echo no-driver >/var/lib/gpulab/fault")

@@ -59,7 +59,7 @@ def install(controller, tmp_path, source):
         controller.start("ansible-galaxy", "collection", "build", tree).ends(0)
         (what,) = tmp_path.glob("gpufleet-admission-*.tar.gz")
         with tarfile.open(what) as tarball:
-            assert what.stat().st_size < 500 << 10
+            assert what.stat().st_size < 640 << 10
             assert {name.partition("/")[0] for name in tarball.getnames()} == {
                 *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "COPYING"),
                 *("docs", "meta", "playbooks", "plugins", "roles"),

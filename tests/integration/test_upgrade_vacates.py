@@ -27,7 +27,10 @@ def finish(finisher, controller, spark):
     else:
         age(spark)
     wait_until_closed(spark)
-    assert spark.run("ls -A /var/lib/gpufleet; find /etc/systemd -name 'gpufleet*'") == "vacate.json"
+    assert (
+        spark.run("ls -A -I 'watcher.*' /var/lib/gpufleet; find /etc/systemd -name 'gpufleet*' ! -name '*watcher*'")
+        == "vacate.json"
+    )
 
 
 @pytest.mark.engines

@@ -32,7 +32,7 @@ def test_body_runs_on_a_vacant_pair_which_then_returns_in_reverse(pair, controll
         r"worker: Restored vllm.service. head: Restored vllm.service. Downtime: worker \w+s, head \w+s.",
         run.results("Outcome")["head"]["msg"],
     )
-    assert (outcomes(head), head.run("ls /var/lib/gpufleet")) == (RESTORED, "vacate.json")
+    assert (outcomes(head), head.run("ls -I 'watcher.*' /var/lib/gpufleet")) == (RESTORED, "vacate.json")
     pair.assert_as_before()
 
 
@@ -203,7 +203,7 @@ def test_two_controllers_race_and_the_loser_touches_nothing(pair, controller):
     assert (gate["verdict"], gate["occupant"]["kind"], gate["occupant"]["state"]) == ("occupied", "vacate", "vacated")
     table = controller.playbook("status").ends(0).result["msg"]
     assert "vacate (root) vacated, deadline in " in table[1]
-    assert table[2].strip() == "to bring back: vllm.service"
+    assert table[2].strip() == "to bring back: vllm.service, fenced"
     pair.resume()
     assert (len(winner.ends(0).results("pause")), loser.results("pause")) == (2, {})
     assert [outcomes(host) for host in pair.hosts] == [RESTORED] * 2

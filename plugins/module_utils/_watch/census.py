@@ -21,7 +21,7 @@ from .work import CONTAINER, SERVICE, SESSION, VITAL, Cgroup, Member, has_run
 GPU_DEVICE, SHARED_FILE = r"/dev/nvidia-uvm$", r"^/dev/shm/"  # Every CUDA program opens the first, and no desktop does.
 _VITAL_UNIT = (
     r"init\.scope|libpod-conmon-.*|"
-    r"(systemd-.*|dbus.*|docker|snap\.docker\..*|containerd|podman|nvidia-persistenced|gpufleet-.*)\.service"
+    r"(systemd-[a-z-]+|dbus.*|docker|snap\.docker\..*|containerd|podman|nvidia-persistenced|gpufleet-.*)\.service"
 )
 _STATUS = re.compile(
     r"Name:\t(.*?)\n.*?\nPPid:\t(\d+)\n.*?\nRssAnon:\s+(\d+) kB\n.*?RssShmem:\s+(\d+) kB\n"

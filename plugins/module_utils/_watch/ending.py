@@ -101,6 +101,12 @@ def report(machine: Machine, case: Case) -> None:
     _log(machine, "would_end", _sentence("would have ended", case), case)
 
 
+def warn_of(machine: Machine, culprit: str, taken: int, available: int) -> None:
+    msg = f"Only {gib(available)} is left, and the watcher may not end {culprit}, which has taken {gib(taken)}."
+    details = {"culprit": culprit, "taken": taken, "available": available}
+    machine.log(Event("cannot_end", msg, THE_WATCHER, details=details, is_trouble=True).entry())
+
+
 def _sentence(verb: str, case: Case) -> str:
     victim, why, culprit = case.choice
     speed = f"{case.rate / GIB:.1f} GiB/s" if case.rate >= GIB else f"{max(1, round(case.rate / MIB))} MiB/s"

@@ -11,8 +11,8 @@ from .._os.machine import Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
 from .census import list_cgroups
-from .choice import JOB, PROTECTED, SERVING, STRANGER, Choice, Levels, Suspect, choose, next_line
-from .ending import Case, Words, end, name_of, report
+from .choice import JOB, NOBODY, PROTECTED, SERVING, STRANGER, Choice, Levels, Suspect, choose, next_line
+from .ending import Case, Words, end, name_of, report, warn_of
 from .gauge import Gauge
 from .options import KILL
 from .scene import Scene
@@ -27,6 +27,7 @@ _SHRINKERS = 2
 _TO_EMPTY_THE_POOL, _TO_SHOW = 0.4, 0.03
 _TO_RETURN = 60.0  # The driver can take this long to give back what a dead process held.
 _BETWEEN_REPORTS = 600.0
+_UNKNOWN = "something unknown"
 
 
 class Inquiry:
@@ -85,7 +86,9 @@ class Inquiry:
             at_rest = self._victims.set_aside(work.key, trend.growth, self._tracer.holders)
             self._trends[work.key] = trend._replace(taken=max(trend.growth, trend.taken - at_rest))
         choice = self._checked_choice(rate)
-        if choice is None or self._has_freed_the_pool():
+        if choice is None:
+            return self._warn_if_helpless()
+        if self._has_freed_the_pool():
             return
         case = self._case(choice, rate)
         end(self._machine, case, self._victims.is_back(case.words.victim))
@@ -175,11 +178,23 @@ class Inquiry:
         choice = self._choose(self._trends)
         if choice is None or scene.mode == KILL or choice.victim.role == JOB:
             return choice
-        now = self._machine.uptime()
-        self._reported_at = {key: at for key, at in self._reported_at.items() if now - at < _BETWEEN_REPORTS}
-        if self._reported_at.setdefault(choice.victim.key, now) == now:
+        if self._is_news(choice.victim.key):
             report(self._machine, self._case(choice, rate))
         return self._choose(self._trends, only_jobs=True)
+
+    def _warn_if_helpless(self) -> None:
+        """Leave word of a culprit that may not be ended, since the host may now wedge."""
+        if self.sample.available < self._levels.last_resort // 2:
+            for each in self._suspects(self._trends):
+                if each.is_certain and each.role in (PROTECTED, NOBODY) and self._is_news(each.key):
+                    work = self._scene.works.get(each.key)
+                    name = name_of(self._machine, work, (), self._scene.identities) if work else _UNKNOWN
+                    warn_of(self._machine, name, each.taken, self.sample.available)
+
+    def _is_news(self, key: str) -> bool:
+        now = self._machine.uptime()
+        self._reported_at = {each: at for each, at in self._reported_at.items() if now - at < _BETWEEN_REPORTS}
+        return self._reported_at.setdefault(key, now) == now
 
     def _has_freed_the_pool(self) -> bool:
         """Empty the driver's pool, which may have all that the last victim held. Tells whether that was enough."""
@@ -204,9 +219,9 @@ class Inquiry:
         trend = self._trends[choice.culprit.key]
         if rate < GIB and trend.streak > 1:  # MemAvailable moves in lumps, so a slow fall takes a while to measure.
             rate = trend.growth / max(self._unfrozen_at[1] - self._unfrozen_at[0], _TO_SHOW)
-        blamed = name(culprit) if culprit else "something unknown"
+        blamed = name(culprit) if culprit else _UNKNOWN
         named = self._scene.identities.containers.get(work.cgroups[0].path)
         clients = (it for it in works.values() if named and it.paths == [named.client] and it.role == STRANGER)
         launchers = [each.cgroups[0] for each in clients if each.is_whole and only_launches(each)]
         words = Words(name(work, pids), blamed, spared, trend.is_guess)
-        return Case(choice, work, pids, launchers, words, self.sample.available, rate, self._levels)
+        return Case(choice, work, pids, launchers, words, self.sample.available, rate, self._scene.levels)

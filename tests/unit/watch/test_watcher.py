@@ -104,7 +104,11 @@ def test_without_kill_nothing_but_a_job_is_frozen_or_ended(watch, events):
 @pytest.mark.parametrize("name", ["sshd", "dockerd", "apt-get", "systemd-journald", "dbus"])
 def test_what_the_host_needs_is_never_ended(name):
     vital = Task(name, moves=[(1, 2200, 500)])
-    assert SimulatedHost([model(), vital]).watch(10).dead == []
+    host = SimulatedHost([model(), vital]).watch(10)
+    assert (host.dead, [event["msg"] for event in host.events]) == (
+        [],
+        [f"Only 0.5 GiB is left, and the watcher may not end unit {name}.service, which has taken 1.9 GiB."],
+    )
 
 
 def test_what_a_dead_watcher_left_frozen_is_thawed_and_what_another_froze_is_not():
@@ -127,3 +131,7 @@ def test_a_guess_falls_on_the_work_that_ran_throughout_the_fall_and_is_told_as_o
     assert host.events[0]["msg"].startswith(
         "The watcher ended unit leak.service. It was the likeliest to have taken 0."
     )
+
+
+def test_a_machine_that_systemd_runs_is_no_part_of_systemd():
+    assert SimulatedHost([model(), runaway(unit="systemd-nspawn@dev")]).watch(10).dead == ["leak"]
