@@ -15,11 +15,13 @@ from .._core.figures import Memory, Process
 from .._gate.occupants import is_tolerated, memory_on
 from .._gpu.gpus import read_gpus
 from .._options.settings import Settings
+from .._os.cgroups import services_after
 from .._os.children import Task
 from .._os.machine import Machine
 from .._os.marks import holders_of, read_marks
 from .._os.proc import read_memory
 from .._os.system import System
+from .._state.job_names import JOB_PREFIX
 from .._state.ledger import Ledger
 from .._state.ledger_file import read_ledger
 from .._state.record import State
@@ -43,7 +45,7 @@ class Stored(NamedTuple):
     settings: WatcherSettings
     state: State = State()
     ledger: Ledger = Ledger()
-    is_whole: bool = False  # All of it could be read.
+    is_whole: bool = False  # All of it could be read, and the ledger has every job that runs.
 
 
 class GpuFigures(NamedTuple):
@@ -159,7 +161,8 @@ def _read_stored(system: System, last: Stored) -> Stored:
     """Read each part. One that is damaged stays as it was last read."""
     stored = last._replace(settings=read_settings(system) or last.settings, is_whole=False)
     with contextlib.suppress(ReadError):
-        stored = stored._replace(ledger=read_ledger(system), is_whole=True)
+        ledger = read_ledger(system)
+        stored = stored._replace(ledger=ledger, is_whole=all(map(ledger.job, services_after(system, JOB_PREFIX))))
     try:
         return stored._replace(state=VACATES.read(system)._replace(closed=()))
     except ReadError:

@@ -147,7 +147,7 @@ class WatcherService:
                     unified=stored.unified or asked.unified,
                     always=stored.always,
                 )
-            beat = _running(self._machine)
+            beat = _running(self._machine) if self._machine.exists(CODE_FILE) else None  # Or it could not restart.
             self._apply(asked, None if beat and _release(beat.release) >= _release(VERSION) else self._code)
 
     def _apply(self, settings: WatcherSettings, code: Callable[[], bytes] | None) -> None:

@@ -28,8 +28,8 @@ def suspects_of(
     def suspect(key: str, role: str) -> Suspect:
         trend = trends.get(key, Trend())
         swapped_out = max(0, min(trend.taken, sample.swapped - trend.swapped_before))
-        # One odd reading must not end a job.
-        is_certain = trend.is_certain and (key != UNEXPLAINED or trend.streak > 1)
+        # One odd reading must not end a job, unless it is of more than is left.
+        is_certain = trend.is_certain and (key != UNEXPLAINED or trend.streak > 1 or trend.growth > sample.available)
         return Suspect(key, role, 0, trend.taken, trend.streak > 0, is_certain, swapped_out)
 
     found = [suspect(UNEXPLAINED, roles.get(UNEXPLAINED, NOBODY))]
