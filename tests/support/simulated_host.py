@@ -233,6 +233,9 @@ class SimulatedHost(Machine):
             {"event": fields["GPUFLEET_EVENT"], "msg": fields["GPUFLEET_MSG"], **json.loads(fields["GPUFLEET_DETAILS"])}
         )
 
+    def keep_open(self, path):
+        return lambda: self.read(path)
+
     def in_the_background(self, job):
         job()
 

@@ -22,7 +22,8 @@ from .service import NO_MORE_WORK, nobody_sets_it_up, remove_watcher
 from .trends import EMPTY
 
 SIGNALS = (signal.SIGHUP, signal.SIGTERM)  # The first says that there is new work, or new settings.
-_WHILE_FALLING, _SHORTEST_REST, _LONGEST_REST = 0.002, 0.025, 0.25
+_WHILE_FALLING, _SHORTEST_REST, _LONGEST_REST = 0.002, 0.02, 0.25
+_USUAL_REST = 0.05  # However near the line is, as long as the fastest fall would leave half of what is available.
 _BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 10.0, 0.5
 _SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
 _A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
@@ -69,12 +70,14 @@ class Watcher:
     def _pause(self) -> float:
         if self._is_near():
             return _WHILE_FALLING
-        return max(_SHORTEST_REST, min(_LONGEST_REST, (self._gauge.available - self._line) / FASTEST))
+        available = self._gauge.available
+        at_least = max(_SHORTEST_REST, min(_USUAL_REST, available / 2 / FASTEST))
+        return max(at_least, min(_LONGEST_REST, (available - self._line) / FASTEST))
 
     def _is_near(self) -> bool:
         """Whether the present fall is about to cross the line."""
         gauge = self._gauge
-        return gauge.rate * 2 * _SHORTEST_REST > max(self._step / 4, gauge.available - self._line)
+        return gauge.rate * 2 * _USUAL_REST > max(self._step / 4, gauge.available - self._line)
 
     def _is_time_to_look(self) -> bool:
         gauge, last = self._gauge, self._inquiry.sample
