@@ -9,7 +9,7 @@ from .._os.machine import Machine
 from .freezer import Freezer
 from .gauge import Gauge
 
-_LONGEST_FREEZE = 1.5  # For anything that is not about to be ended.
+_LONGEST_FREEZE = 1.5  # Even for a culprit, since that may turn out to serve. It is frozen again if the fall goes on.
 _TICK = 0.002
 _TO_SHOW, _TO_HALT = 0.01, 0.2
 _CLEAR_FALL, _SHORTEST_TEST, _LONGEST_TEST = 64 * MIB, 0.03, 0.3
@@ -23,7 +23,6 @@ class Brake:
     def __init__(self, machine: Machine, gauge: Gauge, on_tick: Callable[[], None]) -> None:
         self._on_tick = on_tick
         self._machine, self._gauge, self._freezer = machine, gauge, Freezer(machine)
-        self._detained: Collection[str] = ()
         self._time_on = 0.0
 
     @property
@@ -45,17 +44,15 @@ class Brake:
             self._freezer.freeze(serving)
         return goes_on
 
-    def detain(self, cgroups: Collection[str]) -> None:
-        """Freeze a culprit until `let_go`."""
-        self._detained = cgroups
+    def freeze(self, cgroups: Collection[str]) -> None:
         self._freezer.freeze(cgroups)
 
     def keep_time(self) -> None:
-        """Thaw what has been frozen for as long as an innocent may be."""
-        self._freezer.thaw_after(_LONGEST_FREEZE, but=self._detained)
+        """Thaw what has been frozen for as long as it may be."""
+        self._freezer.thaw_after(_LONGEST_FREEZE)
 
     def let_go(self) -> None:
-        self._detained, self._time_on = (), self.time_on(self._machine.uptime())
+        self._time_on = self.time_on(self._machine.uptime())
         self._freezer.thaw_all()
 
     def is_still(self, rate: float) -> bool:

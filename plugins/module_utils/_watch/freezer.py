@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from .._os.cgroups import cgroup_root
 from .._os.machine import Machine
@@ -42,10 +42,10 @@ class Freezer:
     def thaw_all(self) -> None:
         self.thaw(list(self.frozen))
 
-    def thaw_after(self, seconds: float, but: Collection[str]) -> None:
+    def thaw_after(self, seconds: float) -> None:
         """Thaw what has been frozen for this long."""
         limit = self._machine.uptime() - seconds
-        self.thaw([each for each, since in self.frozen.items() if since <= limit and each not in but])
+        self.thaw([each for each, since in self.frozen.items() if since <= limit])
 
     def _set(self, cgroup: str, value: bytes) -> None:
         with contextlib.suppress(OSError):  # It may have ended.

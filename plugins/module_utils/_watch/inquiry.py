@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from .._core.figures import NOTABLE
 from .._core.quantities import GIB
-from .._os.lineage import started_at
 from .._os.machine import Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
@@ -15,13 +14,14 @@ from .choice import JOB, NOBODY, PROTECTED, SERVING, STRANGER, Choice, Levels, S
 from .ending import Case, Words, end, name_of, report, warn_of
 from .gauge import Gauge
 from .options import KILL
+from .roles import Roles
 from .scene import Scene
-from .serving import find_workloads, is_fenced, only_launches, room_needed
-from .suspects import size_of, suspects_of, with_only_jobs
+from .serving import only_launches
+from .suspects import suspects_of, with_only_jobs
 from .tracer import Tracer
 from .trends import UNEXPLAINED, Sample, Trend, Trends, advance
 from .victims import Victims
-from .work import CONTAINER, VITAL, Work, has_run
+from .work import VITAL, Work, has_run
 
 _SHRINKERS = 2
 _TO_EMPTY_THE_POOL, _TO_SHOW = 0.4, 0.03
@@ -33,12 +33,11 @@ _UNKNOWN = "something unknown"
 class Inquiry:
     def __init__(self, machine: Machine, scene: Scene, gauge: Gauge, brake: Brake) -> None:
         self._machine, self._scene, self._gauge, self._brake = machine, scene, gauge, brake
-        self._tracer, self._victims = Tracer(scene, brake), Victims(machine)
+        self._roles, self._tracer, self._victims = Roles(machine, scene), Tracer(scene, brake), Victims(machine)
         self.sample = self._before = Sample(gauge.at, gauge.available, {}, gauge.swapped)
         self._unfrozen_at = gauge.at, gauge.at  # The times of those two, on a clock that stands during a freeze.
         self._trends: dict[str, Trend] = {}
-        self._roles: dict[str, str] = {}  # Where they are not the work's own.
-        self._refused: dict[str, int] = {}  # The workloads that have started without the room that they need.
+        self._is_one_of_several = False  # The unexplained fall is some work's, so no job makes way for it yet.
         self._reported_at: dict[str, float] = {}
         self._made_room_at = -_TO_RETURN
 
@@ -52,7 +51,7 @@ class Inquiry:
         """Freeze what has run since the last look. What serves comes last, unless it was a culprit then."""
         scene, spared, serving = self._scene, set(), set()
         for key, work in scene.works.items():
-            role = self._roles.get(key, work.role)
+            role = self._roles.of(work)
             if role == PROTECTED and work.is_whole:
                 spared.update(work.paths)
             elif role == SERVING and not self._trends[key].streak:
@@ -73,13 +72,16 @@ class Inquiry:
         self._unfrozen_at = self._unfrozen_at[1], now.at - self._brake.time_on(now.at)
         self._victims.follow(scene.works, self._trends)
         self._trends = advance(self._trends, self._before, now)
-        self._give_roles()
+        self._roles.give(self._trends)
+        self._is_one_of_several = False
 
     def judge(self, rate: float) -> None:
         """End whoever has to be."""
         if not self._brake.is_on:
             culprits = self._culprits()  # They are asked about ahead of need, while there is time.
-            self._identify(culprits, anew=any(self._trends[work.key].streak == 1 for work in culprits))
+            self._roles.ask_about(
+                culprits, self._trends, anew=any(self._trends[work.key].streak == 1 for work in culprits)
+            )
         self._trace(rate)
         for work in self._culprits():
             trend = self._trends[work.key]
@@ -110,45 +112,12 @@ class Inquiry:
     def _suspects(self, trends: Trends) -> list[Suspect]:
         scene = self._scene
         ledger, abort_below = scene.stored.ledger, scene.levels.abort_below
-        return suspects_of(scene.works, self._roles, trends, self.sample, ledger, scene.gpu.tolerated, abort_below)
+        roles = {**self._roles.given, UNEXPLAINED: PROTECTED if self._is_one_of_several else NOBODY}
+        return suspects_of(scene.works, roles, trends, self.sample, ledger, scene.gpu.tolerated, abort_below)
 
     def _choose(self, trends: Trends, only_jobs: bool = False) -> Choice | None:
         suspects, only_jobs = self._suspects(trends), only_jobs or self._scene.mode == JOBS_ONLY
         return choose(with_only_jobs(suspects) if only_jobs else suspects, self.sample.available, self._levels)
-
-    def _give_roles(self, in_doubt: Sequence[Work] = ()) -> None:
-        """Find what serves and what is protected. What could not be asked about is taken to serve."""
-        scene, works, record = self._scene, self._scene.works, self._scene.stored.state.record
-        in_pair = scene.stored.settings.in_pair or bool(record and record.start_order[1:])
-        began = {pid: started_at(self._machine, pid) or 0 for pid in scene.gpu.sizes}
-        workloads = find_workloads(works.values(), scene.listed, in_pair, scene.identities, began)
-        held = sum(max(size_of(works[key], self._trends[key]), self._trends[key].taken) for key in workloads)
-        room, boot = self.sample.available + held + scene.levels.abort_below, self._machine.boot_id()
-        # A restore takes a unit that somebody has started for one that is back, so its need is remembered here.
-        needs = {key: room_needed(record) or self._refused.get(key, 0) for key in workloads}
-        self._refused = {key: need for key, need in needs.items() if need > room}
-        may_serve = (
-            key for key, unit in workloads.items() if not (key in self._refused or is_fenced(unit, record, boot))
-        )
-        self._roles = dict.fromkeys(may_serve, SERVING)
-        self._roles.update({it.key: SERVING for it in in_doubt if it.is_whole and it.role not in (JOB, PROTECTED)})
-        for key, work in works.items():
-            named = scene.identities.containers.get(work.cgroups[0].path)
-            client = ((named and named.client) or "").rpartition("/")[2]
-            if (
-                named
-                and work.role != JOB
-                and (scene.options.protects(named.name) or scene.options.protects_unit(client))
-            ):
-                self._roles[key] = PROTECTED
-
-    def _identify(self, works: Sequence[Work], anew: bool) -> None:
-        containers = [work.cgroups[0].path for work in works if work.cgroups[0].kind == CONTAINER and not work.job]
-        if self._scene.mode != JOBS_ONLY:
-            is_known = self._scene.identify(containers, anew)
-            several = self._roles.get(UNEXPLAINED)
-            self._give_roles(() if is_known or not self._scene.listed else works)
-            self._roles.update({UNEXPLAINED: several} if several else {})
 
     def _trace(self, rate: float) -> None:
         """Find the work behind a fall that no figure explains, once that matters."""
@@ -156,16 +125,14 @@ class Inquiry:
         left = self.sample.available - rest.swapped_out
         if rest.is_culprit and left < max((self._levels.abort_below, *(each.abort_below for each in others))):
             self._tracer.find_holders(self._before, self.sample, self._trends[UNEXPLAINED].growth)
-            self._trends, is_one_of_several = self._tracer.trace(
+            self._trends, self._is_one_of_several = self._tracer.trace(
                 self._trends,
-                self._roles,
+                self._roles.given,
                 left,
                 left < self._levels.last_resort,
                 rate,
                 lambda it: bool(self._choose(it)),
             )
-            if is_one_of_several:
-                self._roles[UNEXPLAINED] = PROTECTED  # So no job makes way for it yet.
 
     def _checked_choice(self, rate: float) -> Choice | None:
         """Choose. Before that stands, freeze the culprit, and ask the managers who serves."""
@@ -173,8 +140,9 @@ class Inquiry:
         if choice is None or scene.mode == JOBS_ONLY or choice.culprit.role == JOB == choice.victim.role:
             return choice
         if scene.mode == KILL and choice.culprit.role != PROTECTED and choice.culprit.key in scene.works:
-            self._brake.detain(scene.works[choice.culprit.key].paths)
-        self._identify([*self._culprits(), *(work for work in scene.works.values() if work.on_gpu)], anew=True)
+            self._brake.freeze(scene.works[choice.culprit.key].paths)
+        on_gpu = [work for work in scene.works.values() if work.on_gpu]
+        self._roles.ask_about([*self._culprits(), *on_gpu], self._trends, anew=True)
         choice = self._choose(self._trends)
         if choice is None or scene.mode == KILL or choice.victim.role == JOB:
             return choice

@@ -32,7 +32,7 @@ def suspects_of(
         is_certain = trend.is_certain and (key != UNEXPLAINED or trend.streak > 1 or trend.growth > sample.available)
         return Suspect(key, role, 0, trend.taken, trend.streak > 0, is_certain, swapped_out)
 
-    found = [suspect(UNEXPLAINED, roles.get(UNEXPLAINED, NOBODY))]
+    found = [suspect(UNEXPLAINED, roles[UNEXPLAINED])]
     for key, work in works.items():
         one = suspect(key, roles.get(key, STRANGER if work.role == BODY else work.role))
         one = one._replace(size=size_of(work, trends.get(key, Trend())), on_gpu=bool(work.on_gpu - {*tolerated}))
