@@ -200,7 +200,7 @@ def test_a_fenced_container_is_killed_on_sight(listing, spark, name, user):
     engine("rm vllm")
     engine.create("vllm", "--restart always", f"/usr/bin/sh -c 'trap \"\" TERM; {GROWING} & wait; sleep 99'")
     engine.serve("build", command=IDLE)
-    for _ in range(3):
+    for _round in range(3):
         engine("start vllm")
         wait_for(lambda: engine.all()["vllm"][0] == "exited" and not gpu_pids(spark), "the fence")
         assert engine.inspect("vllm")["State"]["ExitCode"] == 137

@@ -200,7 +200,7 @@ def test_a_protected_container_lives_and_a_paused_one_stays_paused(watched):
     engine.serve("db", command="/usr/local/bin/gpu-hold -g 13352 -t 2500 1")
     watched.settles_at(1.56)
     watched.service("leak", "gpu-hold -g 4000 1")
-    wait_for(lambda: watched.events(), "the ending")
+    wait_for(watched.events, "the ending")
     wait_for(lambda: len(watched.frozen()) == 1, "the thaw")
     assert [event["victim"] for event in watched.events()] == ["unit leak.service"]
     assert engine.all() == {"paused": ("paused", "no"), "db": ("running", "no")}

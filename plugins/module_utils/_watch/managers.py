@@ -44,7 +44,7 @@ def keep_down(system: System, cgroup: Cgroup, is_back: bool) -> None:
         manager.run(["stop", "--no-block"], [*triggers, cgroup.unit])
     elif cgroup.kind == CONTAINER and (container := _container(system, cgroup.path)):
         name = UnitName(container.name, runtime=engine_of(cgroup.path)[0] or DOCKER)
-        services = [UnitName("*.service", user) for user in {None, uid}]
+        services = [UnitName("*.service", user) for user in dict.fromkeys((None, uid))]
         engine = engine_at(system, cgroup.path)
         if any(each.policy != NO_RESTART for each in engine.inspect([container.id])):
             engine.run("stop", "-t", "0", "--", container.id, timeout=_TO_ANSWER)

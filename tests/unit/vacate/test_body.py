@@ -36,7 +36,7 @@ class MarkedHost(FakeHost):
 def test_a_stuck_process_hides_no_other():
     host = MarkedHost()
     stuck = host.spawn("stuck", "/other")
-    build = [host.spawn("cc", BUILD) for _ in range(40)]
+    build = [host.spawn("cc", BUILD) for _rest in range(40)]
     named = ", ".join(f"cc (pid {pid})" for pid in build[:3])
     assert host.restore()["warnings"] == [
         f"The restore ended what was left of the body: {named} and 37 more.",

@@ -65,7 +65,7 @@ class Container(NamedTuple):
     @property
     def starts_with_docker(self) -> bool:
         """Whether Docker starts it when it starts itself. One that still has a pid went down with its host."""
-        name, _, most = self.policy.partition(":")
+        name, _colon, most = self.policy.partition(":")
         if name == "on-failure":
             return self.has_run and bool(self.exit_code or self.pid) and not (most and self.restarts >= int(most))
         return self.has_run and (name == ALWAYS or (name == UNLESS_STOPPED and not self.was_stopped))
