@@ -10,18 +10,18 @@ from collections.abc import Sequence
 from .._os.machine import Machine
 from .._watch.freezer import Freezer
 from .._watch.notes import reserve_notes
-from .._watch.watcher import SIGNALS, Watcher
 
 # After these the next watcher is there in a moment, and a runaway is better left frozen for it.
 _KILLED = ("signal", "watchdog", "core-dump", "oom-kill")
 
 
 def main(arguments: Sequence[str]) -> int:
-    machine = Machine()
-    if list(arguments) == ["thaw"]:
-        if os.environ.get("SERVICE_RESULT") not in _KILLED:
-            Freezer(machine).thaw_all()
-        return 0
+    return {"watch": _watch, "thaw": _thaw}[arguments[0]](Machine())
+
+
+def _watch(machine: Machine) -> int:
+    from .._watch.watcher import SIGNALS, Watcher
+
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     machine.take_precedence()
     reserve_notes(machine)
@@ -30,3 +30,13 @@ def main(arguments: Sequence[str]) -> int:
     watcher = Watcher(machine)
     machine.stay_in_memory()
     return watcher.run()
+
+
+def _thaw(machine: Machine) -> int:
+    """The next watcher waits for this, so it loads little."""
+    if os.environ.get("SERVICE_RESULT") not in _KILLED:
+        Freezer(machine).thaw_all()
+        from .._watch.service import remove_unused_code
+
+        remove_unused_code(machine)
+    return 0

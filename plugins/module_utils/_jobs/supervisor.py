@@ -36,7 +36,8 @@ from .processes import JobProcesses
 from .sampler import Sampler
 
 _TICK, _WHILE_IT_RUNS = 0.025, 0.05
-_UNWATCHED_FOR = 30.0  # systemd restarts a watcher within seconds.
+_UNWATCHED_FOR = 60.0  # systemd restarts a watcher within seconds, unless the host is very busy.
+_BETWEEN_STARTS = 20.0
 _GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
 _TO_DIE, _TO_DRAIN = 30.0, 5.0
 _ON_ABORT_WITHIN, _NAMED_WITHIN = 60.0, 5.0
@@ -56,7 +57,7 @@ class Supervisor:
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None
-        self._next_ping = self._next_check = 0.0
+        self._next_ping = self._next_check = self._next_start = 0.0
         self._watched_at = machine.uptime()
 
     def supervise(self) -> None:
@@ -207,12 +208,13 @@ class Supervisor:
             self._next_check = now + 1
             if read_heartbeat(self._machine):
                 self._watched_at = now
-            else:
+            elif now >= self._next_start:
+                self._next_start = now + _BETWEEN_STARTS
                 self._processes.fork(self._start_the_watcher)
         return now - self._watched_at < _UNWATCHED_FOR
 
     def _start_the_watcher(self) -> int:
-        return manager_of(self._machine, None, _TO_DRAIN).run(["start", "--no-block"], [WATCHER_UNIT]).code
+        return manager_of(self._machine, None, _BETWEEN_STARTS).run(["start", "--no-block"], [WATCHER_UNIT]).code
 
     def _available(self) -> int:
         available = parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")

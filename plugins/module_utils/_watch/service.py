@@ -54,7 +54,7 @@ RestartSec=20ms
 RestartPreventExitStatus={NO_MORE_WORK}
 SuccessExitStatus={NO_MORE_WORK}
 TimeoutStartSec=60
-TimeoutStopSec=5
+TimeoutStopSec=10
 WatchdogSec=4
 WatchdogSignal=SIGKILL
 OOMScoreAdjust=-1000
@@ -183,9 +183,16 @@ def nobody_sets_it_up(machine: Machine) -> Iterator[None]:
 
 
 def remove_watcher(machine: Machine) -> None:
-    for path in (HEARTBEAT_FILE, _BOOT_LINK, _UNIT_FILE, SETTINGS_FILE, CODE_FILE, FROZEN_FILE):
+    """Remove all but its code, which the unit runs once more as it stops."""
+    for path in (HEARTBEAT_FILE, _BOOT_LINK, _UNIT_FILE, SETTINGS_FILE, FROZEN_FILE):
         with contextlib.suppress(OSError):
             machine.remove(path)
+
+
+def remove_unused_code(machine: Machine) -> None:
+    with contextlib.suppress(OSError, Refused), nobody_sets_it_up(machine):
+        if not machine.exists(_UNIT_FILE):
+            machine.remove(CODE_FILE)
 
 
 def _running(machine: Machine) -> Heartbeat | None:
