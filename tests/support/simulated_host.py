@@ -128,7 +128,7 @@ class SimulatedHost(Machine):
         self.looks += "the driver" in jobs
         answers, began = {}, self.now
         times = {name: self._driver if name == "the driver" else 0.01 for name in jobs}
-        while self.now < began + min(timeout, max(times.values())) - 1e-9:
+        while self.now < began + min(timeout, max(times.values(), default=0)) - 1e-9:
             meanwhile()
             self.sleep(0.005)
             due = [name for name in jobs if name not in answers and self.now >= began + times[name] / 2 - 1e-9]

@@ -10,6 +10,10 @@ from .._os.cgroups import cgroup_root
 from .._os.machine import Machine
 from .notes import FROZEN_FILE, write_note
 
+# A host that thrashes can keep the watcher waiting, and to kill it then would leave the host unwatched when it matters.
+# So systemd's watchdog is strict only while something is frozen.
+PATIENT_WATCHDOG, _STRICT_WATCHDOG = 30, 4
+
 
 class Freezer:
     def __init__(self, machine: Machine) -> None:
@@ -22,6 +26,7 @@ class Freezer:
         """Freeze those that nobody else has, as `docker pause` does."""
         new = [each for each in cgroups if self._machine.read_optional(self._control(each)).strip() == "0"]
         if new and write_note(self._machine, FROZEN_FILE, [*self.frozen, *new]):
+            self._machine.notify(f"WATCHDOG_USEC={_STRICT_WATCHDOG}000000")
             for cgroup in new:
                 self.frozen[cgroup] = self._machine.uptime()
                 self._set(cgroup, b"1")
@@ -32,6 +37,8 @@ class Freezer:
                 self._set(cgroup, b"0")
                 del self.frozen[cgroup]
             write_note(self._machine, FROZEN_FILE, list(self.frozen))
+            if not self.frozen:
+                self._machine.notify(f"WATCHDOG_USEC={PATIENT_WATCHDOG}000000")
 
     def have_stopped(self) -> bool:
         """Whether all have come to a halt. A process first finishes what it is doing in the kernel."""

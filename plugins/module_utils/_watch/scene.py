@@ -79,6 +79,7 @@ class Scene:
         self.works: dict[str, Work] = {}
         self.gpu, self.at = GpuFigures({}), machine.uptime()
         self.killed: set[int] = set()
+        self._is_slow = False  # The last census would not have been done in the driver's time.
         self._tasks: Mapping[int, str] = {}
         self._pauses: dict[str, tuple[float, float]] = {}  # Until when a question is left unasked, and for how long.
 
@@ -94,8 +95,11 @@ class Scene:
         may_hang: dict[str, Task] = {_MARKS: partial(_read_tasks, machine, tokens)} if tokens else {}
         may_hang.update({_DRIVER: partial(_read_gpu, machine, self.host)} if self.host.gpu_check != "none" else {})
         count = partial(_take_census, machine, self.cgroups, self.stored)
-        answers = self._ask_briefly(count, may_hang)
-        census: Census | None = answers.get(_CENSUS) or self.ask(count, _IN_FULL)
+        answers = self._ask_briefly({**may_hang, **({} if self._is_slow else {_CENSUS: count})})
+        census: Census | None = answers.get(_CENSUS)
+        if census is None:
+            began, census = machine.uptime(), self.ask(count, _IN_FULL)
+            self._is_slow = machine.uptime() - began > _BRIEFLY / 2
         if census is None:
             return None
         gpu: GpuFigures | None = answers.get(_DRIVER)
@@ -134,16 +138,18 @@ class Scene:
         answer = self._machine.side_by_side({"": job}, seconds, self._meanwhile)[""]
         return None if isinstance(answer, ReadError) else answer
 
-    def _ask_briefly(self, count: Task, may_hang: Mapping[str, Task]) -> dict[str, Any]:
+    def _ask_briefly(self, asked: Mapping[str, Task]) -> dict[str, Any]:
         """Give the answers that came in time. A question that has hung is left out for a while."""
         began = self._machine.uptime()
-        jobs = {name: job for name, job in may_hang.items() if began >= self._pauses.get(name, (0, 0))[0]}
-        found = self._machine.side_by_side({_CENSUS: count, **jobs}, _BRIEFLY, self._meanwhile)
+        jobs = {name: job for name, job in asked.items() if began >= self._pauses.get(name, (0, 0))[0]}
+        found = self._machine.side_by_side(jobs, _BRIEFLY, self._meanwhile)
         answers, now = {name: it for name, it in found.items() if not isinstance(it, ReadError)}, self._machine.uptime()
-        for name in jobs:
+        for name in jobs.keys() - {_CENSUS}:
             if name in answers:
                 self._pauses.pop(name, None)
-            elif _CENSUS in answers and now - began > _BRIEFLY / 2:  # Or the whole host is slow, or it failed at once.
+            elif (
+                self._is_slow or _CENSUS in answers
+            ) and now - began > _BRIEFLY / 2:  # Or the whole host is slow, or it failed at once.
                 pause = min(_LONGEST_AFTER_A_HANG, 2 * self._pauses.get(name, (0, _AFTER_A_HANG / 2))[1])
                 self._pauses[name] = now + pause, pause
         return answers

@@ -24,6 +24,7 @@ from .._os.proc import read_memory
 from .._state.state_file import FOLDER, RUN_FOLDER
 from .._state.watcher_files import HEARTBEAT_FILE, WATCHER_UNIT, Heartbeat, read_heartbeat
 from .._workloads.systemd.systemctl import manager_of, unit_word
+from .freezer import PATIENT_WATCHDOG
 from .notes import FROZEN_FILE, reserve_notes
 from .options import OFF, parse_watch_options
 from .settings_file import SETTINGS_FILE, WatcherSettings, encode_settings, own_options, read_settings
@@ -55,7 +56,7 @@ RestartPreventExitStatus={NO_MORE_WORK}
 SuccessExitStatus={NO_MORE_WORK}
 TimeoutStartSec=60
 TimeoutStopSec=10
-WatchdogSec=4
+WatchdogSec={PATIENT_WATCHDOG}
 WatchdogSignal=SIGKILL
 OOMScoreAdjust=-1000
 LimitMEMLOCK=infinity
