@@ -30,7 +30,7 @@ def pair(controller, boot):
 @pytest.mark.long
 def test_cut_over_then_again_then_back(pair, controller):
     head, worker = pair.hosts
-    controller.write("verify.yml", "- {name: verify, ansible.builtin.raw: 'systemctl is-active {{ cutover_units }}'}")
+    controller.write("verify.yml", "- {name: verify, command: 'systemctl is-active {{ cutover_units }}'}")
     preview = pair.run(NOTHING, "--check", "--limit", "head", verify_tasks="verify.yml").ends(0)
     assert preview.said("committed")[1] == ("worker: Would enable worker-2.service, and disable vllm.service.")
     pair.assert_as_before()
