@@ -23,7 +23,6 @@ def _watch(machine: Machine) -> int:
     from .._watch.watcher import SIGNALS, Watcher
 
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    machine.take_precedence()
     reserve_notes(machine)
     with contextlib.suppress(Exception):  # So that no fork has to load it from a disk that is thrashing.
         machine.pynvml()

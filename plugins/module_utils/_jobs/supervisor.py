@@ -35,7 +35,7 @@ from .log import CUT, LOST
 from .processes import JobProcesses
 from .sampler import Sampler
 
-_TICK, _WHILE_IT_RUNS = 0.025, 0.05
+_TICK, _WHILE_IT_RUNS = 0.025, 0.1
 _UNWATCHED_FOR = 60.0  # systemd restarts a watcher within seconds, unless the host is very busy.
 _BETWEEN_STARTS = 20.0
 _GRACE = 10.0  # Between SIGTERM and SIGKILL, where memory is not the trouble.
@@ -192,7 +192,7 @@ class Supervisor:
                 if self._containers:
                     self._containers.look_before_signal()
                 self._processes.send(signal.SIGTERM)
-            self._pause(_WHILE_IT_RUNS)
+            self._pause(_TICK if now - start < 1 else _WHILE_IT_RUNS)
         if kill := next((each for each in read_kills(self._machine) if each.job == self._id), None):
             self._lowest = min(self._lowest or 0, kill.available)
             why = (

@@ -59,6 +59,7 @@ TimeoutStopSec=10
 WatchdogSec={PATIENT_WATCHDOG}
 WatchdogSignal=SIGKILL
 OOMScoreAdjust=-1000
+Nice=-15
 LimitMEMLOCK=infinity
 """
 
