@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from .._options.settings import Settings
-from .._os.machine import Machine
+from .._os.machine import ALL_CACHES, SHRINKERS, Machine
 from .reading import Reading
 
-_SHRINKERS, _EVERYTHING = 2, 3
 _PAUSE = 5.0  # Emptying the pool also drops the kernel's cached file names, so it is not done at every reading.
 _TO_SHOW = 0.2
 
@@ -28,13 +27,13 @@ class Reclaimer:
         pools = reading.memory is not None and reading.memory.driver_pools
         if not pools or self.keeps_pool or self._machine.uptime() < self._not_before:
             return False
-        self._may_empty = self._drop(_SHRINKERS, "The NVIDIA driver's pool could not be emptied")
+        self._may_empty = self._drop(SHRINKERS, "The NVIDIA driver's pool could not be emptied")
         self._not_before = self._machine.uptime() + _PAUSE
         return self._may_empty
 
     def drop_caches(self) -> None:
         self._machine.sync()
-        self._drop(_EVERYTHING, "The page cache could not be dropped")
+        self._drop(ALL_CACHES, "The page cache could not be dropped")
 
     def _drop(self, which: int, trouble: str) -> bool:
         try:

@@ -25,7 +25,7 @@ from .._state.job_names import job_unit
 from .._state.ledger import Lease, Ledger
 from .._state.ledger_file import LEASES, read_ledger
 from .._state.record_file import VACATES
-from .._state.watcher_files import read_kills
+from .._state.watcher_files import kill_messages
 from . import arbiter
 from .arbiter import Decision
 from .ending import end_job, forget_cancel, release, step_aside
@@ -118,9 +118,9 @@ class Leasing:
         return True, msg
 
     def kills_meanwhile(self) -> list[str]:
-        """Say what the watcher has ended since the lease was granted. A job's own result says that of the job."""
+        """Say what the watcher has ended since the lease was granted."""
         lease = read_ledger(self._machine).find(self.booking.name)
-        return [kill.msg for kill in read_kills(self._machine, lease.since) if not kill.job] if lease else []
+        return kill_messages(self._machine, lease.since) if lease else []
 
     def withdraw(self) -> None:
         """Leave the queue, and give back a lease whose job never started."""

@@ -22,6 +22,7 @@ from .children import in_the_background
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
+SHRINKERS, ALL_CACHES = 2, 3  # What `drop_caches` takes.
 _MCL_CURRENT, _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 1, 36
 
 

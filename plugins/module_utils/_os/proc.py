@@ -32,7 +32,7 @@ def parse_memory(meminfo: str, driver_params: str = "", arcstats: str = "") -> M
 
 
 def parse_figure(meminfo: str, name: str) -> int:
-    # One pattern, which is compiled once and is only tried where the name is: a job's watcher polls this.
+    # One pattern, which is compiled once and is only tried where the name is: a job's supervisor polls this.
     _before, *found = f"\n{meminfo}\n".split(f"\n{name}:")
     match = re.match(r" *([0-9]{1,15}) kB\n", found[0]) if len(found) == 1 else None
     if not match:

@@ -44,9 +44,14 @@ def read_heartbeat(system: System) -> Heartbeat | None:
     return beat if beat and system.uptime() - beat.at < _SILENT else None
 
 
-def read_kills(system: System, since: float = 0) -> list[Kill]:
+def read_kills(system: System) -> list[Kill]:
     """Read the last few, the oldest first."""
-    return [kill for kill in _read(system, ENDINGS_FILE, KILLS) or () if kill.at >= since]
+    return list(_read(system, ENDINGS_FILE, KILLS) or ())
+
+
+def kill_messages(system: System, since: float) -> list[str]:
+    """Say what was ended from that uptime on, jobs aside: a job's own result says that of the job."""
+    return [kill.msg for kill in read_kills(system) if kill.at >= since and not kill.job]
 
 
 def _read(system: System, path: str, codec: Codec) -> Any:

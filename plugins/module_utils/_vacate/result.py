@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.errors import Refused
 from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, NO_STOP, OPERATOR, Outcome, Record
-from .._state.watcher_files import read_kills
+from .._state.watcher_files import kill_messages
 from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
 from .context import VacateContext
 from .steps import Step
@@ -56,9 +56,7 @@ class Report:
                 f"{self._store.disk_trouble}. The host keeps its record in memory until it can."
             )
         if (self.step.is_back or self.step.needs_cutover) and self._opened is not None:
-            self._context.warnings += [
-                kill.msg for kill in read_kills(self._context.machine, self._opened) if not kill.job
-            ]
+            self._context.warnings += kill_messages(self._context.machine, self._opened)
         printed = list(dict.fromkeys(self._context.machine.printed))
         if not keys.get("done", True):
             msg = "\n".join([msg, *printed])

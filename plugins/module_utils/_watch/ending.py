@@ -46,7 +46,8 @@ class Case(NamedTuple):
     @property
     def level(self) -> tuple[str, int]:
         victim, why, culprit = self.choice
-        is_for_another = why == MAKES_WAY and culprit.role in (SERVING, PROTECTED) and self.available < self.levels[1]
+        is_below = self.available < self.levels.last_resort
+        is_for_another = why == MAKES_WAY and culprit.role in (SERVING, PROTECTED) and is_below
         if victim.role != JOB or victim.abort_below <= self.available - victim.swapped_out:
             if why == AT_THE_LAST_RESORT or is_for_another:
                 return "last_resort", self.levels.last_resort

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from .._core.figures import NOTABLE
 from .._core.quantities import GIB
-from .._os.machine import Machine
+from .._os.machine import SHRINKERS, Machine
 from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
 from .census import list_cgroups
@@ -23,7 +23,6 @@ from .trends import UNEXPLAINED, Sample, Trend, Trends, advance
 from .victims import Victims
 from .work import VITAL, Work, has_run
 
-_SHRINKERS = 2
 _TO_EMPTY_THE_POOL, _TO_SHOW = 0.4, 0.03
 _TO_RETURN = 60.0  # The driver can take this long to give back what a dead process held.
 _BETWEEN_REPORTS = 600.0
@@ -169,7 +168,7 @@ class Inquiry:
         scene, before = self._scene, self._gauge.available
         if not (scene.memory.driver_pools and scene.host.reclaim_pool):
             return False
-        scene.ask(lambda: self._machine.drop_caches(_SHRINKERS), _TO_EMPTY_THE_POOL)
+        scene.ask(lambda: self._machine.drop_caches(SHRINKERS), _TO_EMPTY_THE_POOL)
         self._machine.sleep(_TO_SHOW)
         self._gauge.read()
         return self._gauge.available > before + NOTABLE

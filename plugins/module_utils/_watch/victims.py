@@ -25,7 +25,7 @@ class Victims:
         self._works: Mapping[str, Work] = {}
         self._before: Mapping[str, Work] = {}
         self._first: dict[str, Mapping[int, int]] = {}  # Their sizes when their work began to take.
-        self._ended_at: dict[object, float] = {}  # By the work's key, and by the PID of each script above a victim.
+        self._ended_at: dict[object, float] = {}  # By a victim's name, and by the PID of each script above one.
 
     def follow(self, works: Mapping[str, Work], last_trends: Trends) -> None:
         self._before, self._works = self._works, works
