@@ -7,7 +7,7 @@ for cgroup in "$@"; do
     mkdir -p "$cgroup"
     echo $$ >"$cgroup/cgroup.procs"
 done
-mkdir -p upper work root docker containers rootless
+mkdir -p upper work root docker containerd containers rootless
 chown 1001:1001 rootless
 mount -t overlay overlay -o lowerdir=../../layer:base,upperdir=upper,workdir=work root
 mount -t tmpfs tmpfs /run
@@ -18,7 +18,8 @@ while [ "$code" = 133 ]; do
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --boot --directory=root --machine="$name" --private-network \
         --bind="$PWD/../../bytecode:/var/cache/bytecode" \
         --bind="$PWD/docker:/var/lib/docker" --bind="$PWD/containers:/var/lib/containers" \
-        --bind="$PWD/rootless:/var/lib/rootless" --system-call-filter='@keyring bpf' \
+        --bind="$PWD/containerd:/var/lib/containerd" --bind="$PWD/rootless:/var/lib/rootless" \
+        --system-call-filter='@keyring bpf' \
         --register=no --keep-unit --console=read-only --link-journal=no --resolv-conf=off --timezone=off &
     nspawn=$!
     while [ -z "$first" ] && [ ! -e pid ] && [ -e "/proc/$nspawn/cwd" ]; do

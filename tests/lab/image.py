@@ -1,6 +1,7 @@
-"""The two read-only layers of a lab host: one of two Debians, and what makes it a GPU host."""
+"""The two read-only layers of a lab host: one of three Debians, and what makes it a GPU host."""
 
 import importlib.util
+import json
 import platform
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ LAB = ROOT / ".build" / "lab"
 LAYER, KEY, BYTECODE = LAB / "layer", LAB / "key", LAB / "bytecode"
 # This machine's own release with earlyoom, and Debian 13 with the container engines, node_exporter and Slurm.
 BASE, DEBIAN_13 = LAB / "base", LAB / "base-debian13"
+# Debian's testing, which has the Docker of a Spark: 28, on containerd's image store, with Compose 2.40.
+DOCKER_28 = LAB / "base-docker28"
 SITE_PACKAGES = "usr/lib/python3/dist-packages"
 
 PACKAGES = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,python3,sudo,procps,socat"
@@ -49,7 +52,6 @@ ExecStart=/usr/local/bin/gpu-meminfo
 Nice=-15
 """,
     "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
-    "etc/docker/daemon.json": '{"bridge": "none", "iptables": false}\n',
     "etc/containers/containers.conf": "[containers]\npids_limit = 0\n",
     "etc/sudoers.d/ops": "Defaults !fqdn\nops ALL=(ALL) NOPASSWD: ALL\n",
 }
@@ -73,8 +75,11 @@ def make_key():
 def bootstrap():
     LAB.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        packages = f"{PACKAGES},{PEER}", f"{PACKAGES},{ENGINES},{SERVERS}"
-        list(pool.map(bootstrap_one, (BASE, DEBIAN_13), (_own_suite(), "trixie"), packages))
+        packages = f"{PACKAGES},{PEER}", f"{PACKAGES},{ENGINES},{SERVERS}", f"{PACKAGES},{ENGINES},mount,passwd"
+        list(pool.map(bootstrap_one, (BASE, DEBIAN_13, DOCKER_28), (_own_suite(), "trixie", "forky"), packages))
+    for base, features in ((DEBIAN_13, {}), (DOCKER_28, {"containerd-snapshotter": True})):
+        settings = {"bridge": "none", "iptables": False, "features": features}
+        (base / "etc/docker/daemon.json").write_text(json.dumps(settings))
 
 
 def install_debian(tree, suite, packages, *flags):
@@ -85,6 +90,9 @@ def install_debian(tree, suite, packages, *flags):
             if path.is_file() and path.stat().st_size:
                 sources.append(Path(folder, path.name))
                 sources[-1].write_text(path.read_text().replace(_own_suite(), suite))
+        # mmdebstrap does not read this machine's settings, and a mirror's copy of testing may be past its date.
+        dates = ["apt-config", "dump", "Acquire::Check-Valid-Until"]
+        flags += tuple(f"--aptopt={line}" for line in subprocess.check_output(dates, text=True).splitlines())
         argv = ["mmdebstrap", "--quiet", "--variant=apt", f"--include={packages}", *flags, suite, tree, *sources]
         subprocess.run(argv, check=True)
 
@@ -132,5 +140,5 @@ def _build_layer():
     shutil.copy(importlib.util.find_spec("pynvml").origin, packages)
     shutil.copy(Path(__file__).with_name("bytecode_cache.py"), packages)
     compile_it = 'mount --bind "$1" "$2/mnt" && chroot "$2" /usr/bin/python3 -m compileall -q /mnt'
-    for base in (BASE, DEBIAN_13):
+    for base in (BASE, DEBIAN_13, DOCKER_28):
         subprocess.run(["unshare", "--mount", "sh", "-c", compile_it, "sh", packages, base], check=True)
