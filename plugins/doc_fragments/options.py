@@ -26,7 +26,9 @@ options:
         the commands C(running), C(stop) and C(start). C(running) exits 0 for running and 1 for stopped."
       - A container and a project take C(engine), which is V(docker) or V(podman). A project takes C(services).
         A container that was made with C(--rm), or whose server came from C(exec), needs C(start), and may have C(stop).
-      - Every entry takes C(user), C(memory), C(optional), C(ready), C(start_timeout) and C(stop_timeout).
+        With C(start) its name may be a pattern, such as C(sparkrun_*).
+      - Every entry takes C(user), C(memory), C(optional), C(ready), C(start_timeout), C(stop_timeout), C(on_demand) and
+        C(keep_copy).
         One with commands takes C(chdir) and C(env).
       - Words such as C(container=vllm memory=100GiB) work too.
     type: raw
@@ -359,6 +361,12 @@ options:
   patience:
     description: How long this call waits for the probe before it fails and leaves the rest to the host.
     type: raw
+  keep_copy:
+    description:
+      - Keep a copy of each container that is stopped, and make the container again if a clean-up removes it.
+      - An entry of O(workloads) can have its own C(keep_copy).
+    type: bool
+    default: true
   drop_caches:
     description: Drop the page cache after the stop and before the start, each time before memory is judged.
     type: bool

@@ -21,7 +21,7 @@ from ._turns import unfinished_before
 
 _ROLE_OPTIONS = """
     subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force wait holder
-    start_units cleanup fence reboot reason
+    start_units cleanup fence reboot reason keep_copy
 """
 _NO_BODY = {"tasks": None, "role": None, "verify_tasks": None}
 

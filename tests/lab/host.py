@@ -10,11 +10,12 @@ import subprocess
 import time
 from pathlib import Path
 
-from .image import BASE, DEBIAN_13, KEY, LAB, SITE_PACKAGES
+from .image import BASE, DEBIAN_13, DOCKER_28, KEY, LAB, SITE_PACKAGES
 
 # Each pytest worker has a rack to itself.
 RACKS, RACK_SIZE = 3, 4
-IMAGE = {"": BASE, "debian13": DEBIAN_13}[os.environ.get("LAB_IMAGE", "")]
+IMAGE = {"": BASE, "debian13": DEBIAN_13, "docker28": DOCKER_28}[os.environ.get("LAB_IMAGE", "")]
+ENGINES = DEBIAN_13 if IMAGE == BASE else IMAGE
 TAG = "gpufleet-lab-" + hashlib.sha256(bytes(LAB)).hexdigest()[:8]
 
 

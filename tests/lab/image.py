@@ -52,7 +52,7 @@ ExecStart=/usr/local/bin/gpu-meminfo
 Nice=-15
 """,
     "etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_key.pub\nKexAlgorithms curve25519-sha256\n",
-    "etc/containers/containers.conf": "[containers]\npids_limit = 0\n",
+    "etc/containers/containers.conf": "[containers]\npids_limit = 0\n[network]\nfirewall_driver = 'none'\n",
     "etc/sudoers.d/ops": "Defaults !fqdn\nops ALL=(ALL) NOPASSWD: ALL\n",
 }
 

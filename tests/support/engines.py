@@ -1,6 +1,7 @@
 """Containers on a lab host. No image can be pulled, so the image is empty, and borrows the host's /usr."""
 
 import json
+import re
 import shlex
 
 from lab.host import wait_for
@@ -48,27 +49,53 @@ class Engine:
     def exec(self, name, command=MODEL):
         return self._until_it_holds(f"exec -d {name} {command}", command)
 
-    def compose(self, project, services, verb="up -d"):
+    def compose(self, project, services, verb="up -d", **top):
         common = {"image": "model:1", "network_mode": "host", "pid": "host", "volumes": VOLUMES, "command": IDLE}
-        file = {"services": {name: {**common, **service} for name, service in services.items()}}
+        whole = {name: {**common, **service} for name, service in services.items()}
+        file = {
+            "services": {name: {key: it for key, it in each.items() if it is not None} for name, each in whole.items()},
+            **top,
+        }
         self.host.write(f"/opt/{project}/compose.yml", json.dumps(file))
         self(f"compose -f /opt/{project}/compose.yml {verb}")
+
+    def shell(self, name, text):
+        return self(f"exec {name} sh -ec {shlex.quote(text)}")
+
+    def build(self, tag, step):
+        self.host.write("/build/Dockerfile", f"FROM scratch\nADD image.tar /\n{step}\n")
+        self.host.run("cp /image.tar /build")
+        self(f"build --quiet --tag {tag} /build")
 
     def inspect(self, name):
         return json.loads(self(f"container inspect {name}"))[0]
 
     def all(self):
         """Each container's state and restart policy."""
-        names = self("ps --all --format '{{.Names}}'").split()
+        names = self._names("--all")
         # One that is removed between the two calls fails the second, which still describes the rest.
         found = json.loads(self(f"container inspect {' '.join(names)}", check=False)) if names else []
         return {each["Name"].lstrip("/"): (each["State"]["Status"], _policy(each)) for each in found}
 
     def running(self):
-        return set(self("ps --format '{{.Names}}'").split())
+        return set(self._names())
 
     def ids(self):
-        return set(self("ps --all --quiet").split())
+        return {self.inspect(name)["Id"] for name in self._names("--all")}
+
+    def helpers(self):
+        """The copies' helpers that run."""
+        return self("ps --filter name=gpufleet-copy --format '{{.Names}}'").split()
+
+    def litter(self):
+        """All that is there of the copies."""
+        files = self.host.run("ls -A /var/lib/gpufleet", check=False)
+        own = self("ps --all --format '{{.Names}}'") + "\n" + self("images --format '{{.Repository}}'")
+        return re.findall(r"\S*gpufleet\S*", own) + re.findall(r"\S*(?:copy|launcher)-\S*", files)
+
+    def _names(self, flags=""):
+        """Without the helpers."""
+        return [name for name in self(f"ps {flags} --format '{{{{.Names}}}}'").split() if "gpufleet-copy" not in name]
 
     def started_at(self, name):
         return self.inspect(name)["State"]["StartedAt"]

@@ -29,6 +29,7 @@ class Container:
     was_stopped: bool = True
     asks_for_gpu: bool = False
     depends_on: str = ""
+    memory_limit: int = 0
 
     @property
     def id(self):
@@ -50,11 +51,12 @@ class Docker:
 
     def __init__(self, host, monkeypatch):
         self._host, self._run, self._of_process = host, host._run, host._of_process
-        self.containers, self.log, self.sessions = {}, [], {}
+        self.containers, self.log, self.sessions, self.updates = {}, [], {}, []
         self.daemon = host.add("docker", holds=None)
         self.image = self.tagged = "sha256:old"  # What the containers were made from, and what their tag names now.
         self.is_mute = lambda: False
         host.add("docker.socket")
+        host.files["/proc/self/maps"] = b"7f00-7f01 r--p 00000000 fe:00 1 /usr/lib/ld-linux.so.2\n"
         host.options["units"] = []
         host._run, host._of_process, host.list_folders = self._answer, self._with_stat, lambda _path: []
         host.run_with = lambda argv, timeout, **_popen: self._answer(argv, timeout, None)
@@ -121,16 +123,20 @@ class Docker:
             return Completed(0, json.dumps([*map(self._described, found)]), "")
         if verb == "ps":
             project = argv[-1].partition("com.docker.compose.project=")[2]
-            listed = [each.name for each in there if (each.project == project if project else not each.pid)]
+            states = {"--quiet": [True], "--filter=status=exited": [False]}.get(argv[-1], [True, False])
+            listed = [each.name for each in there if (each.project == project if project else bool(each.pid) in states)]
             return Completed(0, " ".join(listed), "")
         if verb == "compose":
             self.image = self.tagged if "up" in argv else self.image
             return Completed(0, json.dumps({"services": {argv[-1]: {}}}), "")
-        if verb == "tag":
+        if verb == "image":
+            return Completed(0, json.dumps([{"Id": names[0] if names[0].startswith("sha256:") else self.tagged}]), "")
+        if verb == "tag" and not names[1].startswith("gpufleet"):
             self.tagged = names[0]
         for container in found:
             if verb == "update":
                 container.policy = argv[3].removeprefix("--restart=")
+                self.updates.append((container.policy, "running" if container.pid else "stopped", *argv[4:-2]))
             elif verb in ("start", "stop"):
                 getattr(self, verb)(container)
         return Completed(0, "", "")
@@ -148,6 +154,7 @@ class Docker:
             is_healthy = self._host.now >= container.since + container.healthy_after
             state["Health"] = {"Status": "healthy" if is_healthy else container.until_healthy}
         settings = {"RestartPolicy": {"Name": container.policy}, "AutoRemove": container.auto_remove}
+        settings["Memory"] = container.memory_limit
         settings["DeviceRequests"] = [{"Capabilities": [["gpu"]]}] if container.asks_for_gpu else None
         made_of = {"Image": self.image, "Config": {"Labels": container.labels, "Image": "server:latest"}}
         return {"Id": container.id, "Name": container.name, "State": state, "HostConfig": settings, **made_of}

@@ -61,7 +61,8 @@ class FakeHost(FakeMachine):
         """Let time pass, in which each restore unit and fence that runs does what is due."""
         end = self.now + seconds
         while self.now < end:
-            for unit in [each for each in self.systemd.units.values() if each.is_up]:
+            # The fences first: a real one goes on while a restore waits.
+            for unit in sorted(self.systemd.units.values(), key=lambda each: "-fence-" not in each.name):
                 own = re.fullmatch(r"gpufleet-(restore|fence)-([^.]*)(\.part[0-9]+)?\.service", unit.name)
                 if own and unit.is_up and self._is_over(*own.groups()):
                     self._processes.pop(own.groups())

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from lab import gpu
-from lab.host import IMAGE, rack, renew
-from lab.image import DEBIAN_13, LAB
+from lab.host import ENGINES, IMAGE, rack, renew
+from lab.image import DOCKER_28, LAB
 from lab.network import Network
 from support.direct import Direct
 from support.shell import Shell
@@ -34,7 +34,8 @@ def boot(direct, request):
 
     def boot(*names):
         hosts = [next(free) for _name in names]
-        renew(hosts, DEBIAN_13 if request.node.get_closest_marker("engines") else IMAGE)
+        marked = request.node.get_closest_marker
+        renew(hosts, DOCKER_28 if marked("docker28") else ENGINES if marked("engines") else IMAGE)
         for name, host in zip(names, hosts):
             host.cache_bytecode()
             direct.add(name, host)

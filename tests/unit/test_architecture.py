@@ -15,7 +15,7 @@ FILES = {str(path.relative_to(UTILS).with_suffix("")): path for path in sorted(U
 PURE = """
     _core/.* _options/.* _placement/(?!slurm_allocation).* _report/(?!journal|occupancy|probing).*
     _state/(codec|job_names|ledger|record|undo_steps) _gpu/driver _jobs/(advice|events) _slurm/(output|rule)
-    _discovery/host_vars _doctor/(bug_report|findings|fleet|hardware|options|trial)
+    _discovery/(host_vars|pairs) _doctor/(bug_report|findings|fleet|hardware|options|trial)
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
     _watch/(choice|duty|options|suspects|trends|work)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)

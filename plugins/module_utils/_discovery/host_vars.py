@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from .._core.coerce import as_yaml
 from .._core.quantities import GIB
 from .._workloads.entries import BLANK
-
-Found = Mapping[str, Any]  # One host's result of the module `_discover`.
+from .pairs import Found, Pair, find_pairs
 
 _TO_WRITE = {
     "running": "a command that exits 0 while it runs, and 1 while it is stopped",
@@ -20,7 +18,8 @@ _TO_WRITE = {
 
 def host_vars(results: Mapping[str, Found]) -> dict[str, list[str]]:
     """The lines of each host's file."""
-    return {host: [*_comments(host, results), *_variables(host, results)] for host in results}
+    pairs = find_pairs(results)
+    return {host: [*_comments(host, results), *_variables(host, results, pairs.get(host))] for host in results}
 
 
 def has_variables(lines: list[str]) -> bool:
@@ -57,40 +56,52 @@ def _within_the_pair(host: str, results: Mapping[str, Found]) -> Iterator[str]:
             yield f"Its peer {peer} serves {', '.join(theirs['serving'])}, but {own}."
 
 
-def _variables(host: str, results: Mapping[str, Found]) -> Iterator[str]:
+def _variables(host: str, results: Mapping[str, Found], pair: Pair | None) -> Iterator[str]:
     found = results[host]
-    yield from _pair(host, results) if "entries" in found and not found.get("pair", ())[1:] else ()
+    head = pair.members[0] if pair and pair.evidence else None
+    has_launcher = head is not None and any(map(_may_launch_workers, results[head]["entries"]))
+    if pair and pair.evidence:
+        members = f"[{', '.join(map(as_yaml, pair.members))}]"
+        yield f"gpufleet_pair: {members}  # By {pair.evidence}."
+        if has_launcher or any(results[each].get("has_ray") for each in pair.members):
+            yield f"gpufleet_start_order: {members}  # The head first, since the others wait for it."
+    elif pair:
+        hosts = _comment(
+            f"List the members, the head first, from {', '.join(pair.members)}. Delete it if this host is alone."
+        )
+        yield f"gpufleet_pair: [{BLANK}]  {hosts}"
     if found.get("entries"):
         yield "gpufleet_workloads:" + "  # Add these to the entries that it has." * found["has_variables"]
     for entry in found.get("entries", ()):
-        first, *rest = (f"{key}: {as_yaml(value)}" for key, value in entry["keys"])
-        yield f"  - {first}  {_comment(entry['about'])}"
-        yield from (f"    {line}" for line in rest)
-        if entry["size"]:
-            yield f"    memory: {-(-entry['size'] // GIB)}GiB"
-        if entry["blanks"]:
-            yield f"    {_comment('Fill in, since ' + entry['why'] + ':')}"
-        yield from (f"    {key}: {BLANK}  # {_TO_WRITE[key]}" for key in entry["blanks"])
+        yield from _entry(entry, head if has_launcher and head != host else None)
+    yield from (
+        _comment(f"Stopped, and asks for a GPU. If it is a spare model, add {each}.")
+        for each in found.get("stopped", ())
+    )
     if found.get("tolerate"):
         yield "gpufleet_tolerate:  # They are small. Keep those that are harmless."
         yield from (f"  - {entry}" for entry in found["tolerate"])
 
 
-def _pair(host: str, results: Mapping[str, Found]) -> Iterator[str]:
-    """Suggest the host's pair, from the ranks in its server's process names. A host without rank 0 is a worker."""
-    ranks = {
-        name: each["ranks"] for name, each in results.items() if each.get("ranks") and not each.get("pair", ())[1:]
-    }
-    if host not in ranks or all(0 in own for own in ranks.values()):
-        return
-    members = sorted(ranks, key=lambda name: ranks[name])
-    every = [rank for name in members for rank in ranks[name]]
-    if members[1:] and every == list(range(len(every))):
-        yield f"gpufleet_pair: [{', '.join(map(as_yaml, members))}]  # By the ranks of their processes."
-    elif 0 in ranks[host]:
-        yield "# If it is the head of a pair: gpufleet_pair: [HEAD, WORKER]"
-    else:
-        yield f"gpufleet_pair: [{BLANK}]  # It has rank {ranks[host][0]} of a server. List the members, the head first."
+def _may_launch_workers(entry: Found) -> bool:
+    return "start" in entry["blanks"] or entry["keys"][0][1].endswith(".service")
+
+
+def _entry(entry: Found, started_by: str | None) -> Iterator[str]:
+    first, *rest = (f"{key}: {as_yaml(value)}" for key, value in entry["keys"])
+    yield f"  - {first}  {_comment(entry['about'])}"
+    yield from (f"    {line}" for line in rest)
+    if entry["size"]:
+        yield f"    memory: {-(-entry['size'] // GIB)}GiB"
+    if entry["on_demand"]:
+        yield "    on_demand: true"
+    yield from (f"    {key}: [{', '.join(map(as_yaml, argv))}]" for key, argv in entry["commands"].items())
+    if started_by and "start" in entry["blanks"]:
+        note = _comment(f"The start on {started_by} is taken to launch it. If it does not, write its own.")
+        yield f"    start: [/bin/true]  {note}"
+    if blanks := [key for key in entry["blanks"] if not (started_by and key == "start")]:
+        yield f"    {_comment('Fill in, since ' + entry['why'] + ':')}"
+        yield from (f"    {key}: {BLANK}  # {_TO_WRITE[key]}" for key in blanks)
 
 
 def _comment(text: str) -> str:

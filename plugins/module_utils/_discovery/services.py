@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from .._core.errors import ReadError
-from .._core.quantities import KIB
 from .._os.system import System
-from .._workloads.containers.owners import mentions, read_commands
+from .._workloads.containers.owners import mentions, read_commands, scripts_in
 from .._workloads.systemd.graph import is_vital
 from .._workloads.systemd.systemctl import manager_of
 from .._workloads.units import UnitName, could_be_listed
 
 # What these start is somebody else's, and stopping them would stop far more than a model.
 _LAUNCHERS = "cron.* crond.* atd.* *getty@* rc-local.* docker.* containerd.* podman* kubelet.* k3s* slurmd.* gpufleet-*"
-_LONGEST_SCRIPT = 64 * KIB
 
 
 class Services:
@@ -57,11 +54,4 @@ class Services:
                     if timer.get("ActiveState") == "active":
                         text = self._all.get(UnitName(timer.get("Unit", ""), user), "")
                         lines = " ".join(re.findall(r"argv\[\]=(.*?) ; ignore_errors=", text, re.DOTALL))
-                        yield UnitName(timer["Id"], user), " ".join([lines, *self._scripts(lines)])
-
-    def _scripts(self, command: str) -> Iterator[str]:
-        for path in re.findall(r"(?<!\S)/\S+", command):
-            if os.path.isfile(path) and 0 < os.path.getsize(path) <= _LONGEST_SCRIPT:
-                text = self._system.read_optional(path)
-                if "\0" not in text:
-                    yield text
+                        yield UnitName(timer["Id"], user), " ".join([lines, *scripts_in(self._system, lines.split())])

@@ -47,7 +47,8 @@ def find_obstacles(context: VacateContext, reading: Reading) -> list[Finding]:
     msg = f"A vacate would stop {listed(units)}." if units else "A vacate would have nothing to stop."
     if context.machine.uid() != 0:
         msg += " It needs root, without which its folders were not checked."
-    return findings or [Finding("vacate", OK, "possible", msg, {"workloads": len(units)})]
+    warnings = [Finding("vacate", WARNING, "caveat", text) for text in dict.fromkeys(context.warnings)]
+    return [*(findings or [Finding("vacate", OK, "possible", msg, {"workloads": len(units)})]), *warnings]
 
 
 def _busy(error: Busy, context: VacateContext) -> Finding:

@@ -15,7 +15,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
 from .._core.errors import ReadError
 from .._core.quantities import MIB, span
@@ -82,6 +82,11 @@ class Command:
             )
         except OSError as error:
             raise ReadError(f"{self._name} could not be run: {error.strerror}", permanent=True) from None
+
+    @property
+    def output(self) -> IO[bytes] | None:
+        """Its stdout, for another program to read in the place of `finish`."""
+        return self._process.stdout
 
     def finish(self, meanwhile: Task | None = None) -> Completed:
         """Wait for it to end. `meanwhile` is called for as long as it runs, and can end it by raising ReadError."""

@@ -1,4 +1,4 @@
-"""A process's descendants."""
+"""A process's name, start, parent and descendants."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def with_descendants(system: System, roots: Iterable[int]) -> set[int]:
 
 def start_time(system: System, pid: int) -> str | None:
     """Read the start time, which tells a process from a later one with the same PID. One that has died has None."""
-    fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = _stat(system, pid)
     return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
 
 
@@ -30,3 +30,31 @@ def started_at(system: System, pid: int) -> float | None:
     """The uptime at which it began."""
     ticks = start_time(system, pid)
     return int(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
+
+
+def parent_of(system: System, pid: int) -> int:
+    """Give 0 for a process that has gone."""
+    return int("".join(_stat(system, pid)[1:2]) or 0)
+
+
+def session_of(system: System, pid: int) -> int:
+    """Give the PID of the process that began its session, or 0 for one that has gone."""
+    return int("".join(_stat(system, pid)[3:4]) or 0)
+
+
+def name_of(system: System, pid: int) -> str:
+    """Give the kernel's name for it, which is cut at 15 characters."""
+    return system.read_optional(f"/proc/{pid}/comm").strip()
+
+
+def words_of(system: System, pid: int) -> list[str]:
+    """Give its command line. That can hold secrets, and the read blocks while the process is stuck in a driver."""
+    return system.read_optional(f"/proc/{pid}/cmdline").removesuffix("\0").split("\0")
+
+
+def all_pids(system: System) -> list[int]:
+    return [int(name) for name in system.list_dir("/proc") if name.isdecimal()]
+
+
+def _stat(system: System, pid: int) -> list[str]:
+    return system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()

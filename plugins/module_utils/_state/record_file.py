@@ -12,7 +12,7 @@ from .state_file import StateFile
 _RECORD_SINCE_2 = (
     "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared stop_by rollback_done"
 )
-_STOPPED_SINCE_2 = "listed seen pulled fires scripted revived"
+_STOPPED_SINCE_2 = "listed seen pulled fires scripted revived gpu_use on_demand"
 _RECORD_KEYS = {"had_outage": "disturbed", "outside_processes": "loose", "saved_policies": "holds", "drain": "drainage"}
 
 
@@ -39,10 +39,19 @@ _stopped = each(
         unit=_name,
         footprint=_footprint,
         runs=_runs,
+        ends=_names,
     )
 )
 _services = each(
-    fields(Service, "project name image image_id folder checksum", unit=_name, files=each(), env_files=each())
+    fields(
+        Service,
+        "project name image image_id folder checksum replicas",
+        unit=_name,
+        files=each(),
+        env_files=each(),
+        siblings=each(),
+        needs=each(),
+    )
 )
 _plan = fields(
     CutoverPlan,
@@ -69,7 +78,7 @@ _record = fields(
     helpers=_names,
     culprits=_names,
     succession=_plan,
-    saved_policies=each(fields(SavedPolicy, "id policy", unit=_name)),
+    saved_policies=each(fields(SavedPolicy, "id policy made_as", unit=_name)),
     levels=fields(Levels, "before attributed unaccounted vacant"),
     fence=fields(Fence, "lifted_in sweeps lead", units=_names, grown_at=each()),
     reboot=fields(Reboot, "clock since_boot"),
@@ -121,7 +130,7 @@ def _to_1(state: Data) -> Data:
         return {key: value for key, value in data.items() if key not in keys.split()}
 
     def with_old_units(owner: Data) -> Data:
-        return {**owner, "units": [without(unit, f"{_STOPPED_SINCE_2} runs") for unit in owner["units"]]}
+        return {**owner, "units": [without(unit, f"{_STOPPED_SINCE_2} runs ends") for unit in owner["units"]]}
 
     record = with_old_units(
         without(state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage undo planned obstacle")

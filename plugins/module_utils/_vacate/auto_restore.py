@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
 from .._core.errors import ReadError, Refused
 from .._os.machine import Machine
-from .._state.record import BOOT, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
+from .._state.record import BOOT, CLAIMED, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
 from .._state.undo_steps import END_DRAIN
 from .body import has_waited_enough
 from .context import VacateContext
@@ -34,7 +35,8 @@ class AutoRestorer:
         self._restore_unit = RestoreUnit(machine, token)
         self._not_before = self._unreadable_until = self._no_chore_before = self._next_look = 0.0
         self._is_new, self._has_prepared = True, False
-        self._barrier = VacateContext(self._store, {}).workloads.barrier(token)
+        self._workloads = VacateContext(self._store, {}).workloads
+        self._barrier, self._next_tending = self._workloads.barrier(token), 0.0
         self._failures: dict[float, int] = {}
 
     def run(self) -> None:
@@ -55,6 +57,8 @@ class AutoRestorer:
         try:
             record = self._mine(self._store.load())
             is_due = record is not None and self._is_due(record)
+            if record and record.phase != CLAIMED and self._machine.uptime() >= self._next_tending:
+                self._tend_copies()
             if record is None or self._is_new or is_due or self._chore(record) or self._store.gone:
                 self._store.rank = OWN_RESTORE if is_due else GOING_DOWN  # A chore interrupts nobody.
                 # Again as the owner: a claim arms this unit before it writes the record.
@@ -68,10 +72,19 @@ class AutoRestorer:
             self._unreadable_until = self._after_failure(f"The restore is held up: {error}", RETRY_SOON)
         return False
 
+    def _tend_copies(self) -> None:
+        self._next_tending = self._machine.uptime() + _BETWEEN_LOOKS
+        if self._workloads.lacks_helpers():
+            self._store.rank = GOING_DOWN
+            with contextlib.suppress(Pending), self._store.step() as state:  # Or the record might close meanwhile.
+                if self._mine(state):
+                    self._workloads.restart_helpers()
+
     def _act(self, record: Record | None) -> bool:
         if record is None:
             self._store.flush()  # While the disk still has the record as open, the next boot needs this unit.
-            self._restore_unit.disarm(stop=False)
+            for warning in self._restore_unit.disarm(stop=False):
+                self._log(warning)
             return True
         if self._is_new:
             record, self._is_new = self._after_soft_reboot(record), False

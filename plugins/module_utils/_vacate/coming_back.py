@@ -99,7 +99,8 @@ class ComingBack:
                     self._report.has_room = True
                 action(Restore(self._context, self._by))
                 if self._store.state.record is None and not self._store.disk_trouble:
-                    RestoreUnit(self._machine, record.token).disarm()
+                    self._report.closed_at = self._machine.moment()
+                    self._context.warnings += RestoreUnit(self._machine, record.token).disarm()
         # A member that has restored itself keeps no peer down. The last step says that it did.
         self._report.has_room = True
         return self._report.ending(own=self._by == ITS_CALLER and not self._report.step.before_a_start)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._core.coerce import as_bool
 from .._core.errors import ReadError
+from .._core.options import with_defaults
 from .._gate.reclaim import Reclaimer
 from .._options.request import parse_request
 from .._options.settings import Settings, parse_settings
@@ -13,7 +15,7 @@ from .._state.record import Record
 from .._workloads.registry import Workloads
 from .._workloads.tools import Tools
 from .._workloads.units import UnitName
-from .options import parse_vacate_options
+from .options import MEMBER_OPTIONS, parse_vacate_options
 from .plan_file import load_plan, store_plan
 from .store import RecordStore
 
@@ -58,5 +60,8 @@ class VacateContext:
 
     def _use(self, settings: Settings) -> None:
         self.settings = settings
-        self.workloads = Workloads(Tools(self.machine, settings.read_timeout, settings.definitions, self.warnings))
+        keeps_copies = as_bool("keep_copy", with_defaults(self.options, MEMBER_OPTIONS)["keep_copy"])
+        self.workloads = Workloads(
+            Tools(self.machine, settings.read_timeout, settings.definitions, self.warnings, keeps_copies)
+        )
         self.reclaimer = Reclaimer(self.machine, settings, self.warnings)

@@ -20,6 +20,7 @@ from .fence.steps import lift_fence
 from .memory.engines import needing_engines, wake_engines
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
+from .preparation import prepare_starts
 from .restore import BETWEEN_CALLS
 from .revival import with_revived
 from .saved_files import read_files, save_files
@@ -85,7 +86,7 @@ class Cutover(Vacate):
                 self._wake_engines(record)
                 reading = await_vacancy(self._context, self._settings())
                 if not record.cleared:
-                    self._upgrade(cutover_of(record))
+                    record = self._upgraded(record)
                 while problem := self._why_no_room(record, reading):
                     if self._machine.uptime() >= end:
                         raise Refused(problem)
@@ -93,6 +94,7 @@ class Cutover(Vacate):
             except Refused as error:
                 self._fail(record, str(error))
             self._store.note(lift_fence(self._context, record)._replace(cleared=True))
+            prepare_starts(self._context, cutover_of(record).units, is_trial=True)
 
     def try_out(self) -> None:
         """Start the successors, as far as the first that has a probe of its own."""
@@ -119,6 +121,7 @@ class Cutover(Vacate):
                     record = record._replace(ready_by=ready_by)
                     self._store.save_durably(record)
                 startup.await_ready(probe, ready_by)
+                startup.await_proof(probe is not None, old=() if cutover_of(record).is_in_place else record.units)
                 startup.await_loaded(has_answered=probe is not None)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
@@ -247,12 +250,18 @@ class Cutover(Vacate):
                 raise Refused(f"The new units stay down: an engine that is down would start {names}, so {lack.text}.")
             wake_engines(self._context, units, sleepers)
 
-    def _upgrade(self, plan: CutoverPlan) -> None:
+    def _upgraded(self, record: Record) -> Record:
+        """Make the changed files take effect, and add to the trial what they have made it need."""
+        plan = cutover_of(record)
+        if plan.upgrade is None:
+            return record
         try:
-            if plan.upgrade:
-                apply(self._context, plan.upgrade, back=False)
+            self._context.workloads.put_back_images(take_tags=False)  # A prune may have taken their tags.
+            apply(self._context, plan.upgrade, back=False)
+            units = self._context.workloads.with_new_needs(plan.upgrade, plan.units)
         except ReadError as error:
             raise Refused(f"The changed files could not take effect: {str(error).rstrip('.')}.") from None
+        return self._store.note(record._replace(succession=plan._replace(units=tuple(units))))
 
     def _is_under_way(self, record: Record) -> bool:
         """Whether a new unit is up already, as when a head has started this member's worker."""
@@ -262,7 +271,7 @@ class Cutover(Vacate):
     def _startup(self, record: Record) -> Startup:
         plan = cutover_of(record)
         keep_down = record.keep_down if plan.is_in_place else ()
-        return Startup(self._context, plan.units, _HEADING, self._context.plan.unit_probes, keep_down)
+        return Startup(self._context, plan.units, _HEADING, self._context.plan.unit_probes, keep_down, is_trial=True)
 
     def _check_files(self, record: Record) -> None:
         try:

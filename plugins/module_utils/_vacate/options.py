@@ -36,6 +36,7 @@ MEMBER_OPTIONS: Options = {
     "reboot": {"type": "bool", "default": False},
     "drain": {"type": "raw"},
     "reason": {"type": "str"},
+    "keep_copy": {"type": "bool", "default": True},
 }
 CALL_OPTIONS: Options = {
     "state": {"type": "str", "required": True},

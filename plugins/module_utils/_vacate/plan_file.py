@@ -10,6 +10,7 @@ from .._core.errors import OptionError, Refused
 from .._os.machine import PRIVATE, Machine
 from .._state.record import Record
 from .._state.state_file import FOLDER
+from .probe_options import WORKLOAD_LISTS
 from .restore_plan import KEYS, LISTS, UNDOING, RestorePlan, corrected, entries_of, owing_too, parse_plan
 
 _MAY_HAVE_HAD = ("ready", *UNDOING)  # An older release has not noted the keys that it stored.
@@ -44,7 +45,7 @@ def store_plan(machine: Machine, record: Record, plan: RestorePlan, undoing: Map
         stored = _read(machine, path) or {}
         # The pinned code of a record in format 1 would reject the newer forms of an entry.
         described = {key: value for key, value in plan.options.items() if key not in UNDOING and record.format > 1}
-        options = corrected(_sorted_out(stored)[0], described)
+        options = corrected(_sorted_out(stored)[0], described if record.planned is not None else _for_0_2(described))
         for key, value in undoing.items():
             options = owing_too(options, key, value)
         if {**stored, **options} != stored or not stored:
@@ -54,6 +55,20 @@ def store_plan(machine: Machine, record: Record, plan: RestorePlan, undoing: Map
     if record.planned is None:
         return record
     return record._replace(planned=tuple(dict.fromkeys((*record.planned, *options))))
+
+
+def _for_0_2(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out of the entries what the pinned code of 0.2.0 would reject, and with it the whole plan."""
+    lists = {
+        key: [
+            {name: value for name, value in entry.items() if name not in ("on_demand", "keep_copy")}
+            for entry in entries_of(key, options[key])
+            if "*" not in str(entry.get("container"))
+        ]
+        for key in WORKLOAD_LISTS
+        if key in options
+    }
+    return {**options, **lists}
 
 
 def _read(machine: Machine, path: str) -> dict[str, Any] | None:

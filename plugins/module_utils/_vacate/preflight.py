@@ -29,7 +29,7 @@ class Stop(NamedTuple):
     services: Sequence[Unit]
     listed: Collection[UnitName]
     with_commands: Collection[UnitName]  # Those that run something when they stop.
-    descendants: Collection[int]  # Of their processes, wherever a login has moved them.
+    descendants: Collection[int]  # Of their processes, wherever a login has moved them, and in their containers.
     still_starting: Collection[UnitName]
     advice: Mapping[UnitName, str | None]  # For one whose stop ends nothing. None if it keeps to its own processes.
 

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._core.errors import Refused
+from .._core.errors import ReadError, Refused
 from .._core.spelling import option
 from .._state import undo_steps
 from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import Sleeper
-from .._workloads.units import is_up
+from .._workloads.units import ACTIVE, INACTIVE, is_up
 from . import slurm
 from .context import VacateContext
 from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished
@@ -20,9 +20,11 @@ from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
 from .memory.engines import needing_engines, wake_engines
 from .memory.guard import why_no_room
+from .preparation import keep_from_restarting, prepare_starts, remake_what_is_gone
 from .probe_options import Probe
+from .proof import has_gpu_process
 from .restore_plan import UNDOING
-from .startup import Startup, left_to_a_peer
+from .startup import NOT_PROVEN, Startup, is_started_by_a_peer, left_to_a_peer
 from .undo import end_work, put_back_policies, undo, warn_and_log
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
@@ -62,12 +64,14 @@ class Restore:
         """Raise the fence again, on a member that has to stay down."""
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
         if not (self._record.starting or any(map(is_up, states.values()))):
+            keep_from_restarting(self._context)
             fence_again(self._context, self._record, sweeps=True)
 
     def stop_again(self) -> None:
         """Stop what has started, so that the pair can start in order."""
         self._begin()
         self._note(starting=False, ready_by=None, due=self._machine.uptime() + _OUT_OF_SERVICE)
+        keep_from_restarting(self._context)
         going = [unit for each in reversed(self._record.units) if not each.pulled for unit in each.in_stop_order]
         self._context.stop_quietly(going, "has started without its peer")
 
@@ -122,6 +126,7 @@ class Restore:
         elif undo_steps.CLEAN_UP in self._record.undo:
             warn_and_log(self._context, "The body's cleanup had not finished, and was not run again.")
         lift_fence(self._context, self._record)
+        remake_what_is_gone(self._context)
         try:
             if undo_steps.PUT_BACK_POLICIES in self._record.undo:
                 put_back_policies(self._context, self._record, may_wake=False)
@@ -170,6 +175,7 @@ class Restore:
 
     def _clear_the_way(self) -> list[str]:
         """Raise Blocked unless the units can start. Returns the problems that are no reason to keep them down."""
+        in_doubt = self._in_doubt()
         self._begin()
         try:
             problems = self._undo_cutover()
@@ -177,6 +183,7 @@ class Restore:
                 self._wake_engines()
             stop_intruders(self._context, self._record)
             self._end_what_is_in_the_way()
+            self._end_what_only_seems_back(in_doubt)
             down = self._down()
             if any(stopped.steady or not stopped.start_last for stopped in down):
                 self._note(had_outage=True, ready_by=None)
@@ -190,7 +197,41 @@ class Restore:
         if self._record.is_fenced(self._machine.boot_id()):
             lift_fence(self._context, self._record)
             self._end_what_is_in_the_way()  # The fence may have been in the middle of a stop.
+        states = self._workloads.states([each.unit for each in down if each.runs])
+        idle = [each for each in down if not is_up(states.get(each.unit, INACTIVE))]
+        self._startup.unprepared = prepare_starts(self._context, idle)
         return problems
+
+    def _in_doubt(self) -> list[Stopped]:
+        """List those that only their own word could show as back, and those that have failed their proof."""
+        record = self._record
+        scripted = [
+            each for each in record.units if each.scripted and not is_started_by_a_peer(self._context, each.unit)
+        ]
+        if record.obstacle == (NOT_PROVEN,):
+            unproven = self._startup.proof(self._probe is not None).unproven()
+            return [each for each in scripted if each.unit in unproven]
+        if record.restored_by or not record.had_outage:
+            return []
+        own_word = [each for each in scripted if not self._workloads.of(each.unit).has_engine]
+        return [each for each in own_word if each.gpu_use or record.phase == VACATED]
+
+    def _end_what_only_seems_back(self, in_doubt: Sequence[Stopped]) -> None:
+        """Stop what is not proven to be back, so that its start runs. A `running` command can be fooled."""
+        states = self._workloads.states([each.unit for each in in_doubt])
+        for stopped in (each for each in in_doubt if is_up(states[each.unit])):
+            probe = self._context.plan.unit_probes.get(stopped.unit)
+            if not (stopped.gpu_use and has_gpu_process(self._context, stopped)) and (
+                not probe or why_unready(self._context, probe)
+            ):
+                self._context.stop_quietly([stopped.unit], "only seemed to run")
+                self._workloads.of(stopped.unit).doubt(stopped.unit)
+        if not self._record.starting:
+            starting = {unit for each in self._record.units for unit in each.in_stop_order}
+            for saved in (each for each in self._record.saved_policies if each.unit in starting):
+                with contextlib.suppress(ReadError):
+                    if self._record.had_outage and self._workloads.of(saved.unit).must_stop_for(saved):
+                        self._context.stop_quietly([saved.unit], "is to get its restart policy back")
 
     def _down(self) -> list[Stopped]:
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
@@ -284,6 +325,8 @@ class Restore:
             ready_by = self._record.ready_by or self._machine.uptime() + probe.timeout
             self._note(ready_by=ready_by)
             self._startup.await_ready(probe, ready_by)
+        if self._record.had_outage:
+            self._startup.await_proof(has_probe=self._probe is not None)
 
     def _serves_despite(self, error: Unfinished) -> bool:
         """Whether its clients would not notice this trouble, so that the member can go back in service."""
@@ -318,6 +361,10 @@ class Restore:
             self._note(due=self._due_in(BETWEEN_CALLS))
             raise
         except Unfinished as error:
+            states = self._workloads.states(
+                [each.unit for each in self._record.saved_policies if each.unit in error.culprits]
+            )
+            keep_from_restarting(self._context, [unit for unit, state in states.items() if state != ACTIVE])
             due = self._due_in(error.retry_in)
             self._note(problem=str(error), obstacle=error.obstacle, culprits=error.culprits, due=due)
             raise

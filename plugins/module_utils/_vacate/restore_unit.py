@@ -14,16 +14,19 @@ from .._core.errors import ReadError, Refused
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
+from .._workloads.registry import Workloads
 from .._workloads.runtime import ANSWER_TIME
 from .._workloads.systemd.barrier import Barrier
 from .._workloads.systemd.control import Control
 from .._workloads.systemd.systemctl import manager_of, unit_word
+from .._workloads.tools import Tools
 from .._workloads.units import UnitName, restore_unit_name
 from .fence.files import FenceFiles
 from .plan_file import plan_path
 from .store import SPARE
 
 WATCHDOG = 30
+_TO_CLEAR_AWAY = 5.0  # An engine that hangs must not hold up the end of a record.
 _SPARE_SIZE = 256 * KIB
 UNITS_FOLDER = "/etc/systemd/system"
 _UNIT_TEXT = """\
@@ -101,11 +104,14 @@ class RestoreUnit:
                 )
         self._machine.printed.clear()
 
-    def disarm(self, stop: bool = True) -> None:
-        """Remove the unit and its files. If this is interrupted, the unit that still runs finishes it."""
+    def disarm(self, stop: bool = True) -> list[str]:
+        """Remove the unit, its files and the copies, and return warnings. The unit finishes an interrupted one."""
+        warnings: list[str] = []
         with contextlib.suppress(OSError):
-            # Without its code this unit's turn is over, and the spare is the next one's.
+            # Without its code this unit's turn is over, and the spare and the copies are the next one's.
             spare = [SPARE] if self._machine.exists(self.code) else []
+            if spare:
+                Workloads(Tools(self._machine, _TO_CLEAR_AWAY, {}, warnings)).clear_away()
             Barrier(self._machine, self._token).remove()
             fence = FenceFiles(self._machine, self._token)
             own = (
@@ -122,6 +128,7 @@ class RestoreUnit:
         if stop:
             with contextlib.suppress(ReadError):
                 manager_of(self._machine, None, ANSWER_TIME).run(["stop"], [self.unit.name])  # It may never have run.
+        return warnings
 
     def _sweep(self) -> None:
         """Clear away what an interrupted claim left. The code is written first and removed last, so it marks that."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._core.errors import Refused
+from .._core.figures import Moment
 from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, NO_STOP, OPERATOR, Outcome, Record
 from .._state.watcher_files import kill_messages
 from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
@@ -40,6 +41,7 @@ class Report:
         self._stopped: Record | None = None
         self._opened: float | None = None  # As an uptime.
         self.has_room = False
+        self.closed_at: Moment | None = None  # What is cleared away after that is no part of the outage.
         self._before: dict[UnitName, str] = {}
 
     def begin(self) -> None:
@@ -159,7 +161,7 @@ class Report:
         outcome = self._outcome()
         if self._stopped is None or outcome is None or outcome.result == "abandoned":
             return None
-        return self._stopped.downtime(self._context.machine.moment())
+        return self._stopped.downtime(self.closed_at or self._context.machine.moment())
 
     def _record(self) -> Record | None:
         record = self._store.state.record

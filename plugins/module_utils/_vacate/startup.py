@@ -11,13 +11,17 @@ from .._core.quantities import gib, span
 from .._os.proc import read_memory
 from .._state.record import Record
 from .._workloads.plans import Stopped, with_their_containers
-from .._workloads.runtime import START_TIMEOUT, Status
+from .._workloads.runtime import START_TIMEOUT, Failures, Status
 from .._workloads.units import UNKNOWN, UnitName, definition_of
 from .context import VacateContext
 from .errors import RETRY_LATE, RETRY_SOON, Pending, Unfinished
 from .owner import CALLERS_RESTORE
+from .preparation import let_restart, try_another_way
 from .probe import why_not_ready
 from .probe_options import Probe
+from .proof import Proof, advice_on_demand
+
+NOT_PROVEN = "not_proven"  # A kind of obstacle.
 
 _LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
 _UNITS_TURN, _BETWEEN_LOOKS = 30.0, 0.1  # For so long a unit that runs may yet start a container of its by itself.
@@ -28,11 +32,11 @@ _Check = Callable[[float], Optional[str]]  # Given when its time ends, it says w
 
 def left_to_a_peer(context: VacateContext, record: Record) -> list[UnitName]:
     """The record's units that are not up, and that only a peer's command starts."""
-    units = [each.unit for each in record.units if _is_started_by_a_peer(context, each.unit)]
+    units = [each.unit for each in record.units if is_started_by_a_peer(context, each.unit)]
     return [unit for unit, status in context.workloads.status(units).items() if status.active_since is None]
 
 
-def _is_started_by_a_peer(context: VacateContext, unit: UnitName) -> bool:
+def is_started_by_a_peer(context: VacateContext, unit: UnitName) -> bool:
     return [word.rpartition("/")[2] for word in definition_of(unit, context.settings.definitions).start] == ["true"]
 
 
@@ -46,15 +50,18 @@ class Startup:
         heading: str,
         probes: Mapping[UnitName, Probe],
         keep_down: Sequence[UnitName] = (),
+        is_trial: bool = False,
     ) -> None:
         """Take the units in start order. `probes` has their own, by the names that they are listed under."""
         self._context, self._workloads, self._machine = context, context.workloads, context.machine
         self._heading, self._probes = heading, probes
-        self._began = context.machine.uptime()
+        self._began = self._tried_at = context.machine.uptime()
         self.main = with_their_containers(stopped for stopped in units if not stopped.start_last)
         self._last = [stopped for stopped in units if stopped.start_last]
         self._owners = {run.unit: stopped for stopped in units for run in stopped.runs}
         self._sleepers = context.workloads.with_engines(keep_down)
+        self._units, self._is_trial = units, is_trial
+        self.unprepared: Failures = {}
 
     def start(self, awaits: bool) -> None:
         """Start the units one at a time, since models that load together can crash.
@@ -66,12 +73,11 @@ class Startup:
         probes = self._own_probes()
         failures: dict[UnitName, str] = {}
         for stopped in (each for each in self.main if not each.pulled):
-            trouble = self._start(stopped)
-            if stopped.scripted and not (trouble or self._status(stopped).active_since):
-                if not awaits:
-                    return self._defer(failures)
-                self._leave_to_the_host(stopped.unit)
-            trouble = trouble or self._watch([stopped], 0)
+            trouble = self._bring_up(stopped, awaits)
+            if trouble and self._has_another_way(stopped):
+                trouble = self._bring_up(stopped, awaits)
+            if trouble is None:
+                return self._defer(failures)
             self._stop_sleepers()
             for timeout, check in () if trouble else self._checks(stopped, probes.get(stopped.unit, ())):
                 if not awaits:
@@ -81,6 +87,48 @@ class Startup:
             failures.update(trouble)
         rest = [each for each in self.main if each.unit not in failures]
         self._raise_for({**failures, **self._watch(rest, self._context.plan.stable_for if awaits else 0)})
+
+    def _bring_up(self, stopped: Stopped, awaits: bool) -> Failures | None:
+        """Start it, and see it become active. Returns None where that takes a wait that is not to be made."""
+        self._tried_at = self._machine.uptime()
+        trouble = self._start(stopped)
+        if stopped.scripted and not (trouble or self._status(stopped).active_since):
+            if not awaits:
+                return None
+            self._leave_to_the_host(stopped.unit)
+        return trouble or self._watch([stopped], 0)
+
+    def _has_another_way(self, stopped: Stopped) -> bool:
+        """Tell whether to try again at once. After a start that took all of its time, the next restore does."""
+        limit = self._workloads.time_to_start(stopped.unit, self._context.plan.start_timeout) or START_TIMEOUT
+        is_in_time = self._machine.uptime() - self._tried_at < limit and not is_started_by_a_peer(
+            self._context, stopped.unit
+        )
+        return not self._is_trial and try_another_way(self._context, stopped) and is_in_time
+
+    def proof(self, has_probe: bool) -> Proof:
+        probed = [self._owners[unit].unit if unit in self._owners else unit for unit in self._own_probes()]
+        return Proof(self._context, self._units, [*probed, *self._probes], has_probe)
+
+    def await_proof(self, has_probe: bool, old: Sequence[Stopped] = ()) -> None:
+        """Wait until the units are on the GPU again, or raise Pending. `old` has those that they are to replace."""
+        proof, replaced = self.proof(has_probe), () if has_probe or (old and self._own_probes()) else old
+        with self._context.store.waiting():
+            while lacking := proof.unproven() or proof.failing_to_replace(replaced):
+                self._raise_for(self._watch(self.main, 0))
+                limit = self._workloads.time_to_start(lacking[0], self._context.plan.start_timeout) or START_TIMEOUT
+                starts = [each.active_since or 0 for each in self._workloads.status(lacking).values()]
+                proven_by = (max(starts, default=0) or self._began) + limit
+                names = " or ".join(map(str, lacking))
+                if self._machine.uptime() >= proven_by:
+                    problem = (
+                        f"{names} runs, but has had no GPU process within {span(limit)}. {advice_on_demand(lacking[0])}"
+                    )
+                    problem = f"{names} runs, but {proof.unread}." if proof.unread else problem
+                    raise Unfinished(f"{self._heading}: {problem}", (NOT_PROVEN,), RETRY_LATE, tuple(lacking))
+                self._pause(
+                    "Not back yet", proven_by, proof.unread or f"{names} has no GPU process, and is not on_demand"
+                )
 
     def start_triggers(self) -> None:
         failures = self._workloads.start(stopped.unit for stopped in self._last)
@@ -124,16 +172,28 @@ class Startup:
         if (
             context.asked.patience == 0
             and context.store.rank == CALLERS_RESTORE
-            and _is_started_by_a_peer(context, unit)
+            and is_started_by_a_peer(context, unit)
         ):
             raise Pending(f"{unit.title} waits for a peer's command to start it.")
 
     def _start(self, stopped: Stopped) -> dict[UnitName, str]:
         if stopped.scripted and not definition_of(stopped.unit, self._context.settings.definitions).start:
             return {stopped.unit: "has lost its start command (restore it with its entry in gpufleet_workloads)"}
+        if failed := self._failed_in_the_trial([stopped]):
+            return failed
+        if stopped.unit in self.unprepared and not stopped.scripted and self._status(stopped).defect:
+            return {stopped.unit: self.unprepared[stopped.unit]}
         if (owner := self._owners.get(stopped.unit)) and (problem := self._leave_to(owner, stopped)):
             return {stopped.unit: problem} if stopped.steady else {}
+        let_restart(self._context, stopped.unit)
         return self._workloads.start([stopped.unit], self._context.plan.start_timeout)
+
+    def _failed_in_the_trial(self, units: Sequence[Stopped]) -> Failures:
+        """Find the new versions whose start command has failed. That fails the trial, whatever it has left running."""
+        since = self._context.store.record.stopped_uptime or 0
+        found = self._workloads.status(each.unit for each in units if each.scripted and self._is_trial)
+        failed = {unit: each for unit, each in found.items() if (each.start_failed_at or 0) > since}
+        return {unit: each.trouble or "has a start command that failed" for unit, each in failed.items()}
 
     def _leave_to(self, owner: Stopped, container: Stopped) -> str | None:
         """Give a unit time to start its container. Returns once that runs, or is there for us to start."""
@@ -210,6 +270,7 @@ class Startup:
             failures = self._workloads.watch(
                 steady, stable_for, self._context.plan.start_timeout, self._context.store.pause
             )
+        failures = {**self._failed_in_the_trial(units), **failures}
         ended = [unit for unit in self._one_shots() if unit in failures] if failures else []
         warnings = [f"{unit.title} {failures[unit]}, and stays down." for unit in ended]
         self._context.warnings += [text for text in warnings if text not in self._context.warnings]

@@ -20,6 +20,7 @@ from .context import VacateContext
 from .errors import Busy
 from .memory.footprint import with_footprints, with_lower_levels
 from .preflight import Stop, find_obstacle, judge_vacancy, scope_of
+from .proof import with_gpu_use
 
 
 class Survey:
@@ -40,8 +41,10 @@ class Survey:
         to_start = [*context.asked.start_units, *successors]
         self._plan = context.workloads.plan_stop([*self.serving, *inner], known, to_start)
         for unit in (unit for unit in units if any(each.unit == unit.key for each in self._plan.units)):
-            on_gpus = [each for each in processes_of(self.reading, *unit.cgroups) if not is_tolerated(each, settings)]
-            context.workloads.of(unit.key).check_comes_back(unit, [process.pid for process in on_gpus])
+            own = processes_of(self.reading, *unit.cgroups)
+            tolerated = [each.pid for each in own if is_tolerated(each, settings)]
+            context.workloads.of(unit.key).check_comes_back(unit, [each.pid for each in own], tolerated)
+        self.other_containers: list[UnitName] = []  # They are on the GPU and go down too, but nothing shows with whom.
         self.record = self._completed(record)
 
     def check(self, peers_stop_scope: int) -> int:
@@ -53,11 +56,13 @@ class Survey:
             raise Busy(msg, sleeper.label)
         services = [unit for unit in self.reading.units if unit.key in going and unit.key.is_program]
         pids = [pid for unit in services for cgroup in unit.cgroups for pid in read_cgroup(self._machine, cgroup)]
+        launched = {container.name for each in self.record.units for container in each.ends}
+        ending = [each.pid for each in self.reading.gpu_processes or () if each.container_name in launched]
         stop = Stop(
             services,
             listed=[each.unit for each in self.record.units if each.listed],
             with_commands=[unit.key for unit in services if workloads.of(unit.key).runs_commands_at_stop(unit.key)],
-            descendants=with_descendants(self._machine, pids),
+            descendants={*with_descendants(self._machine, pids), *ending},
             still_starting=self._plan.still_starting,
             advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
         )
@@ -79,12 +84,15 @@ class Survey:
             each._replace(runs=tuple(running[unit] for unit in self._runs.get(each.unit, ()) if unit in running))
             for each in self._plan.units
         ]
+        fresh = self._with_launched(fresh) if record.planned is not None else fresh
+        launched = [container for each in fresh for container in each.ends]
+        policies = self._context.workloads.plan_stop(launched, launched, ()).saved_policies if launched else ()
         # Each is saved once, or a second look would save `no`.
         saved_ids = {saved.id for saved in record.saved_policies}
         record = record._replace(
             saved_policies=(
                 *record.saved_policies,
-                *(saved for saved in self._plan.saved_policies if saved.id not in saved_ids),
+                *(saved for saved in (*self._plan.saved_policies, *policies) if saved.id not in saved_ids),
             )
         )
         names = [stopped.unit for stopped in fresh]
@@ -97,7 +105,22 @@ class Survey:
             return record
         keep_down = [unit for unit in (*self._plan.keep_down, *inner) if unit not in (*known, *running)]
         keep_down += [unit for unit in record.keep_down if unit not in (*names, *keep_down)]
+        if record.planned is not None:
+            fresh = with_gpu_use(self._machine, fresh, self.reading, self._settings)
         return with_footprints(record, fresh, self.reading, self._settings)._replace(keep_down=tuple(keep_down))
+
+    def _with_launched(self, fresh: Sequence[Stopped]) -> list[Stopped]:
+        """Give each the unlisted containers that it has put on the GPU, since its own stop may leave them running."""
+        units = [unit for unit in self.reading.units if any(each.unit == unit.key for each in fresh)]
+        listed = {each.container for unit in self.reading.units for each in (unit, *unit.runs)}
+        more = [cgroup for unit in self.reading.units for cgroup in unit.more_cgroups]
+        processes = [each for each in self.reading.gpu_processes or () if not is_tolerated(each, self._settings)]
+        unlisted = [each for each in processes if each.container not in listed and not each.within(*more)]
+        inside = {each.container_name for each in unlisted if any(each.within(*unit.cgroups) for unit in units)}
+        found = self._context.workloads.launched_by(units, unlisted) if units else {}
+        owners = {container: owner for container, owner in found.items() if owner and container.name not in inside}
+        self.other_containers = [container for container in found if container not in owners]
+        return [each._replace(ends=tuple(it for it, owner in owners.items() if owner == each.unit)) for each in fresh]
 
 
 def read_if_fit(context: VacateContext, settings: Settings, token: str) -> Reading:

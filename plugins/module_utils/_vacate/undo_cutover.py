@@ -39,6 +39,8 @@ def undo_upgrade(context: VacateContext, record: Record) -> None:
         if upgrade := cutover_of(record).upgrade:
             if upgrade.files:
                 put_back(context.machine, RestoreUnit(context.machine, record.token).saved_files)
+            if cutover_of(record).is_in_place:
+                context.workloads.put_back_images(take_tags=True)  # Or a launcher would run the new one again.
             apply(context, upgrade, back=True)
     except ReadError as error:
         raise Refused(f"The upgrade could not be undone: {str(error).rstrip('.')}.") from None

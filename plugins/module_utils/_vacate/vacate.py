@@ -17,7 +17,7 @@ from .._state import undo_steps
 from .._state.ledger_file import read_ledger
 from .._state.record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, State
 from .._workloads.plans import with_their_containers
-from .._workloads.units import UnitName, is_up
+from .._workloads.units import UnitName, definition_of, is_up
 from . import slurm
 from .context import VacateContext
 from .drain.steps import AFTER_THE_DRAIN, Drainer
@@ -51,6 +51,7 @@ class Vacate:
         self._start_order = place.start_order
         self._delay = context.asked.delay_of(place.position, bool(self._start_order[1:]))
         self._restore_unit = RestoreUnit(context.machine, token)
+        self._other_containers: Sequence[UnitName] = ()  # As of the last check.
 
     @property
     def drain_time(self) -> float:
@@ -78,7 +79,7 @@ class Vacate:
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_stop_scope)[0]
             if state.record:
                 self._restore_unit.start()  # In case somebody has stopped it.
-                self._store.save_durably(self._context.store_plan(record, ROLLBACK))
+                self._store.save_durably(self._context.store_plan(self._with_copies(record), ROLLBACK))
                 return
             self._store.flush()
             users = sorted({stopped.unit.user for stopped in record.units if stopped.unit.user})
@@ -87,6 +88,7 @@ class Vacate:
             try:
                 record = self._context.store_plan(record, ROLLBACK)
                 self._save_files(record)
+                record = self._with_copies(record)
                 # Under the ledger's lock, so that a lease is granted either before this check or not at all.
                 with LedgerStore(self._machine).locked():
                     check_leases(read_ledger(self._machine), self._token)
@@ -120,6 +122,7 @@ class Vacate:
             self.drain(patience=None)
             survey = self._survey(self._own(CLAIMED, STOPPING, VACATED))
             record = self._extended(self._with_revived(survey))
+            self._keep_copies(record)  # Of what has started since the claim.
             states = self._context.workloads.states([stopped.unit for stopped in record.units])
             record = self._context.store_plan(_with_fenced_units(record, survey.serving), ROLLBACK)
             if record.saved_policies:
@@ -193,6 +196,7 @@ class Vacate:
 
     def _checked(self, record: Record | None, peers_stop_scope: int | None) -> tuple[Record, int]:
         survey = self._survey(record or self._new_record())
+        self._other_containers = survey.other_containers
         plan_helpers(self._context, self._settings(), survey.record)
         stop_scope = 0 if record or peers_stop_scope is None else survey.check(peers_stop_scope)
         check_spares_stay_down(self._context, survey.record if record else self._with_revived(survey), survey.reading)
@@ -209,6 +213,21 @@ class Vacate:
         if self._context.asked.revive and survey.record.phase == CLAIMED:
             return with_revived(self._context, survey.record, survey.reading)
         return survey.record
+
+    def _with_copies(self, record: Record) -> Record:
+        """Make the copies at the claim, while the whole pair serves. That time does not count against the caller."""
+        began = self._machine.uptime()
+        self._keep_copies(record)
+        return record._replace(stop_by=record.stop_by and record.stop_by + self._machine.uptime() - began)
+
+    def _keep_copies(self, record: Record) -> None:
+        workloads, definitions = self._context.workloads, self._context.settings.definitions
+        if record.planned is None:
+            return
+        units = [each for each in record.units if definition_of(each.unit, definitions).keep_copy is not False]
+        launchers = workloads.launchers(each for each in units if not each.revived)
+        for unit, launcher in {**dict.fromkeys(self._other_containers, ""), **launchers}.items():
+            workloads.of(unit).keep_copy(unit, launcher, for_upgrade=self._context.asked.in_place)
 
     def _save_files(self, record: Record) -> None:
         """Do nothing. A cutover overrides this to save its files."""
@@ -282,7 +301,8 @@ def _with_fenced_units(record: Record, listed: Sequence[UnitName]) -> Record:
     """Fence what is stopped or listed. One that came up only for another's sake may be needed by the body."""
     if record.fence is None:
         return record
-    stopped = [each.unit for each in with_their_containers(each for each in record.units if not each.pulled)]
+    going = with_their_containers(each for each in record.units if not each.pulled)
+    stopped = [unit for each in going for unit in (each.unit, *each.ends)]
     fence = record.fence._replace(units=tuple(dict.fromkeys((*record.fence.units, *stopped, *listed))))
     # The pinned code of an older release cannot stand in a second barrier, but it stops whatever is fenced.
     if 0 < len(record.fence.units) < len(fence.units) and record.planned is not None:

@@ -89,7 +89,9 @@ def _named(system: System, listed: Sequence[UnitName], cgroups: Collection[str])
         if container is None:
             yield cgroup, Named((container_id_of(cgroup) or "")[:12], None, clients.get(cgroup))
             continue
-        own = (unit for unit in listed if unit.is_container and unit.name in (container.name, container.project))
+        own = (
+            unit for unit in listed if unit.is_container and any(map(unit.names, (container.name, container.project)))
+        )
         name = UnitName(container.name, runtime=engine_of(cgroup)[0] or DOCKER)
         yield cgroup, Named(container.name, next(own, None) or owner_of(name, container, commands), clients.get(cgroup))
 

@@ -25,7 +25,7 @@ from .units import (
 
 BLANK = "FILL_IN"  # What `discover` writes where it cannot know.
 COMMANDS = ("running", "stop", "start")
-_SHARED = ("user", "memory", "optional", "ready", "start_timeout", "stop_timeout")
+_SHARED = ("user", "memory", "optional", "ready", "start_timeout", "stop_timeout", "on_demand", "keep_copy")
 # For each kind, the keys that it must have, and those that it may have besides the shared ones.
 _KINDS = {
     "unit": ((), ()),
@@ -34,6 +34,8 @@ _KINDS = {
     "name": (COMMANDS, ("chdir", "env")),
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.*-]{0,127}"
+_OF_PATTERNS = "a pattern begins with a letter or a digit, and has * as its only wildcard"
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _FORMS = "{unit: NAME}, {container: NAME}, {compose: PROJECT}, or {name: NAME} with running, stop and start"
 
@@ -64,7 +66,9 @@ def definitions_of(listed: Sequence[Entry], successors: Sequence[Entry]) -> dict
         if (old.running, old.stop, old.start, old.services) != (new.running, new.stop, new.start, new.services):
             remedy = "list its containers one by one on both sides" if unit.project else "give the new one another name"
             raise OptionError("cutover_workloads", f"{unit.label} has another entry in workloads; {remedy}")
-    return {entry.serving.unit: entry.definition for entry in (*listed, *successors) if any(entry.definition)}
+    return {
+        entry.serving.unit: entry.definition for entry in (*listed, *successors) if entry.definition != Definition()
+    }
 
 
 def as_mappings(option: str, value: object) -> list[Mapping[str, Any]]:
@@ -118,7 +122,11 @@ def _entry(option: str, item: Mapping[str, Any]) -> Entry:
         services=tuple(_name(option, "service", each) for each in given("services", as_list, ())),
         start_timeout=given("start_timeout", parse_timeout),
         stop_timeout=given("stop_timeout", parse_timeout),
+        on_demand=given("on_demand", as_bool),
+        keep_copy=given("keep_copy", as_bool),
     )
+    if unit.is_pattern and not definition.start:
+        raise OptionError(option, f"{unit.label} is a pattern, so it needs the start command that launches it")
     if (definition.chdir or definition.env) and not (definition.start or definition.stop):
         raise OptionError(option, f"{unit.label} has chdir or env, and no start or stop command to use them")
     serving = ServingUnit(unit, declared_memory(option, item), given("optional", as_bool, False))
@@ -151,10 +159,10 @@ def _name(option: str, what: str, value: object) -> str:
     if isinstance(value, (list, Mapping)):  # It is not shown, since a command in it can hold secrets.
         raise OptionError(option, f"an entry names one {what}, as plain text")
     name = str(value).strip().removeprefix("/")  # As `docker inspect` prints it.
-    if isinstance(value, (bool, float)) or not re.fullmatch(_NAME, name):
+    if isinstance(value, (bool, float)) or not re.fullmatch(_PATTERN if what == "container" else _NAME, name):
         why = "it looks like a flag" if name.startswith("-") else "use letters, digits, dots, dashes and underscores"
         if re.search(r"[*?\[]", name):
-            why = "name each one, since a pattern can match nothing"
+            why = _OF_PATTERNS if what == "container" else "name each one, since a pattern can match nothing"
         raise OptionError(option, f"{value!r} is not the name of a {what}: {why}")
     return name
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .units import ServingUnit, UnitName
 
 HOST = "host"
+OWN, ELSEWHERE = "own", "elsewhere"  # A GPU process is in its unit's cgroup, or may be the unit's though it is in none.
 Sizes = Mapping[str, int]  # Bytes of the HOST's memory and, by UUID, of each discrete GPU's.
 _NO_SIZES: Sizes = {}
 
@@ -34,11 +35,14 @@ class Stopped(NamedTuple):
     scripted: bool = False  # A command of its entry starts it.
     runs: tuple[Stopped, ...] = ()  # The listed containers that it starts, as far as they were running.
     revived: bool = False  # It was down, and is started all the same, so nothing shows that it ever fitted.
+    ends: tuple[UnitName, ...] = ()  # The unlisted containers that it has started. Only its start brings them back.
+    gpu_use: str | None = None  # OWN or ELSEWHERE, if it had a GPU process.
+    on_demand: bool = False  # It is known as a server that loads its model at the first request.
 
     @property
     def in_stop_order(self) -> list[UnitName]:
         """List the unit, and then the containers that its stop may have left."""
-        return [self.unit, *(run.unit for run in reversed(self.runs))]
+        return [self.unit, *(run.unit for run in reversed(self.runs)), *self.ends]
 
 
 def with_their_containers(units: Iterable[Stopped]) -> list[Stopped]:
@@ -51,6 +55,7 @@ class SavedPolicy(NamedTuple):
     unit: UnitName
     id: str
     policy: str
+    made_as: str | None = None  # The start of Compose's hash of its service.
 
 
 class Service(NamedTuple):
@@ -65,6 +70,9 @@ class Service(NamedTuple):
     files: tuple[str, ...]
     env_files: tuple[str, ...]
     checksum: int = 0  # Of what its files said.
+    replicas: int = 1
+    siblings: tuple[str, ...] | None = None  # The services that had containers before the upgrade.
+    needs: tuple[str, ...] = ()  # Those that it depended on, at any depth.
 
 
 class Upgrade(NamedTuple):

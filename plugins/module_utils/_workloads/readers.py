@@ -78,7 +78,12 @@ def with_containers(
 def name_containers(
     system: System, processes: Sequence[Process], units: Sequence[Unit], timeout: float
 ) -> tuple[Process, ...]:
-    names = {each.container: each.name for unit in units for each in (unit, *unit.runs) if each.container}
+    names = {
+        each.container: each.name
+        for unit in units
+        for each in (unit, *unit.runs)
+        if each.container and not each.key.is_pattern
+    }
     if others := [each for each in processes if each.container and each.container not in names]:
         names.update(containers.find_names(system, others, timeout))
     return tuple(each._replace(container_name=names.get(each.container or "")) for each in processes)

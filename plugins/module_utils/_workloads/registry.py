@@ -7,14 +7,16 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
+from .._core.figures import Process
 from .commands.runtime import Commands
+from .containers.launchers import launched_by
 from .containers.runtime import Containers
 from .plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
 from .runtime import SETTLE_TIMEOUT, Failures, Runtime, Sleeper, Status
 from .systemd.barrier import Barrier
 from .systemd.runtime import Systemd
 from .tools import Tools
-from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, UNKNOWN, ServingUnit, UnitName, definition_of
+from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, UNKNOWN, ServingUnit, Unit, UnitName, definition_of
 from .watch import watch
 
 _RUNTIMES: dict[str, Callable[[Tools], Runtime]] = {
@@ -39,6 +41,7 @@ class Workloads:
     def __init__(self, tools: Tools) -> None:
         self._machine, self._definitions = tools.machine, tools.definitions
         self._runtimes = {name: runtime(tools) for name, runtime in _RUNTIMES.items()}
+        self._containers = Containers(tools)  # For what concerns the copies of every engine.
 
     def of(self, unit: UnitName) -> Runtime:
         return self._runtimes[unit.runtime]
@@ -100,6 +103,41 @@ class Workloads:
             reloads = tuple(unit for unit in plan.reloads if unit.runtime == name)
             services = tuple(each for each in plan.services if each.unit.runtime == name)
             runtime.upgrade(Upgrade(plan.files, reloads, services), back, timeout)
+
+    def with_new_needs(self, plan: Upgrade, units: Sequence[Stopped]) -> list[Stopped]:
+        for name, runtime in self._runtimes.items():
+            services = tuple(each for each in plan.services if each.unit.runtime == name)
+            units = runtime.with_new_needs(plan._replace(services=services), units)
+        return list(units)
+
+    def launchers(self, units: Iterable[Stopped]) -> dict[UnitName, str | None]:
+        """List the containers among these and of these, each with the `start_text` of what starts it."""
+        found: dict[UnitName, str | None] = {}
+        for stopped in units:
+            if containers := self.with_engines(stopped.in_stop_order[::-1]):
+                text = self.of(stopped.unit).start_text(stopped.unit)
+                found.update({unit: text if unit == stopped.unit else text or "" for unit in containers})
+        return found
+
+    def launched_by(self, units: Sequence[Unit], processes: Sequence[Process]) -> dict[UnitName, UnitName | None]:
+        """Name the containers of these processes, each with the unit that has launched it, if that is one of these."""
+        if not any(each.container for each in processes):
+            return {}
+        texts = {unit.key: self.of(unit.key).start_text(unit.key) or "" for unit in units}
+        return launched_by(self._machine, units, processes, texts)
+
+    def lacks_helpers(self) -> bool:
+        return self._containers.copies.lacks_helpers()
+
+    def restart_helpers(self) -> None:
+        self._containers.copies.restart_helpers()
+
+    def put_back_images(self, take_tags: bool, but_for: Collection[UnitName] = ()) -> None:
+        self._containers.preparer.put_back_images(take_tags, but_for)
+
+    def clear_away(self) -> None:
+        for name in (DOCKER, COMMAND):
+            self._runtimes[name].clear_away()
 
     def barrier(self, token: str) -> Barrier:
         return Barrier(self._machine, token)

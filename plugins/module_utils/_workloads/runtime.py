@@ -28,6 +28,8 @@ class Status(NamedTuple):
     health: str | None = None  # What its own health check says, while that is not `healthy`.
     asks_for_gpu: bool = False
     own_exit: int | None = None  # The exit code of a Compose service that has ended by itself, as a one-shot does.
+    is_retried: bool = False  # If it dies, its engine starts it again, and has not yet done so too often.
+    start_failed_at: float | None = None  # The uptime at which its start command exited with an error.
 
 
 class Sleeper(NamedTuple):
@@ -42,7 +44,7 @@ class Sleeper(NamedTuple):
     def stands_for(self, unit: UnitName) -> bool:
         """Tell whether this is that unit, or a container of that project."""
         name = self.project if unit.project == WHOLE_PROJECT else self.unit.name
-        return (unit.runtime, unit.name) == (self.unit.runtime, name)
+        return unit.runtime == self.unit.runtime and unit.names(name)
 
     def ran_at(self, clock: float | None) -> bool:
         return bool(clock and self.last_run and self.last_run.start < clock < self.last_run.end)
@@ -104,8 +106,8 @@ class Runtime(ABC):
         """Give each unit's own name, which is another where it is listed by an alias."""
         return {unit: unit for unit in units}
 
-    def check_comes_back(self, unit: Unit, on_gpus: Collection[int]) -> None:
-        """Raise Refused unless a start would bring back these GPU processes of its."""
+    def check_comes_back(self, unit: Unit, on_gpus: Collection[int], tolerated: Collection[int]) -> None:
+        """Raise Refused unless a start would bring back what serves in it, as its GPU processes do unless tolerated."""
         return
 
     def comes_up_with(self, unit: UnitName, owner: UnitName) -> bool:
@@ -136,6 +138,34 @@ class Runtime(ABC):
         """Make the files take effect, and start nothing. With `back` they are the old ones again."""
         return
 
+    def with_new_needs(self, plan: Upgrade, units: Sequence[Stopped]) -> list[Stopped]:
+        """Add to a trial's units, which may be of any runtime, those that the upgrade has made them need."""
+        return list(units)
+
+    def start_text(self, unit: UnitName) -> str | None:
+        """Give the commands and scripts that start it, unless that is the engine alone. They can hold secrets."""
+        return None
+
+    def keep_copy(self, unit: UnitName, launcher: str | None, for_upgrade: bool) -> None:
+        """Save what it takes to make it again, while it runs. `launcher` is the `start_text` of what starts it."""
+        return
+
+    def prepare_start(self, unit: UnitName, launcher: str | None, may_remake: bool) -> None:
+        """Put it where its start expects it. With `may_remake`, one that is gone is made from its copy."""
+        return
+
+    def try_another_way(self, unit: UnitName, launcher: str | None, may_remake: bool) -> bool:
+        """After a failed start, change what may have been the cause, and tell whether there was anything."""
+        return False
+
+    def clear_away(self) -> None:
+        """Remove all that was kept for the record that has closed."""
+        return
+
+    def doubt(self, unit: UnitName) -> None:
+        """If it has been stopped and only its own word says that it runs, read it as down until it is started."""
+        return
+
     def started_by_stop(self, units: Sequence[UnitName]) -> list[UnitName]:
         """Find the idle units that the stop of these may set off."""
         return []
@@ -158,6 +188,18 @@ class Runtime(ABC):
 
     def disable_restarts(self, saved: SavedPolicy) -> None:
         """Keep the runtime from starting it again by itself."""
+        return
+
+    def enable_restarts(self, saved: SavedPolicy) -> None:
+        """Undo `disable_restarts` just before its start, while a change can do it no harm."""
+        return
+
+    def must_stop_for(self, saved: SavedPolicy) -> bool:
+        """Tell whether it runs, and could not safely get this policy back while it does."""
+        return False
+
+    def prepare_boot(self, unit: UnitName) -> None:
+        """Have a boot start it, if that could not safely be set once it runs."""
         return
 
     def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:

@@ -13,3 +13,4 @@ class Tools(NamedTuple):
     read_timeout: float
     definitions: Definitions
     warnings: list[str]
+    keeps_copies: bool = True  # Where an entry does not say.

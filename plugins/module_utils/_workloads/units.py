@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from .._core.coerce import Argv, as_list, check_keys, stripped
@@ -21,6 +22,7 @@ _TYPES = ("service", *_TRIGGERS, *_PASSIVE)
 SYSTEMD, DOCKER, PODMAN, COMMAND = "systemd", "docker", "podman", "command"
 WHOLE_PROJECT = "*"
 START_SCOPE = "gpufleet-start-"  # What a start command leaves running is in a scope whose name begins so.
+OWN_CONTAINER = "gpufleet-"  # The name of each container that the collection makes or sets aside begins so.
 
 
 class UnitName(NamedTuple):
@@ -67,6 +69,17 @@ class UnitName(NamedTuple):
         return self.runtime in (DOCKER, PODMAN)
 
     @property
+    def is_pattern(self) -> bool:
+        """Whether it stands for the containers of a launcher that names each launch anew."""
+        return "*" in self.name
+
+    def names(self, container: str | None) -> bool:
+        """Tell whether it has this name, or is a pattern for it."""
+        if not self.is_pattern:
+            return container == self.name
+        return bool(container and fnmatchcase(container, self.name) and not container.startswith(OWN_CONTAINER))
+
+    @property
     def entry(self) -> UnitName:
         """What it is listed as: itself, or its Compose project."""
         if self.project in (None, WHOLE_PROJECT):
@@ -108,6 +121,8 @@ class Definition(NamedTuple):
     services: tuple[str, ...] = ()
     start_timeout: float | None = None
     stop_timeout: float | None = None
+    on_demand: bool | None = None  # None leaves it to what the server is known to be.
+    keep_copy: bool | None = None
 
 
 Definitions = Mapping[UnitName, Definition]
@@ -147,6 +162,7 @@ class Unit(NamedTuple):
     why_idle: str | None = None  # Why it is not meant to run, such as "has finished".
     expected: bool = False  # It should be up whenever the host is not vacated.
     starts_with_engine: bool = False  # Its engine is down, and any call of that would start them both.
+    more_cgroups: tuple[str, ...] = ()  # Of the other containers that its pattern matches.
 
     @property
     def key(self) -> UnitName:
@@ -154,7 +170,7 @@ class Unit(NamedTuple):
 
     @property
     def cgroups(self) -> list[str]:
-        return [each.cgroup for each in (self, *self.runs) if each.cgroup]
+        return [cgroup for each in (self, *self.runs) for cgroup in (each.cgroup, *each.more_cgroups) if cgroup]
 
     @property
     def running(self) -> bool:

@@ -31,12 +31,17 @@ def watch(
         for unit in units:
             status = found.get(unit)
             since = status.active_since if status else None
+            if status and status.is_retried and first_seen.get(unit, (since,))[0] != since:
+                del first_seen[unit]
             if status is None:
                 trouble = "could not be read back" if now - answered[unit] >= _TO_ANSWER_AGAIN else None
             elif since is not None and first_seen.setdefault(unit, (since, now))[0] != since:
                 trouble = "died and was restarted"
             else:
-                answered[unit], trouble = now, status.trouble
+                answered[unit], trouble = (
+                    now,
+                    None if status.is_retried and not status.start_failed_at else status.trouble,
+                )
                 if not trouble and since is None and now - start >= (timeouts[unit] or status.start_timeout):
                     trouble = f"is still {status.state} at start_timeout"
             if trouble:

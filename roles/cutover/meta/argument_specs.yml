@@ -70,6 +70,9 @@ argument_specs:
       cutover_drop_caches:
         description: As in the role C(gpufleet.admission.vacate).
         type: bool
+      cutover_keep_copy:
+        description: Keep a copy of each container, from which a removed one is made again. On by default.
+        type: bool
       cutover_force:
         description: As in the role C(gpufleet.admission.vacate).
         type: bool

@@ -49,6 +49,9 @@ argument_specs:
       vacate_drop_caches:
         description: Drop the page cache after the stop and before the start. Off by default.
         type: bool
+      vacate_keep_copy:
+        description: Keep a copy of each container, from which a removed one is made again. On by default.
+        type: bool
       vacate_force:
         description: Start the units even where they do not fit. Off by default.
         type: bool

@@ -62,7 +62,7 @@ def test_a_host_is_vacated_from_the_stop_on(host):
 
 
 def test_after_a_cutover_the_successor_should_be_up_and_the_retired_unit_need_not(host):
-    host.options["cutover_units"] = "spare"
+    host.options.update(cutover_units="spare", cutover_ready={"argv": ["idle"]})
     host.does("claimed", "stopped", "tried", "proven", "committed", "restored")
     assert status(host, units="model")["serving"] == "up"
     host.systemd.stop(host.systemd.units["spare.service"])

@@ -459,7 +459,7 @@ def docker(host, monkeypatch):
 def test_a_commit_gives_the_new_container_its_own_restart_policy_and_the_old_one_none(host, docker):
     container(docker, "next", "always", running=False)
     host.does(*TRIAL)
-    assert docker.policies == {"old": "no", "next": "no"}
+    assert docker.updates[-1] == ("always", "stopped")
     host.does("committed", "restored")
     assert (docker.running, docker.policies) == ({"next"}, {"old": "no", "next": "always"})
 

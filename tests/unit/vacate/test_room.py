@@ -186,7 +186,7 @@ def test_a_failed_read_of_something_else_neither_blocks_nor_admits(host, failing
     host.tmpfs["/dev/shm/x"] = 50
     assert host.refuses("restored").startswith(f"{NEED} 62.0 GiB available. ")
     host.tmpfs.clear()
-    host.does("restored")
+    assert (host.does("started")["restored"], host.running) == (["model.service"], {"model"})
 
 
 def test_what_holds_nothing_starts_on_a_full_or_an_unread_host(host):

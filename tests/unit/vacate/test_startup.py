@@ -493,7 +493,7 @@ class TestAUnitThatRunsAContainer:
     @pytest.mark.parametrize(("takes", "is_back"), [(99, True), (101, False)])
     def test_one_that_is_gone_is_waited_for_during_the_whole_time_to_start(self, host, docker, takes, is_back):
         llm = docker.add("llm")
-        host.does("vacated")
+        host.does("vacated", keep_copy=False)
         llm.exists = False
         host.after(takes, lambda: docker.start(llm))
         assert host.call("restored", start_timeout=100)["msg"].partition(" The record")[0] == (

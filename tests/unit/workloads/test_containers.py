@@ -25,10 +25,12 @@ def sample(name):
 
 def test_docker():
     (found,) = parse_inspect(sample("docker-inspect"))
+    labels = json.loads(sample("docker-inspect"))[0]["Config"]["Labels"]
     assert found._replace(id="", pid=found.pid > 1) == Container(
         "", "llm-vllm-1", "active", "running", True, 0, "starting", "on-failure:3", False, True,
         Run(pytest.approx(1798304174.0276315)), 90,
         None, "llm", "vllm", "/opt/llm", False, ("setup",), ("setup",), image="model:1", is_attached=True,
+        compose_files=("/opt/llm/compose.yml",), made_as=labels["com.docker.compose.config-hash"][:4],
     )  # fmt: skip
     assert parse_config(sample("docker-config")) == found._replace(policy="no")
 
@@ -122,7 +124,15 @@ def test_a_projects_order():
         ("/usr/bin/docker --log-level error run --name=vllm", True),
         ("/usr/bin/docker start -a vllm ; ignore_errors=no", True),
         ("/usr/bin/docker compose -f /srv/stack/compose.yml up -d", True),
-        ("/usr/bin/docker-compose up\nWorkingDirectory=/opt/llm", True),
+        ("/usr/bin/docker-compose up\nWorkingDirectory=/srv/stack", True),
+        ("/usr/bin/docker compose up\nWorkingDirectory=/srv/stack/embed", False),
+        ("/usr/bin/docker compose -f /srv/stack/embed/compose.yml up", False),
+        ("/usr/bin/docker compose -f embed/compose.yml up\nWorkingDirectory=/srv/stack", False),
+        ("/usr/bin/docker compose -f /etc/c.yml --project-directory /srv/stack/ up", True),
+        ("/usr/bin/docker compose up\nWorkingDirectory=/srv/llm/embed", False),
+        ("/usr/bin/docker compose -p other up\nWorkingDirectory=/srv/stack", False),
+        ("/usr/bin/docker compose --project-name=llm up", True),
+        ("cd /srv\ncd stack && docker compose up -d", True),
         ("/usr/bin/docker run --name vllm-2 image vllm serve", False),
         ("/usr/bin/docker restart vllm", False),
         ("/usr/bin/docker exec vllm vllm serve", False),

@@ -84,7 +84,8 @@ def test_commands_are_words_or_a_line_and_stay_text():
         ("container=a container=a memory=1GiB", "container a is listed twice; put all of its keys in one entry"),
         (
             {"unit": "a", "start": "secret"},
-            "unknown key 'start'; the keys are unit, user, memory, optional, ready, start_timeout, stop_timeout",
+            "unknown key 'start'; the keys are unit, user, memory, optional, ready, start_timeout, stop_timeout, "
+            "on_demand, keep_copy",
         ),
     ],
 )  # fmt: skip

@@ -77,3 +77,4 @@ def stop_intruders(context: VacateContext, record: Record) -> None:
         for unit in (unit for unit, state in reversed(states.items()) if is_up(state)):
             FenceFiles(context.machine, record.token).note_hit(unit.label)
             context.stop_quietly([unit], "something has started")
+            context.workloads.of(unit).doubt(unit)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from ..._core.errors import ReadError
 from ..._gate.events import Event
+from ..._gate.host import read_host
 from ..._options.settings import Settings
 from ..._os.machine import Machine
 from ..._state.record import Record
@@ -37,6 +38,7 @@ class FenceWatch:
         self._next_sweep = 0.0
         self._seen: set[object] = set()  # The managers that have answered once.
         self._known: tuple[Settings, Workloads] | None = None  # As of the last sweep.
+        self._on_gpus_at_stop: dict[UnitName, set[int]] = {}
 
     def run(self) -> None:
         while self.tick():
@@ -111,7 +113,7 @@ class FenceWatch:
 
     def _sweep(self, record: Record, units: Sequence[UnitName]) -> None:
         """Stop whatever is up. A project is also read whole, since the body may have given it other containers."""
-        settings = self._load(record)[0]
+        settings, workloads = self._load(record)
         entries = [ServingUnit(unit, optional=True) for unit in _with_entries(units)]
         readers = unit_readers(self._machine, entries, settings.definitions, settings.read_timeout)
         answers = self._machine.side_by_side(readers, settings.read_timeout).values()
@@ -120,8 +122,18 @@ class FenceWatch:
         )
         self._next_sweep = self._machine.uptime() + _BETWEEN_SWEEPS
         for unit in reversed(dict.fromkeys(unit.key for unit in found if is_up(unit.state))):
-            if self._sweeps(self._standing()):  # The read took time, in which the restore may have started it.
+            # The reads take time, in which the restore may have started it.
+            if self._is_worth_a_stop(unit, settings, workloads) and self._sweeps(self._standing()):
                 self._stop(record, unit, settings)
+
+    def _is_worth_a_stop(self, unit: UnitName, settings: Settings, workloads: Workloads) -> bool:
+        """Tell whether a stop may change anything. After one that did not, it takes a GPU process that is new."""
+        status = None if unit not in self._on_gpus_at_stop else workloads.status([unit]).get(unit)
+        return not (status and status.is_down) or bool(self._on_gpus(settings) - self._on_gpus_at_stop[unit])
+
+    def _on_gpus(self, settings: Settings) -> set[int]:
+        reading = read_host(self._machine, settings._replace(units=(), max_load=0))
+        return {each.pid for each in reading.gpu_processes or ()}
 
     def _stop(self, record: Record, unit: UnitName, settings: Settings) -> None:
         definitions, definition = dict(settings.definitions), definition_of(unit, settings.definitions)
@@ -135,6 +147,9 @@ class FenceWatch:
         except ReadError as error:
             self._log(f"{unit.title} did not stop: {error}")
             self._next_sweep = self._machine.uptime() + _AFTER_A_FAILURE
+        if definition.running and self._sweeps(self._standing()):
+            workloads.of(unit).doubt(unit)
+            self._on_gpus_at_stop[unit] = self._on_gpus(settings)
 
 
 def _with_entries(units: Sequence[UnitName]) -> list[UnitName]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ..._core.errors import ReadError
+from ..._core.errors import Failure, ReadError
 from ..._core.spelling import either
 from ..._os.accounts import account_of, environment_of, identity_of
 from ..._os.system import System
@@ -14,6 +14,11 @@ from ..systemd.reader import lingers
 from ..units import ACTIVE, INACTIVE, Definition, Definitions, ServingUnit, UnitName, UnitReading, blank_unit
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
+_FOR_DOWN = {"curl": 7, "wget": 4, "systemctl": 3}  # With these codes they too say that nothing runs.
+
+
+class Unclear(ReadError):
+    """The running command has ended with a code that is neither yes nor no."""
 
 
 def read_units(
@@ -23,7 +28,10 @@ def read_units(
     unit, definition = blank_unit(entry.unit), definitions.get(entry.unit, Definition())
     if entry.optional and definition.running and not is_installed(system, definition, definition.running[0]):
         return UnitReading({entry.unit: (unit._replace(exists=False),)})
-    state = ACTIVE if is_running(system, entry.unit, definition, timeout) else INACTIVE
+    try:
+        state = ACTIVE if is_running(system, entry.unit, definition, timeout) else INACTIVE
+    except Unclear as error:  # While a record is open, the collection knows that it has stopped the workload.
+        return UnitReading({entry.unit: (unit,)}, absent=(Failure(error.cause, False),))
     return UnitReading({entry.unit: (unit._replace(state=state),)})
 
 
@@ -34,8 +42,8 @@ def is_running(system: System, unit: UnitName, definition: Definition, timeout: 
         code = system.run_with(definition.running, timeout, **surroundings(system, definition)).code
     except ReadError as error:
         raise ReadError(f"the running command of {unit} gave no answer: {error}", error.permanent) from None
-    if code not in (0, 1):
-        raise ReadError(f"the running command of {unit} exited {code}, where 0 is running and 1 is stopped")
+    if code not in (0, 1, _FOR_DOWN.get(os.path.basename(definition.running[0]))):
+        raise Unclear(f"the running command of {unit} exited {code}, where 0 is running and 1 is stopped")
     return code == 0
 
 

@@ -9,8 +9,8 @@ from ..plans import CutoverPlan, Stopped, StopPlan
 from ..runtime import Runtime, Status
 from ..tools import Tools
 from ..units import ACTIVE, INACTIVE, UnitName, definition_of
-from .reader import is_installed, is_running
-from .scripts import Scripts
+from .reader import Unclear, is_installed, is_running
+from .scripts import Scripts, forget_doubts
 
 UNFINISHED_STOP = "was being stopped"
 _NO_PROGRAM = "has a running command that is no program on this host"
@@ -20,7 +20,7 @@ class Commands(Runtime):
     """The runtime of command workloads. See Runtime for what each method does."""
 
     def __init__(self, tools: Tools) -> None:
-        self._machine, self._timeout, self._definitions, self._warnings = tools
+        self._machine, self._timeout, self._definitions, self._warnings = tools[:4]
 
     def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
         found = {}
@@ -36,9 +36,27 @@ class Commands(Runtime):
         definition = definition_of(unit, self._definitions)
         if definition.running and not is_installed(self._machine, definition, definition.running[0]):
             return Status(unit, INACTIVE, True, defect=_NO_PROGRAM, trouble=_NO_PROGRAM)
-        if is_running(self._machine, unit, definition, self._timeout):
-            return self._scripts(unit).with_progress(Status(unit, ACTIVE, False, active_since=0))
-        return self._scripts(unit).with_progress(Status(unit, INACTIVE, True, trouble="is not running"))
+        scripts = self._scripts(unit)
+        if not self._runs(unit, if_unclear=False):
+            scripts.set_doubt(False)
+        elif not scripts.is_doubted:
+            return scripts.with_progress(Status(unit, ACTIVE, False, active_since=0))
+        return scripts.with_progress(_down(unit))
+
+    def _runs(self, unit: UnitName, if_unclear: bool) -> bool:
+        try:
+            return is_running(self._machine, unit, definition_of(unit, self._definitions), self._timeout)
+        except Unclear:
+            return if_unclear
+
+    def doubt(self, unit: UnitName) -> None:
+        self._scripts(unit).set_doubt(True)
+
+    def start_text(self, unit: UnitName) -> str:
+        return self._scripts(unit).start_text()
+
+    def clear_away(self) -> None:
+        forget_doubts(self._machine)
 
     def plan_stop(
         self, serving: Sequence[UnitName], recorded: Collection[UnitName], to_start: Sequence[UnitName]
@@ -65,14 +83,14 @@ class Commands(Runtime):
     def stop(self, units: Sequence[UnitName], timeout: float | None) -> None:
         """Stop those that run. A peer's command may have stopped one, and a stop with nothing to stop often fails."""
         for unit in units:
-            scripts, definition = self._scripts(unit), definition_of(unit, self._definitions)
+            scripts = self._scripts(unit)
             with scripts.stopping():
                 try:
-                    if is_running(self._machine, unit, definition, self._timeout):
+                    if self._runs(unit, if_unclear=True):
                         scripts.run_stop(timeout)
                 except ReadError:
                     scripts.stop_is_over()
-                    if is_running(self._machine, unit, definition, self._timeout):
+                    if self._runs(unit, if_unclear=False):
                         raise
 
     def in_the_way(self, units: Sequence[Stopped]) -> dict[UnitName, str]:
@@ -80,7 +98,9 @@ class Commands(Runtime):
 
     def start(self, unit: UnitName, timeout: float | None) -> str | None:
         try:
-            status = self._status(unit)
+            # In doubt it is started, but only once.
+            is_new = not self._scripts(unit).was_started and definition_of(unit, self._definitions).running
+            status = self.status([unit], strict=not is_new).get(unit, _down(unit))
             if status.defect:
                 return status.defect
             if status.state == ACTIVE and status.trouble:
@@ -95,3 +115,7 @@ class Commands(Runtime):
 
     def _scripts(self, unit: UnitName) -> Scripts:
         return Scripts(self._machine, unit, definition_of(unit, self._definitions))
+
+
+def _down(unit: UnitName) -> Status:
+    return Status(unit, INACTIVE, True, trouble="is not running")

@@ -20,6 +20,7 @@ from ..._os.detached import detach
 from ..._os.lineage import start_time
 from ..._os.machine import PUBLIC, Machine
 from ..._os.system import quoted
+from ..containers.owners import scripts_in
 from ..runtime import ANSWER_TIME, SETTLE_TIMEOUT, START_TIMEOUT, Status
 from ..systemd.control import journal_of
 from ..units import START_SCOPE, Definition, UnitName
@@ -39,6 +40,12 @@ class _Start(NamedTuple):
     up_since: float | None = None
 
 
+def forget_doubts(machine: Machine) -> None:
+    for name in machine.list_dir(_FOLDER) if machine.exists(_FOLDER) else ():
+        if name.endswith(".doubt"):
+            machine.remove(f"{_FOLDER}/{name}")
+
+
 class Scripts:
     """The commands of one workload."""
 
@@ -46,6 +53,7 @@ class Scripts:
         self._machine, self._unit, self._definition = machine, unit, definition
         self._id = hashlib.sha256(repr(tuple(unit)).encode()).hexdigest()[:12]
         self._begun, self._ended, self._stopping = (f"{_FOLDER}/{self._id}.{end}" for end in ("start", "end", "stop"))
+        self._doubted = f"{_FOLDER}/{self._id}.doubt"
         self._identifier = f"gpufleet-{unit.name}"
 
     def check(self) -> None:
@@ -66,6 +74,7 @@ class Scripts:
             return status
         is_running, (code, ended) = self._is_running(start), self._end()
         starting = status._replace(state="activating", is_down=False, active_since=None, trouble=None)
+        status = status._replace(start_failed_at=ended if code else None)
         if code and (status.active_since or 0) <= ended:
             return status._replace(trouble=f"has a start command that exited {code}")
         if status.active_since is not None:
@@ -80,6 +89,25 @@ class Scripts:
             return starting
         late = f"was not running {span(start.timeout)} after its start command began"
         return status._replace(is_down=not is_running, trouble=late)
+
+    def start_text(self) -> str:
+        folder = self._definition.chdir or ""
+        return "\n".join([" ".join(self._definition.start), *scripts_in(self._machine, self._definition.start, folder)])
+
+    @property
+    def is_doubted(self) -> bool:
+        return self._machine.exists(self._doubted)
+
+    def set_doubt(self, is_doubted: bool) -> None:
+        if is_doubted:
+            self._note(self._doubted, True)
+        else:
+            with contextlib.suppress(OSError):
+                self._machine.remove(self._doubted)
+
+    @property
+    def was_started(self) -> bool:
+        return self._start() is not None
 
     def has_failed_since(self, uptime: float) -> bool:
         code, ended = self._end()
@@ -181,7 +209,7 @@ class Scripts:
         if (start := self._start()) and self._is_running(start):
             kill_group(start.pid)
         with contextlib.suppress(OSError):
-            for path in (self._begun, self._ended, self._stopping):
+            for path in (self._begun, self._ended, self._stopping, self._doubted):
                 self._machine.remove(path)
 
     def _is_running(self, start: _Start) -> bool:

@@ -10,12 +10,11 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..._core.errors import ReadError
 from ..._os.cgroups import read_cgroup
-from ..._os.lineage import start_time
+from ..._os.lineage import all_pids, name_of, parent_of, start_time, words_of
 from ..._os.system import System
 from ..units import DOCKER, PODMAN, UnitName, engine_of
 from .cgroups import BUILD_STEP
@@ -27,7 +26,7 @@ _TO_ANSWER = 3.0
 _PROGRAMS = {DOCKER: [DOCKER], PODMAN: [PODMAN], "docker-compose": [DOCKER, "compose"]}
 _GROUPS = ("container", "image", "builder", "buildx", "compose")
 # The options that take no value. Every other one does.
-_SWITCHES = (
+SWITCHES = (
     "all-resources|build|compatibility|debug|detach|disable-content-trust|dry-run|env-host|help|http-proxy|init|"
     "interactive|no-deps|no-healthcheck|no-hostname|no-hosts|no-tty|no-TTY|oom-kill-disable|passwd|privileged|"
     "publish-all|quiet|quiet-build|quiet-pull|read-only|read-only-tmpfs|remote|remove-orphans|replace|rm|rmi|rootfs|"
@@ -65,7 +64,7 @@ def parse_order(argv: Sequence[str]) -> Order | None:
     engine, *verbs = _PROGRAMS.get(argv[0].rpartition("/")[2], [""]) if argv else [""]
     words = list(argv[1:])
     while engine and (not verbs or verbs[-1] in _GROUPS):
-        options, words = _split_options(words, _SWITCHES)
+        options, words = _split_options(words, SWITCHES)
         if not words or not (options.get("host") or options.get("H") or "unix:").startswith("unix:"):
             return None
         verbs.append(words.pop(0))
@@ -74,7 +73,7 @@ def parse_order(argv: Sequence[str]) -> Order | None:
     verb, is_compose = verbs[-1], "compose" in verbs
     if verb in ("build", "bake") or (is_compose and verb == "up" and "--build" in words):
         return Order(engine, is_build=True)
-    options, words = _split_options(words, f"{_SWITCHES}|a|attach" if verb == "start" else _SWITCHES)
+    options, words = _split_options(words, f"{SWITCHES}|a|attach" if verb == "start" else SWITCHES)
     on = {name for name, value in options.items() if value.lower() not in ("false", "f", "0")}
     if verb == "start" and words and on & {"a", "attach", "i", "interactive"}:
         return Order(engine, name=words[0])
@@ -86,8 +85,13 @@ def parse_order(argv: Sequence[str]) -> Order | None:
 
 
 def _split_options(words: Sequence[str], switches: str) -> tuple[dict[str, str], list[str]]:
-    """Give the leading options, and the words that follow them."""
-    options, rest = {}, list(words)
+    options, rest = leading_options(words, switches)
+    return dict(options), rest
+
+
+def leading_options(words: Sequence[str], switches: str = SWITCHES) -> tuple[list[tuple[str, str]], list[str]]:
+    """Give the name and the value of each leading option, and the words that follow them."""
+    options, rest = [], list(words)
     while rest and rest[0].startswith("-"):
         word = rest.pop(0)
         if word == "--":
@@ -96,21 +100,20 @@ def _split_options(words: Sequence[str], switches: str) -> tuple[dict[str, str],
             name, has_value, value = word[2:].partition("=")
         else:
             while word[2:3] not in ("", "=") and re.fullmatch(switches, word[1]):  # As in -it.
-                options[word[1]], word = "", f"-{word[2:]}"
+                options.append((word[1], ""))
+                word = f"-{word[2:]}"
             name, has_value, value = word[1:2], word[2:], word[2:].removeprefix("=")
-        options[name] = value if has_value or re.fullmatch(switches, name) or not rest else rest.pop(0)
+        options.append((name, value if has_value or re.fullmatch(switches, name) or not rest else rest.pop(0)))
     return options, rest
 
 
 def read_clients(system: System, own: Collection[int]) -> list[Client]:
     """Read all of the host's attached clients. `own` has the processes of the job or the body."""
     found, parents = {}, {}
-    for pid in (int(name) for name in system.list_dir("/proc") if name.isdecimal()):
-        if system.read_optional(f"/proc/{pid}/comm").strip() in _PROGRAMS:
-            order = parse_order(system.read_optional(f"/proc/{pid}/cmdline").removesuffix("\0").split("\0"))
-            fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
-            if order and fields[19:]:
-                found[pid], parents[pid] = Client(pid, int(fields[19]), order, pid in own), int(fields[1])
+    for pid in (pid for pid in all_pids(system) if name_of(system, pid) in _PROGRAMS):
+        order, since = parse_order(words_of(system, pid)), start_time(system, pid)
+        if order and since:
+            found[pid], parents[pid] = Client(pid, int(since), order, pid in own), parent_of(system, pid)
     # Docker runs Compose as its child, and a rootless Podman runs itself. Each such pair is one client.
     return [client for pid, client in found.items() if parents[pid] not in found]
 
@@ -207,8 +210,8 @@ def engine_at(system: System, cgroup: str) -> Engine:
 def is_listed(system: System, cgroup: str, container: Container, listed: Iterable[UnitName], asks: bool) -> bool:
     """Tell whether it is a listed workload's. Where a unit is listed, only systemd can say so."""
     units = list(listed)
-    names = (container.name, container.project or "")
-    if any(unit.is_container and fnmatchcase(name, unit.name) for unit in units for name in names if name):
+    names = (container.name, container.project)
+    if any(unit.is_container and unit.names(name) for unit in units for name in names):
         return True
     services = [unit for unit in units if unit.kind == "service"]
     if services and not asks:

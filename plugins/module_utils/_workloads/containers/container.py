@@ -9,10 +9,13 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..._core.errors import ReadError
-from ..units import ACTIVE, FINISHED, INACTIVE, Run
+from ..units import ACTIVE, FINISHED, INACTIVE, OWN_CONTAINER, Run
 
 NO_RESTART, UNLESS_STOPPED, ALWAYS = "no", "unless-stopped", "always"
+HELPER = f"{OWN_CONTAINER}copy"  # The helpers of copies, and the tags of their images, begin so.
+SET_ASIDE = f"{OWN_CONTAINER}old-"  # It stands before the name of a container that has made way for a launcher.
 PROJECT_LABEL = "com.docker.compose.project"
+SERVICE_LABEL = "com.docker.compose.service"
 PAUSED, RESTARTING = "paused", "restarting"
 _STATES = {
     "running": ACTIVE,
@@ -21,11 +24,27 @@ _STATES = {
     **dict.fromkeys(("stopping", "removing"), "deactivating"),
     **dict.fromkeys(("created", "configured", "initialized", "exited", "stopped", "dead"), INACTIVE),
 }
-USUAL_GRACE, _LONGEST_JOB = 10.0, 3600.0
+USUAL_GRACE, _LONGEST_JOB, _TO_LAUNCH = 10.0, 3600.0, 30.0
 _KILLED = 128  # An exit code above this stands for a signal.
 _GPU_VARIABLE = r"NVIDIA_VISIBLE_DEVICES=(?!(void|none|)$)"
 _SHELL = r"(\S*/)?(ba|z)?sh( -[il]+| --login)?"
 _ONLY_WAITS = rf"{_SHELL}|((\S*/)?(ba)?sh -\w*c )?(\S*/)?(sleep|tail|cat)( [^;&|]*)?"
+_LIMITS = {
+    "Memory": "memory",
+    "MemorySwap": "memory-swap",
+    "MemoryReservation": "memory-reservation",
+    "CpuShares": "cpu-shares",
+    "CpuPeriod": "cpu-period",
+    "CpuQuota": "cpu-quota",
+    "CpusetCpus": "cpuset-cpus",
+    "CpusetMems": "cpuset-mems",
+    "PidsLimit": "pids-limit",
+    "BlkioWeight": "blkio-weight",
+}
+_RATES = {
+    f"BlkioDevice{way}{unit}": f"device-{way}-{unit}".lower() for way in ("Read", "Write") for unit in ("Bps", "IOps")
+}
+NAMESPACES = ("NetworkMode", "PidMode", "IpcMode")
 
 
 class Container(NamedTuple):
@@ -57,6 +76,26 @@ class Container(NamedTuple):
     image: str = ""  # As its maker named it.
     is_attached: bool = False  # Docker's client was to stay and show its output. Podman does not say.
     restarts: int = 0  # How often its policy has started it again.
+    image_id: str = ""
+    created: float = 0
+    joins: tuple[str, ...] = ()  # The containers whose network, processes or shared memory it uses, by id or by name.
+    swarm_service: str | None = None
+    compose_files: tuple[str, ...] = ()
+    env_files: tuple[str, ...] = ()
+    made_as: str | None = None  # The start of Compose's hash of its service.
+    has_memory_limit: bool = False
+    limits: tuple[str, ...] = ()  # As the flags of `podman update`.
+    execs: tuple[str, ...] = ()
+    is_podmans: bool = False
+
+    @property
+    def may_be_attached(self) -> bool:
+        return self.state != INACTIVE and not self.project and (self.is_attached or self.is_podmans)
+
+    @property
+    def is_as_launched(self) -> bool:
+        """Whether its last start was that of the `run` that made it."""
+        return bool(self.last_run and self.last_run.start - self.created < _TO_LAUNCH)
 
     @property
     def has_run(self) -> bool:
@@ -66,6 +105,8 @@ class Container(NamedTuple):
     def starts_with_docker(self) -> bool:
         """Whether Docker starts it when it starts itself. One that still has a pid went down with its host."""
         name, _colon, most = self.policy.partition(":")
+        if self.name.startswith(HELPER):
+            return False  # It does start, and is no workload.
         if name == "on-failure":
             return self.has_run and bool(self.exit_code or self.pid) and not (most and self.restarts >= int(most))
         return self.has_run and (name == ALWAYS or (name == UNLESS_STOPPED and not self.was_stopped))
@@ -102,7 +143,9 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
     state, config, host = data["State"], data["Config"], data.get("HostConfig") or {}
     labels, policy = config.get("Labels") or {}, host.get("RestartPolicy") or {}
     retries = policy.get("MaximumRetryCount") if policy.get("Name") == "on-failure" else None
-    command = " ".join(config.get("Cmd") or config.get("Entrypoint") or ())
+    entrypoint = config.get("Entrypoint") or ()
+    words = [*([entrypoint] if isinstance(entrypoint, str) else entrypoint), *(config.get("Cmd") or ())]
+    commands = " ".join(words), " ".join(config.get("Cmd") or ())  # An image's entrypoint often only runs the rest.
     needs = [each.split(":") for each in labels.get("com.docker.compose.depends_on", "").split(",") if each]
     devices = any(host.get(key) for key in ("DeviceRequests", "Devices", "Privileged"))
     by_runtime = host.get("Runtime") == "nvidia" or any(
@@ -119,13 +162,13 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         health=(state.get("Health") or state.get("Healthcheck") or {}).get("Status") or None,
         policy=(policy.get("Name") or NO_RESTART) + (f":{retries}" if retries else ""),
         auto_remove=bool(host.get("AutoRemove")),
-        only_waits=bool(re.fullmatch(_ONLY_WAITS, command)),
-        is_shell=bool(config.get("OpenStdin") and re.fullmatch(_SHELL, command)),
+        only_waits=any(re.fullmatch(_ONLY_WAITS, each) for each in commands),
+        is_shell=bool(config.get("OpenStdin")) and any(re.fullmatch(_SHELL, each) for each in commands),
         last_run=_last_run(state, _STATES[status] == INACTIVE),
         stop_time=float(config.get("StopTimeout") or 0),
         unit=labels.get("PODMAN_SYSTEMD_UNIT"),
-        project=labels.get(PROJECT_LABEL),
-        service=labels.get("com.docker.compose.service"),
+        project=labels.get(PROJECT_LABEL) or None,
+        service=labels.get(SERVICE_LABEL) or None,
         folder=labels.get(f"{PROJECT_LABEL}.working_dir"),
         one_off=labels.get("com.docker.compose.oneoff") == "True",
         needs=tuple(each[0] for each in needs),
@@ -137,7 +180,31 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         image=str(config.get("Image") or ""),
         is_attached=bool(config.get("AttachStdout") or config.get("AttachStderr")),
         restarts=int(data.get("RestartCount") or 0),
+        image_id=str(data.get("Image") or ""),
+        created=_clock(data.get("Created")),
+        joins=tuple(
+            mode.partition(":")[2] for key in NAMESPACES if (mode := host.get(key) or "").startswith("container:")
+        ),
+        swarm_service=labels.get("com.docker.swarm.service.name") or None,
+        compose_files=_paths(labels.get(f"{PROJECT_LABEL}.config_files", "")),
+        env_files=_paths(labels.get(f"{PROJECT_LABEL}.environment_file", "")),
+        made_as=labels.get("com.docker.compose.config-hash", "")[:4] or None,
+        has_memory_limit=bool(host.get("Memory") or host.get("MemoryReservation")),
+        limits=(
+            *(f"--{flag}={host[key]}" for key, flag in _LIMITS.items() if host.get(key)),
+            *(
+                f"--{flag}={each['Path']}:{each['Rate']}"
+                for key, flag in _RATES.items()
+                for each in host.get(key) or ()
+            ),
+        ),
+        execs=tuple(data.get("ExecIDs") or ()),
+        is_podmans="OCIRuntime" in data,
     )
+
+
+def _paths(label: str) -> tuple[str, ...]:
+    return tuple(filter(None, label.split(",")))
 
 
 def _last_run(state: Mapping[str, Any], is_over: bool) -> Run | None:

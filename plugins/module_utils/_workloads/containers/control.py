@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..._core.errors import ReadError
 from ..._core.quantities import span
-from ..._os.lineage import started_at
+from ..._os.lineage import start_time, started_at
 from ..commands.runtime import UNFINISHED_STOP
 from ..commands.scripts import Scripts
 from ..plans import Stopped
@@ -15,34 +15,37 @@ from ..runtime import ANSWER_TIME, LOG_LINES, SETTLE_TIMEOUT, START_TIMEOUT, Sta
 from ..systemd.control import Control as UnitControl
 from ..tools import Tools
 from ..units import ACTIVE, DOCKER, INACTIVE, WHOLE_PROJECT, Definition, UnitName, definition_of
-from .container import PAUSED, RESTARTING, USUAL_GRACE, Container
+from .container import NO_RESTART, PAUSED, RESTARTING, USUAL_GRACE, Container
 from .engine import DAEMON, Engine, NoAnswer, NotInstalled
+from .launchers import foreground_script, only_execs
 from .reader import find
 
 _TO_KILL = 10.0
 _STILL_HUNG = 3.0  # A step makes many calls in a row, and one timeout must do for them all.
 _POLL = 0.05
+_RETRIES = 3  # So often a container's restart policy may start it again before its start has failed.
+_TO_CLEAN_UP = 5.0
 
 
 class Control:
     """Reads, stops and starts containers. See Runtime for what each method does."""
 
     def __init__(self, tools: Tools) -> None:
-        self._machine, self._timeout, self._definitions, self._warnings = tools
+        self.machine, self._timeout, self._definitions, self.warnings, self._keeps_copies = tools
         self._hung: dict[str | None, tuple[float, NoAnswer]] = {}
 
     @contextlib.contextmanager
     def engine(self, unit: UnitName, wake: bool = False) -> Iterator[Engine]:
         until, error = self._hung.get(unit.user, (0, None))
-        if error and self._machine.uptime() < until:
+        if error and self.machine.uptime() < until:
             raise error
-        engine = Engine(self._machine, unit.runtime, unit.user, self._timeout)
+        engine = Engine(self.machine, unit.runtime, unit.user, self._timeout)
         try:
             if wake:
                 self._wake(engine)
             yield engine
         except NoAnswer as error:
-            self._hung[unit.user] = self._machine.uptime() + _STILL_HUNG, error
+            self._hung[unit.user] = self.machine.uptime() + _STILL_HUNG, error
             raise
 
     def wake(self, units: Sequence[UnitName]) -> None:
@@ -58,7 +61,7 @@ class Control:
         except ReadError as error:
             if engine.name != DOCKER or isinstance(error, NoAnswer):
                 raise
-            daemon, control = UnitName(DAEMON, engine.account and engine.account.name), UnitControl(self._machine)
+            daemon, control = UnitName(DAEMON, engine.account and engine.account.name), UnitControl(self.machine)
             control.start(daemon)
             control.start_and_wait(daemon, SETTLE_TIMEOUT)
 
@@ -98,11 +101,14 @@ class Control:
                 own_name=unit,
                 state=container.state,
                 is_down=container.state == INACTIVE,
-                active_since=started_at(self._machine, container.pid) if container.state == ACTIVE else None,
+                active_since=started_at(self.machine, container.pid) if container.state == ACTIVE else None,
                 trouble=troubles.get(container.state),
                 health=None if container.health == "healthy" or container.has_ended_itself else container.health,
                 asks_for_gpu=container.asks_for_gpu,
                 own_exit=container.exit_code if container.project and container.has_ended_itself else None,
+                is_retried=container.policy != NO_RESTART
+                and container.state != INACTIVE
+                and container.restarts <= _RETRIES,
             )
         return self.scripts(unit).with_progress(status) if scripted else status
 
@@ -122,25 +128,40 @@ class Control:
     def _stop(self, unit: UnitName, timeout: float | None) -> None:
         if self.definition(unit).stop and self._is_up(unit):
             self.scripts(unit).run_stop(timeout)
-        container = self.look(unit)[0]
-        if container is None or (container.state == INACTIVE and not container.auto_remove):
-            return
+        with contextlib.suppress(NotInstalled), self.engine(unit) as engine:
+            for container in find(engine, [unit])[0][unit]:
+                if container.state != INACTIVE or container.auto_remove:
+                    script = foreground_script(self.machine, container) if container.may_be_attached else None
+                    self._stop_container(unit, container, timeout)
+                    # Its clean-up must be over, or that could remove the container once it has started again.
+                    end = self.machine.uptime() + _TO_CLEAN_UP
+                    while script and start_time(self.machine, script.pid) and self.machine.uptime() < end:
+                        self.machine.sleep(_POLL)
+
+    def _stop_container(self, unit: UnitName, container: Container, timeout: float | None) -> None:
         grace = self.definition(unit).stop_timeout
         allowed = timeout or max(SETTLE_TIMEOUT, container.stop_time + _TO_KILL)
         limit = max(allowed, USUAL_GRACE + _TO_KILL) if grace is None else grace + _TO_KILL
-        end = self._machine.uptime() + limit
+        end = self.machine.uptime() + limit
         with self.engine(unit) as engine:
             engine.check_up()
             if container.state == PAUSED:
                 engine.call("unpause", "--", container.id)
             if container.status != "removing":
                 flags = [] if grace is None else ["-t", str(round(grace))]
-                engine.call("stop", *flags, "--", container.id, timeout=limit)
+                if grace != 0:
+                    self._before_stop(unit, container, flags, limit)
+                done = engine.run("stop", *flags, "--", container.id, timeout=limit)
+                if done.code and engine.inspect([container.id]):
+                    raise engine.failure("stop", done)
             # Until the engine has removed it, its name is not free for the start command.
             while container.auto_remove and container.has_run and engine.inspect([container.id]):
-                if self._machine.uptime() >= end:
+                if self.machine.uptime() >= end:
                     raise ReadError(f"{unit} was not removed within {span(limit)} of its stop")
-                self._machine.sleep(_POLL)
+                self.machine.sleep(_POLL)
+
+    def _before_stop(self, unit: UnitName, container: Container, grace: Sequence[str], timeout: float) -> None:
+        """Do nothing. Compose's containers may have a hook."""
 
     def _is_up(self, unit: UnitName) -> bool:
         container = self.look(unit)[0]
@@ -164,6 +185,8 @@ class Control:
                 with self.engine(unit) as engine:
                     engine.call("unpause", "--", container.id)
             elif self.definition(unit).start:
+                if container and status.is_down and only_execs(scripts.start_text()):
+                    self._start(unit, container, timeout or START_TIMEOUT)
                 scripts.start(status, timeout)
             elif container is None:
                 return status.trouble
@@ -174,17 +197,16 @@ class Control:
         return None
 
     def _start(self, unit: UnitName, container: Container, timeout: float) -> None:
-        """Start it, after any set-up steps that are owed. A project that was only ever created has yet to run them."""
         with self.engine(unit) as engine:
-            steps = engine.project(container.project) if container.project and container.awaits_end_of else []
-            for step in (each for each in steps if each.service in container.awaits_end_of and not each.one_off):
-                if not step.has_run or (step.exit_code and not container.has_run):
-                    engine.call("start", "--attach", "--", step.id, timeout=timeout)
-            if engine.name == DOCKER:
-                engine.call("start", "--", container.id, timeout=min(timeout, 2 * ANSWER_TIME))
-            else:
-                as_owner = Scripts(self._machine, unit, Definition(user=unit.user))
-                as_owner.run_detached(engine.argv("start", "--", container.id), timeout)
+            self.run_detached(unit, engine, "start", "--", container.id, timeout=timeout)
+
+    def run_detached(self, unit: UnitName, engine: Engine, *words: str, timeout: float = ANSWER_TIME) -> None:
+        """Run a command that leaves a container running. Podman has no daemon, so its own get a scope."""
+        if engine.name == DOCKER:
+            engine.call(*words, timeout=min(timeout, 2 * ANSWER_TIME))
+        else:
+            as_owner = Scripts(self.machine, unit, Definition(user=unit.user))
+            as_owner.run_detached(engine.argv(*words), timeout)
 
     def log_of(self, unit: UnitName) -> list[str]:
         lines = self.scripts(unit).log()
@@ -199,8 +221,12 @@ class Control:
     def definition(self, unit: UnitName) -> Definition:
         return definition_of(unit, self._definitions)
 
+    def wants_copy(self, unit: UnitName) -> bool:
+        own = self.definition(unit).keep_copy
+        return self._keeps_copies if own is None else own
+
     def scripts(self, unit: UnitName) -> Scripts:
-        return Scripts(self._machine, unit, self.definition(unit))
+        return Scripts(self.machine, unit, self.definition(unit))
 
 
 def by_engine(units: Iterable[UnitName]) -> list[list[UnitName]]:

@@ -8,7 +8,7 @@ from ..._core.errors import ReadError
 from ..plans import SavedPolicy
 from ..runtime import ANSWER_TIME
 from ..units import DOCKER, INACTIVE, UnitName
-from .container import ALWAYS, NO_RESTART, UNLESS_STOPPED, Container
+from .container import ALWAYS, NO_RESTART, SET_ASIDE, UNLESS_STOPPED, Container
 from .control import Control
 
 
@@ -17,24 +17,51 @@ class Policies(Control):
 
     def disable_restarts(self, saved: SavedPolicy) -> None:
         container = self._saved_container(saved, wake=False)
+        if container is None and (other := self.look(saved.unit)[0]) and other.policy == saved.policy:
+            container = other  # It was made in the place of that one.
         if container and container.policy != NO_RESTART:
             self._set(saved.unit, container, NO_RESTART)
 
-    def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
-        """Put the saved restart policy back.
+    def enable_restarts(self, saved: SavedPolicy) -> None:
+        container = None if saved.unit.is_pattern else self.look(saved.unit)[0]
+        if container and container.state == INACTIVE:
+            self._put_back(saved, container)
 
-        A container that was recreated has another id, and one whose policy somebody has set since keeps that.
-        """
-        container = self._saved_container(saved, may_wake)
-        if container is None or container.policy != NO_RESTART:
-            return
-        if container.name != saved.unit.name:
-            self._warnings.append(
-                f"{saved.unit.title} was renamed to {container.name}. That keeps the restart policy no, "
+    def must_stop_for(self, saved: SavedPolicy) -> bool:
+        container = self.look(saved.unit)[0]
+        return bool(container and _is_owed(saved, container) and _may_lose_gpu(container))
+
+    def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
+        """Give the saved policy to the container that has the name now, unless somebody has given that another."""
+        own = self._saved_container(saved, may_wake)
+        is_named = own and saved.unit.names(own.name) and not (saved.unit.is_pattern and own.state == INACTIVE)
+        if own and own.policy == NO_RESTART and not (saved.unit.names(own.name) or own.name.startswith(SET_ASIDE)):
+            self.warnings.append(
+                f"{saved.unit.title} was renamed to {own.name}. That keeps the restart policy no, "
                 f"where it had {saved.policy}, so that no boot starts it."
             )
-        else:
-            self._set(saved.unit, container, saved.policy)
+        if container := own if is_named else self.look(saved.unit)[0]:
+            self._put_back(saved, container)
+
+    def _put_back(self, saved: SavedPolicy, container: Container) -> None:
+        if not _is_owed(saved, container):
+            return
+        if _may_lose_gpu(container):
+            self.warnings.append(
+                f"{saved.unit.title} keeps the restart policy no, since a change could take its GPU. "
+                f"Set it to {saved.policy} when the container is next stopped."
+            )
+            return
+        self._set(saved.unit, container, saved.policy)
+        if container.id != saved.id:
+            self.warnings.append(
+                f"{saved.unit.title} was made anew with no restart policy, and was given {saved.policy}."
+            )
+
+    def prepare_boot(self, unit: UnitName) -> None:
+        container = self.look(unit)[0]
+        if container and container.has_memory_limit and container.state == INACTIVE:
+            self.set_boot(unit, True)
 
     def stays_down_with(self, saved: SavedPolicy) -> bool:
         """Tell whether a boot would leave it down with this policy.
@@ -66,7 +93,10 @@ class Policies(Control):
         container = self.look(unit, wake=starts)[0]
         if container and self.starts_at_boot(unit) is (not starts):
             at_boot = UNLESS_STOPPED if unit.runtime == DOCKER else ALWAYS
-            self._set(unit, container, at_boot if starts else NO_RESTART)
+            if starts:
+                self._put_back(SavedPolicy(unit, container.id, at_boot), container)
+            else:
+                self._set(unit, container, NO_RESTART)
 
     def can_set_policy(self, unit: UnitName) -> bool:
         """Tell whether the engine can change a restart policy. Podman can from 5.1 on."""
@@ -80,4 +110,17 @@ class Policies(Control):
 
     def _set(self, unit: UnitName, container: Container, policy: str) -> None:
         with self.engine(unit) as engine:
-            engine.call("update", f"--restart={policy}", "--", container.id, timeout=max(self._timeout, ANSWER_TIME))
+            limits = () if engine.name == DOCKER else container.limits  # Podman before 5.4 forgets what it is not told.
+            seconds = max(self._timeout, ANSWER_TIME)
+            engine.call("update", f"--restart={policy}", *limits, "--", container.id, timeout=seconds)
+
+
+def _is_owed(saved: SavedPolicy, container: Container) -> bool:
+    """Tell whether it lacks the policy. A clone has copied `no`, but where Compose's files have changed they decide."""
+    is_alike = container.id == saved.id or (container.made_as == saved.made_as and not container.auto_remove)
+    return is_alike and container.policy == NO_RESTART
+
+
+def _may_lose_gpu(container: Container) -> bool:
+    """Tell whether an update could take its GPU: runc sends a memory limit to systemd, which renews the devices."""
+    return container.state != INACTIVE and container.has_memory_limit and not container.is_podmans

@@ -61,7 +61,7 @@ def read_units(
     for entry in entries:
         name, definition = entry.unit, definition_of(entry.unit, definitions)
         is_project = name.project == WHOLE_PROJECT
-        own = services_of(found[name], definition.services) if is_project else found[name]
+        own = services_of(found[name], definition.services) if is_project else found[name][:1]
         read = tuple(
             _unit(system, member(name, each), each, commands)._replace(
                 why_idle=why_idle(each, own if is_project else every, is_project),
@@ -71,6 +71,8 @@ def read_units(
             )
             for each in own
         )
+        if name.is_pattern and read:
+            read = (_with_other_matches(read[0], [_unit(system, name, each, {}) for each in found[name][1:]]),)
         would_start = any(is_listed_as(name, each, definition.services) for each in sleepers)
         if not (own or would_start) and commands and owners.owner_of(name, None, commands):
             reading[name] = read  # It comes and goes with its unit.
@@ -82,24 +84,26 @@ def read_units(
 
 
 def find(engine: Engine, names: Sequence[UnitName]) -> tuple[dict[UnitName, list[Container]], bool]:
-    """The containers that each name stands for, and whether the engine is up."""
+    """Find the containers that each name stands for, the running and the newest first, and whether the engine is up."""
     projects = [name.name for name in names if name.project == WHOLE_PROJECT]
     try:
         engine.check_up()
-        single = engine.inspect([name.name for name in names if name.project != WHOLE_PROJECT])
+        known = engine.names() if any(name.is_pattern for name in names) else []
+        plain = [name.name for name in names if name.project != WHOLE_PROJECT and not name.is_pattern]
+        single = engine.inspect([*plain, *(each for each in known if any(name.names(each) for name in names))])
         found, is_up = [*single, *(each for project in projects for each in engine.project(project))], True
     except Down:
         found, is_up = engine.survivors(), False
-    every = {each.id: each for each in found}.values()
+    every = sorted({each.id: each for each in found}.values(), key=lambda each: (each.state == INACTIVE, -each.created))
     return {
-        name: [each for each in every if name.name == (each.project if name.project == WHOLE_PROJECT else each.name)]
+        name: [each for each in every if name.names(each.project if name.project == WHOLE_PROJECT else each.name)]
         for name in names
     }, is_up
 
 
 def is_listed_as(name: UnitName, container: Container, services: Sequence[str]) -> bool:
     if name.project != WHOLE_PROJECT:
-        return container.name == name.name
+        return name.names(container.name)
     return container.project == name.name and not container.one_off and (not services or container.service in services)
 
 
@@ -129,6 +133,14 @@ def _unit(system: System, name: UnitName, container: Container, commands: owners
         run_by=owners.owner_of(name, container, commands) if commands else None,
         last_run=container.last_run,
         crashed=container.state == INACTIVE and container.exit_code != 0 and not container.was_stopped,
+    )
+
+
+def _with_other_matches(unit: Unit, others: Sequence[Unit]) -> Unit:
+    return unit._replace(
+        more_cgroups=tuple(each.cgroup for each in others if each.cgroup),
+        processes=sum(each.processes for each in (unit, *others)),
+        host_memory=sum(each.host_memory for each in (unit, *others)),
     )
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from ..._os.lineage import with_descendants
+from ..._os.lineage import all_pids, name_of, session_of, with_descendants, words_of
+from ..._os.sockets import read_sockets
 from ..._os.system import System
+from ..units import DOCKER, PODMAN
+from .api import ask_docker
 from .container import Container
+from .engine import Engine
 
 _INITS = ("docker-init", "podman-init", "tini")
 
@@ -21,11 +25,11 @@ def from_exec(system: System, container: Container, pids: Sequence[int]) -> list
     """
     family = with_descendants(system, [container.pid])
     children = system.read_optional(f"/proc/{container.pid}/task/{container.pid}/children").split()
-    has_init = _name(system, container.pid) in _INITS
+    has_init = name_of(system, container.pid) in _INITS
     leaders = (container.pid, *map(int, children[: int(has_init)]))
     if container.is_shell:
-        return [pid for pid in pids if pid not in leaders or not _name(system, pid).endswith(("sh", *_INITS))]
-    own, sessions = {_session(system, pid) for pid in leaders}, {pid: _session(system, pid) for pid in pids}
+        return [pid for pid in pids if pid not in leaders or not name_of(system, pid).endswith(("sh", *_INITS))]
+    own, sessions = {session_of(system, pid) for pid in leaders}, {pid: session_of(system, pid) for pid in pids}
     return [
         pid
         for pid, session in sessions.items()
@@ -33,10 +37,37 @@ def from_exec(system: System, container: Container, pids: Sequence[int]) -> list
     ]
 
 
-def _name(system: System, pid: int) -> str:
-    return system.read_optional(f"/proc/{pid}/comm").strip()
+def find_server(engine: Engine, container: Container, visitors: Sequence[int], on_gpus: Collection[int]) -> str | None:
+    """Describe a visitor that serves, if there is one. Somebody's shell or `tail -f` does not."""
+    system = engine.system
+    if pid := next((pid for pid in visitors if pid in on_gpus), None):
+        return f"a GPU process (pid {pid})"
+    if pid := next((pid for pid in visitors if read_sockets(system, [pid]).listening), None):
+        return f"a listening process (pid {pid})"
+    sessions = {pid: session_of(system, pid) for pid in visitors}
+    watched = {session_of(system, container.pid), 0}  # What was typed at its prompt has that prompt's session.
+    if visitors and container.is_shell:
+        watched |= {sessions[pid] for pid in with_descendants(system, [container.pid]) if pid in sessions}
+    if {*sessions.values()} - watched:
+        watched |= _attached(engine, container, {*sessions.values()} & {*visitors})
+    pid = next((pid for pid in visitors if sessions[pid] not in watched and session_of(system, pid)), None)
+    return f"a detached process (pid {pid})" if pid else None
 
 
-def _session(system: System, pid: int) -> str | None:
-    fields = system.read_optional(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return fields[3] if fields[3:] else None
+def _attached(engine: Engine, container: Container, leaders: set[int]) -> set[int]:
+    """Pick the execs whose output somebody takes, as a person or a health check does, by their first processes."""
+    if engine.name != DOCKER:
+        system = engine.system
+        clients = [words_of(system, pid) for pid in all_pids(system) if name_of(system, pid) == PODMAN]
+        named = (words for words in clients if any(word == container.name or _is_id(word, container) for word in words))
+        return leaders if any({"exec", "healthcheck"} & {*words} for words in named) else set()
+    found = set()
+    for each in (it for now in engine.inspect([container.id]) for it in now.execs):
+        state = ask_docker(engine, "GET", f"/exec/{each}/json", quietly=True)  # It may have ended.
+        if state and (state["OpenStdout"] or state["OpenStdin"]):
+            found.add(state["Pid"])
+    return found
+
+
+def _is_id(word: str, container: Container) -> bool:
+    return len(word) >= 3 and container.id.startswith(word)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
+from ..containers.owners import read_commands
 from ..plans import CutoverPlan, StartEffects, StartPlan, Stopped, StopPlan, Upgrade
 from ..runtime import Runtime
 from ..tools import Tools
@@ -93,6 +94,9 @@ class Systemd(Control, BootLinks, Runtime):
         """Tell whether its stop runs commands. They are not parsed, since they can hold secrets and line breaks."""
         verb = ["show", "--value", "--property=ExecStop,ExecStopPost,OnFailure,OnSuccess"]
         return bool(manager_of(self._machine, unit.user, self._timeout).call(verb, [unit.name]).strip())
+
+    def start_text(self, unit: UnitName) -> str:
+        return read_commands(self._machine, [unit], self._timeout).get(unit, "")
 
     def advice_on_stop(self, unit: UnitName) -> str:
         return "give it an ExecStop="
