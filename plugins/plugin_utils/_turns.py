@@ -162,7 +162,8 @@ class Progress(NamedTuple):
         if stage == TRIAL and self.behind(BODY):
             return [_left_behind(self.behind(BODY), BODY)]
         if failed := self._failed(stage):
-            return _lines([each for each in self.answers if _step(each) == _step(failed[0])])
+            latest = {each["member"]: each for each in self.answers if _step(each) == _step(failed[0])}
+            return _lines(list(latest.values()))
         if stage == DOWN and self._is_short_of_serving():
             return self._too_few_serving()
         if stage in _LAST_STATE and not self.is_current:

@@ -110,7 +110,7 @@ def test_a_pattern_follows_a_launcher_that_names_each_launch_anew(listing, docke
     wait_for(lambda: docker.running() == {"jobs"} and not gpu_pids(spark), "the fence")
     assert entry.succeeds().progress.answers[-1]["msg"] == "Restored container job_*."
     wait_for(lambda: len(gpu_pids(spark)) == 2, "both halves")
-    assert {docker.all()[name] for name in old} == {("exited", "no")}
+    assert sorted(docker.all().values()) == [*[("exited", "no")] * 4, *[("running", "always")] * 2, ("running", "no")]
     assert (len(docker.running() - old - {"jobs"}), state(spark)["record"], docker.litter()) == (2, None, [])
 
 

@@ -57,8 +57,8 @@ def test_a_secret_from_somebodys_shell_refuses_an_upgrade_and_outlives_a_removal
         upgrade.run()
         .failure[0]
         .startswith(
-            "spark: A rollback would not make container llm-model-1 as it is: a secret or a config of its comes from the "
-            "variable KEY, which is not set. "
+            "spark: A rollback would not make container llm-model-1 as it is: a secret or a config of its comes from "
+            "the variable KEY, which is not set. "
         )
     )
     vacate = DirectRunner(direct)

@@ -16,7 +16,7 @@ mount -t tmpfs tmpfs /run
 code=133 first=yes
 while [ "$code" = 133 ]; do
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --boot --directory=root --machine="$name" --private-network \
-        --bind="$PWD/../../bytecode:/var/cache/bytecode" \
+        --bind="$PWD/../../bytecode:/var/cache/bytecode" --bind-ro="$PWD/../../programs:/opt/programs" \
         --bind="$PWD/docker:/var/lib/docker" --bind="$PWD/containers:/var/lib/containers" \
         --bind="$PWD/containerd:/var/lib/containerd" --bind="$PWD/rootless:/var/lib/rootless" \
         --system-call-filter='@keyring bpf' \

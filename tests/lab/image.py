@@ -14,6 +14,7 @@ from . import gpu
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".build" / "lab"
 LAYER, KEY, BYTECODE = LAB / "layer", LAB / "key", LAB / "bytecode"
+PROGRAMS = LAB / "programs"  # Every host has it as /opt/programs.
 # This machine's own release with earlyoom, and Debian 13 with the container engines, node_exporter and Slurm.
 BASE, DEBIAN_13 = LAB / "base", LAB / "base-debian13"
 # Debian's testing, which has the Docker of a Spark: 28, on containerd's image store, with Compose 2.40.
@@ -63,6 +64,7 @@ def build():
     for folder in (LAYER, BYTECODE):
         shutil.rmtree(folder, ignore_errors=True)
     BYTECODE.mkdir()
+    PROGRAMS.mkdir(exist_ok=True)
     _build_layer()
 
 

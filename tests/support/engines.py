@@ -1,9 +1,11 @@
 """Containers on a lab host. No image can be pulled, so the image is empty, and borrows the host's /usr."""
 
 import json
+import os
 import re
 import shlex
 
+from lab import programs
 from lab.host import wait_for
 from support.serving import as_user, gpu_pids, linger
 
@@ -24,6 +26,11 @@ class Engine:
         self.host, self.name, self._user = host, name, user
         if name == "docker":
             host.run("systemctl enable --quiet --no-reload --now docker.socket docker.service")
+            if os.environ.get("LAB_COMPOSE") == "5":
+                plugins = "/usr/local/lib/docker/cli-plugins"
+                host.run(
+                    f"mkdir -p {plugins}; ln -sf {programs.compose_5()} {plugins}; docker compose version | grep ' v*5'"
+                )
         if user:
             linger(host, user)
             storage = '[storage]\ndriver = "overlay"\ngraphroot = "/var/lib/rootless/storage"\n'

@@ -80,6 +80,12 @@ class Control:
             return dict.fromkeys(units, (None, True))
         return {unit: (next(iter(found[unit]), None), is_up) for unit in units}
 
+    def matches(self, unit: UnitName) -> list[Container]:
+        """List the containers that it stands for, the running and the newest first."""
+        with contextlib.suppress(NotInstalled), self.engine(unit) as engine:
+            return find(engine, [unit])[0][unit]
+        return []
+
     def status(self, units: Sequence[UnitName], strict: bool) -> dict[UnitName, Status]:
         found = {}
         for own in by_engine(units):
@@ -128,15 +134,13 @@ class Control:
     def _stop(self, unit: UnitName, timeout: float | None) -> None:
         if self.definition(unit).stop and self._is_up(unit):
             self.scripts(unit).run_stop(timeout)
-        with contextlib.suppress(NotInstalled), self.engine(unit) as engine:
-            for container in find(engine, [unit])[0][unit]:
-                if container.state != INACTIVE or container.auto_remove:
-                    script = foreground_script(self.machine, container) if container.may_be_attached else None
-                    self._stop_container(unit, container, timeout)
-                    # Its clean-up must be over, or that could remove the container once it has started again.
-                    end = self.machine.uptime() + _TO_CLEAN_UP
-                    while script and start_time(self.machine, script.pid) and self.machine.uptime() < end:
-                        self.machine.sleep(_POLL)
+        for container in (each for each in self.matches(unit) if each.state != INACTIVE or each.auto_remove):
+            script = foreground_script(self.machine, container) if container.may_be_attached else None
+            self._stop_container(unit, container, timeout)
+            # Its clean-up must be over, or that could remove the container once it has started again.
+            end = self.machine.uptime() + _TO_CLEAN_UP
+            while script and start_time(self.machine, script.pid) and self.machine.uptime() < end:
+                self.machine.sleep(_POLL)
 
     def _stop_container(self, unit: UnitName, container: Container, timeout: float | None) -> None:
         grace = self.definition(unit).stop_timeout

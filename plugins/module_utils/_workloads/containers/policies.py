@@ -34,14 +34,24 @@ class Policies(Control):
     def put_back_policy(self, saved: SavedPolicy, may_wake: bool) -> None:
         """Give the saved policy to the container that has the name now, unless somebody has given that another."""
         own = self._saved_container(saved, may_wake)
-        is_named = own and saved.unit.names(own.name) and not (saved.unit.is_pattern and own.state == INACTIVE)
         if own and own.policy == NO_RESTART and not (saved.unit.names(own.name) or own.name.startswith(SET_ASIDE)):
             self.warnings.append(
                 f"{saved.unit.title} was renamed to {own.name}. That keeps the restart policy no, "
                 f"where it had {saved.policy}, so that no boot starts it."
             )
-        if container := own if is_named else self.look(saved.unit)[0]:
+        if own and own.name == saved.unit.name:
+            self._put_back(saved, own)
+            return
+        # Of a pattern's containers, the earlier launches must not start at boot beside the one that runs.
+        matches = self.matches(saved.unit)
+        running = [each for each in matches if each.state != INACTIVE]
+        for container in running or [each for each in matches if each.id == saved.id or not saved.unit.is_pattern]:
             self._put_back(saved, container)
+
+    def retire_stopped_matches(self, unit: UnitName) -> None:
+        """Keep a pattern's earlier launches from starting at boot, beside the one that is about to be made."""
+        for container in (each for each in self.matches(unit) if each.state == INACTIVE and each.policy != NO_RESTART):
+            self._set(unit, container, NO_RESTART)
 
     def _put_back(self, saved: SavedPolicy, container: Container) -> None:
         if not _is_owed(saved, container):

@@ -54,8 +54,8 @@ class Containers(Compose, Runtime):
                 self._without_engine(unit, container)
             if container is None or not is_up or unit.project == WHOLE_PROJECT:
                 continue
-            if container.policy != NO_RESTART:
-                policies += self._policy_to_save(unit, container)
+            for each in self.matches(unit) if unit.is_pattern else [container]:
+                policies += self._policy_to_save(unit, each) if each.policy != NO_RESTART else []
             if container.state != INACTIVE and unit not in recorded:
                 self._check_stop(unit, container)
                 runs_once = (container.project, container.service) in steps
@@ -224,6 +224,8 @@ class Containers(Compose, Runtime):
         self.copies.keep(unit, needs_files, for_upgrade)
 
     def prepare_start(self, unit: UnitName, launcher: str | None, may_remake: bool) -> None:
+        if unit.is_pattern:
+            self.retire_stopped_matches(unit)
         self.preparer.prepare(unit, launcher, may_remake)
 
     def try_another_way(self, unit: UnitName, launcher: str | None, may_remake: bool) -> bool:
