@@ -1,6 +1,6 @@
 # run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
-# test-long  the slow lab tests, and the rest of the lab tests once more on Debian 13
+# test-long  the slow lab tests, and the rest once more on Debian 13, on Docker 28 and with Compose 5
 # page  the fleet page in Chromium, with screenshots; part of test-long
 # vm    the main job on a real kernel, in a QEMU guest
 # gpu   the readers and the allocation check on this machine's real GPUs; FLAGS are those of gpufleet doctor
@@ -13,6 +13,7 @@ VENV := .venv
 OTHER_CORES := oldest newest
 ON_EVERY_CORE := tests/integration/test_cores.py tests/unit/placement/test_routing.py
 SYSTEMD_ROLE_TESTS := $(addprefix tests/integration/test_,gate.py guard.py vacate_recovery.py upgrade.py)
+CONTAINER_TESTS := $(wildcard $(addprefix tests/host/test_,containers_*.py copy.py launchers.py))
 SECONDS ?= 60
 SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync=target
 LINK := .build/collections/ansible_collections/gpufleet/admission
@@ -69,12 +70,14 @@ lab-tests:
 	pytest -q -n 3 --dist worksteal -m "not long" tests/host tests/integration
 	@set -e; for core in $(OTHER_CORES); do tools/with-venv $$core pytest -q -n 2 $(ON_EVERY_CORE); done
 
-test-long: dev lab-needs page
+test-long: dev lab-needs page $(VENV)/rolling.installed
 	@tools/with-lab $(MAKE) --no-print-directory long-tests
 
 long-tests:
 	pytest -q -n 3 --dist worksteal -m long tests/host tests/integration
 	LAB_IMAGE=debian13 pytest -q -n 3 --dist worksteal -m "not engines" tests/host $(SYSTEMD_ROLE_TESTS)
+	LAB_IMAGE=docker28 pytest -q -n 3 --dist worksteal -m "engines and not docker28" $(CONTAINER_TESTS)
+	LAB_IMAGE=docker28 LAB_COMPOSE=5 pytest -q -n 3 --dist worksteal -m compose tests/host
 
 page: dev $(VENV)/browser.installed
 	@command -v chromium >/dev/null || needs=$$(tools/lab-needs chromium:chromium) || { echo "It needs chromium."; exit 1; }

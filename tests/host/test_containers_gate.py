@@ -75,7 +75,7 @@ def test_a_read_never_starts_the_engine_and_sees_what_has_outlived_it(direct, do
     )
 
     # The control: any call of docker's own starts it, and the model with it.
-    spark.run("sed -i 's/}/, \"live-restore\": true}/' /etc/docker/daemon.json")
+    spark.run("sed -i 's/}$/, \"live-restore\": true}/' /etc/docker/daemon.json")
     assert docker.all() == {"vllm": ("running", "always")}
     short_id = docker.inspect("vllm")["Id"][:12]
     docker.serve("sidecar", command="/usr/bin/sleep infinity")

@@ -41,6 +41,7 @@ def test_each_policy_is_held_through_a_restart_of_the_daemon_and_put_back(listin
     assert (holds_the_model(spark), entry.warnings) == (True, "")
 
 
+@pytest.mark.compose
 @pytest.mark.long
 def test_a_compose_project_keeps_its_order_its_health_check_and_its_stopped_service(listing, docker, spark):
     healthy = {"test": ["CMD", "/usr/bin/test", "-e", "/var/lib/gpulab/healthy"], "interval": "100ms", "retries": 1}
@@ -291,6 +292,7 @@ def test_a_container_that_the_body_renames_and_replaces_stays_down_at_boot(listi
     assert docker.all() == {"vllm": ("running", "always"), "old": ("exited", "no")}
 
 
+@pytest.mark.compose
 @pytest.mark.long
 def test_a_project_that_a_unit_runs_comes_back_as_it_was_and_not_as_the_unit_would_have_it(listing, docker, spark):
     services = {"vllm": {"command": MODEL, "profiles": ["big"], "restart": "always"}, "api": {}, "debug": {}}

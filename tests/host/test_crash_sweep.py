@@ -46,7 +46,20 @@ def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery, 
 
 
 def engine_calls(points):
-    return [" ".join(point.split()[3:5]).removesuffix(" --") for point in points if point.split()[1] == "docker"]
+    calls = [point.split()[3:5] for point in points if point.split()[1].endswith("docker")]
+    return [" ".join(call if call[0] == "update" else call[:1]) for call in calls]
+
+
+@pytest.mark.engines
+@pytest.mark.long
+@pytest.mark.parametrize(("when", "recovery"), [("after", "host"), ("before", "controller")])
+def test_the_copy_survives_a_crash_at_every_point_and_nothing_of_it_is_left(docker, spark, recovery, when):
+    docker.serve("vllm", "--restart always")
+    docker.shell("vllm", "echo yes >/written")
+    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py copy {recovery} {when}"))
+    assert engine_calls(points) == [
+        "tag", "run", "update --restart=no", "stop", "rm", "system", "cp", "rename", "start", "rmi", "rm",
+    ]  # fmt: skip
 
 
 @pytest.mark.engines
@@ -58,7 +71,8 @@ def test_containers_survive_a_crash_at_every_point(docker, spark, recovery, when
     run_until_it_holds(spark, "/opt/launch.sh")
     points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py containers {recovery} {when}"))
     assert engine_calls(points) == [
-        *["update --restart=no"] * 2, "stop", "stop", "start", "update --restart=always", "update --restart=on-failure",
+        *["tag", "run"] * 2, *["update --restart=no"] * 2, "stop", "stop", "update --restart=always", "start",
+        "update --restart=on-failure", "rmi", "rm",
     ]  # fmt: skip
     assert sum(" busctl " in point for point in points) == 1
 
@@ -71,7 +85,10 @@ def test_a_cutover_of_containers_ends_on_one_side_after_a_crash_at_every_point(d
     docker.serve("v1", "--restart unless-stopped")
     points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py container_cutover {recovery} {when}"))
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
-    assert (sides, engine_calls(points)) == (["back", "forward"], ["start", "update --restart=unless-stopped"])
+    assert (sides, engine_calls(points)) == (
+        ["back", "forward"],
+        ["start", "update --restart=unless-stopped", "rmi", "rm"],
+    )
 
 
 @pairings()

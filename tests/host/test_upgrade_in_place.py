@@ -94,6 +94,8 @@ def test_a_reload_is_refused_beside_a_tolerated_container_and_a_folder_is_not_sa
 
 
 @pytest.mark.engines
+@pytest.mark.docker28
+@pytest.mark.compose
 @pytest.mark.parametrize("controller", ["lives", "dies"])
 @pytest.mark.long
 def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
@@ -133,6 +135,8 @@ def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
 
 
 @pytest.mark.engines
+@pytest.mark.docker28
+@pytest.mark.compose
 @pytest.mark.long
 def test_a_services_env_file_is_saved_and_a_file_that_was_missed_draws_a_warning(upgrade, direct, docker, spark):
     def rolled_back(path, text):
@@ -156,6 +160,8 @@ def test_a_services_env_file_is_saved_and_a_file_that_was_missed_draws_a_warning
 
 
 @pytest.mark.engines
+@pytest.mark.docker28
+@pytest.mark.compose
 def test_a_service_that_is_not_listed_runs_on_though_the_files_have_changed_for_it(upgrade, direct, docker, spark):
     spark.write("/opt/stack/.env", "V=1")
     versioned = {"environment": {"V": "${V}"}}
@@ -171,6 +177,8 @@ def test_a_service_that_is_not_listed_runs_on_though_the_files_have_changed_for_
 
 
 @pytest.mark.engines
+@pytest.mark.docker28
+@pytest.mark.compose
 @pytest.mark.long
 def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker, spark):
     docker.compose("stack", {"proxy": {"environment": {"KEY": "${KEY:-}"}}}, "config")
@@ -192,6 +200,8 @@ def test_what_a_rollback_could_not_make_again_is_refused(upgrade, direct, docker
 
 
 @pytest.mark.engines
+@pytest.mark.docker28
+@pytest.mark.compose
 def test_what_compose_printed_goes_to_the_caller_and_to_roots_file_alone(upgrade, direct, docker, spark):
     def seen_by_all():
         return spark.run("journalctl; cat /var/lib/gpufleet/vacate.json") + "".join(direct.table())

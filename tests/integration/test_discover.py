@@ -36,9 +36,9 @@ gpufleet_workloads:
   - name: gpu-hold  # It has gpu-hold on the GPU.
     user: ops
     memory: 9GiB
+    running: [tmux, has-session, "-t", "=model"]
+    stop: [tmux, kill-session, "-t", "=model"]
     # Fill in, since no unit or engine can start it again:
-    running: FILL_IN  # a command that exits 0 while it runs, and 1 while it is stopped
-    stop: FILL_IN  # the command that stops it
     start: FILL_IN  # the command that starts it, or [/bin/true] where a peer's does
   - unit: watchdog.timer  # It would start container plain again.
 gpufleet_tolerate:  # They are small. Keep those that are harmless.
@@ -86,7 +86,7 @@ def test_what_it_prints_for_every_kind_vacates_the_host_once_the_blanks_are_fill
     )
 
     text = file.read_text()
-    for command in ("/opt/launch.sh", "tmux has-session -t model", "tmux kill-session -t model", tmux):
+    for command in ("/opt/launch.sh", tmux):
         text = text.replace("FILL_IN", command, 1)
     file.write_text(text)
     vacate = RoleRunner(controller, [spark])

@@ -19,6 +19,7 @@ def ollama():
 def from_pypi(name):
     """The folder for the PYTHONPATH of a Debian 13 host."""
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--python-version=3.13", "--only-binary=:all:"]
+    pip.append("--ignore-requires-python")  # It would check this Python in the place of that one.
     return _installed(name, [*pip, f"--requirement={ROOT}/requirements/{name}.txt", f"--target={PROGRAMS / name}"])
 
 

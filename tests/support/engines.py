@@ -37,7 +37,7 @@ class Engine:
             host.write(f"/home/{user}/.config/containers/storage.conf", storage)
             host.run(f"chown -R {user}: /home/{user}")
         host.run(
-            "mkdir -p /image/usr; cd /image; for d in bin lib lib64; do ln -sfn usr/$d $d; done; tar cf ../image.tar ."
+            "mkdir -p /image/usr /image/tmp; cd /image; for d in bin lib lib64; do ln -sfn usr/$d $d; done; tar cf ../image.tar ."
         )
         self("import /image.tar model:1")
 

@@ -24,7 +24,7 @@ from plugins.module_utils._vacate.store import RecordStore
 
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
-LITTER = "/var/lib/gpufleet/restore-*"
+LITTER = "/var/lib/gpufleet/[rcl]*-*"  # The files of restores, copies and launchers.
 MODELS = ["v1.service", "v2.service"]
 OPTIONS = {"units": "vllm", "stable_for": 0, "trust_pid_namespace": True, "gpu_source": "nvidia-smi"}
 WORK = {"start_units": "builder", "cleanup": [["true"]]}
@@ -63,12 +63,12 @@ class Dying(Machine):
 
     def run(self, argv, timeout=None, account=None):
         # Dying at a call that only reads leaves the host as dying after the change before it does.
-        if {"show", "is-enabled", "cat", "inspect", "ps", "version", "list-jobs"} & set(argv):
+        if {"show", "is-enabled", "cat", "inspect", "ps", "version", "list-jobs", "diff", "images"} & set(argv):
             return super().run(argv, timeout, account)
         return self._around(" ".join(argv), lambda: Machine.run(self, argv, timeout, account))
 
     def run_with(self, argv, timeout, **popen):
-        if "--" not in argv:  # Only the `running` command is not logged.
+        if "--" not in argv and "dial-stdio" not in argv:  # Only the `running` command is not logged.
             return super().run_with(argv, timeout, **popen)
         return self._around(" ".join(argv), lambda: Machine.run_with(self, argv, timeout, **popen))
 
@@ -189,11 +189,33 @@ def containers(point, token, recovery):
     return where
 
 
+def copy(point, token, recovery):
+    """A container that the body prunes, with a file that it has written."""
+    options, before = {"units": None, "workloads": "container=vllm"}, in_docker()
+
+    def scenario(machine):
+        steps(token, "claimed", "stopped", **options)(machine)
+        shell("docker system prune --all --force --volumes")
+        steps(token, "restored", **options)(machine)
+
+    where = crash_at(point, scenario)
+    recover(recovery, token, where, **options)
+    if glob.glob(LITTER):
+        steps(f"{token}-next", "claimed", "restored", **options)(Machine())
+    left = glob.glob(LITTER), shell("docker images --format '{{.Repository}}:{{.Tag}}'")
+    assert (in_docker(), shell("docker exec vllm cat /written"), left) == (before, ["yes"], ([], ["model:1"])), (
+        where,
+        left,
+    )
+    assert on_gpu() == 1, where
+    return where
+
+
 def container_cutover(point, token, recovery):
     """From whichever container serves to the other."""
 
     def having(*words):
-        return {name for name, each in in_docker().items() if set(words) & set(each)}
+        return {name for name, each in in_docker().items() if set(words) & set(each) and "gpufleet" not in name}
 
     (old,) = having("running")
     (new,) = {"v1", "v2"} - {old}
@@ -234,7 +256,7 @@ def maintenance(point, token, recovery):
     return where and where.replace(token[:-1], "TOKEN")
 
 
-SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, container_cutover, maintenance)}
+SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, copy, container_cutover, maintenance)}
 
 
 def main(scenario, recovery, when):

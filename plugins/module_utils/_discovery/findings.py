@@ -195,8 +195,9 @@ class _Discovery:
             return _Behind(owner, cgroup)  # A quadlet.
         visitors = from_exec(self._system, container, read_cgroup(self._system, cgroup)) if cgroup else []
         server = find_server(engine, container, visitors, [process.pid])
-        if (server or container.auto_remove) and not owner:
-            why = f"its server came from {unit.runtime} exec or from a prompt" if server else "it was made with --rm"
+        if (server or container.auto_remove or container.name.startswith(_NAMED_ANEW)) and not owner:
+            from_a_launcher = f"its server came from {unit.runtime} exec or from a prompt"
+            why = "it was made with --rm" if container.auto_remove and not server else from_a_launcher
             name = f"{_NAMED_ANEW}*" if container.name.startswith(_NAMED_ANEW) else container.name
             return _Behind(
                 unit._replace(name=name, user=unit.user or self._launchers_user(engine, container)),

@@ -351,6 +351,18 @@ class TestContainers:
         host.does("restored")
         assert (docker.running, llm.policy) == ({"llm"}, "always")
 
+    def test_no_policy_changes_on_a_running_container_with_a_memory_limit(self, host, docker):
+        llm = docker.add("llm", policy="always", memory_limit=1)
+        host.does("vacated", fence=False)
+        docker.start(llm)
+        host.does("restored")
+        assert (docker.running, docker.updates[1:]) == ({"llm"}, [("always", "stopped")])
+
+        docker.add("next", running=False, listed=False, memory_limit=1)
+        host.options.update(token="second", cutover_workloads="container=next")
+        host.does("claimed", "stopped", "tried", "proven", "committed", "restored")
+        assert (docker.running, docker.updates[3:]) == ({"next"}, [("unless-stopped", "stopped")])
+
     def test_the_health_check_holds_the_next_back_and_the_policies_with_it(self, host, docker):
         first, second = docker.add("first", healthy_after=100), docker.add("second", policy="always")
         assert host.does("vacated", "started")["deferred"]

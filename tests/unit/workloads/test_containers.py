@@ -75,6 +75,25 @@ def test_a_command_that_only_waits(command, only_waits):
     assert parse_inspect(json.dumps(data))[0].only_waits is only_waits
 
 
+@pytest.mark.parametrize(("entrypoint", "only_waits"), [(["sleep"], True), ("/usr/bin/sleep", True), ("serve", False)])
+def test_an_entrypoint_that_only_waits_may_be_a_string_as_in_podman_4(entrypoint, only_waits):
+    data = json.loads(sample("podman-inspect"))
+    data[0]["Config"].update(Entrypoint=entrypoint, Cmd=["infinity"])
+    assert parse_inspect(json.dumps(data))[0].only_waits is only_waits
+
+
+def test_podmans_limits_are_kept_as_the_flags_that_an_update_must_repeat():
+    data = json.loads(sample("podman-inspect"))
+    data[0]["HostConfig"].update(
+        Memory=1 << 30, PidsLimit=1024, CpuShares=0, BlkioDeviceReadBps=[{"Path": "/dev/a", "Rate": 5}]
+    )
+    assert parse_inspect(json.dumps(data))[0].limits == (
+        "--memory=1073741824",
+        "--pids-limit=1024",
+        "--device-read-bps=/dev/a:5",
+    )
+
+
 @pytest.mark.parametrize(
     ("section", "key", "value", "asks"),
     [
