@@ -36,9 +36,7 @@ class Engine:
             storage = '[storage]\ndriver = "overlay"\ngraphroot = "/var/lib/rootless/storage"\n'
             host.write(f"/home/{user}/.config/containers/storage.conf", storage)
             host.run(f"chown -R {user}: /home/{user}")
-        host.run(
-            "mkdir -p /image/usr /image/tmp; cd /image; for d in bin lib lib64; do ln -sfn usr/$d $d; done; tar cf ../image.tar ."
-        )
+        host.run("mkdir -p /image/usr /image/tmp; cd /image; ln -sf usr/bin usr/lib usr/lib64 .; tar cf ../image.tar .")
         self("import /image.tar model:1")
 
     def __call__(self, words, check=True):
