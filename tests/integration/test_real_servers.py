@@ -1,6 +1,7 @@
 """Real Ray, Ollama and sparkrun, each from `discover` to a restart. Only their GPU memory is a stand-in."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -21,7 +22,8 @@ def test_a_ray_pair_whose_launchers_remove_their_containers(controller, boot):
     """As in NVIDIA's recipe: a script on each host runs Ray in the foreground, and the server comes from exec."""
     head, _worker = hosts = boot("head", "worker")
     engines = [Engine(host) for host in hosts]
-    variables = f"-e PYTHONPATH={programs.from_pypi('ray')} -e RAY_USAGE_STATS_ENABLED=0 -e RAY_AUTH_TOKEN=lab"
+    variables = f"-e PYTHONPATH={programs.from_pypi('ray')} "
+    variables += "-e RAY_USAGE_STATS_ENABLED=0 -e RAY_AUTH_TOKEN=lab -e PYTHONUNBUFFERED=1"
     around = f"{FLAGS} -v /opt:/opt:ro -v /etc/passwd:/etc/passwd:ro --tmpfs /tmp:exec {variables}"
     sizes = """--num-cpus=1 --object-store-memory=80000000 --resources='{"half": 1}'"""
     start = f"python3 -m ray.scripts.scripts start --block {sizes}"
@@ -32,12 +34,10 @@ def test_a_ray_pair_whose_launchers_remove_their_containers(controller, boot):
         for number, (host, role) in enumerate(zip(hosts, roles), 1):
             run = f"docker run --name node {around} model:1 {start} {role} --node-ip-address=192.0.2.{number}"
             script(host, "/opt/run_cluster.sh", f"trap 'docker stop node; docker rm node' EXIT\n{run}")
-            host.run("systemd-run --quiet /opt/run_cluster.sh")
-            wait_for(
-                lambda host=host: host.run("pgrep -x raylet || ! pgrep -x run_cluster.sh && echo over", check=False),
-                "Ray",
-            )
-            assert host.run("pgrep -x raylet", check=False), host.run("journalctl -t run_cluster.sh -o cat")
+            host.run("systemd-run --quiet --unit=launcher /opt/run_cluster.sh")
+            log = "journalctl --output=cat --unit=launcher"
+            wait_for(lambda host=host, log=log: re.search("runtime started|Failed with", host.run(log)), "Ray")
+            assert "Ray runtime started" in host.run(log), host.run(log)
         head.run(serve_command)
         assert [holds_the_model(host) for host in hosts] == [True, True]
         wait_for(lambda: head.run("grep ':1F40 ' /proc/net/tcp", check=False), "the server")

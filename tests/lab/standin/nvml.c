@@ -126,3 +126,5 @@ int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned size) {
     text[length] = 0;
     return NVML_SUCCESS;
 }
+
+int nvmlShutdown(void) { return 0; }
