@@ -251,15 +251,21 @@ def test_abandoning_leaves_the_container_and_nothing_of_the_copy(listing, docker
 
 def test_large_files_and_a_copy_that_fails_are_warnings_before_the_stop(listing, docker, spark):
     docker.serve("vllm", command=IDLE)
-    docker.shell("vllm", "truncate -s 3G /large; echo small >/small")
+    docker.shell("vllm", "fallocate -l 3G /large; echo small >/small")
     vacate = listing({**VLLM, "stop_timeout": 1})
-    assert vacate.module("state=claimed token=t")["warnings"] == [
-        "The copy of container vllm lacks the largest 1 of the files that it has written, with 3.0 GiB. "
+    too_much = (
+        "Container vllm has written 3.0 GiB of files, and a copy keeps 1.0 GiB. "
         "Keep such files in a volume, or a prune could destroy them."
+    )
+    assert vacate.direct.call("spark", "pair_vacated", "state=vacated", check=True)["warnings"] == [too_much]
+    assert vacate.module("state=claimed token=t")["warnings"] == [
+        too_much,
+        "The copy of container vllm lacks the largest 1 of the files that it has written, with 3.0 GiB. "
+        "Keep such files in a volume, or a prune could destroy them.",
     ]
     vacate.module("state=stopped token=t")
     docker("rm vllm")
-    vacate.module("state=restored token=t")
+    assert vacate.module("state=restored token=t")["warnings"] == [f"{REMADE} It lacks files that it had written."]
     assert docker.shell("vllm", "ls /small /larg* 2>/dev/null || true") == "/small"
 
     docker(f"create --name gpufleet-copy-{docker.inspect('vllm')['Id'][:12]} model:1 true")
@@ -284,3 +290,93 @@ def test_a_full_disk_is_named(listing, spark):
     assert "the disk with the files of Docker is full" in state(spark)["record"]["problem"]
     spark.run("rm /var/lib/docker/build")
     assert (vacate.restore().failure, docker.all()) == ([], {"vllm": ("running", "always")})
+
+
+@pytest.mark.parametrize("name", ["docker", pytest.param("podman", marks=pytest.mark.long)])
+def test_odd_containers_come_back_too(listing, spark, name):
+    """One is read-only, and the other has no entrypoint, and a link where its image has a folder."""
+    engine = Engine(spark, name)
+    spark.run("cd /image; mkdir models; echo old | tee models/a >changed; tar cf ../own.tar .")
+    engine("import --change 'ENTRYPOINT [\"/usr/bin/false\"]' /own.tar model:1")
+    engine.serve(
+        "sealed", "--read-only --entrypoint /usr/bin/env -v cache:/root/.cache", "/usr/local/bin/gpu-hold 9000"
+    )
+    engine.serve("vllm", '--entrypoint ""', "/usr/local/bin/gpu-hold 9000")
+    engine.shell("vllm", "rm -r /models /changed; ln -s /usr /models; mkdir /changed")
+    entry = listing(*({"container": each, "engine": name} for each in ("sealed", "vllm"))).in_body()
+    engine(PRUNE)
+    assert "lacks" not in entry.succeeds().warnings
+    assert (engine.running(), len(gpu_pids(spark)), engine.litter()) == ({"sealed", "vllm"}, 2, [])
+    assert engine.shell("vllm", "stat -c %F /models /changed") == "symbolic link\ndirectory"
+
+
+@pytest.mark.long
+def test_a_volume_that_is_lost_all_the_same_is_named(listing, docker, spark):
+    docker.serve("vllm", "-v weights:/weights")
+    entry = listing(VLLM).in_body()
+    spark.run("systemctl kill --signal=STOP 'gpufleet-restore-*'; sleep 1")
+    docker("rm --force $(docker ps --all --quiet); docker volume rm weights")
+    spark.run("systemctl kill --signal=CONT 'gpufleet-restore-*'")
+    lost = "The volume weights of container vllm had been removed, and all that was in it is lost."
+    assert entry.succeeds().warnings == f"{lost} {REMADE}"
+
+
+def test_a_launcher_that_looks_for_its_image_does_not_take_the_helper_for_its_model(listing, docker, spark):
+    check = 'test -z "$(docker ps --quiet --filter ancestor=model:1)" || exit 0'
+    script(spark, "/opt/serve.sh", f"{check}\ndocker run -d --rm --name vllm {FLAGS} model:1 {MODEL}")
+    run_until_it_holds(spark, "/opt/serve.sh")
+    vacate = listing({**VLLM, "start": ["/opt/serve.sh"], "start_timeout": 20})
+    assert (vacate.in_body().succeeds().warnings, holds_the_model(spark), docker.litter()) == ("", True, [])
+
+    spark.run("sed -i 's/run -d/run -it/' /opt/serve.sh")
+    assert vacate.direct.call("spark", "pair_vacated", "state=vacated", check=True)["msg"] == (
+        "Container vllm is started with docker run -it, which fails without a terminal. Take out the -it."
+    )
+
+
+@pytest.mark.compose
+@pytest.mark.long
+def test_a_units_project_keeps_the_images_and_volumes_of_all_its_services(listing, docker, spark):
+    for image in ("web", "fetch"):
+        docker(f"import --change 'ENV IS={image}' /image.tar {image}:1")
+    services = {
+        "fetch": {"image": "fetch:1", "command": "/usr/bin/true"},
+        "model": {"command": MODEL, "depends_on": {"fetch": {"condition": "service_completed_successfully"}}},
+        "web": {"image": "web:1", "volumes": [*FLAGS.split()[5::2], "chats:/chats"], "stop_signal": "SIGKILL"},
+    }
+    docker.compose("llm", services, "config", volumes={"chats": {}})
+    commands = "ExecStart=/usr/bin/docker compose up -d --pull never\nExecStop=/usr/bin/docker compose down"
+    serve(spark, "llm", f"Type=oneshot\nRemainAfterExit=yes\nWorkingDirectory=/opt/llm\n{commands}")
+    assert holds_the_model(spark)
+    docker.shell("llm-web-1", "echo hello >/chats/1")
+    entry = listing({"unit": "llm"}).in_body()
+    docker("system prune --all --force; docker volume prune --all --force")
+    assert (entry.succeeds().warnings, holds_the_model(spark)) == ("", True)
+    assert (docker.shell("llm-web-1", "cat /chats/1"), docker.litter()) == ("hello", [])
+
+
+@pytest.mark.compose
+@pytest.mark.long
+def test_a_service_that_was_left_running_and_has_been_removed_is_named(listing, docker, spark):
+    docker.compose("llm", {"model": {"command": MODEL}, "db": {"stop_signal": "SIGKILL"}})
+    assert holds_the_model(spark)
+    entry = listing({"compose": "llm", "services": ["model"]}).in_body()
+    docker("compose -f /opt/llm/compose.yml down")
+    assert entry.succeeds().warnings.endswith(
+        "Container llm-db-1 ran beside container llm-model-1, and has been removed. It is not listed, so nothing has "
+        "made it again: run docker compose up -d."
+    )
+    assert (docker.running(), docker.litter()) == ({"llm-model-1"}, [])
+
+
+def test_a_prune_in_a_cutovers_body_does_not_cost_the_new_container(listing, docker, spark):
+    docker.serve("vllm", "--restart always")
+    docker("import --change 'ENV V=2' /image.tar model:2")
+    docker.create("next", image="model:2")
+    cutover = listing(VLLM)
+    cutover._role = "cutover"
+    entry = cutover.in_body(cutover_workloads=[{"container": "next"}])
+    docker(PRUNE)
+    assert REMADE.replace("vllm", "next") in entry.succeeds().warnings
+    assert (docker.all(), docker.shell("next", "echo $V")) == ({"next": ("running", "unless-stopped")}, "2")
+    assert (holds_the_model(spark), docker.litter()) == (True, [])

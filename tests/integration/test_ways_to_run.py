@@ -6,7 +6,7 @@ import yaml
 from lab.host import wait_for
 from lab.network import Network
 from support.discovering import discover, vacate_and_restart
-from support.engines import FLAGS, IDLE, MODEL, Engine, holds_the_model, run_until_it_holds, script
+from support.engines import FLAGS, IDLE, MODEL, Engine, holds_the_model, rank, run_until_it_holds, script
 from support.serving import gpu_pids, install, serve
 
 pytestmark = pytest.mark.engines
@@ -69,6 +69,18 @@ def test_a_python_server_under_nohup_beside_another_python(controller, spark):
     assert (entries(printed)[0]["stop"], "hunter2" in printed) == (["pkill", "-u", "ops", "-f", pattern], False)
     vacate_and_restart(controller, [spark])
     assert spark.run("systemctl is-active other") == "active"
+
+
+@pytest.mark.long
+def test_a_pair_whose_members_each_run_their_own_launcher_gets_a_blank_for_each(controller, boot):
+    """Nothing on the head would start this worker, so `[/bin/true]` would lose it."""
+    hosts = boot("a", "b")
+    for number, host in enumerate(hosts):
+        Engine(host)
+        script(host, "/opt/node.sh", f"docker run --rm --name vllm {FLAGS} model:1 {rank(number)}")
+        run_until_it_holds(host, "tmux new-session -d -s vllm /opt/node.sh")
+    discover(controller, "[/opt/node.sh]", "[/opt/node.sh]")
+    vacate_and_restart(controller, hosts)
 
 
 @pytest.mark.long

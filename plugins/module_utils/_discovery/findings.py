@@ -23,7 +23,7 @@ from .._state.job_names import JOB_PREFIX
 from .._workloads.containers.cgroups import cgroup_of
 from .._workloads.containers.container import Container
 from .._workloads.containers.engine import Engine
-from .._workloads.containers.launchers import foreground_script, watching_script
+from .._workloads.containers.launchers import Script, foreground_script, watching_script
 from .._workloads.containers.owners import owner_of
 from .._workloads.containers.visitors import find_server, from_exec
 from .._workloads.entries import COMMANDS
@@ -57,6 +57,7 @@ class _Behind(NamedTuple):
     why: str | None = None
     run_by: UnitName | None = None
     commands: Mapping[str, Argv] = {}
+    is_launched_here: bool = False  # Its launcher still runs at a terminal of this host.
 
 
 def discover(system: System, settings: Settings) -> dict[str, Any]:
@@ -199,19 +200,17 @@ class _Discovery:
             from_a_launcher = f"its server came from {unit.runtime} exec or from a prompt"
             why = "it was made with --rm" if container.auto_remove and not server else from_a_launcher
             name = f"{_NAMED_ANEW}*" if container.name.startswith(_NAMED_ANEW) else container.name
-            return _Behind(
-                unit._replace(name=name, user=unit.user or self._launchers_user(engine, container)),
-                cgroup,
-                ("start",),
-                why,
-            )
+            script = foreground_script(self._system, container) or watching_script(self._system, container)
+            unit = unit._replace(name=name, user=unit.user or self._launchers_user(engine, container, script))
+            if script and script.has_terminal:
+                return _Behind(unit, cgroup, ("start",), f"{why}, by {script.name}", is_launched_here=True)
+            return _Behind(unit, cgroup, ("start",), why)
         if container.project and not container.one_off:
             unit = unit._replace(name=container.project, project=WHOLE_PROJECT)
         return _Behind(unit, cgroup, run_by=owner)
 
-    def _launchers_user(self, engine: Engine, container: Container) -> str | None:
+    def _launchers_user(self, engine: Engine, container: Container, script: Script | None) -> str | None:
         """Find who has launched it: the owner of a script that is still there, or of a home that it has mounted."""
-        script = foreground_script(self._system, container) or watching_script(self._system, container)
         mounts = (engine.describe("container", container.id) or {}).get("Mounts") or ()
         homes = (re.match("/home/([^/]+)", each.get("Source") or "") for each in mounts)
         user = (
@@ -272,6 +271,7 @@ def _entry(behind: _Behind, about: str, size: int | None = None, on_demand: bool
         "commands": {key: list(argv) for key, argv in behind.commands.items()},
         "blanks": list(behind.blanks),
         "why": behind.why,
+        "is_launched_here": behind.is_launched_here,
     }
 
 

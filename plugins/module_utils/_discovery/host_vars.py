@@ -73,7 +73,7 @@ def _variables(host: str, results: Mapping[str, Found], pair: Pair | None) -> It
     if found.get("entries"):
         yield "gpufleet_workloads:" + "  # Add these to the entries that it has." * found["has_variables"]
     for entry in found.get("entries", ()):
-        yield from _entry(entry, head if has_launcher and head != host else None)
+        yield from _entry(entry, head if has_launcher and head != host and not entry.get("is_launched_here") else None)
     yield from (
         _comment(f"Stopped, and asks for a GPU. If it is a spare model, add {each}.")
         for each in found.get("stopped", ())
@@ -101,7 +101,14 @@ def _entry(entry: Found, started_by: str | None) -> Iterator[str]:
         yield f"    start: [/bin/true]  {note}"
     if blanks := [key for key in entry["blanks"] if not (started_by and key == "start")]:
         yield f"    {_comment('Fill in, since ' + entry['why'] + ':')}"
-        yield from (f"    {key}: {BLANK}  # {_TO_WRITE[key]}" for key in blanks)
+        yield from (f"    {key}: {BLANK}  # {_what_to_write(key, entry)}" for key in blanks)
+
+
+def _what_to_write(key: str, entry: Found) -> str:
+    running = entry["commands"].get("running", ())
+    if key == "start" and running and running[0] == "tmux":
+        return f"one that makes the session too, as in [tmux, new-session, -d, -s, {running[-1][1:]}, /path/to/script]"
+    return _TO_WRITE[key]
 
 
 def _comment(text: str) -> str:

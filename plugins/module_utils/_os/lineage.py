@@ -42,6 +42,10 @@ def session_of(system: System, pid: int) -> int:
     return int("".join(_stat(system, pid)[3:4]) or 0)
 
 
+def has_terminal(system: System, pid: int) -> bool:
+    return _stat(system, pid)[4:5] not in ([], ["0"])
+
+
 def name_of(system: System, pid: int) -> str:
     """Give the kernel's name for it, which is cut at 15 characters."""
     return system.read_optional(f"/proc/{pid}/comm").strip()

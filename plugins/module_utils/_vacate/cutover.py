@@ -20,7 +20,7 @@ from .fence.steps import lift_fence
 from .memory.engines import needing_engines, wake_engines
 from .memory.footprint import declared_size, with_footprints
 from .memory.guard import why_no_room
-from .preparation import prepare_starts
+from .preparation import prepare_starts, remake_what_is_gone
 from .restore import BETWEEN_CALLS
 from .revival import with_revived
 from .saved_files import read_files, save_files
@@ -81,9 +81,11 @@ class Cutover(Vacate):
             self._store.note(record)
             end_work(self._context)
             record = self._store.record
+            plan = cutover_of(record)
             end = self._machine.uptime() + self._context.plan.settle_timeout
             try:
                 self._wake_engines(record)
+                remake_what_is_gone(self._context, [it for it in plan.units if plan.is_new(it.unit)])
                 reading = await_vacancy(self._context, self._settings())
                 if not record.cleared:
                     record = self._upgraded(record)
@@ -177,8 +179,13 @@ class Cutover(Vacate):
         found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
         for unit, status in found.items():
             if status.defect:
-                raise Refused(f"{unit.title} of {_option_of(unit)} {status.defect}. Nothing was stopped.")
+                raise Refused(f"{unit.title} of {_option_of(unit)} {status.defect}.{self._if_untouched}")
         return merged(entry._replace(unit=found[entry.unit].own_name) for entry in self._asked)
+
+    @property
+    def _if_untouched(self) -> str:
+        record = self._store.state.record
+        return "" if record and record.had_outage else " Nothing was stopped."
 
     def _settings(self) -> Settings:
         """Read the new units too. One that runs is stopped and recorded like the old, so a rollback is exact."""

@@ -60,10 +60,9 @@ def keep_from_restarting(context: VacateContext, units: Collection[UnitName] | N
             context.workloads.of(saved.unit).disable_restarts(saved)
 
 
-def remake_what_is_gone(context: VacateContext) -> None:
-    """Make the containers again that only their copies are left of, before those go. Nothing starts."""
-    record = context.store.record
-    for unit, launcher in context.workloads.launchers([] if record.committed else record.units).items():
+def remake_what_is_gone(context: VacateContext, units: Sequence[Stopped]) -> None:
+    """Make the containers again that only their copies are left of. Nothing starts."""
+    for unit, launcher in context.workloads.launchers(units).items():
         try:
             if launcher is None:
                 context.workloads.of(unit).prepare_start(unit, None, may_remake=True)

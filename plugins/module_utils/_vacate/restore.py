@@ -126,7 +126,7 @@ class Restore:
         elif undo_steps.CLEAN_UP in self._record.undo:
             warn_and_log(self._context, "The body's cleanup had not finished, and was not run again.")
         lift_fence(self._context, self._record)
-        remake_what_is_gone(self._context)
+        remake_what_is_gone(self._context, () if self._record.committed else self._record.units)
         try:
             if undo_steps.PUT_BACK_POLICIES in self._record.undo:
                 put_back_policies(self._context, self._record, may_wake=False)

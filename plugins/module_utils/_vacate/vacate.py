@@ -228,6 +228,11 @@ class Vacate:
         launchers = workloads.launchers(each for each in units if not each.revived)
         for unit, launcher in {**dict.fromkeys(self._other_containers, ""), **launchers}.items():
             workloads.of(unit).keep_copy(unit, launcher, for_upgrade=self._context.asked.in_place)
+        for unit in record.succession.new if record.succession else ():
+            if definition_of(unit, definitions).keep_copy is not False:
+                workloads.of(unit).keep_copy_of_stopped(unit)
+        if record.phase == CLAIMED:
+            workloads.keep_rest_of_projects()
 
     def _save_files(self, record: Record) -> None:
         """Do nothing. A cutover overrides this to save its files."""

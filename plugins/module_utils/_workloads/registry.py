@@ -126,6 +126,9 @@ class Workloads:
         texts = {unit.key: self.of(unit.key).start_text(unit.key) or "" for unit in units}
         return launched_by(self._machine, units, processes, texts)
 
+    def keep_rest_of_projects(self) -> None:
+        self._containers.copies.keep_rest_of_projects()
+
     def lacks_helpers(self) -> bool:
         return self._containers.copies.lacks_helpers()
 

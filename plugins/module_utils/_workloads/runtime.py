@@ -150,6 +150,10 @@ class Runtime(ABC):
         """Save what it takes to make it again, while it runs. `launcher` is the `start_text` of what starts it."""
         return
 
+    def keep_copy_of_stopped(self, unit: UnitName) -> None:
+        """Save what it takes to make it again, for one that is down and that a cutover is to start."""
+        return
+
     def prepare_start(self, unit: UnitName, launcher: str | None, may_remake: bool) -> None:
         """Put it where its start expects it. With `may_remake`, one that is gone is made from its copy."""
         return

@@ -20,6 +20,7 @@ from ..._os.detached import detach
 from ..._os.lineage import start_time
 from ..._os.machine import PUBLIC, Machine
 from ..._os.system import quoted
+from ..containers.launchers import needs_a_terminal
 from ..containers.owners import scripts_in
 from ..runtime import ANSWER_TIME, SETTLE_TIMEOUT, START_TIMEOUT, Status
 from ..systemd.control import journal_of
@@ -66,6 +67,8 @@ class Scripts:
         for key, argv in (("stop", definition.stop), ("start", definition.start)):
             if argv and not is_installed(self._machine, definition, argv[0]):
                 raise Refused(f"{title} has the {key} command {quoted(argv[0])}, which is no program on this host.")
+        if needs_a_terminal(self.start_text()):
+            raise Refused(f"{title} is started with docker run -it, which fails without a terminal. Take out the -it.")
 
     def with_progress(self, status: Status) -> Status:
         """The workload's status, given that a start may be under way or have failed."""
@@ -164,7 +167,10 @@ class Scripts:
             self._machine.remove(self._stopping)
 
     def log(self) -> list[str]:
-        return journal_of(self._machine, [f"--identifier={self._identifier}"])
+        """Give the last lines of its latest start, or of all its commands if there is none."""
+        start, now = self._start(), self._machine.moment()
+        since = [f"--since=@{int(now.clock - now.uptime + start.began)}"] if start and start.began else []
+        return journal_of(self._machine, [f"--identifier={self._identifier}", *since])
 
     def _launch(self, argv: Sequence[str], timeout: float) -> _Start:
         self._forget()

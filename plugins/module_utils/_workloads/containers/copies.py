@@ -14,6 +14,7 @@ from typing import Any
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import GIB, gib
 from ..._os.archives import pack
+from ..._os.machine import PRIVATE
 from ..runtime import ANSWER_TIME, START_TIMEOUT
 from ..units import DOCKER, INACTIVE, UnitName
 from .cgroups import container_cgroups
@@ -26,6 +27,8 @@ from .remake import BUILT_IN_NETWORKS, why_not_remade
 LARGEST = GIB  # Of the files that a container has written.
 _TO_COPY = 120.0
 _INSIDE = "/.gpufleet"
+_ASIDE_FILE, _ASIDE_FOR = "/run/gpufleet/copies.aside", 60.0
+_USE_A_VOLUME = "Keep such files in a volume, or a prune could destroy them."
 
 
 class Copies:
@@ -46,36 +49,72 @@ class Copies:
                 why: str | None = f"{engine.title} no longer has its image, as after a build over its tag"
             else:
                 why = why_not_remade(engine, container)
+            written = _written(engine, container)
         if why and not container.auto_remove:
             self._warnings.append(f"{unit.title} could not be made again if it were removed, since {why}.")
+        elif written > LARGEST and not container.auto_remove:
+            self._warnings.append(
+                f"{unit.title} has written {gib(written)} of files, and a copy keeps {gib(LARGEST)}. {_USE_A_VOLUME}"
+            )
 
     def keep(self, unit: UnitName, needs_files: Callable[[Container], bool], for_upgrade: bool) -> None:
         """Copy it, unless that has been tried. A failure is a warning, unless a rollback would have no other way."""
         if not self._control.wants_copy(unit) or self.of(unit):
             return
-        try:
+        with self._failing_with_a_warning(unit):
             container = self._control.look(unit)[0]
             if container and container.state != INACTIVE:
                 with self._control.engine(unit) as engine:
-                    self._keep(engine, unit, container, needs_files(container), for_upgrade)
+                    with_files = needs_files(container)
+                    copy = self._keep(engine, unit, container, for_upgrade, is_partial=with_files)
+                    if copy and with_files:
+                        self._save_files(engine, copy, container.pid)
+
+    def keep_stopped(self, unit: UnitName) -> None:
+        """Copy one that is down and is about to be needed. The files that it has written cannot be reached."""
+        with self._failing_with_a_warning(unit):
+            container = self._control.look(unit)[0] if self._control.wants_copy(unit) and not self.of(unit) else None
+            if container and not unit.is_pattern:
+                with self._control.engine(unit) as engine:
+                    self._keep(engine, unit, container, is_partial=container.has_run)
+
+    def keep_rest_of_projects(self) -> None:
+        """Keep the images and volumes of the other services, which the start of a copied one's project may need."""
+        copies = load_copies(self._machine)
+        known = {each.id for each in copies}
+        for copy in {(it.unit.runtime, it.unit.user, it.container.project): it for it in copies}.values():
+            project = copy.container.project
+            with self._failing_with_a_warning(copy.unit), self._control.engine(copy.unit) as engine:
+                for other in engine.project(project) if project and not copy.goes_with else ():
+                    if not (other.id in known or other.one_off):
+                        ran_with = None if other.state == INACTIVE else str(copy.unit)
+                        self._keep(engine, copy.unit, other, is_partial=True, goes_with=ran_with)
+
+    @contextlib.contextmanager
+    def _failing_with_a_warning(self, unit: UnitName) -> Iterator[None]:
+        try:
+            yield
         except (OSError, ReadError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             self._warnings.append(f"The copy of {unit} failed, so a prune could destroy it once it stops: {cause}.")
 
-    def _keep(self, engine: Engine, unit: UnitName, container: Container, with_files: bool, for_upgrade: bool) -> None:
+    def _keep(
+        self, engine: Engine, unit: UnitName, container: Container, for_upgrade: bool = False, **more: Any
+    ) -> Copy | None:
+        """Save the definition and start the helper. Returns the copy if the container's own image is there."""
         described = engine.describe("container", container.id) or {"Id": container.id}
         names = set((described.get("NetworkSettings") or {}).get("Networks") or ()) - {*BUILT_IN_NETWORKS}
         networks = [found for name in sorted(names) if (found := engine.describe("network", name))]
-        copy = Copy(UnitName(container.name, unit.user, unit.runtime), described, networks, container.image_id)
-        save_copy(self._machine, copy)
+        copy = Copy(UnitName(container.name, unit.user, unit.runtime), described, networks, container.image_id, **more)
+        copy = save_copy(self._machine, copy._replace(volumes=_ages_of_volumes(engine, copy)))
         if image := engine.describe("image", copy.image):
             if engine.name == DOCKER:  # containerd's image store forgets an image when a build takes its last tag.
                 engine.call("tag", "--", copy.image, _tag(copy))
             self._start_helper(engine, copy, image)
-            if with_files:
-                self._save_files(engine, copy, container.pid)
-        elif for_upgrade:
+            return copy
+        if for_upgrade:
             self._start_helper(engine, self._with_image_of_its_own(engine, copy), {})
+        return None
 
     def _with_image_of_its_own(self, engine: Engine, copy: Copy) -> Copy:
         """Make an image of all of its files. Unlike a commit, that has none of its variables or labels."""
@@ -84,7 +123,7 @@ class Copies:
             image = engine.call("import", "-", _tag(copy), timeout=START_TIMEOUT, stdin=export.output).strip()
             if (done := export.finish()).code:
                 raise engine.failure("export", done)
-            return save_copy(self._machine, copy._replace(image=image))
+            return save_copy(self._machine, copy._replace(image=image, is_partial=False))
         except (OSError, ReadError) as error:
             raise Refused(
                 f"Nothing was stopped, since {engine.title} no longer has the image of {copy.unit}, and none could be "
@@ -93,7 +132,8 @@ class Copies:
 
     def _save_files(self, engine: Engine, copy: Copy, pid: int) -> None:
         changes = re.findall(r"(?m)^([ACD]) (/.+)$", engine.call("diff", "--", copy.id, timeout=_TO_COPY))
-        if not changes:
+        if not changes or copy.described["HostConfig"].get("ReadonlyRootfs"):  # Its only changes are mount points.
+            save_copy(self._machine, copy._replace(is_partial=False))
             return
         paths, what = [path for kind, path in changes if kind != "D"], f"the files of {copy.unit}"
         job = {what: lambda: pack(self._machine, pid, paths, copy.archive, LARGEST)}
@@ -101,11 +141,14 @@ class Copies:
         if isinstance(left_out, ReadError):
             self._machine.remove(copy.archive)
             raise left_out
-        save_copy(self._machine, copy._replace(has_files=True, deleted=[path for kind, path in changes if kind == "D"]))
+        deleted = [path for kind, path in changes if kind == "D"]
+        changed = [path for kind, path in changes if kind == "C"]
+        copy = copy._replace(has_files=True, deleted=deleted, changed=changed, is_partial=bool(left_out.files))
+        save_copy(self._machine, copy)
         if left_out.files:
             self._warnings.append(
                 f"The copy of {copy.unit} lacks the largest {left_out.files} of the files that it has written, with "
-                f"{gib(left_out.size)}. Keep such files in a volume, or a prune could destroy them."
+                f"{gib(left_out.size)}. {_USE_A_VOLUME}"
             )
 
     def _start_helper(self, engine: Engine, copy: Copy, image: Mapping[str, Any]) -> None:
@@ -128,13 +171,36 @@ class Copies:
         # Without the copy's file it cannot start, so one that is left behind is not there for long.
         for name, path in (("lib", loader[1]), ("sleep", os.path.realpath(sleep)), ("copy", copy.path)):
             yield f"--mount=type=bind,source={path},target={_INSIDE}/{name},readonly"
-        for name in dict.fromkeys(each["Name"] for each in copy.described.get("Mounts") or () if each.get("Name")):
+        for name in _volumes_of(copy):
             yield f"--mount=type=volume,source={name},target={_INSIDE}/volumes/{name},readonly"
         yield from (f"--entrypoint={_INSIDE}/lib/{loader[2]}", "--", copy.image)
         yield from ("--library-path", f"{_INSIDE}/lib", f"{_INSIDE}/sleep", "infinity")
 
+    def step_aside(self) -> None:
+        """Remove the helpers for a minute. A launcher that searches `ps` for its image would take one for its model."""
+        copies = load_copies(self._machine)
+        with contextlib.suppress(OSError):
+            if copies:
+                self._machine.write(_ASIDE_FILE, b"%f" % self._machine.uptime(), PRIVATE)
+        for unit in {(each.unit.runtime, each.unit.user): each.unit for each in copies}.values():
+            with contextlib.suppress(ReadError), self._control.engine(unit) as engine:
+                engine.check_up()
+                _remove_helpers(engine, engine.names(f"{HELPER}-"))
+
+    def losses(self, copy: Copy) -> list[str]:
+        """Name the volumes that are no longer those that the container had."""
+        with self._control.engine(copy.unit) as engine:
+            now = _ages_of_volumes(engine, copy)
+        return [
+            f"The volume {name} of {copy.unit} had been removed, and all that was in it is lost."
+            for name, made_at in copy.volumes.items()
+            if now.get(name) != made_at
+        ]
+
     def lacks_helpers(self) -> bool:
         """Tell whether a helper may have ended. No engine is asked while the same containers run as last time."""
+        if self._machine.uptime() - float(self._machine.read_optional(_ASIDE_FILE) or "-inf") < _ASIDE_FOR:
+            return False
         copies = load_copies(self._machine)
         running, before = set(container_cgroups(self._machine)) if copies else set(), self._running
         self._running = running
@@ -162,6 +228,7 @@ class Copies:
             try:
                 with self._control.engine(unit) as engine:
                     engine.check_up()
+                    self._warnings += _of_removed_services(engine, [it for it in copies if it.unit[1:3] == unit[1:3]])
                     _clear(engine, [each.image for each in copies if each.image != each.described.get("Image")])
             except Down:
                 pass  # Its helpers cannot start again, and the next record clears them away.
@@ -169,6 +236,35 @@ class Copies:
                 self._warnings.append(f"The helper containers {HELPER}-* could not be removed: {error}.")
         for path in reversed(files_named(self._machine, r"\.?copy-\w+\.(json|tar)(\.partial)?")):
             self._machine.remove(path)
+        self._machine.remove(_ASIDE_FILE)
+
+
+def _written(engine: Engine, container: Container) -> int:
+    with contextlib.suppress(ReadError, ValueError):
+        return int(engine.run("container", "inspect", "--size", "--format={{.SizeRw}}", "--", container.id).stdout)
+    return 0
+
+
+def _volumes_of(copy: Copy) -> list[str]:
+    return list(dict.fromkeys(each["Name"] for each in copy.described.get("Mounts") or () if each.get("Name")))
+
+
+def _ages_of_volumes(engine: Engine, copy: Copy) -> dict[str, str]:
+    return {
+        name: str(found.get("CreatedAt")) for name in _volumes_of(copy) if (found := engine.describe("volume", name))
+    }
+
+
+def _of_removed_services(engine: Engine, copies: list[Copy]) -> list[str]:
+    """Warn of the services that were left running, and that somebody has removed meanwhile."""
+    others = [each for each in copies if each.goes_with]
+    there = engine.names() if others else []
+    return [
+        f"{each.unit.title} ran beside {each.goes_with}, and has been removed. It is not listed, so nothing has "
+        "made it again: run docker compose up -d."
+        for each in others
+        if each.unit.name not in there
+    ]
 
 
 def _tag(copy: Copy) -> str:

@@ -22,7 +22,11 @@ class Copy(NamedTuple):
     image: str  # The id of the image to make it from.
     has_files: bool = False
     deleted: Sequence[str] = ()  # The paths of its image that it has removed.
+    changed: Sequence[str] = ()  # And those that it has changed, perhaps from a file to a folder.
     remade: str | None = None  # The id of the container that was made from this copy.
+    volumes: Mapping[str, str] = {}  # When each was made, by name.
+    is_partial: bool = False  # It lacks some of the files that the container had written.
+    goes_with: str | None = None  # The workload in whose Compose project it ran on, if it is none itself.
 
     @property
     def container(self) -> Container:

@@ -19,6 +19,7 @@ from .cgroups import live_containers
 from .container import PROJECT_LABEL, UNLESS_STOPPED, Container, parse_config, parse_inspect
 
 DAEMON = "docker.service"
+DISK_IS_FULL = "(?i)no space left on device|disk is full|disk quota exceeded"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NO_SUCH = r"(?i)no such (container|object)"
 _NOT_LISTENING = r"(?i)cannot connect to the docker daemon|failed to connect to the docker API.*no such file"
@@ -115,14 +116,14 @@ class Engine:
     def failure(self, verb: str, done: Completed) -> ReadError:
         """Make the error for a command that has failed. It has none of the engine's words, but names a full disk."""
         error = self.system.failure(f"{self.name} {verb}", done)
-        if re.search("(?i)no space left on device|disk is full|disk quota exceeded", done.stderr):
+        if re.search(DISK_IS_FULL, done.stderr):
             return ReadError(f"{error}, since the disk with the files of {self.title} is full; free some of it")
         return error
 
     def describe(self, kind: str, name: str) -> dict[str, Any] | None:
-        """Give all that `inspect` says of a container, an image or a network, or None if there is no such thing."""
+        """Give all that `inspect` says of a container, an image, a network or a volume, or None if there is none."""
         done = self.run(kind, "inspect", "--", name)
-        if done.code and re.search(f"{_NO_SUCH}|no such (image|network)|not known|not found", done.stderr):
+        if done.code and re.search(f"{_NO_SUCH}|no such (image|network|volume)|not known|not found", done.stderr):
             return None
         if done.code:
             raise self.failure("inspect", done)

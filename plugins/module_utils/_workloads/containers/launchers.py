@@ -11,11 +11,11 @@ from typing import NamedTuple
 from ..._core.errors import ReadError
 from ..._core.figures import Process
 from ..._os.cgroups import read_cgroup
-from ..._os.lineage import all_pids, name_of, parent_of, words_of
+from ..._os.lineage import all_pids, has_terminal, name_of, parent_of, words_of
 from ..._os.processes import container_of, parse_cgroup
 from ..._os.system import System
 from ..units import DOCKER, Unit, UnitName, engine_of
-from .attached import describe, find_attached, read_clients
+from .attached import describe, find_attached, leading_options, read_clients
 from .cgroups import cgroup_of, container_cgroups
 from .container import Container
 from .owners import Commands, mentions, owner_of, scripts_in
@@ -30,6 +30,7 @@ class Script(NamedTuple):
     pid: int
     name: str
     user: str | None
+    has_terminal: bool = False  # Somebody has started it on this host, and no peer's launcher.
 
 
 def makes_it_anew(container: Container, launcher: str) -> bool:
@@ -43,6 +44,21 @@ def makes_it_anew(container: Container, launcher: str) -> bool:
     if re.search(f"{_ENGINE}(re)?start ", launcher) or only_execs(launcher):
         return False
     return bool(re.search(f"{_ENGINE}(run|create) ", launcher)) or container.is_as_launched
+
+
+def needs_a_terminal(launcher: str) -> bool:
+    """Tell whether each `docker run` in it is attached to a terminal, which nothing in it provides."""
+    lines = re.findall(r"\bdocker(?: container)? run ([^\n;&|]*)", launcher)
+    flags = [{name for name, _value in leading_options(line.split())[0]} for line in lines]
+    is_attached = all(it & {"i", "interactive"} and it & {"t", "tty"} and not it & {"d", "detach"} for it in flags)
+    may_differ = re.search(r"\b(tmux|screen|script|unbuffer|expect|ssh)\b", launcher) or any(
+        re.search(r" (-d|--detach)\b|^\S*\$", line) for line in lines
+    )
+    return bool(lines) and is_attached and not may_differ
+
+
+def lists_containers(launcher: str) -> bool:
+    return bool(re.search(f"{_ENGINE}(ps|ls|list)\\b", launcher))
 
 
 def only_execs(launcher: str) -> bool:
@@ -114,4 +130,4 @@ def _text_of(system: System, pid: int) -> str:
 def _script(system: System, pid: int) -> Script:
     uid = re.search(r"(?m)^Uid:\s+([0-9]+)", system.read_optional(f"/proc/{pid}/status"))
     account = system.account(uid[1]) if uid else None
-    return Script(pid, name_of(system, pid), account and account.name)
+    return Script(pid, name_of(system, pid), account and account.name, has_terminal(system, pid))

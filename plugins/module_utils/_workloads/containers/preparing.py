@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import tarfile
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from .control import Control
 from .copies import Copies
 from .copy_file import FOLDER, Copy, files_named, load_copies, save_copy
 from .engine import Engine
-from .launchers import makes_it_anew
+from .launchers import lists_containers, makes_it_anew
 
 _UNFINISHED = f"{OWN_CONTAINER}new-"  # A container has such a name until all of its files are in it.
 
@@ -45,6 +46,10 @@ class Preparer:
         if not is_up or (container and container.state != INACTIVE):
             return
         copy = self._copies.of(unit) if may_remake else None
+        if launcher and lists_containers(launcher):
+            self._copies.step_aside()
+        if copy and not container:
+            self._control.warnings += self._copies.losses(copy)
         with self._control.engine(unit) as engine:
             if launcher is not None and self._is_anew(unit, container or (copy and copy.container), launcher):
                 if container and not (unit.is_pattern or container.project):
@@ -123,8 +128,9 @@ class Preparer:
         try:
             engine.run("rm", "--", name, timeout=ANSWER_TIME)
             new = remake.create(engine, copy, name, names)
+            has_all_files = remake.put_back_files(engine, copy, new) and not copy.is_partial
             engine.call("rename", "--", new, copy.unit.name)
-        except (KeyError, OSError, TypeError) as error:
+        except (KeyError, OSError, TypeError, tarfile.TarError) as error:
             engine.run("rm", "--", name, timeout=ANSWER_TIME)
             raise ReadError(f"its copy {copy.path} is damaged ({type(error).__name__})") from None
         except ReadError:
@@ -132,7 +138,8 @@ class Preparer:
             raise
         with contextlib.suppress(OSError):
             save_copy(self._machine, copy._replace(remade=new))
-        self._control.warnings.append(f"{unit.title} had been removed, and was made again from its copy.")
+        lack = "" if has_all_files else " It lacks files that it had written."
+        self._control.warnings.append(f"{unit.title} had been removed, and was made again from its copy.{lack}")
 
     def _guess(self, unit: UnitName) -> _Guess | None:
         return self._read(_path(unit))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,12 +13,13 @@ from ..._core.errors import ReadError
 from ..runtime import ANSWER_TIME, START_TIMEOUT
 from ..units import DOCKER
 from .api import ask_docker
-from .attached import leading_options
+from .attached import SWITCHES, leading_options
 from .container import NAMESPACES, Container
 from .copy_file import Copy
-from .engine import Engine
+from .engine import DISK_IS_FULL, Engine
 
 BUILT_IN_NETWORKS = ("bridge", "host", "none", "podman", "pasta", "slirp4netns")
+_ENTRIES_AT_ONCE = 400
 _OF_A_NETWORK = ("Name", "Driver", "Internal", "Attachable", "EnableIPv4", "EnableIPv6", "Options", "Labels")
 _OF_AN_ENDPOINT = ("IPAMConfig", "Links", "Aliases", "DriverOpts", "GwPriority")
 # Podman's options that are about one launch, or whose outcome the copy has in full.
@@ -78,13 +80,37 @@ def create(engine: Engine, copy: Copy, name: str, renamed: Mapping[str, str]) ->
     """Make it under this name, and return its id. `renamed` has the names of the containers that it may join, by id."""
     image = put_back_image(engine, copy)
     put_back_networks(engine, copy)
-    new = (_create_in_docker if engine.name == DOCKER else _create_in_podman)(engine, copy, name, image, renamed)
-    if copy.deleted:
-        (_delete_in_docker if engine.name == DOCKER else _delete_in_podman)(engine, new, copy.deleted)
-    if copy.has_files:
-        with open(copy.archive, "rb") as archive:
-            engine.call("cp", "--archive=false", "--", "-", f"{new}:/", timeout=START_TIMEOUT, stdin=archive)
-    return new
+    return (_create_in_docker if engine.name == DOCKER else _create_in_podman)(engine, copy, name, image, renamed)
+
+
+def put_back_files(engine: Engine, copy: Copy, container_id: str) -> bool:
+    """Tell whether all have gone back. A file that the engine will not take must not keep the model down."""
+    entries = _changed_entries(copy)
+    (_make_way_in_docker if engine.name == DOCKER else _make_way_in_podman)(engine, container_id, copy.deleted, entries)
+    if not copy.has_files:
+        return True
+    with open(copy.archive, "rb") as archive:
+        done = engine.run("cp", "--archive=false", "--", "-", f"{container_id}:/", timeout=START_TIMEOUT, stdin=archive)
+    if done.code and re.search(DISK_IS_FULL, done.stderr):
+        raise engine.failure("cp", done)
+    return not done.code
+
+
+def _changed_entries(copy: Copy) -> list[tarfile.TarInfo]:
+    """List what is to replace a path of the image. No engine's `cp` lets a folder and a file change places."""
+    if not (copy.has_files and copy.changed):
+        return []
+    with tarfile.open(copy.archive) as archive:
+        changed = set(copy.changed)
+        return [entry for entry in archive if f"/{entry.name}" in changed]
+
+
+def _put_in_docker(engine: Engine, container_id: str, entries: Sequence[tarfile.TarInfo]) -> None:
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        for entry in entries:
+            archive.addfile(entry)
+    ask_docker(engine, "PUT", f"/containers/{container_id}/archive?path=/", data.getvalue(), quietly=True)
 
 
 def _make_network(engine: Engine, network: Mapping[str, Any], with_addresses: bool) -> None:
@@ -107,6 +133,7 @@ def _make_network(engine: Engine, network: Mapping[str, Any], with_addresses: bo
 
 def _create_in_docker(engine: Engine, copy: Copy, name: str, image: str, renamed: Mapping[str, str]) -> str:
     config: dict[str, Any] = {**copy.described["Config"], "Image": image}
+    config["Entrypoint"] = config.get("Entrypoint") or [""]  # With none at all, it would get the image's.
     host: dict[str, Any] = {**copy.described["HostConfig"], "VolumesFrom": None}
     for key in (key for key in NAMESPACES if (host.get(key) or "").startswith("container:")):
         other = host[key].partition(":")[2]
@@ -149,14 +176,18 @@ def _as_volume(mount: Mapping[str, Any], options: str = "") -> str:
     return f"{mount.get('Name') or mount['Source']}:{mount['Destination']}:{options}"
 
 
-def _delete_in_docker(engine: Engine, container_id: str, paths: Sequence[str]) -> None:
-    """Docker has no call for this. But it removes what an upload is to replace, also if that upload then fails."""
-    for path in paths:
-        link, data = tarfile.TarInfo(path.lstrip("/")), io.BytesIO()
+def _make_way_in_docker(
+    engine: Engine, container_id: str, deleted: Sequence[str], changed: Sequence[tarfile.TarInfo]
+) -> None:
+    """Upload what has changed as empty paths. Docker has no call that deletes, but an upload that fails does so."""
+    for entry in changed:
+        entry.size = 0
+    for start in range(0, len(changed), _ENTRIES_AT_ONCE):
+        _put_in_docker(engine, container_id, changed[start : start + _ENTRIES_AT_ONCE])
+    for path in deleted:
+        link = tarfile.TarInfo(path.lstrip("/"))
         link.type, link.linkname = tarfile.LNKTYPE, ".gpufleet-nothing"
-        with tarfile.open(fileobj=data, mode="w") as archive:
-            archive.addfile(link)
-        ask_docker(engine, "PUT", f"/containers/{container_id}/archive?path=/", data.getvalue(), quietly=True)
+        _put_in_docker(engine, container_id, [link])
 
 
 def _podman_order(described: Mapping[str, Any]) -> list[str]:
@@ -169,7 +200,8 @@ def _create_in_podman(engine: Engine, copy: Copy, name: str, image: str, renamed
     options, rest = leading_options(_podman_order(copy.described))
     if not rest:
         raise ReadError("no podman run or create made it")
-    variables = [each for each in copy.described["Config"]["Env"] if not each.startswith("HOSTNAME=")]
+    # The asterisks stand for a secret, which its own option brings back.
+    variables = [each for each in copy.described["Config"]["Env"] if not re.match(r"HOSTNAME=|[^=]*=\*{7}$", each)]
     long = dict(each.split("=", 1) for each in variables if "\n" in each)  # A file of variables has one line for each.
     words = [
         *_podman_flags(copy, options, renamed),
@@ -201,16 +233,26 @@ def _podman_flags(copy: Copy, options: Sequence[tuple[str, str]], renamed: Mappi
             yield f"--mount={','.join(filter(None, parts.values()))}"
         elif key not in _NOT_REPEATED.split():
             other = renamed.get(value.removeprefix("container:")) if value.startswith("container:") else None
-            yield f"{'--' if key[1:] else '-'}{key}" + (f"=container:{other}" if other else f"={value}" * bool(value))
+            flag, value = f"{'--' if key[1:] else '-'}{key}", f"container:{other}" if other else value
+            yield from [f"{flag}={value}"] if value else [flag] if re.fullmatch(SWITCHES, key) else [flag, ""]
     yield from (f"--volume={_as_volume(each)}" for each in mounts.values())
 
 
-def _delete_in_podman(engine: Engine, container_id: str, paths: Sequence[str]) -> None:
+def _make_way_in_podman(
+    engine: Engine, container_id: str, deleted: Sequence[str], changed: Sequence[tarfile.TarInfo]
+) -> None:
     """Remove them from its mounted files. A rootless Podman has those in a namespace of its own."""
+    if not (deleted or changed):
+        return
     inside = ["unshare", engine.name] if engine.account else []
     root = engine.call(*inside, "mount", "--", container_id).strip()
+    # First whatever stands where a folder belongs. It may be a link, which would lead the rest to this host's files.
+    folders = [f"/{each.name}" for each in changed if each.isdir()]
+    files = [*deleted, *(f"/{each.name}" for each in changed if not each.isdir())]
     try:
-        remove = ["rm", "-rf", "--", *(root + path for path in paths)]
-        engine.system.run(engine.argv("unshare", *remove) if inside else remove, ANSWER_TIME, engine.account)
+        for flags, paths in (("-f", folders), ("-rf", files)):
+            for start in range(0, len(paths), _ENTRIES_AT_ONCE):
+                remove = ["rm", flags, "--", *(root + path for path in paths[start : start + _ENTRIES_AT_ONCE])]
+                engine.system.run(engine.argv("unshare", *remove) if inside else remove, ANSWER_TIME, engine.account)
     finally:
         engine.run(*inside, "unmount", "--", container_id)

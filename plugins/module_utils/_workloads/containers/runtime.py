@@ -223,6 +223,9 @@ class Containers(Compose, Runtime):
 
         self.copies.keep(unit, needs_files, for_upgrade)
 
+    def keep_copy_of_stopped(self, unit: UnitName) -> None:
+        self.copies.keep_stopped(unit)
+
     def prepare_start(self, unit: UnitName, launcher: str | None, may_remake: bool) -> None:
         if unit.is_pattern:
             self.retire_stopped_matches(unit)
