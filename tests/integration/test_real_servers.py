@@ -44,7 +44,7 @@ def test_a_ray_pair_whose_launchers_remove_their_containers(controller, boot):
 
         listed = json.dumps({"gpufleet_workloads": [{"container": "node"}], "target": "head"})
         refusal = controller.playbook("restart", "--check", "-e", listed).ends(2).failure
-        assert "Container node has a listening process (pid " in refusal
+        assert "Container node has a listening process (pid " in refusal[0]
 
         printed = discover(controller, f"[{serve_command.replace(' ', ', ')}]")
         for name, text in printed.items():

@@ -135,7 +135,7 @@ class Copies:
         if not changes or copy.described["HostConfig"].get("ReadonlyRootfs"):  # Its only changes are mount points.
             save_copy(self._machine, copy._replace(is_partial=False))
             return
-        paths, what = [path for kind, path in changes if kind != "D"], f"the files of {copy.unit}"
+        paths, what = [path for _kind, path in changes], f"the files of {copy.unit}"
         job = {what: lambda: pack(self._machine, pid, paths, copy.archive, LARGEST)}
         left_out = self._machine.side_by_side(job, _TO_COPY)[what]
         if isinstance(left_out, ReadError):
