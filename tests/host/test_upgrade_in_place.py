@@ -62,12 +62,12 @@ def test_a_bad_version_rolls_back_to_the_same_bytes(upgrade, spark, controller):
     before = exactly(spark, *files, "/etc/vllm-1.env")
     cutover = upgrade.in_body(cutover_files=files, fence=True)
     spark.run(f"echo SIZE=1 >{ENV}; chmod 666 {ENV} {UNIT}; rm {ENV}; echo SIZE=2 >{ENV}; echo '# new' >>{UNIT}")
-    spark.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else 'sleep 999'}\n")
+    spark.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else '/usr/local/bin/gpu-hold 5'}\n")
     if controller == "lives":
         assert cutover.finish().failure[0] == "spark: The new units did not stay up: vllm.service is failed."
     else:
         cutover.try_new_units()
-        assert (cutover.refusal, gpu_pids(spark)) == ([], set())
+        assert (cutover.refusal, sizes(spark)) == ([], "5 MiB")
         age(spark) if controller == "dies" else spark.power_cycle()
         wait_until_closed(spark)
     assert (exactly(spark, *files, "/etc/vllm-1.env"), sizes(spark)) == (before, "99700 MiB")
