@@ -6,6 +6,7 @@
 # gpu   the readers and the allocation check on this machine's real GPUs; FLAGS are those of gpufleet doctor
 # demo  the incident and its remedy, on a lab pair
 # demo-rolling  a rolling upgrade behind HAProxy that drops no request, and a control that drops some
+# demo-night  a pair under load meets a runaway, a hang and a power cut, with nobody present
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 
 PYTHON ?= python3
@@ -28,7 +29,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling bench mutate fuzz dev lab-needs
+.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling demo-night bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -104,6 +105,9 @@ demo: dev lab-needs
 
 demo-rolling: dev lab-needs $(VENV)/rolling.installed
 	@tools/with-lab python -m rolling
+
+demo-night: dev lab-needs
+	@tools/with-lab python -m night
 
 bench: dev lab-needs
 	@tools/with-lab python -m benchmarks $(ONLY)

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
+from ansible.utils.display import Display
 
 from ..module_utils._vacate.options import CUTOVER_OPTIONS
+from ..module_utils._vacate.steps import STOP
 from ..plugin_utils._action import Result
+from ..plugin_utils._answers import NO_RESULT
 from ..plugin_utils._private import target_variables
 from ..plugin_utils._step_action import StepAction
 from ..plugin_utils._turn_log import TurnLog
-from ..plugin_utils._turns import NO_RESULT, Turn
+from ..plugin_utils._turns import Turn
 
 
 class ActionModule(StepAction):
@@ -25,6 +28,9 @@ class ActionModule(StepAction):
         options = progress.options(turn["stage"], Turn(turn["state"], turn["member"], turn["again"]))
         if options is None:
             return {"skipped": True, "msg": "What has happened since makes this turn needless."}
+        is_first_stop = turn["state"] == STOP and turn["member"] == progress.members[0]
+        if is_first_stop and progress.rules.switch_to and progress.likely_outage() and not self._task.check_mode:
+            Display().display(f"switch: [{turn['member']}] {progress.likely_outage()}", stderr=True)
         self._turn_options = {**_role_options(plan, turn_log.plans().get(turn["member"])), **options}
         result: Result = dict(NO_RESULT)  # A task's `timeout` ends the call with an exception that must pass.
         try:
@@ -41,7 +47,7 @@ class ActionModule(StepAction):
 
     def act(self, args: Result) -> Result:
         variables = target_variables(self._task, self._task_vars)
-        if args["cutover"]:
+        if args["cutover"] and "switch_to" not in args:
             args = {**self.variables("", CUTOVER_OPTIONS, variables), **args}
         if prefix := args.pop("_cleanup_from", None):
             args.update(self.variables(prefix, ["cleanup"], variables))

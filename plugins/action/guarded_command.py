@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..module_utils._core.coerce import as_mapping
-from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, NOTIFY_OPTIONS, POLICY_OPTIONS
 from ..module_utils._jobs.job import SECRET
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._private import task_environment
@@ -15,7 +15,7 @@ _TO_STOP = 15  # Seconds for a job to end and report before Ansible gives up on 
 
 class ActionModule(FleetAction):
     MODULE = "guarded_command"
-    INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, GUARD_OPTIONS)
+    INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, GUARD_OPTIONS, NOTIFY_OPTIONS)
     CARRIES = ("token", "lease")
     SECRET = SECRET
     ALWAYS = (("admitted", False), ("aborted", False))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..module_utils._core.options import ASKING_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, WATCH_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, HOST_OPTIONS, NOTIFY_OPTIONS, POLICY_OPTIONS, WATCH_OPTIONS
 from ..module_utils._leases.options import TERMS, TTL_OPTIONS
 from ..plugin_utils._action import FleetAction, Result
 
 
 class ActionModule(FleetAction):
     MODULE = "lease"
-    INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, TTL_OPTIONS, WATCH_OPTIONS)
+    INVENTORY = (HOST_OPTIONS, POLICY_OPTIONS, ASKING_OPTIONS, TTL_OPTIONS, WATCH_OPTIONS, NOTIFY_OPTIONS)
     ALWAYS = (("admitted", False),)
 
     def act(self, args: Result) -> Result:

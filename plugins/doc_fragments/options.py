@@ -27,8 +27,8 @@ options:
       - A container and a project take C(engine), which is V(docker) or V(podman). A project takes C(services).
         A container that was made with C(--rm), or whose server came from C(exec), needs C(start), and may have C(stop).
         With C(start) its name may be a pattern, such as C(sparkrun_*).
-      - Every entry takes C(user), C(memory), C(optional), C(ready), C(start_timeout), C(stop_timeout), C(on_demand) and
-        C(keep_copy).
+      - Every entry takes C(user), C(memory), C(optional), C(ready), C(start_timeout), C(stop_timeout), C(on_demand),
+        C(keep_copy) and C(model). Entries with different values of C(model) are alternatives, of which one serves.
         One with commands takes C(chdir) and C(env).
       - Words such as C(container=vllm memory=100GiB) work too.
     type: raw
@@ -248,6 +248,18 @@ options:
     default: false
 """
 
+    NOTIFY = r"""
+options:
+  notify:
+    description:
+      - Whom the host itself tells of the events that need a person. It is a list of calls, each a command as a list
+        of words, or a mapping with C(url) or C(argv), and with C(headers), C(method), C(body), C(validate_certs),
+        C(timeout), C(format) and C(events).
+      - The host keeps the list. If the option is not given it keeps the one that it has, and V([]) removes that.
+    type: raw
+    version_added: 0.3.0
+"""
+
     WATCH = r"""
 options:
   watch:
@@ -354,6 +366,12 @@ options:
       argv:
         description: A command as a list of words, run as root. Exit code 0 means ready.
         type: raw
+      expect:
+        description:
+          - A regular expression that the completion, or else the whole answer or output, must have.
+          - Without it, a completion of several tokens fails if it only repeats one character.
+        type: str
+        version_added: 0.3.0
       timeout:
         description: How long to keep trying.
         type: raw

@@ -16,6 +16,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
@@ -63,6 +64,30 @@ options:
     description: The restore also starts the listed workloads that are down and are meant to run.
     type: bool
     default: false
+  unready:
+    description: The watchdog has found this member unready, so its drain waits for no request.
+    type: bool
+    default: false
+  peer_has_booted:
+    description: A member has booted under its running peer, so a probe gets little time.
+    type: bool
+    default: false
+  mark:
+    description: How the watchdog found this member, so that it can tell whether somebody has acted since.
+    type: str
+  why:
+    description: Why the watchdog restarts the pair, gives it up, or cannot help.
+    type: str
+  releases:
+    description: The watchdog had taken the pair, and lets go of it.
+    type: bool
+    default: false
+  model:
+    description: The model that the pair serves, for a member that cannot tell.
+    type: str
+  switch_to:
+    description: The model of a switch.
+    type: str
   together:
     description: See that there is room first, and keep the deadline if there is none.
     type: bool
@@ -120,16 +145,23 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import
 
 from ..module_utils._cli.bundle import bundle
 from ..module_utils._cli.keep import main as keep
+from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._cli.watcher_code import watcher_code
 from ..module_utils._core.options import POLICY_OPTIONS
 from ..module_utils._os.machine import Machine
 from ..module_utils._vacate.dispatcher import StepDispatcher
 from ..module_utils._vacate.options import CUTOVER_OPTIONS, PROTOCOL_OPTIONS, PUBLIC_OPTIONS
-from ..module_utils._vacate.steps import CHECK, CLAIM, VACATE
+from ..module_utils._vacate.steps import CHECK, CLAIM, LOOK, VACATE
 from ..module_utils._watch.service import WatcherService
 
 
 def take_step(options: Mapping[str, Any], check_mode: bool) -> Result:
+    """Take the step. No fault in the notifications' option may keep a model from coming back."""
+    is_first = options["state"] in (LOOK, CHECK, CLAIM, VACATE)
+    return (with_notifications(_take_step) if is_first else _take_step)(options, check_mode)
+
+
+def _take_step(options: Mapping[str, Any], check_mode: bool) -> Result:
     options = {name: value for name, value in options.items() if name not in POLICY_OPTIONS}
     machine = Machine()
     watcher = WatcherService(machine, options, watcher_code) if options["state"] in (CHECK, CLAIM, VACATE) else None

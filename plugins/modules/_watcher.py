@@ -15,6 +15,7 @@ author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
 attributes:
   check_mode:
     description: Can run in check mode.
@@ -48,8 +49,9 @@ from typing import Any
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
 from ..module_utils._cli.bundle import is_same_bundle
+from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._cli.watcher_code import watcher_code
-from ..module_utils._core.options import HOST_OPTIONS, WATCH_OPTIONS, Options
+from ..module_utils._core.options import HOST_OPTIONS, NOTIFY_OPTIONS, WATCH_OPTIONS, Options
 from ..module_utils._os.machine import Machine
 from ..module_utils._watch.service import WatcherService
 
@@ -69,7 +71,7 @@ def set_watcher(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    run_module(set_watcher, HOST_OPTIONS, WATCH_OPTIONS, _OWN)
+    run_module(with_notifications(set_watcher, is_a_change=True), NOTIFY_OPTIONS, HOST_OPTIONS, WATCH_OPTIONS, _OWN)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
@@ -34,6 +35,10 @@ options:
     type: str
     default: present
     choices: [present, absent]
+  ready:
+    description: The host's probe, as M(gpufleet.admission.pair_vacated) takes it. It is saved for the metrics.
+    type: raw
+    version_added: 0.3.0
   max_log_size:
     description: When a job's stdout or stderr reaches this size, its older half is cut from the log. V(0) is no limit.
     type: raw
@@ -60,7 +65,9 @@ from typing import Any
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
 from ..module_utils._cli.install import install
+from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._cli.saved import SAVED_OPTIONS
+from ..module_utils._core.options import NOTIFY_OPTIONS
 from ..module_utils._os.machine import Machine
 
 
@@ -69,8 +76,13 @@ def cli_installed(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 
 def main() -> None:
-    state = {"state": {"type": "str", "default": "present", "choices": ["present", "absent"]}}
-    run_module(cli_installed, SAVED_OPTIONS, state)
+    state = {"type": "str", "default": "present", "choices": ["present", "absent"]}
+    run_module(
+        with_notifications(cli_installed, is_a_change=True),
+        NOTIFY_OPTIONS,
+        SAVED_OPTIONS,
+        {"state": state, "ready": {"type": "raw"}},
+    )
 
 
 if __name__ == "__main__":

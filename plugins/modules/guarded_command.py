@@ -20,6 +20,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.within
@@ -198,11 +199,13 @@ from typing import Any
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
 from ..module_utils._cli.job_code import JOB_CODE
+from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._core.options import (
     CALLER_OPTIONS,
     GATE_OPTIONS,
     GUARD_OPTIONS,
     HOST_OPTIONS,
+    NOTIFY_OPTIONS,
     POLICY_OPTIONS,
     REQUEST_OPTIONS,
 )
@@ -232,7 +235,7 @@ def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 def main() -> None:
     asking = (HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, CALLER_OPTIONS, BOOKING_OPTIONS, GATE_OPTIONS)
-    run_module(guarded_command, *asking, COMMAND_OPTIONS, GUARD_OPTIONS)
+    run_module(with_notifications(guarded_command), NOTIFY_OPTIONS, *asking, COMMAND_OPTIONS, GUARD_OPTIONS)
 
 
 if __name__ == "__main__":

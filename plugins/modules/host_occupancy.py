@@ -92,6 +92,18 @@ ansible_facts:
             - With O(probe), V(up) becomes V(ready) or V(unready) on a host that has a probe or a health check.
           type: str
           version_added: 0.2.0
+        model:
+          description: The model that serves, of those that the entries name, or null.
+          type: str
+          version_added: 0.3.0
+        endings:
+          description: How often the watcher has ended something since the boot.
+          type: int
+          version_added: 0.3.0
+        watchdog:
+          description: The times of its C(restarts) of this host, and whether it C(has_given_up).
+          type: dict
+          version_added: 0.3.0
         unready:
           description: Why it is V(unready).
           type: str
@@ -201,7 +213,7 @@ def host_occupancy(options: Mapping[str, Any], _check_mode: bool) -> Result:
     if options["probe"]:
         from ..module_utils._report.probing import host_probes  # Here, since HTTP and TLS are slow to load.
 
-        probes = host_probes(system, options)
+        probes = host_probes(system, settings, options)
     fact = read_occupancy(system, settings, request, probes)
     return {"ansible_facts": {"host_occupancy": fact}, "warnings": fact["warnings"]}
 

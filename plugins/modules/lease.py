@@ -20,6 +20,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
@@ -134,12 +135,14 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
+from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._cli.watcher_code import watcher_code
 from ..module_utils._core.options import (
     ASKING_OPTIONS,
     CALLER_OPTIONS,
     GATE_OPTIONS,
     HOST_OPTIONS,
+    NOTIFY_OPTIONS,
     POLICY_OPTIONS,
     TOKEN_OPTIONS,
     WATCH_OPTIONS,
@@ -198,7 +201,7 @@ def main() -> None:
         TTL_OPTIONS,
         GATE_OPTIONS,
     )
-    run_module(lease, *groups, _OWN)
+    run_module(with_notifications(lease), NOTIFY_OPTIONS, *groups, _OWN)
 
 
 if __name__ == "__main__":

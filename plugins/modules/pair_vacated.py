@@ -20,6 +20,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options
   - gpufleet.admission.options.policy
   - gpufleet.admission.options.watch
+  - gpufleet.admission.options.notify
   - gpufleet.admission.options.subject
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need

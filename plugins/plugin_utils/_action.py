@@ -150,7 +150,7 @@ def with_holder(args: Mapping[str, Any]) -> Result:
 
 def _sealed(args: Mapping[str, Any], secret: Iterable[str]) -> Result:
     """Seal these options into one hidden string. Ansible's no_log would blank each of their values in the result."""
-    secrets = {name: args[name] for name in secret if name in args}
+    secrets = {name: args[name] for name in (*secret, "notify") if name in args}
     secrets.update({name: _checked_workloads(name, args[name]) for name in WORKLOAD_LISTS if name in args})
     rest = {name: value for name, value in args.items() if name not in secrets}
     return {**rest, "sealed": json.dumps(secrets, default=str)} if secrets else rest

@@ -71,7 +71,8 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
     variables = action.task_vars
     gone = [each for each in variables["ansible_play_hosts_all"] if each not in variables["ansible_play_hosts"]]
     in_turn = action.variables("__vacate_", ["pairs"], variables).get("pairs", ())  # Of a playbook that takes turns.
-    extra = plan_playbook(action, role, [each for each in in_turn if each != list(pair)]) if role in PLAYBOOKS else None
+    name = "switch" if "__vacate_switches" in variables else role
+    extra = plan_playbook(action, name, [each for each in in_turn if each != list(pair)]) if name in PLAYBOOKS else None
     goes_on = extra and extra.rules.only_unready  # One broken pair must not keep a watchdog from the rest.
     if not goes_on and (unfinished := unfinished_before(in_turn, variables["inventory_hostname"], gone)):
         raise Refused(f"Not attempted, because {', '.join(unfinished)} failed.")

@@ -1,4 +1,4 @@
-"""The playbooks hold, restart and maintain: their variables, as the options of a vacate."""
+"""The playbooks hold, restart, maintain and switch: their variables, as the options of a vacate."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from ..module_utils._core.coerce import as_bool
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.quantities import parse_count, parse_timeout
 from ..module_utils._options.request import parse_name
+from ..module_utils._vacate.standing import THE_WATCHDOG
+from ..module_utils._workloads.entries import parse_model
 from ._action import Result
 from ._plan import PlanAction
 from ._spelling import refuse_near_misses, warn_of_misspellings
 from ._turns import PlaybookRules
 
-PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"]}
+PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"], "switch": ["to"]}
 # Without one of these the playbook would take down more than was meant.
 _MUST_BE_SPELT = {
     "restart": ["only_unready"],
@@ -44,7 +46,13 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
         rules = PlaybookRules(stays_down=True)
     elif name == "restart":
         options.update(revive=True)
-        rules = PlaybookRules(only_unready=as_bool("only_unready", given.get("only_unready", False)))
+        rules = PlaybookRules(restarts=True, only_unready=as_bool("only_unready", given.get("only_unready", False)))
+        options.update({"holder": THE_WATCHDOG} if rules.only_unready else {})
+    elif name == "switch":
+        if "to" not in given:
+            raise OptionError("to", "is needed, as in -e to=coder; it is the model of an entry of gpufleet_workloads")
+        rules = PlaybookRules(switch_to=parse_model("to", given["to"]))
+        options.update(switch_to=rules.switch_to)
     else:
         options.update({"reboot": True} if as_bool("reboot", given.get("reboot", False)) else {})
         rules = _keeping(parse_count("min_serving", given.get("min_serving", 0)), others)

@@ -69,6 +69,19 @@ def playbooks_named() -> list[str]:
     return list(context.CLIARGS["args"])
 
 
+def connection_flags() -> list[str]:
+    """Give the command line's flags that say how to reach hosts, and which files have the secrets."""
+    given = context.CLIARGS
+    single = {"--user": "remote_user", "--private-key": "private_key_file", "--ssh-common-args": "ssh_common_args"}
+    single.update({"--become-password-file": "become_password_file", "--ssh-extra-args": "ssh_extra_args"})
+    return [
+        *(f"{flag}={given[name]}" for flag, name in single.items() if given.get(name)),
+        *(f"--vault-password-file={each}" for each in given.get("vault_password_files") or ()),
+        *(f"--vault-id={each}" for each in given.get("vault_ids") or ()),
+        *(f"--extra-vars={each}" for each in given.get("extra_vars") or () if each.startswith("@")),
+    ]
+
+
 def strategy_of(task: Any) -> str:
     return str(task.get_play().strategy)
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import OptionError
-from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS
+from ..module_utils._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, NOTIFY_OPTIONS, POLICY_OPTIONS
 from ..module_utils._leases.options import TTL_OPTIONS
 from ..module_utils._vacate.options import MEMBER_OPTIONS
 
@@ -21,6 +21,7 @@ _INVENTORY = {
     *GUARD_OPTIONS,
     *TTL_OPTIONS,
     *MEMBER_OPTIONS,
+    *NOTIFY_OPTIONS,
     *_PLACEMENT,
 }
 

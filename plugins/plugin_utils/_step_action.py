@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, WATCH_OPTIONS
+from ..module_utils._core.options import HOST_OPTIONS, NEED_OPTIONS, NOTIFY_OPTIONS, SUBJECT_OPTIONS, WATCH_OPTIONS
 from ..module_utils._core.quantities import span
 from ..module_utils._vacate.options import MEMBER_OPTIONS, SEALED
 from ..module_utils._vacate.steps import STEPS, VACATE
@@ -21,7 +21,7 @@ _LONG = 10.0  # A call that takes longer says that it is still at work.
 
 class StepAction(FleetAction):
     MODULE = "_vacate_step"
-    INVENTORY = (HOST_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, MEMBER_OPTIONS, WATCH_OPTIONS)
+    INVENTORY = (HOST_OPTIONS, SUBJECT_OPTIONS, NEED_OPTIONS, MEMBER_OPTIONS, WATCH_OPTIONS, NOTIFY_OPTIONS)
     SECRET = SEALED
     ALWAYS = (("done", False),)
 

@@ -10,13 +10,15 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ansible import constants
 
-from ._turns import Answer, PlaybookRules, Progress, Turn, kept
+from ._answers import Answer, kept
+from ._turns import PlaybookRules, Progress, Turn
 
 
 class TurnLog:
@@ -70,7 +72,7 @@ class TurnLog:
         return {(each["stage"], each["number"]): each for each in self._read("answers")}
 
     def note_answer(self, turn: Mapping[str, Any], result: Answer) -> None:
-        self._append("answers", {**turn, **kept(result)})
+        self._append("answers", {**turn, **kept(result), "at": time.monotonic()})
 
     def progress(self, before: tuple[str, int] | None = None) -> Progress:
         """Give the progress once every stage that has begun is over, or else just before one turn."""

@@ -12,10 +12,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..module_utils._core.quantities import span
-from ..module_utils._state.record import STARTED
 from ..module_utils._vacate import steps
-
-Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's result.
+from ..module_utils._vacate.standing import giving_up
+from . import _healing as healing
+from ._answers import NO_RESULT, Answer, OwnSentence, has_nothing_to_start, has_started, lines_of
 
 DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
 BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.
@@ -25,16 +25,6 @@ _LAST_STATE = {
     TRIAL: steps.PROVE,
 }  # What every member must have answered before the caller's tasks run.
 _TO_EXAMINE = 90  # Seconds for each member of another pair, between the claims and the stops.
-NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}
-# Of a module's result, all that an answer keeps.
-_KEPT = """
-    done msg pending unreachable changed phase workloads stop_scope has_room deferred current committed deadline_at
-    downtime fenced health ansible_facts drain_time stop_time has_started awaits_peer
-"""
-
-
-class OwnSentence(str):
-    """A failure in the role's own words, and not in a member's."""
 
 
 class Turn(NamedTuple):
@@ -44,10 +34,12 @@ class Turn(NamedTuple):
 
 
 class PlaybookRules(NamedTuple):
-    """What the playbooks hold, restart and maintain add to a vacate."""
+    """What the playbooks hold, restart, maintain and switch add to a vacate."""
 
     stays_down: bool = False
+    restarts: bool = False
     only_unready: bool = False
+    switch_to: str | None = None
     min_serving: int = 0
     others: Sequence[Sequence[str]] = ()  # The rest of the target's pairs.
 
@@ -84,11 +76,24 @@ class Progress(NamedTuple):
 
     def options(self, stage: str, turn: Turn) -> dict[str, Any] | None:
         """What the turn passes to the module, or None if what has happened since makes it needless."""
+        if turn.state == steps.ABANDON:  # A switch is the way out of a restore whose model cannot start.
+            goes_on = self._round.has_failed_to_start and not (self._failed(stage) or self._why_no_such_model())
+            return {"state": turn.state, "token": None, "any_token": True} if goes_on else None
         if steps.STEPS[turn.state].is_back:
             options = self._on_the_way_back(stage, turn)
-            return options and {**options, "roll_forward": self._to_roll_forward()}
+            whichever = {"token": None, "any_token": True} if self._finishes else {}
+            return options and {**options, **whichever, "roll_forward": self._to_roll_forward()}
+        if stage == CLOSE:
+            return {"state": turn.state, **self._round.closing(turn.state, turn.member, self._failed(DOWN))}
         # On the way down the first failure ends the stage.
-        if self._failed(stage) or self.is_current:
+        more = self._round.options(turn.state, turn.member) if self.rules.restarts else {}
+        if self._failed(stage) or more is None or (self.is_current and not self.rules.restarts):
+            return None
+        options = self._on_the_way_down(turn)
+        return options and {**options, **more}
+
+    def _on_the_way_down(self, turn: Turn) -> dict[str, Any] | None:
+        if self._why_no_such_model():
             return None
         if turn.member not in self.members:
             return {"state": turn.state} if self._is_short_of_serving() else None
@@ -102,6 +107,23 @@ class Progress(NamedTuple):
         if turn.state == steps.CLAIM and (seconds := self._peers_take(turn.member)):
             return {"state": turn.state, "peers_take": seconds}
         return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == steps.TRY else {})}
+
+    def _why_no_such_model(self) -> str | None:
+        compared = self._latest(steps.COMPARE).values()
+        known = list(dict.fromkeys(model for each in compared for model in each.get("models", ())))
+        if self.rules.switch_to in (None, *known) or len(compared) < len(self.members):
+            return None
+        choice = f"the models are {', '.join(known)}" if known else "no entry of gpufleet_workloads has a model"
+        return f"to: {self.rules.switch_to!r} is no model of {', '.join(self.members)}; {choice}"
+
+    def likely_outage(self) -> str:
+        """Say how long the outage is likely to be, if the members know."""
+        times = [each["last_start"] for each in self.answers if each.get("last_start") is not None]
+        if not times or self.rules.stays_down:
+            return ""
+        return (
+            f"The last start took {span(max(1, round(max(times))))}, so the outage is likely to last about that long."
+        )
 
     def _peers_take(self, member: str) -> float:
         """How long the turns of others may take between this member's claim and its stop."""
@@ -126,18 +148,30 @@ class Progress(NamedTuple):
         if self.lacking_room():
             return None
         # A head cannot come ready without its worker, so that wait is left to the host.
-        is_stuck = not all(map(_has_started, self._latest(steps.START, steps.RESTORE).values()))
+        is_stuck = not all(map(has_started, self._latest(steps.START, steps.RESTORE).values()))
         if is_stuck and (turn.again or turn.state == steps.RESTORE):
             return {"state": turn.state, "patience": 0}
         return {"state": turn.state, **({"await_units": True} if turn.again else {})}
 
     @property
     def is_current(self) -> bool:
-        """Whether there is nothing to do: the new units serve on every member, or a watchdog has no cause."""
-        if self.rules.only_unready:
-            health = self._health_of(self.members)
-            return None not in health and ("unready" not in health or bool({"vacated", "starting"} & set(health)))
+        """Whether there is nothing to stop: the new units serve on every member, or a restart has no need to."""
+        if self.rules.restarts:
+            return self._round.decision.action in (healing.LEAVE, healing.FINISH, healing.GIVE_UP)
         return [each.get("current") for each in self._latest(steps.COMPARE).values()] == [True] * len(self.members)
+
+    @property
+    def _round(self) -> healing.Round:
+        return healing.Round(self.members, self.answers, self.rules.only_unready)
+
+    @property
+    def _finishes(self) -> bool:
+        """Whether a restart has found the pair's restore stalled, and takes that up."""
+        return self.rules.restarts and self._round.decision.action == healing.FINISH and not self._failed(DOWN)
+
+    @property
+    def _takes_any_record(self) -> bool:
+        return self.role == "restore" or self._finishes
 
     @property
     def is_held(self) -> bool:
@@ -153,7 +187,7 @@ class Progress(NamedTuple):
         """The answers of the members that have no room. One that cannot be reached keeps nobody down."""
         asked = [each for each in self.answers if each["state"] == steps.PREPARE or each.get("together")]
         latest = {each["member"]: each for each in asked}
-        if len(latest) == len(self._to_restore()) and all(map(_has_nothing_to_start, latest.values())):
+        if len(latest) == len(self._to_restore()) and all(map(has_nothing_to_start, latest.values())):
             return []
         return [each for each in latest.values() if not (each.get("has_room") or each.get("unreachable"))]
 
@@ -163,17 +197,21 @@ class Progress(NamedTuple):
             return [_left_behind(self.behind(BODY), BODY)]
         if failed := self._failed(stage):
             latest = {each["member"]: each for each in self.answers if _step(each) == _step(failed[0])}
-            return _lines(list(latest.values()))
+            return lines_of(list(latest.values()))
+        if stage == DOWN and (unknown := self._why_no_such_model()):
+            return [OwnSentence(unknown)]
         if stage == DOWN and self._is_short_of_serving():
             return self._too_few_serving()
         if stage in _LAST_STATE and not self.is_current:
-            return _lines(self._unanswered(_LAST_STATE[stage], self.members))
+            return lines_of(self._unanswered(_LAST_STATE[stage], self.members))
         return []
 
     def ending(self, host: str) -> list[str]:
         """Why the role fails at its end on this host. One that has failed before keeps its own error, if it can."""
         if self.is_held:
             return []
+        if self.rules.restarts and (decision := self._round.decision).action == healing.GIVE_UP:
+            return [OwnSentence(f"{giving_up(', '.join(self.members))} {decision.why}")]
         if lacking := self.lacking_room():
             deadlines = [
                 each["deadline_at"] for each in self.answers if each.get("deadline_at") and each["stage"] == CLOSE
@@ -184,13 +222,13 @@ class Progress(NamedTuple):
                 else ""
             )
             return [
-                *_lines(self._in_start_order(lacking)),
+                *lines_of(self._in_start_order(lacking)),
                 f"No member was started; gpufleet.admission.restore starts them.{held}",
             ]
         closing = self._in_start_order(
             [*self._latest(steps.RESTORE).values(), *self._unanswered(steps.RESTORE, self._to_restore())]
         )
-        problem = _lines(closing) if not all(each.get("done") for each in closing) else []
+        problem = lines_of(closing) if not all(each.get("done") for each in closing) else []
         if host not in self.passed.get(CHECKS, ()):
             return problem
         return [
@@ -202,25 +240,33 @@ class Progress(NamedTuple):
         """What was down and for how long, or in check mode what would change."""
         would = [each for each in self.answers if each["state"] in (steps.STOP, steps.COMMIT)]
         if would and (check_mode or self.is_held):
-            return " ".join(_lines(would))
-        last = self._latest(steps.COMPARE, steps.EXAMINE) if self.is_current else self._latest(steps.RESTORE)
+            return " ".join([*lines_of(would), self.likely_outage()]).rstrip()
+        is_idle = self.is_current and not self._finishes
+        if is_idle and self.rules.restarts and self._round.decision.why:
+            return self._round.decision.why
+        last = self._latest(steps.COMPARE, steps.EXAMINE) if is_idle else self._latest(steps.RESTORE)
         # A member that refused the claim has nothing to say of a record.
         told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
         answers = self._in_start_order(told)
         times = [
             f"{each['member']} {span(round(each['downtime']))}" for each in answers if each.get("downtime") is not None
         ]
-        return " ".join([*_lines(answers), *([f"Downtime: {', '.join(times)}."] if times else [])])
+        downtime, mixture = times and f"Downtime: {', '.join(times)}.", self.rules.restarts and self._round.mixture
+        return " ".join(map(str, filter(None, [*lines_of(answers), downtime, mixture])))
 
     def _down(self) -> list[Turn]:
         """List the way down. The whole pair is checked before any claim, so that it holds none while it waits."""
         members, draining = self.members, [member for member in self.members if member in self.with_drain]
         turns = [
+            (steps.LOOK, members if self.rules.restarts or self.rules.switch_to else ()),
             (steps.EXAMINE, members if self.rules.only_unready else ()),
+            (steps.TAKE, members[:1] if self.rules.only_unready else ()),
             (steps.COMPARE, members if self.role == "cutover" else ()),
+            (steps.ABANDON, members if self.rules.switch_to else ()),
             (steps.CORDON, [member for member in members if member in self.with_slurm and members[1:]]),
             (steps.CHECK, members if members[1:] else ()),
             (steps.CLAIM, members),
+            (steps.COUNT, members if self.rules.only_unready else ()),
             # After the claim, so that of two plays that run at once each sees the other's pair as taken.
             (steps.EXAMINE, itertools.chain(*self.rules.others) if self.rules.min_serving else ()),
             (steps.BEGIN_DRAIN, draining if draining[1:] else ()),
@@ -246,7 +292,7 @@ class Progress(NamedTuple):
         if self._is_decided():
             proving = [Turn(steps.PROVE, member, True) for member in self.start_order if self.has_checks]
             return [*proving, *(Turn(steps.COMMIT, member) for member in self.members)]
-        reading = [Turn(steps.READ, member) for member in self.start_order if self.role == "restore"]
+        reading = [Turn(steps.READ, member) for member in self.start_order if self._takes_any_record]
         return [*reading, *self._starting(again=False)]
 
     def _close(self) -> list[Turn]:
@@ -273,12 +319,13 @@ class Progress(NamedTuple):
             *([] if is_committed else turns),
             *(Turn(steps.RESTORE, member) for member in (*order, *only_cordoned)),
             *(Turn(steps.FENCE, member) for member in order if member in fenced and order[1:]),
+            *(Turn(*each) for each in (self._round.last_turns(self._failed(DOWN)) if self.rules.only_unready else ())),
         ]
 
     def _starting(self, again: bool) -> list[Turn]:
         """List the starts. A head may start its worker, so they come once the work has ended and all have room."""
         order = self._to_restore()
-        if not order[1:] and self.role != "restore":
+        if not order[1:] and not self._takes_any_record:
             return []  # A lone host does it all as it closes.
         return [
             *(Turn(steps.PREPARE, member, again) for member in order[1:]),
@@ -288,7 +335,8 @@ class Progress(NamedTuple):
     def _is_half_started(self) -> bool:
         """Whether a member has started by itself, so that its command will not start the worker that waits for it."""
         found = self._latest(steps.READ).values()
-        return any(each.get("awaits_peer") for each in found) and any(each.get("has_started") for each in found)
+        is_split = any(each.get("awaits_peer") for each in found) and any(each.get("has_started") for each in found)
+        return is_split or self._finishes
 
     def _first(self, stage: str) -> str | None:
         """The member whose start decides whether the pair's begins, in a stage that has prepared the others."""
@@ -297,7 +345,7 @@ class Progress(NamedTuple):
 
     def _to_restore(self) -> list[str]:
         claimed = self._latest(steps.CLAIM)
-        return [member for member in self.start_order if self.role == "restore" or member in claimed]
+        return [member for member in self.start_order if self._takes_any_record or member in claimed]
 
     def _is_decided(self) -> bool:
         return self.role == "cutover" and not self.is_current and not self.behind(CHECKS)
@@ -307,7 +355,7 @@ class Progress(NamedTuple):
         committed = {
             each.get("committed", self.token) for each in self.answers if each["state"] in (steps.READ, steps.COMMIT)
         }
-        return sorted(each for each in committed if each and self.token in (None, each))
+        return sorted(each for each in committed if each and (self._finishes or self.token in (None, each)))
 
     def _failed(self, stage: str) -> list[Answer]:
         own = [each for each in self.answers if each["stage"] == stage and not steps.STEPS[each["state"]].is_back]
@@ -342,43 +390,10 @@ class Progress(NamedTuple):
         return sorted(answers, key=lambda each: self.start_order.index(each["member"]))
 
 
-def _lines(answers: Sequence[Answer]) -> list[str]:
-    """Turn the answers into lines. Each member's first line begins with its name."""
-    found = []
-    for answer in answers:
-        msg = str(answer.get("msg", "no answer")).strip()
-        if answer.get("unreachable"):
-            msg = f"Unreachable; if it was claimed, it restores itself at the deadline. {msg}"
-        elif answer.get("pending"):
-            msg += " The host goes on waiting by itself."
-        found += f"{answer['member']}: {msg}".splitlines()
-    return found
-
-
 def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[str]) -> list[str]:
     """Find the lost hosts of the first pair that has any, if that pair takes its turn before the host's."""
     earlier = itertools.takewhile(lambda pair: host not in pair, pairs)
     return next(filter(None, ([each for each in lost if each in pair] for pair in earlier)), [])
-
-
-def as_message(failure: Sequence[str]) -> list[str] | str:
-    """Shape it for a failed task: what members have said as a list of lines, and the role's own as a string."""
-    return str(failure[0]) if len(failure) == 1 and isinstance(failure[0], OwnSentence) else list(map(str, failure))
-
-
-def kept(result: Answer) -> dict[str, Any]:
-    return {key: result[key] for key in _KEPT.split() if key in result}
-
-
-def _has_nothing_to_start(answer: Answer) -> bool:
-    """Whether all of its workloads run. An answer that does not say may have a model to start."""
-    if "workloads" not in answer:
-        return bool(answer.get("unreachable"))
-    return all(each["state"] == "active" for each in answer["workloads"])
-
-
-def _has_started(answer: Answer) -> bool:
-    return bool(answer.get("done")) or answer.get("phase") == STARTED
 
 
 def _step(answer: Answer) -> tuple[str, str]:

@@ -101,3 +101,47 @@ tests:
               summary: The gpufleet metrics of a are over five minutes old.
               description: Run systemctl status gpufleet-metrics.timer gpufleet-metrics.service there.
       - {alertname: GpufleetMetricsStale, eval_time: 11m, exp_alerts: []}
+  - name: GpufleetNotReady
+    interval: 1m
+    input_series:
+      - series: gpufleet_ready{instance="a"}
+        values: 1x4 0x24 1x5
+    alert_rule_test:
+      - {alertname: GpufleetNotReady, eval_time: 24m, exp_alerts: []}
+      - alertname: GpufleetNotReady
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: The workloads of a are up, but do not answer.
+              description: Run the playbook gpufleet.admission.restart. The role watchdog does that for you.
+      - {alertname: GpufleetNotReady, eval_time: 31m, exp_alerts: []}
+  - name: GpufleetWatcherEnded
+    interval: 1m
+    input_series:
+      - series: gpufleet_watcher_endings_total{instance="a"}
+        values: 0x4 1x40
+    alert_rule_test:
+      - {alertname: GpufleetWatcherEnded, eval_time: 4m, exp_alerts: []}
+      - alertname: GpufleetWatcherEnded
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The watcher of a has ended something that was running it out of memory.
+              description: Run gpufleet history there to see what it was.
+      - {alertname: GpufleetWatcherEnded, eval_time: 40m, exp_alerts: []}
+  - name: GpufleetWatchdogGaveUp
+    interval: 1m
+    input_series:
+      - series: gpufleet_watchdog_given_up{instance="a"}
+        values: 0 1 0
+    alert_rule_test:
+      - {alertname: GpufleetWatchdogGaveUp, eval_time: 0m, exp_alerts: []}
+      - alertname: GpufleetWatchdogGaveUp
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: The watchdog has given up on a.
+              description: Run gpufleet history there, mend the cause, and run the playbook gpufleet.admission.restart.

@@ -23,8 +23,10 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._report import 
 from ansible_collections.gpufleet.admission.plugins.module_utils._slurm import output
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record_file import VACATES, encode_state
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.gauges import in_flight
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.completions import why_no_answer
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.options import parse_drain
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.gauges import in_flight, progress
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.probe_options import Probe
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers import container
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from lab.image import ROOT
@@ -88,7 +90,8 @@ def drains(text):
         drain = parse_drain(text)
         assert drain is None or drain.end or (drain.idle and not drain.begin)
     else:
-        assert in_flight(text, ()) >= 0
+        assert why_no_answer(Probe(1), text) in (None, "gave a completion that only repeats one character")
+        assert min([*progress(text).values(), in_flight(text, ())]) >= 0
 
 
 def journal(text):

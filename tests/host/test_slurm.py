@@ -211,3 +211,26 @@ def test_a_wrong_name_and_hidden_jobs_are_unread(cluster_of, direct):
         "the allocation 99 has ended, or is not on this slurm_node"
     )
     assert cluster.reason(node) is None
+
+
+def test_a_slurm_under_opt_is_found_and_a_crashed_models_node_stays_drained(cluster_of, direct):
+    cluster = cluster_of("one")
+    (node,) = cluster.nodes
+    node.run(
+        "systemctl stop slurmd; mkdir -p /opt/slurm/bin /opt/slurm/sbin; mv /etc/slurm /opt/slurm/etc; "
+        "cd /usr/bin; mv scontrol sinfo squeue /opt/slurm/bin; cp -L /usr/sbin/slurmd /opt/slurm/sbin; "
+        "systemd-run --quiet --unit=own-slurmd -p Delegate=yes /opt/slurm/sbin/slurmd -D -f /opt/slurm/etc/slurm.conf"
+    )
+    direct.succeeds("cli_installed", units="vllm")
+    serve(node, "vllm")
+
+    def reason_after_a_check():
+        node.run("cd /; env -i /usr/local/bin/gpufleet slurm-health")
+        return cluster.reason(node)
+
+    assert reason_after_a_check() == SERVING
+    node.run("systemctl kill --signal=KILL vllm")
+    wait_for(lambda: node.run("systemctl is-failed vllm || true") == "failed", "the crash")
+    assert reason_after_a_check() == "gpufleet: kept for unit vllm.service, which has crashed"
+    node.run("systemctl reset-failed vllm")
+    assert reason_after_a_check() is None

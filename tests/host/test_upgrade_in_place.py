@@ -6,7 +6,7 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
 from support.engines import MODEL, holds_the_model, script
-from support.serving import WORKER, as_user, gpu_pids, install, serve, stray
+from support.serving import WORKER, as_user, install, serve, stray
 from support.vacating import outcomes, snapshot, state, wait_until_closed
 
 UNIT, ENV, DROP_IN = "/etc/systemd/system/vllm.service", "/etc/vllm.env", "/etc/systemd/system/vllm.service.d/new.conf"
@@ -62,7 +62,10 @@ def test_a_bad_version_rolls_back_to_the_same_bytes(upgrade, spark, controller):
     before = exactly(spark, *files, "/etc/vllm-1.env")
     cutover = upgrade.in_body(cutover_files=files, fence=True)
     spark.run(f"echo SIZE=1 >{ENV}; chmod 666 {ENV} {UNIT}; rm {ENV}; echo SIZE=2 >{ENV}; echo '# new' >>{UNIT}")
-    spark.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else '/usr/local/bin/gpu-hold 5'}\n")
+    spark.write(
+        DROP_IN,
+        f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else '/usr/local/bin/gpu-hold 5'}\n",
+    )
     if controller == "lives":
         assert cutover.finish().failure[0] == "spark: The new units did not stay up: vllm.service is failed."
     else:

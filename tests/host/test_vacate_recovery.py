@@ -25,7 +25,7 @@ def test_power_cut_restores_units_that_are_not_enabled_and_fails_the_vacate(alon
 def test_full_disk_refuses_a_claim_but_never_a_restore(alone, direct, spark):
     serve(spark, "vllm")
     fill = "cat /dev/zero >/var/lib/gpufleet/fill || true"
-    spark.run(f"mount --mkdir -t tmpfs -o size=2m,mode=755 small /var/lib/gpufleet; {fill}")
+    spark.run(f"mount --mkdir -t tmpfs -o size=4m,mode=755 small /var/lib/gpufleet; {fill}")
     alone.remember()
     assert alone.module("state=vacated", fails=True)["msg"] == (
         "The host's own restore could not be armed: No space left on device. Nothing was stopped."
@@ -191,7 +191,7 @@ def test_the_restore_unit_survives_isolate_and_signals_and_runs_roots_own_python
 def test_with_run_and_the_disk_both_full_the_cleanup_runs_once(alone, spark):
     serve(spark, "vllm")
     folders = "/var/lib/gpufleet /run/gpufleet"
-    spark.run(f"for dir in {folders}; do mount --mkdir -t tmpfs -o size=2m,mode=755 small $dir; done")
+    spark.run(f"for dir in {folders}; do mount --mkdir -t tmpfs -o size=4m,mode=755 small $dir; done")
     vacate = alone.in_body(cleanup=[["sh", "-c", "echo once >>/cleaned"]])
     spark.run(f"for dir in {folders}; do cat /dev/zero >$dir/fill || true; done")
     vacate.succeeds()

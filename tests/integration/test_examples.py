@@ -36,7 +36,7 @@ def test_the_readme(controller, boot):
     engines = [Engine(host) for host in hosts]
     for number, (host, docker) in enumerate(zip(hosts, engines)):
         docker.serve("vllm", "--restart always", rank(number))
-        script(host, "/opt/build.sh", "docker ps --quiet | wc -l >/tmp/ran")
+        script(host, "/opt/build.sh", "docker ps --quiet --filter name=vllm | wc -l >/tmp/ran")
     # The connections go into a group's variables, since the hosts' own files are for `discover` to write.
     connection = {key: f"{{{{ lab[inventory_hostname].{key} }}}}" for key in hosts[0].connection()}
     controller.write(

@@ -40,7 +40,10 @@ def test_who_took_the_pair_down_why_for_how_long_and_what_was_refused(controller
     ]
     first, last = entries[0], entries[-1]
     assert abs(last["details"]["downtime"] - (last["clock"] - first["clock"])) < 1
-    assert re.search(r", which ends the vacate of night shift for 'new driver'. Down for \w+\.$", entries[-2]["msg"])
+    assert re.search(
+        r", which ends the vacate of night shift for 'new driver'. Down for \w+\. The start took [\w.]+\.$",
+        entries[-2]["msg"],
+    )
     assert re.fullmatch(
         r"The journal is volatile, so it has lost what it held at the boot at 20\S+Z\. "
         r"To keep it, run mkdir -p /var/log/journal; journalctl --flush\.",

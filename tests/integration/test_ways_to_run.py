@@ -39,7 +39,7 @@ def test_a_oneshot_wrapper_is_found_behind_its_container(controller, spark):
     docker.create("spare", "--device /dev/null:/dev/nvidia0")
     printed = discover(controller)["spark"]
     assert entries(printed) == [{"unit": "model.service"}, {"container": "vllm"}]
-    assert "# Stopped, and asks for a GPU. If it is a spare model, add {container: spare, optional: true}.\n" in printed
+    assert "too:\n# - {container: spare, model: spare}\n" in printed
     vacate_and_restart(controller, [spark])
     assert docker.all() == {"vllm": ("running", "no"), "spare": ("created", "no")}
 

@@ -1,4 +1,4 @@
-"""Real programs that Debian lacks, for the long tests. Each is installed once, and gives its path on a lab host."""
+"""Real programs that Debian lacks. Each is installed once, and gives its path on a lab host."""
 
 import fcntl
 import shutil
@@ -14,6 +14,10 @@ def compose_5():
 
 def ollama():
     return _from_conda_forge("ollama", "ollama=*=cpu*") + "/bin/ollama"
+
+
+def llama_server():
+    return _from_conda_forge("llama", "llama.cpp=*=cpu*") + "/bin/llama-server"
 
 
 def from_pypi(name):

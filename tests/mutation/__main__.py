@@ -43,7 +43,7 @@ PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu',
 STATE = f"state test_findings.py {tests_of('gate', 'host idle')}"
 VACATE = "steps dispatcher startup cutover preflight auto_restore room room_units room_caches leftovers footprint"
 VACATE += " restore_plan owner"
-MAINTENANCE = tests_of("vacate", "fence drain in_place restart")
+MAINTENANCE = tests_of("vacate", "fence drain in_place restart busy models watchdog")
 ACTS = (
     f"{tests_of('vacate', VACATE)} {MAINTENANCE} state leases/test_leasing.py "
     "vacate/test_record.py workloads report doctor/test_checks.py"
@@ -68,7 +68,9 @@ DECIDING = {
     ("_core/times", "_report/history"): "report/test_history.py",
     files_of("_doctor", "bug_report trial"): tests_of("doctor", "trial allocation command"),
     ("_jobs/advice",): "jobs",
-    files_of("_vacate/drain", "gauges options"): "vacate/test_drain.py",
+    files_of("_vacate", "completions gauges drain/options"): tests_of("vacate", "drain busy"),
+    files_of("_notify", "messages options"): "notify",
+    ("_workloads/models", "_vacate/standing"): tests_of("vacate", "models watchdog"),
 }
 ACTING = {
     files_of("_vacate/memory", "footprint room leftovers guard choice"): ACTS,
@@ -76,6 +78,7 @@ ACTING = {
     files_of("_vacate", "vacate restore cutover undo undo_cutover dispatcher coming_back"): ACTS,
     files_of("_vacate", "restore_plan plan_file owner"): ACTS,
     files_of("_vacate", "drain/steps fence/steps fence/watch saved_files revival health"): MAINTENANCE,
+    files_of("_vacate", "busy bystanders drain/idleness start_times watchdog"): MAINTENANCE,
     files_of("_workloads", "registry watch systemd/stop_plan systemd/runtime systemd/control systemd/boot"): ACTS,
     ("_gate/reclaim", *files_of("_os", "memory_users interpreter")): ACTS,
 }

@@ -53,7 +53,7 @@ def kb(size):
 
 class Finished:
     def __init__(self, result):
-        self.finish = result
+        self.finish = lambda meanwhile=None: result()
 
 
 class FakeMachine(Machine):
@@ -186,6 +186,7 @@ class FakeMachine(Machine):
         sizes = f"RssAnon:\t{kb(each.anon)} kB\nRssShmem:\t{kb(each.shmem)} kB\n"
         return {
             "status": f"Name:\t{each.name}\nUid:\t0\n{sizes}",
+            "comm": f"{each.name}\n",
             "cgroup": f"0::{each.cgroup}\n",
             "statm": f"0 {(kb(each.anon + each.shmem) << 10) // PAGE} {(kb(each.shmem) << 10) // PAGE}",
             "task/1/children": " ".join(str(child) for child, it in self.processes.items() if it.parent == pid),
@@ -294,7 +295,7 @@ class FakeMachine(Machine):
             raise OSError(errno.ENOSPC, "No space left on device")
         self.files[path], self.modes[path], self.owners[path] = data, mode, owner or (0, 0)
 
-    def overwrite(self, path, data):
+    def overwrite(self, path, data, is_durable=False):
         self.read(path)
         self.files[path] = data
 

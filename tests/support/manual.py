@@ -12,7 +12,7 @@ STANDINS = Path(__file__).with_name("standins")
 _VARYING = {
     r"\d{4}-\d\d-\d\dT[\d:]{8}Z": "TIME",
     r"pid \d+": "pid N",
-    r"(deadline in|Down for|Downtime: spark-\d|, spark-\d) (\d[\d.]*[hms])+": r"\1 SPAN",
+    r"(deadline in|Down for|took|Downtime: spark-\d|, spark-\d) (\d[\d.]*[hms])+": r"\1 SPAN",
     r"\*{3,}": "***",
 }
 

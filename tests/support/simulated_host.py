@@ -194,7 +194,7 @@ class SimulatedHost(Machine):
     def write(self, path, data, mode=0, owner=None):
         self.files[path] = data.decode()
 
-    def overwrite(self, path, data):
+    def overwrite(self, path, data, is_durable=False):
         cgroup = path.removeprefix(ROOT).removesuffix("/cgroup.freeze")
         if cgroup == path:
             self.write(path, data)

@@ -19,13 +19,14 @@ PURE = """
     _gate/(admission|budgets|demand|events|memory|messages|occupants|queue|reading|verdict)
     _watch/(choice|duty|options|suspects|trends|work)
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
-    _vacate/(errors|events|options|restore_plan|steps|probe_options|preflight)
-    _vacate/(drain/(gauges|options)|memory/(choice|footprint|leftovers|room))
-    _workloads/(entries|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
+    _vacate/(completions|errors|events|gauges|options|restore_plan|standing|start_times|steps|probe_options|preflight)
+    _notify/(messages|options)
+    _vacate/(drain/options|memory/(choice|footprint|leftovers|room))
+    _workloads/(entries|models|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}
 ORDER = """
-    _core _os _workloads _options _state _gpu _gate _slurm _watch _leases _vacate _report _placement _jobs
+    _core _os _workloads _options _state _gpu _gate _slurm _watch _leases _vacate _notify _report _placement _jobs
     _discovery _doctor _cli
 """
 SYSTEMDS_WORDS = r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b"
@@ -102,7 +103,10 @@ def test_a_gate_ships_none_of_slurms_code_unless_its_host_is_a_node():
     found = {
         module: {name for name in payload_of(module) if "_slurm/" in name} for module in ("admit", "_admit_with_slurm")
     }
-    assert found == {"admit": set(), "_admit_with_slurm": {"_slurm/commands", "_slurm/output", "_slurm/reader"}}
+    assert found == {
+        "admit": set(),
+        "_admit_with_slurm": {"_slurm/commands", "_slurm/installation", "_slurm/output", "_slurm/reader"},
+    }
 
 
 def test_only_the_doctor_ships_the_doctor():

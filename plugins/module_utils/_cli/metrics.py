@@ -15,8 +15,9 @@ from .._os.machine import PUBLIC, Machine
 from .._report.fleet import unread_fact
 from .._report.metrics import metrics_text
 from .._report.occupancy import read_occupancy
+from .._report.probing import host_probes
 from .console import warn, write
-from .saved import read_saved
+from .saved import read_probes, read_saved
 
 METRICS_FLAGS: Options = {"dest": {"type": "str"}, **HOST_OPTIONS, **POLICY_OPTIONS}
 
@@ -31,7 +32,9 @@ def metrics(options: Mapping[str, Any]) -> int:
         raise OptionError("dest", f"{dest} is a folder; name a file, such as gpufleet.prom")
     parse_settings(options)
     try:
-        fact: Mapping[str, Any] = read_occupancy(machine, parse_settings({**read_saved(machine), **options}), Request())
+        settings = parse_settings({**read_saved(machine), **options})
+        probes = host_probes(machine, settings, read_probes(machine))
+        fact: Mapping[str, Any] = read_occupancy(machine, settings, Request(), probes)
     except (OptionError, ReadError) as error:
         fact = unread_fact(NOT_READ, str(error))
     if fact["cause"]:

@@ -12,6 +12,7 @@ from typing import Any
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import PUBLIC, Machine
 from .._workloads.systemd.control import Control
+from .._workloads.systemd.systemctl import variable_line
 from .._workloads.units import UnitName
 
 _SERVICE, _TIMER = UnitName("gpufleet-metrics.service"), UnitName("gpufleet-metrics.timer")
@@ -63,7 +64,7 @@ def set_timer(machine: Machine, folder: str, present: bool, check_mode: bool) ->
 
 def _install(machine: Machine, file: str, check_mode: bool) -> dict[str, Any]:
     control, before, folder = Control(machine), _file_now(machine), file.rpartition("/")[0]
-    wanted = {**_TEXTS, _SETTING: 'METRICS_FILE="' + re.sub(r'(["\\`$])', r"\\\1", file) + '"\n'}
+    wanted = {**_TEXTS, _SETTING: variable_line("METRICS_FILE", file)}
     stale = {path: text for path, text in wanted.items() if machine.read_optional(path) != text}
     is_up = not control.status([_TIMER], strict=True)[_TIMER].is_down
     changed = bool(stale) or not (is_up and machine.exists(_LINK) and machine.exists(file))

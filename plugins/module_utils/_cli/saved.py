@@ -6,25 +6,64 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.coerce import as_bool, as_list
 from .._core.errors import ReadError
 from .._core.options import ASKING_OPTIONS, GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, Options
 from .._os.system import System
+from .._vacate.probe_options import UNIT_LISTS, parse_nested_probe
+from .._vacate.restore_plan import entries_of
 from .._workloads import entries
 
 SETTINGS, WORKLOADS = "/etc/gpufleet/settings.json", "/etc/gpufleet/workloads.json"
+PROBES = "/etc/gpufleet/probes.json"
 SAVED_OPTIONS: Options = {**HOST_OPTIONS, **POLICY_OPTIONS, **ASKING_OPTIONS, **GUARD_OPTIONS}
 
 
 def encode_saved(options: Mapping[str, Any]) -> dict[str, bytes | None]:
     """Encode the files, by path. Workloads with commands can hold secrets, and so get a file for root alone."""
     saved = {name: options[name] for name, spec in SAVED_OPTIONS.items() if options[name] != spec.get("default")}
-    private = None
+    private, probes = None, _probes_of(options)
+    for name in (name for name in UNIT_LISTS if name in saved):
+        saved[name] = [
+            _without_probe(each) if isinstance(each, Mapping) else each for each in as_list(name, saved[name])
+        ]
     if "workloads" in saved:
         listed = entries.as_mappings("workloads", saved["workloads"])
-        saved["workloads"] = [{key: value for key, value in entry.items() if key != "ready"} for entry in listed]
+        saved["workloads"] = list(map(_without_probe, listed))
         if any(key in entry for entry in listed for key in entries.COMMANDS):
             private, saved["workloads"] = _encoded({"workloads": saved["workloads"]}), WORKLOADS
-    return {WORKLOADS: private, SETTINGS: _encoded(saved)}
+    return {WORKLOADS: private, PROBES: _encoded(probes) if probes else None, SETTINGS: _encoded(saved)}
+
+
+def _without_probe(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key != "ready"}
+
+
+def _probes_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the probes, for the metrics. One that is asked twice a minute would keep an on-demand model loaded."""
+    lists = {name: entries_of(name, options[name]) for name in ("units", "optional_units", "workloads")}
+    is_on_demand = any(each.definition.on_demand for each in entries.parse_workloads("workloads", lists["workloads"]))
+    probed = {
+        name: [it for it in own if it.get("ready") and not _loads(it, it["ready"])] for name, own in lists.items()
+    }
+    ready = options.get("ready")
+    found = {**probed, "ready": None if ready and _loads({"on_demand": is_on_demand}, ready) else ready}
+    return {name: value for name, value in found.items() if value}
+
+
+def _loads(entry: Mapping[str, Any], ready: object) -> bool:
+    probe = parse_nested_probe("ready", ready)
+    return bool(probe and (probe.argv or probe.body is not None)) and as_bool(
+        "on_demand", entry.get("on_demand") or False
+    )
+
+
+def read_probes(system: System) -> dict[str, Any]:
+    """Read the options that have the probes. Anybody but root finds none."""
+    try:
+        return dict(json.loads(system.read(PROBES))["options"])
+    except (KeyError, OSError, TypeError, ValueError):
+        return {}
 
 
 def _encoded(options: Mapping[str, Any]) -> bytes:

@@ -81,6 +81,9 @@ WATCH_OPTIONS: Options = {
     "last_resort": {"type": "raw"},
     "protect": {"type": "raw", "default": []},
 }
+NOTIFY_OPTIONS: Options = {
+    "notify": {"type": "raw"},
+}
 GUARD_OPTIONS: Options = {
     **WATCH_OPTIONS,
     "max_log_size": {"type": "raw", "default": "1GiB"},

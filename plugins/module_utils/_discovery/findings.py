@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._core.coerce import Argv
+from .._core.coerce import Argv, as_yaml
 from .._core.errors import ReadError
 from .._core.figures import Process, total
 from .._gate import messages
@@ -127,8 +127,8 @@ class _Discovery:
                 )
 
     def _stopped_models(self, known: Sequence[UnitName]) -> list[str]:
-        """List the entries of the stopped containers that ask for a GPU, and that no entry covers."""
-        found = []
+        """List the entries of the stopped model servers, and containers that ask for a GPU, that no entry covers."""
+        found = [as_entry(unit, _as_model(unit.name)) for unit in self._services.stopped_servers() if unit not in known]
         for name in (DOCKER, PODMAN):
             with contextlib.suppress(ReadError):
                 engine = Engine(self._system, name, None, self._settings.read_timeout)
@@ -137,7 +137,7 @@ class _Discovery:
                     each for each in engine.inspect(engine.names()) if each.state == INACTIVE and each.asks_for_gpu
                 )
                 found += [
-                    as_entry(UnitName(each.name, None, name), "optional: true")
+                    as_entry(UnitName(each.name, None, name), _as_model(each.name))
                     for each in stopped
                     if not any(
                         unit.is_container and (unit.names(each.name) or unit.names(each.project)) for unit in known
@@ -251,6 +251,10 @@ class _Discovery:
     def _user(self, uid: str | None) -> str | None:
         account = self._system.account(uid) if uid else None
         return account.name if account else uid
+
+
+def _as_model(name: str) -> str:
+    return f"model: {as_yaml(re.sub(r'[^A-Za-z0-9_.]+', '-', name.removesuffix('.service')).strip('-.'))}"
 
 
 def _is_a_jobs(process: Process, reading: Reading) -> bool:

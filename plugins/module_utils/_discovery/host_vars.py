@@ -74,10 +74,9 @@ def _variables(host: str, results: Mapping[str, Found], pair: Pair | None) -> It
         yield "gpufleet_workloads:" + "  # Add these to the entries that it has." * found["has_variables"]
     for entry in found.get("entries", ()):
         yield from _entry(entry, head if has_launcher and head != host and not entry.get("is_launched_here") else None)
-    yield from (
-        _comment(f"Stopped, and asks for a GPU. If it is a spare model, add {each}.")
-        for each in found.get("stopped", ())
-    )
+    if found.get("stopped"):
+        yield "# These are stopped. To switch to one by name, add it, and give the entry that serves now a model too:"
+        yield from (_comment(f"- {each}") for each in found["stopped"])
     if found.get("tolerate"):
         yield "gpufleet_tolerate:  # They are small. Keep those that are harmless."
         yield from (f"  - {entry}" for entry in found["tolerate"])

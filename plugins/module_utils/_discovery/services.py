@@ -17,6 +17,8 @@ from .._workloads.units import UnitName, could_be_listed
 # What these start is somebody else's, and stopping them would stop far more than a model.
 _LAUNCHERS = "cron.* crond.* atd.* *getty@* rc-local.* docker.* containerd.* podman* kubelet.* k3s* slurmd.* gpufleet-*"
 
+_RUNS_A_MODEL = r"\b(vllm serve|vllm\.entrypoints|sglang(\.launch_server| serve)|llama-server|trtllm-serve)\b|--gpus\b"
+
 
 class Services:
     """The services of the system's manager and of every user's manager that runs."""
@@ -35,6 +37,22 @@ class Services:
             and not re.search(r"(?m)^(Transient=yes|ActiveState=(inactive|failed))$", text)
         }
         self._timers = dict(self._read_timers())
+
+    def stopped_servers(self) -> list[UnitName]:
+        """List the services that are down, and whose own files, which somebody wrote on this host, run a model."""
+        accounts = filter(None, map(self._system.account, filter(None, self._users)))
+        folders: dict[str | None, str] = {None: "/etc/systemd/system"}
+        folders.update({account.name: f"{account.home}/.config/systemd/user" for account in accounts})
+        found = []
+        for user, folder in folders.items():
+            with contextlib.suppress(OSError):
+                for name in sorted(self._system.list_dir(folder)):
+                    unit, text = UnitName(name, user), self._system.read_optional(f"{folder}/{name}")
+                    words = " ".join(re.findall(r"(?m)^ExecStart=(.*)$", text.replace("\\\n", " "))).split()
+                    runs_a_model = re.search(_RUNS_A_MODEL, " ".join([*words, *scripts_in(self._system, words)]))
+                    if runs_a_model and re.fullmatch(r"[\w.-]+\.service", name) and unit not in self.listable:
+                        found.append(unit)
+        return found
 
     def watchers_of(self, name: str) -> list[UnitName]:
         """The timers whose command, or whose script, names it and starts something."""

@@ -14,6 +14,7 @@ from .._slurm.reader import read_with_slurm
 from . import hardware, software
 from .allocation import check_allocation, parse_allocation_options, refusal
 from .findings import PROBLEM, SKIPPED, Finding, sentence
+from .killers import find_killers
 from .obstacles import find_obstacles, vacate_context
 from .options import DOCTOR_OPTIONS, INVENTORY_OPTIONS
 from .sources import compare_sources
@@ -45,7 +46,7 @@ def check_up(
     if not only_gpus:
         findings += [software.of_python(machine, settings), software.of_systemd(machine, settings.read_timeout)]
         findings += software.of_engines(machine, settings.read_timeout)
-        findings.append(software.of_watcher(machine, reading))
+        findings += [software.of_watcher(machine, reading), *find_killers(machine, reading, settings.read_timeout)]
     if settings_error:
         msg = sentence(
             f"Neither a gate nor a vacate was judged, since this host's settings are unknown: {settings_error}"

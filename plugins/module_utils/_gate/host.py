@@ -14,6 +14,7 @@ from .._os.proc import parse_figure, read_load, read_memory
 from .._os.processes import read_largest
 from .._os.system import System
 from .._state.ledger_file import read_leases
+from .._workloads.models import serving_model
 from .._workloads.readers import in_listed_order, unit_readers, with_containers
 from .reading import Reading
 from .stored import read_vacates
@@ -50,8 +51,8 @@ def read_host(system: System, settings: Settings, slurm: Task | None = None) -> 
 
     memory, load, largest, vacates, leases = take(answers[_PROC]) or (None,) * 5
     of_vacates = take(vacates) or {}
-    successors = of_vacates.pop("serving", ())
-    current = settings.after_cutovers(successors, of_vacates.pop("retired", ()))
+    successors, retired = of_vacates.pop("serving", ()), of_vacates.pop("retired", ())
+    current = settings.after_cutovers(successors, retired)
     if current != settings:
         # The state is read beside the units, so only a host whose inventory lags pays for a second round.
         unit_jobs = unit_readers(system, current.units, settings.definitions, end - system.uptime())
@@ -61,9 +62,14 @@ def read_host(system: System, settings: Settings, slurm: Task | None = None) -> 
     failures.extend(failure for part in parts for failure in part.failures)
     failures.extend(failure for part in parts for failure in part.absent if "vacate" not in of_vacates)
     gpus = take(answers.get(_GPUS))
-    listed, processes = with_containers(
-        system, in_listed_order(current.units, units, successors), gpus.processes if gpus else (), end - system.uptime()
+    model = of_vacates["model"] = serving_model(
+        current.units, units, settings.model or of_vacates.get("model"), retired
     )
+    listed = in_listed_order(current.units, units, successors, model)
+    if settings.has_moved_on(successors, retired):
+        left = {entry.unit for entry in successors} - {entry.unit for entry in settings.units}
+        listed = tuple(unit for unit in listed if unit.running or unit.key.entry not in left)
+    listed, processes = with_containers(system, listed, gpus.processes if gpus else (), end - system.uptime())
     failures.extend(gpus.failures if gpus else ())
     load, cpus = take(load, needed=settings.max_load > 0) or (None, None)
     of_leases, memory = take(leases), take(memory)

@@ -51,9 +51,16 @@ def processes_of(reading: Reading, *cgroups: str) -> list[Process]:
 
 def is_tolerated(process: Process, settings: Settings) -> bool:
     name, memory = process.name, process.gpu_memory
-    if name is None or memory is None:
-        return False
+    if process.pid in settings.bystanders or name is None or memory is None:
+        return process.pid in settings.bystanders
     return any(fnmatchcase(name, entry.name) and memory <= entry.max_memory for entry in settings.tolerate)
+
+
+def is_small(process: Process, reading: Reading) -> bool:
+    """Tell whether it is seen to hold at most a tenth of each GPU that it is on."""
+    unified = reading.memory.total if reading.memory else 0
+    totals = {gpu.index: gpu.memory_total or unified for gpu in reading.gpus or ()}
+    return all(use.memory is not None and use.memory <= totals.get(use.gpu, 0) // 10 for use in process.gpus)
 
 
 def find_occupants(reading: Reading, settings: Settings, request: Request) -> list[Occupant]:

@@ -8,7 +8,7 @@ from .._core.errors import Failure
 from .._core.figures import Gpu, Memory, Process
 from .._options.resources import NOTHING, Amounts
 from .._state.ledger import Ledger
-from .._state.record import CutoverAttempt, Outcome, Record
+from .._state.record import CutoverAttempt, Outcome, Record, WatchdogNotes
 from .._workloads.units import ServingUnit, Unit
 
 
@@ -36,6 +36,8 @@ class Reading(NamedTuple):
     restore_unit_running: bool = False
     outcomes: tuple[Outcome, ...] = ()
     cutovers: tuple[CutoverAttempt, ...] = ()
+    model: str | None = None  # The one that serves, of those that the entries name.
+    watchdog: WatchdogNotes = WatchdogNotes()
     ledger: Ledger = Ledger()
     job_memory: Amounts = NOTHING  # The host memory of each running job, by its id.
     job_containers: tuple[tuple[str, str], ...] = ()  # A job's id, and the cgroup of a container of its.

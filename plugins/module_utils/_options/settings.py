@@ -11,6 +11,7 @@ from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, with_defaults
 from .._core.quantities import GIB, parse_count, parse_ratio, parse_size, parse_timeout
 from .._workloads import entries
+from .._workloads.models import models_of
 from .._workloads.units import COMMAND, Definitions, ServingUnit, UnitName, merged, parse_units
 from .resources import Policy, parse_policy
 
@@ -37,17 +38,28 @@ class Settings(NamedTuple):
     policy: Policy
     definitions: Definitions  # Also of the workloads that a cutover is to start.
     slurm_node: str | None = None
+    model: str | None = None  # The one that a peer is known to serve.
+    bystanders: tuple[int, ...] = ()  # The GPU processes that a restart leaves be.
+
+    @property
+    def models(self) -> list[str]:
+        return models_of(self.units)
 
     def headroom_of(self, memory_total: int) -> int:
         return max(2 * GIB, memory_total // 20) if self.headroom is None else self.headroom
 
     def after_cutovers(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> Settings:
         """The serving units, where the inventory lags behind the host."""
-        gone = {unit.entry for unit in retired}
+        gone = {unit.entry for unit in retired} - {entry.unit for entry in self.units if entry.model}
         listed = (entry._replace(optional=True) if entry.unit in gone else entry for entry in self.units)
         # A command workload cannot be read without its entry. Its GPU processes occupy the host all the same.
         new = (entry for entry in serving if entry.unit.runtime != COMMAND or entry.unit in self.definitions)
         return self._replace(units=merged((*listed, *(entry._replace(optional=True) for entry in new))))
+
+    def has_moved_on(self, serving: Iterable[ServingUnit], retired: Collection[UnitName]) -> bool:
+        """Tell whether the inventory is ahead of the latest cutover: it has none of its old units, and others."""
+        listed = {entry.unit for entry in self.units if not entry.optional}
+        return bool(listed - {entry.unit for entry in serving}) and not listed & {unit.entry for unit in retired}
 
     def also_reading(self, units: Iterable[UnitName]) -> Settings:
         return self._replace(units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))

@@ -123,7 +123,7 @@ class Command:
 def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
     """Run each job in a fork of its own. Its answer is what it returned, or a ReadError that names it.
 
-    `meanwhile` is called a hundred times a second for as long as any of them runs.
+    `meanwhile` is called a hundred times a second for as long as any of them runs, and can end them by raising.
     """
     answers: dict[str, Any] = {}
     forks: dict[str, tuple[int, int]] = {}
@@ -134,20 +134,23 @@ def side_by_side(jobs: Mapping[str, Task], timeout: float, meanwhile: Task | Non
             answers[name] = ReadError(f"reading {name} could not start: {error.strerror}")
     end = time.monotonic() + timeout
     pipes = _Pipes(fd for _pid, fd in forks.values())
-    while pipes.open and time.monotonic() < end:
-        if meanwhile:
-            meanwhile()
-        pipes.pump(min(_MEANWHILE if meanwhile else timeout, end - time.monotonic()))
-    for name, (pid, fd) in forks.items():
+    try:
+        while pipes.open and time.monotonic() < end:
+            if meanwhile:
+                meanwhile()
+            pipes.pump(min(_MEANWHILE if meanwhile else timeout, end - time.monotonic()))
+    finally:
+        for pid, fd in forks.values():
+            os.close(fd)
+            kill_group(pid)
+        reap_later(*(pid for pid, _fd in forks.values()))
+    for name, (_pid, fd) in forks.items():
         if fd in pipes.open:
             answers[name] = ReadError(f"reading {name} took longer than {option('read_timeout')}")
         elif pipes.overflowed(fd):
             answers[name] = ReadError(f"reading {name} gave more than {MAX_OUTPUT // MIB} MiB")
         else:
             answers[name] = _unpickled(name, pipes.data[fd])
-        os.close(fd)
-        kill_group(pid)
-    reap_later(*(pid for pid, _fd in forks.values()))
     return answers
 
 

@@ -32,6 +32,11 @@ def started_at(system: System, pid: int) -> float | None:
     return int(ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
 
 
+def cpu_seconds(system: System, pid: int) -> float:
+    """Give the processor time that it has used, or 0 for a process that has gone."""
+    return sum(map(int, _stat(system, pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
 def parent_of(system: System, pid: int) -> int:
     """Give 0 for a process that has gone."""
     return int("".join(_stat(system, pid)[1:2]) or 0)

@@ -22,6 +22,7 @@ from .children import in_the_background
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
+OUTBOX = "/run/gpufleet-outbox"
 SHRINKERS, ALL_CACHES = 2, 3  # What `drop_caches` takes.
 _MCL_CURRENT, _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 1, 36
 
@@ -91,6 +92,13 @@ class Machine(System):
             os.unlink(path)
             _sync(os.path.dirname(path))
 
+    def remove_folder(self, folder: str) -> None:
+        """Remove a folder that has only files, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(folder):
+                os.unlink(f"{folder}/{name}")
+            os.rmdir(folder)
+
     @contextlib.contextmanager
     def lock(self, path: str, while_waiting: Callable[[], object]) -> Iterator[None]:
         """Hold a lock, which the kernel frees if its holder dies. Only root can open it, so only root can hold it up.
@@ -117,10 +125,21 @@ class Machine(System):
     def sync(self) -> None:
         os.sync()
 
-    def overwrite(self, path: str, data: bytes) -> None:
+    def log(self, entry: bytes) -> None:
+        """Also leave the entry in the outbox, which is there only on a host that sends notifications."""
+        super().log(entry)
+        name = f"{time.time_ns()}-{os.getpid()}"
+        with contextlib.suppress(OSError):
+            with open(f"{OUTBOX}/.{name}", "xb") as stream:
+                stream.write(entry)
+            os.rename(f"{OUTBOX}/.{name}", f"{OUTBOX}/{name}")
+
+    def overwrite(self, path: str, data: bytes, is_durable: bool = False) -> None:
         """Write over the file in place, which is not atomic but needs no more space than the file has."""
         with open(path, "r+b", buffering=0) as stream:
             stream.write(data)
+            if is_durable:
+                os.fdatasync(stream.fileno())
 
     def drop_caches(self, which: int) -> None:
         self.overwrite("/proc/sys/vm/drop_caches", b"%d\n" % which)
@@ -154,9 +173,6 @@ class Machine(System):
             folder = os.path.dirname(folder)
         space = os.statvfs(folder)
         return os.access(folder, os.W_OK) and (space.f_bfree > 0 or space.f_blocks == 0)
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(max(0.0, seconds))
 
     def await_signal(self, numbers: Collection[int], seconds: float) -> int | None:
         """Sleep until one of these signals comes, and return it. The caller has blocked them."""

@@ -120,16 +120,20 @@ class System:
         """Run a user's own command, in the surroundings that they have asked for."""
         return Command(argv, timeout, **popen).finish()
 
+    def run_with_input(self, argv: Sequence[str], data: bytes, timeout: float) -> Completed:
+        with open(os.memfd_create("input"), "w+b", 0) as stream:
+            stream.write(data)
+            stream.seek(0)
+            return self.run_with([self.which(argv[0]) or argv[0], *argv[1:]], timeout, stdin=stream)
+
     def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
         return side_by_side(jobs, timeout, meanwhile)
 
     def log(self, entry: bytes) -> None:
         """Hand an entry to the journal. It never fails, and waits only a moment for a journal that is behind."""
         if self.hides_arguments:  # journald adds the arguments of whichever process sends an entry.
-            with contextlib.suppress(OSError, ReadError), open(os.memfd_create("entry"), "w+b", 0) as text:
-                text.write(entry)
-                text.seek(0)
-                self.run_with([self.which("logger") or "logger", "--journald"], 4 * _TO_LOG, stdin=text)
+            with contextlib.suppress(OSError, ReadError):
+                self.run_with_input(["logger", "--journald"], entry, 4 * _TO_LOG)
             return
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
             out.settimeout(_TO_LOG)
@@ -156,6 +160,9 @@ class System:
     def uptime(self) -> float:
         """Read the clock that systemd stamps its units with."""
         return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(max(0.0, seconds))
 
     def clock(self) -> float:
         return time.time()

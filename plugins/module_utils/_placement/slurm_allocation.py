@@ -19,7 +19,10 @@ _TO_SCHEDULE = 5.0  # Even a job that is not to wait gives the scheduler this lo
 _TO_GET_READY = 600.0  # For a prolog, or a node that must be powered up.
 _FIRST_LOOK, _LONGEST_PAUSE = 1.0, 15.0
 # With these reasons Slurm leaves a job in its queue for ever.
-_NEVER = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid(Account|QOS)|.*PerJob(Limit)?")
+_NEVER = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|QOSMin.*"
+    r"|.*Per(Job|Node)(Limit)?"
+)
 
 
 class Order(NamedTuple):

@@ -24,6 +24,8 @@ def troubles_of(fact: Fact) -> list[str]:
         troubles += [f"{each['name']} is {each['state'] if each['exists'] else 'absent'}" for each in down]
     if fact.get("unready"):
         troubles.append(f"not ready: {fact['unready']}")
+    if fact.get("watchdog", {}).get("has_given_up"):
+        troubles.append("THE WATCHDOG HAS GIVEN UP: run gpufleet.admission.restart")
     record = fact.get("vacate") or {}
     if record.get("problem"):
         troubles.append(record["problem"])
@@ -34,7 +36,8 @@ def troubles_of(fact: Fact) -> list[str]:
 
 def details_of(fact: Fact) -> list[str]:
     """List the details that are not troubles."""
-    details = _vacate(fact["vacate"]) if fact.get("vacate") else []
+    details = [f"model {fact['model']}"] if fact.get("model") else []
+    details += _vacate(fact["vacate"]) if fact.get("vacate") else []
     if "occupied" in fact["reasons"]:
         occupants = [each for each in (fact["occupant"], *fact["others"]) if each["kind"] != "vacate"]
         details += [_occupant(occupant) for occupant in occupants[:_OCCUPANTS_SHOWN]]

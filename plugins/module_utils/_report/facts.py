@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.coerce import plain
+from .._core.times import timestamp
 from .._gate.reading import Reading
 from .._gate.verdict import Verdict
 from .._leases.lease_facts import lease_summary, waiters_summary
@@ -26,7 +27,7 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         workloads=[
             {
                 **described(unit.key),
-                **_figures(unit, (*_UNIT, "container", "expected")),
+                **_figures(unit, (*_UNIT, "container", "expected", "model")),
                 "runs": [each.name for each in unit.runs],
             }
             for unit in reading.units
@@ -37,6 +38,11 @@ def occupancy_fact(reading: Reading, verdict: Verdict) -> dict[str, Any]:
         lease_counts=plain(reading.ledger.counts) if reading.ledger.boot else None,
         serving=serving_state(reading),
         unready=None,
+        model=reading.model,
+        watchdog={
+            "restarts": [timestamp(each) for each in reading.watchdog.restarts],
+            "has_given_up": reading.watchdog.has_given_up,
+        },
         memory_shares=plain(memory_shares(reading)),
         vacate=_vacate(reading),
         outcomes=[_outcome(outcome) for outcome in reading.outcomes],

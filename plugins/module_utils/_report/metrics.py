@@ -14,7 +14,7 @@ from .._core.times import parse_time
 from .._core.version import VERSION
 from .._gate.verdict import MEMORY_SHORT, NOT_READ, OCCUPIED, OVERLOADED, QUEUED, UNOCCUPIED
 from .details import Fact
-from .serving import DOWN, NOTHING_LISTED, PARTIAL, UNKNOWN, UP, UP_STATES, VACATED
+from .serving import DOWN, NOTHING_LISTED, PARTIAL, READY, UNKNOWN, UNREADY, UP, UP_STATES, VACATED
 from .shares import KINDS
 
 _VERDICTS = (UNOCCUPIED, OCCUPIED, OVERLOADED, MEMORY_SHORT, QUEUED, NOT_READ)
@@ -31,7 +31,8 @@ class Metric(NamedTuple):
 
 def metrics_text(fact: Fact, now: float) -> str:
     lines = []
-    for metric in (*_reading(fact, now), *_memory(fact), *_workloads(fact), *_record(fact), *_leases(fact)):
+    parts = (_guardians, _memory, _workloads, _record, _leases)
+    for metric in (*_reading(fact, now), *(metric for part in parts for metric in part(fact))):
         name = f"gpufleet_{metric.name}"
         series = {_labels(labels): value for labels, value in metric.samples if value is not None}
         if series:
@@ -60,8 +61,22 @@ def _reading(fact: Fact, now: float) -> Iterator[Metric]:
     yield _one("read_success", "Whether the whole host could be read. If not, every gate refuses.", not fact["cause"])
     verdicts = [({"verdict": each}, each == fact["verdict"]) for each in _VERDICTS]
     yield Metric("verdict", "What a request for the whole host is told.", verdicts)
-    states = [({"state": "none" if each == NOTHING_LISTED else each}, each == serving) for each in _SERVING]
+    state = UP if serving in (READY, UNREADY) else serving
+    states = [({"state": "none" if each == NOTHING_LISTED else each}, each == state) for each in _SERVING]
     yield Metric("serving", "The state of the listed workloads as a whole.", states)
+    is_ready = serving == READY if serving in (READY, UNREADY) else None
+    yield _one("ready", "Whether the probes pass, or the server is seen to be busy.", is_ready)
+    yield Metric(
+        "model", "The model that serves, by name.", [({"model": fact.get("model")}, 1)] * bool(fact.get("model"))
+    )
+
+
+def _guardians(fact: Fact) -> Iterator[Metric]:
+    yield _one(
+        "watcher_endings_total", "How often the watcher has ended something since the boot.", fact.get("endings")
+    )
+    if "watchdog" in fact and not fact["cause"]:
+        yield _one("watchdog_given_up", "Whether the watchdog has given up.", fact["watchdog"]["has_given_up"])
     mode = (fact.get("watcher") or {}).get("mode")
     modes = [({"mode": each}, each == mode) for each in ("kill", "report", "jobs")]
     yield Metric("watched", "Whether the watcher runs, by what it may do.", modes)

@@ -11,7 +11,7 @@ from .._options.request import Request
 from .._options.settings import Settings
 from .._os.system import System
 from .._slurm.reader import read_with_slurm
-from .._state.watcher_files import read_heartbeat, read_kills
+from .._state.watcher_files import count_of, read_heartbeat, read_kills
 from .facts import occupancy_fact
 
 
@@ -21,7 +21,12 @@ def read_occupancy(
     """Read and judge the host, and return its fact. `more` adds keys to the fact."""
     reading = read_with_slurm(system, settings)
     fact = occupancy_fact(reading, judge_occupancy(reading, settings, request))
-    return {**fact, "watcher": watcher_fact(system), **(more(reading) if more else {})}
+    return {
+        **fact,
+        "watcher": watcher_fact(system),
+        "endings": count_of(read_kills(system)),
+        **(more(reading) if more else {}),
+    }
 
 
 def watcher_fact(system: System) -> dict[str, Any] | None:

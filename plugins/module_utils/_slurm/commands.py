@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 
 from .._core.errors import ReadError
 from .._core.spelling import option
 from .._os.children import Command, Completed
 from .._os.system import System, quoted
+from .installation import Installation, find_installation
 
 # These variables stand for flags. SQUEUE_USERS in somebody's profile would hide the jobs of everybody else.
 _AS_FLAGS = ("SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_", "SLURM_CLUSTERS", "SLURM_JOB", "SLURM_JSON")
@@ -30,7 +32,7 @@ class Slurm:
     def run(self, *argv: str) -> Completed:
         left = None if self._end is None else max(0.0, self._end - self._system.uptime())
         try:
-            return self._system.run_with(self._found(argv), left, env=_environment())
+            return self._system.run_with(self._found(argv), left, env=self._environment())
         except ReadError as error:
             if self._end is not None and self._system.uptime() >= self._end:
                 raise ReadError(f"Slurm did not answer {argv[0]} within {option('read_timeout')}") from error
@@ -38,14 +40,20 @@ class Slurm:
 
     def start(self, *argv: str) -> Command:
         """Start a command with no time limit, and in this process's group, so that Ctrl-C reaches it."""
-        return Command(self._found(argv), None, env=_environment())
+        return Command(self._found(argv), None, env=self._environment())
 
     def _found(self, argv: tuple[str, ...]) -> list[str]:
-        program = self._system.which(argv[0])
+        folder = None if self._system.which(argv[0]) else self._installation.folder
+        program = self._system.which(f"{folder}/{argv[0]}" if folder else argv[0])
         if program is None:
             raise ReadError(f"Slurm's command {argv[0]} is neither on the PATH nor in /usr/local/bin", permanent=True)
         return [program, *argv[1:]]
 
+    def _environment(self) -> dict[str, str]:
+        own = {name: value for name, value in os.environ.items() if not name.startswith(_AS_FLAGS)}
+        conf = None if "SLURM_CONF" in own else self._installation.conf
+        return {**own, **({"SLURM_CONF": conf} if conf else {}), "LC_ALL": "C"}
 
-def _environment() -> dict[str, str]:
-    return {**{name: value for name, value in os.environ.items() if not name.startswith(_AS_FLAGS)}, "LC_ALL": "C"}
+    @cached_property
+    def _installation(self) -> Installation:
+        return find_installation(self._system) if self._system.uid() == 0 else Installation()

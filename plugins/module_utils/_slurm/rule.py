@@ -28,7 +28,11 @@ def why_drained(reading: Reading, settings: Settings) -> str | None:
     verdict = judge_occupancy(rest, settings._replace(max_load=0), Request())
     if verdict.cause:
         return f"not read: {verdict.cause}"
-    return verdict.occupant and f"occupied by {messages.describe(verdict.occupant)}"
+    if verdict.occupant:
+        return f"occupied by {messages.describe(verdict.occupant)}"
+    # A job that took the node now would keep the model from coming back.
+    crashed = (unit for unit in reading.units if unit.expected and unit.crashed and not unit.may_be_a_job)
+    return next((f"kept for {unit.key.label}, which has crashed" for unit in crashed), None)
 
 
 def why_promised(reading: Reading) -> str | None:

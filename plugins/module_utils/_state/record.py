@@ -68,6 +68,7 @@ class CutoverAttempt(NamedTuple):
     start_order: tuple[str, ...]
     serving: tuple[ServingUnit, ...]
     committed: bool
+    model: str | None = None
 
 
 class Fence(NamedTuple):
@@ -141,6 +142,10 @@ class Record(NamedTuple):
     stop_by: float | None = None  # The uptime at which a claim that no stop has followed is withdrawn.
     rollback_done: int = 0  # How many of the rollback's commands have succeeded.
     obstacle: tuple[str, ...] = ()  # What the problem is about: its kind, and then whom it blames.
+    bystanders: tuple[int, ...] = ()  # Small GPU processes that have outlived the stop of a restart.
+    failure: str | None = None  # Why the way down, or a trial, failed here. Unlike `problem`, it stays.
+    started_clock: float | None = None  # When the latest start began.
+    time_to_ready: float | None = None  # From then on.
 
     def owing(self, *steps: str) -> Record:
         return self._replace(undo=tuple(step for step in undo_steps.IN_ORDER if step in (*self.undo, *steps)))
@@ -192,6 +197,12 @@ class Record(NamedTuple):
             return round(now.uptime - self.stopped_uptime, 1)
         return self.stopped_clock and round(max(0, now.clock - self.stopped_clock), 1)
 
+    def ready_at(self, clock: float) -> Record:
+        """Note how long the start has taken, unless that is known."""
+        if self.started_clock is None or self.time_to_ready is not None:
+            return self
+        return self._replace(time_to_ready=round(max(0, clock - self.started_clock), 1))
+
     @property
     def kind(self) -> str:
         return "hold" if self.is_hold else "cutover" if self.succession else "vacate"
@@ -212,6 +223,19 @@ class Outcome(NamedTuple):
     units: tuple[UnitName, ...]
 
 
+class StartTime(NamedTuple):
+    workloads: tuple[str, ...]
+    seconds: float
+
+
+class WatchdogNotes(NamedTuple):
+    restarts: tuple[float, ...] = ()  # By the wall clock.
+    has_given_up: bool = False
+    told: str | None = None  # The trouble that the owner has heard of, without its figures.
+    taken_in: str | None = None  # A boot. Until this uptime in it, a watchdog is at work on the pair:
+    taken_until: float = 0
+
+
 class State(NamedTuple):
     revision: int = 0
     record: Record | None = None
@@ -220,6 +244,9 @@ class State(NamedTuple):
     cutovers: tuple[CutoverAttempt, ...] = ()  # The last that was committed, and those tried since.
     serving: tuple[ServingUnit, ...] = ()  # Cut over to, whatever the inventory says.
     retired: tuple[UnitName, ...] = ()  # Cut over from, and so free to be absent.
+    model: str | None = None  # The last that was switched to, or seen to serve.
+    start_times: tuple[StartTime, ...] = ()  # The newest first.
+    watchdog: WatchdogNotes = WatchdogNotes()
 
     @property
     def committed(self) -> str | None:

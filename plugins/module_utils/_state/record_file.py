@@ -6,11 +6,24 @@ from .._workloads.plans import CutoverPlan, Footprint, SavedPolicy, Service, Sto
 from .._workloads.units import SYSTEMD, ServingUnit, UnitName
 from . import undo_steps
 from .codec import Codec, Data, Migration, each, fields, stored_as
-from .record import CutoverAttempt, DrainProgress, Fence, Levels, Outcome, Reboot, Record, State, UnattributedProcess
+from .record import (
+    CutoverAttempt,
+    DrainProgress,
+    Fence,
+    Levels,
+    Outcome,
+    Reboot,
+    Record,
+    StartTime,
+    State,
+    UnattributedProcess,
+    WatchdogNotes,
+)
 from .state_file import StateFile
 
 _RECORD_SINCE_2 = (
-    "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared stop_by rollback_done"
+    "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared stop_by rollback_done "
+    "failure started_clock time_to_ready"
 )
 _STOPPED_SINCE_2 = "listed seen pulled fires scripted revived gpu_use on_demand"
 _RECORD_KEYS = {"had_outage": "disturbed", "outside_processes": "loose", "saved_policies": "holds", "drain": "drainage"}
@@ -55,7 +68,7 @@ _services = each(
 )
 _plan = fields(
     CutoverPlan,
-    "id",
+    "id model",
     serving=_serving,
     units=_stopped,
     retiring=_names,
@@ -72,6 +85,7 @@ _record = fields(
     undo=each(),
     planned=each(),
     obstacle=each(),
+    bystanders=each(),
     units=_stopped,
     outside_processes=each(fields(UnattributedProcess, "pid cgroup", footprint=_footprint)),
     keep_down=_names,
@@ -109,11 +123,13 @@ def _write_record(record: Record | None) -> Data | None:
 
 _state = fields(
     State,
-    "revision",
+    "revision model",
+    start_times=each(fields(StartTime, "seconds", workloads=each())),
+    watchdog=fields(WatchdogNotes, "has_given_up told taken_in taken_until", restarts=each()),
     record=Codec(_read_record, _write_record),
     outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
     closed=each(),
-    cutovers=each(fields(CutoverAttempt, "id committed", start_order=each(), serving=_serving)),
+    cutovers=each(fields(CutoverAttempt, "id committed model", start_order=each(), serving=_serving)),
     serving=_serving,
     retired=_names,
 )
@@ -133,9 +149,15 @@ def _to_1(state: Data) -> Data:
         return {**owner, "units": [without(unit, f"{_STOPPED_SINCE_2} runs ends") for unit in owner["units"]]}
 
     record = with_old_units(
-        without(state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage undo planned obstacle")
+        without(
+            state["record"], f"{_RECORD_SINCE_2} levels holds fence reboot drainage undo planned obstacle bystanders"
+        )
     )
-    plan = record["succession"] and with_old_units(without(record["succession"], "upgrade"))
+    plan = record["succession"] and with_old_units(without(record["succession"], "upgrade model"))
+    state = {
+        **without(state, "model start_times watchdog"),
+        "cutovers": [without(it, "model") for it in state["cutovers"]],
+    }
     return {**state, "record": {**record, "succession": plan}}
 
 

@@ -32,10 +32,11 @@ class Kill(NamedTuple):
     level: int  # The one that it fell under.
     level_name: str
     job: str | None = None
+    number: int = 1  # Since the boot.
 
 
 HEARTBEAT = fields(Heartbeat, "at pid release mode always")
-KILLS = each(fields(Kill, "at msg available level level_name job"))
+KILLS = each(fields(Kill, "at msg available level level_name job number"))
 
 
 def read_heartbeat(system: System) -> Heartbeat | None:
@@ -47,6 +48,11 @@ def read_heartbeat(system: System) -> Heartbeat | None:
 def read_kills(system: System) -> list[Kill]:
     """Read the last few, the oldest first."""
     return list(_read(system, ENDINGS_FILE, KILLS) or ())
+
+
+def count_of(kills: list[Kill]) -> int:
+    """Count the endings since the boot, of which these are the last."""
+    return kills[-1].number if kills else 0
 
 
 def kill_messages(system: System, since: float) -> list[str]:

@@ -17,8 +17,9 @@ from .errors import RETRY_SOON, Overtaken, Pending, Unfinished
 from .fence.files import FenceFiles
 from .fence.steps import raise_fence
 from .owner import GOING_DOWN, OWN_RESTORE
-from .restore import NO_ROOM, Restore
+from .restore import Restore
 from .restore_unit import RestoreUnit
+from .standing import NO_ROOM
 from .store import LastKnownStore
 from .undo import undo
 

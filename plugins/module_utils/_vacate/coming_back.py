@@ -120,7 +120,7 @@ class ComingBack:
             elif attempt and may_take_up:
                 if record:
                     Restore(self._context, self._by).supersede()
-                if attempt.serving:
+                if attempt.serving or attempt.model:
                     self._take_up(attempt)
             elif attempt and not self._report.step.before_a_start:
                 raise Refused(_still_split(attempt))
@@ -170,7 +170,7 @@ class ComingBack:
 
 
 def _still_split(attempt: CutoverAttempt) -> str:
-    if not attempt.serving:
+    if not (attempt.serving or attempt.model):
         return (
             "The pair is split: a peer has committed the upgrade in place, and this member has rolled it back. "
             "Run the cutover again."

@@ -26,7 +26,7 @@ class VacateContext:
         self.machine = store.machine
         self.options = options
         self.warnings: list[str] = []
-        self._use(parse_settings(options))
+        self._use(parse_settings(options)._replace(model=options.get("model")))
         self.request = parse_request(options)
         self.asked = parse_vacate_options(options)
         self.plan = self.asked.plan  # The caller's own, until `follow` joins it to a record's.
@@ -38,6 +38,8 @@ class VacateContext:
         settings = self.plan.settings._replace(owned_by=self.settings.owned_by)
         if not going_back:
             settings = self.settings._replace(definitions=settings.definitions)
+        bystanders = record.bystanders if record.opened_boot == self.machine.boot_id() else ()
+        settings = settings._replace(bystanders=bystanders)
         if settings != self.settings:
             self._use(settings)
 

@@ -25,6 +25,7 @@ from .restore import BETWEEN_CALLS
 from .revival import with_revived
 from .saved_files import read_files, save_files
 from .settle import await_vacancy
+from .start_times import last_time_to_ready
 from .startup import Startup
 from .survey import Survey, read_if_fit
 from .undo import end_work
@@ -48,6 +49,7 @@ class Cutover(Vacate):
         super().__init__(context, token, place)
         self._id = attempt.id if attempt else token
         self._asked = attempt.serving if attempt else context.asked.successors
+        self._model = attempt.model if attempt else context.asked.switch_to
 
     def is_current(self) -> bool:
         """Whether the new units already run, at boot too, and no other serving unit does."""
@@ -56,6 +58,8 @@ class Cutover(Vacate):
             return False
         workloads, new = self._context.workloads, [entry.unit for entry in self._entries]
         reading = read_if_fit(self._context, self._context.settings, self._token)
+        if self._model:
+            return self._serves_the_model(reading)
         serving = [unit for unit in reading.units if unit.key.entry in new]
         old = [unit for unit in reading.units if unit not in serving and unit.exists]
         return (
@@ -64,6 +68,27 @@ class Cutover(Vacate):
             and all(unit.state == ACTIVE and workloads.starts_at_boot(unit.key) is not False for unit in serving)
             and not any(unit.running or workloads.starts_at_boot(unit.key) for unit in old)
         )
+
+    def _serves_the_model(self, reading: Reading) -> bool:
+        others = [unit for unit in reading.units if unit.model not in (None, self._model) and unit.exists]
+        own = [unit for unit in reading.units if unit.model == self._model]
+        is_up_here = not own or (reading.model == self._model and any(unit.running for unit in own))
+        if reading.vacate or not is_up_here or any(unit.running for unit in others):
+            return False
+        if any(unit.expected and unit.state != ACTIVE for unit in own):
+            return False
+        self._context.warnings += [
+            f"A boot would start {unit.key}, of the model {unit.model}. Disable it, or switch to that model and back."
+            for unit in others
+            if self._context.workloads.starts_at_boot(unit.key)
+        ]
+        return True
+
+    def last_start(self) -> float | None:
+        """Give how long the model of a switch took to get ready, with the workloads that always serve."""
+        always = [entry.unit for entry in self._context.settings.units if not entry.model]
+        up = [each.own_name for each in self._context.workloads.status(always).values() if not each.is_down]
+        return last_time_to_ready(self._store.state, [*up, *(entry.unit for entry in self._entries)])
 
     @property
     def may_defer(self) -> bool:
@@ -104,7 +129,7 @@ class Cutover(Vacate):
             self.clear()
             record = self._own(VACATED, TRYING)
             if record.phase == VACATED:
-                record = record.moved(TRYING)
+                record = record.moved(TRYING, started_clock=self._machine.clock())
                 self._store.save_durably(record, cutovers=self._attempts(cutover_of(record), committed=False))
             try:
                 self._startup(record).start(self._context.asked.awaits_units)
@@ -123,7 +148,8 @@ class Cutover(Vacate):
                     record = record._replace(ready_by=ready_by)
                     self._store.save_durably(record)
                 startup.await_ready(probe, ready_by)
-                startup.await_proof(probe is not None, old=() if cutover_of(record).is_in_place else record.units)
+                startup.await_proof(probe is not None, old=record.units if cutover_of(record).serving else ())
+                record = self._store.note(record.ready_at(self._machine.clock()))
                 startup.await_loaded(has_answered=probe is not None)
             except Unfinished as error:
                 self._fail(record, str(error), error.culprits)
@@ -143,8 +169,9 @@ class Cutover(Vacate):
             settings = self._context.settings.after_cutovers(plan.serving, ())
             reading = read_host(self._machine, settings.also_reading(each.unit for each in plan.units))
             vacant = record.levels and record.levels.vacant
+            keeps_some = plan.is_in_place or bool(plan.model)
             units = [
-                each._replace(listed=each.listed if plan.is_in_place else plan.is_new(each.unit), revived=False)
+                each._replace(listed=plan.is_new(each.unit) or (each.listed and keeps_some), revived=False)
                 for each in plan.units
             ]
             inner = [run.unit for each in record.units if each.unit in plan.retiring for run in each.runs]
@@ -171,16 +198,21 @@ class Cutover(Vacate):
             )
             retired = tuple(unit for unit in dict.fromkeys((*state.retired, *plan.retiring)) if not plan.is_new(unit))
             attempts = self._attempts(plan, committed=True)
-            self._store.save_durably(record, cutovers=attempts, serving=plan.serving or state.serving, retired=retired)
+            # A switch brings nothing that the inventory does not list.
+            kept = tuple(entry for entry in state.serving if entry.unit not in retired)
+            serving = kept if plan.model else plan.serving
+            now_serving = {} if plan.is_in_place else {"serving": serving, "model": plan.model}
+            self._store.save_durably(record, cutovers=attempts, retired=retired, **now_serving)
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
         """The new units under their own names, as the reading has them."""
         found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
-        for unit, status in found.items():
-            if status.defect:
-                raise Refused(f"{unit.title} of {_option_of(unit)} {status.defect}.{self._if_untouched}")
-        return merged(entry._replace(unit=found[entry.unit].own_name) for entry in self._asked)
+        asked = [entry for entry in self._asked if not (self._model and entry.optional and found[entry.unit].defect)]
+        if unit := next((entry.unit for entry in asked if found[entry.unit].defect), None):
+            whose = f"the model {self._model}" if self._model else self._option_of(unit)
+            raise Refused(f"{unit.title} of {whose} {found[unit].defect}.{self._if_untouched}")
+        return merged(entry._replace(unit=found[entry.unit].own_name) for entry in asked)
 
     @property
     def _if_untouched(self) -> str:
@@ -200,8 +232,10 @@ class Cutover(Vacate):
         if self._context.asked.in_place:
             plan = self._plan_in_place(survey)
         else:
-            begun = CutoverPlan(self._id, self._entries, record.units)
-            plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers)
+            begun = CutoverPlan(self._id, self._entries, record.units, model=self._model)
+            staying = [unit.key for unit in survey.reading.units if self._model and not unit.model]
+            plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers, staying)
+            self._check_replaces_a_model(plan, survey.reading)
         if record.succession is None:
             self._context.warnings += warnings
         upgrade = record.succession.upgrade if record.succession else self._plan_upgrade(plan, survey)
@@ -214,7 +248,17 @@ class Cutover(Vacate):
         if reading.memory and size > reading.memory.total:
             raise Refused(
                 f"Nothing was stopped, since the new units declare {gib(size)} of memory, and the host has "
-                f"{gib(reading.memory.total)} in all. Correct {_option_of(self._entries[0].unit)}."
+                f"{gib(reading.memory.total)} in all. Correct {self._option_of(self._entries[0].unit)}."
+            )
+
+    def _check_replaces_a_model(self, plan: CutoverPlan, reading: Reading) -> None:
+        """Refuse to start a model of unknown size beside one that the inventory has forgotten to name."""
+        on_gpu = [each for each in plan.units if each.gpu_use and not plan.is_new(each.unit)]
+        is_unsized = plan.model and plan.serving and not any(entry.memory for entry in plan.serving)
+        if is_unsized and on_gpu and not any(unit.model and unit.running for unit in reading.units):
+            raise Refused(
+                f"Nothing was stopped, since {on_gpu[0].unit.label} has no model, and so would run beside "
+                f"{plan.model}. Give its entry a model, or declare the memory of {plan.model} if both fit."
             )
 
     def _plan_in_place(self, survey: Survey) -> CutoverPlan:
@@ -308,13 +352,13 @@ class Cutover(Vacate):
         if unsized and (lack := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
                 f"The new units stay down: {lack.text}. They are taken to be as large as the old ones, "
-                f"since {_option_of(unsized[0])} declares no memory for {unsized[0].entry}."
+                f"since {self._option_of(unsized[0])} declares no memory for {unsized[0].entry}."
             )
         return None
 
     def _attempts(self, plan: CutoverPlan, committed: bool) -> tuple[CutoverAttempt, ...]:
-        return self._store.state.attempts_with(CutoverAttempt(plan.id, self._start_order, plan.serving, committed))
+        attempt = CutoverAttempt(plan.id, self._start_order, plan.serving, committed, plan.model)
+        return self._store.state.attempts_with(attempt)
 
-
-def _option_of(unit: UnitName) -> str:
-    return f"cutover_{unit.listed_in}"
+    def _option_of(self, unit: UnitName) -> str:
+        return "gpufleet_workloads" if self._model else f"cutover_{unit.listed_in}"

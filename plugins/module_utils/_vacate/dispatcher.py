@@ -26,6 +26,7 @@ from .restore import Restore
 from .result import Report, listed
 from .store import RecordStore
 from .vacate import Place, Vacate
+from .watchdog import Watchdog
 
 Result = dict[str, Any]
 
@@ -182,11 +183,19 @@ class StepDispatcher:
 
     def _examine(self) -> Result:
         health = examine(self._context)
-        return self._report.end(health.msg, health=health.word)
+        return self._report.end(health.msg, health=health.word, is_proven=health.is_proven)
+
+    @property
+    def _watchdog(self) -> Watchdog:
+        return Watchdog(self._context, self._check_mode)
+
+    def _take_pair(self) -> Result:
+        is_ours = self._watchdog.take_pair(self._options["mark"])
+        return self._report.end("Taken." if is_ours else "Somebody else has acted on it meanwhile.", is_ours=is_ours)
 
     def _compare(self) -> Result:
         current, asked = self._cutover.is_current(), self._context.asked
-        new = listed(each.unit for each in asked.successors)
+        new = asked.switch_to or listed(each.unit for each in asked.successors)
         msg = (
             "To upgrade in place."
             if asked.in_place
@@ -194,7 +203,9 @@ class StepDispatcher:
             if current
             else f"To cut over to {new}."
         )
-        return self._report.end(msg, current=current, deferred=self._cutover.may_defer)
+        last_start = self._cutover.last_start() if asked.switch_to and not current else None
+        keys = {"models": self._context.settings.models, "last_start": last_start}
+        return self._report.end(msg, current=current, deferred=self._cutover.may_defer, **keys)
 
     def _check(self) -> Result:
         if not self._check_mode:
@@ -226,11 +237,20 @@ class StepDispatcher:
 
     def _restore(self) -> str:
         slurm.without_claim(self._context, self._report.token)
-        return self._back.restore(Restore.finish)
+        ending = self._back.restore(Restore.finish)
+        if not self._store.state.record:
+            with contextlib.suppress(Pending):
+                self._watchdog.forget()
+        return ending
 
 
 # Each returns the step's whole result, or its sentence, or nothing if the table has the words.
 _HANDLERS: dict[str, Callable[[StepDispatcher], Result | str | None]] = {
+    steps.LOOK: lambda call: call._report.end("Seen.", standing=call._watchdog.look()),
+    steps.TAKE: StepDispatcher._take_pair,
+    steps.COUNT: lambda call: call._watchdog.count(call._options["why"]),
+    steps.GIVE_UP: lambda call: call._watchdog.give_up(call._options["why"]),
+    steps.LEAVE: lambda call: call._watchdog.leave(call._options.get("why"), bool(call._options.get("releases"))),
     steps.EXAMINE: StepDispatcher._examine,
     steps.CORDON: lambda call: "Slurm starts no more jobs here.",
     steps.CHECK: StepDispatcher._check,

@@ -51,7 +51,9 @@ def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
 
 def _closed(record: Record, outcome: Outcome, now: Moment, who: str) -> Event:
     """Tell the whole of it, since a journal that is in memory has lost the entry of the stop after a reboot."""
-    whose = f"the {record.kind}{f' of {record.holder}' if record.holder else ''}{_why(record)}"
+    model = record.succession and record.succession.model
+    what = f"switch to {model} by" if model else f"{record.kind} of"
+    whose = f"the {f'{what} {record.holder}' if record.holder else what.rpartition(' ')[0]}{_why(record)}"
     when, downtime = _WHEN.get(outcome.by, ""), None
     if outcome.result == "withdrawn":
         msg = f"Withdrew {whose}{when}. Nothing had been stopped."
@@ -60,8 +62,14 @@ def _closed(record: Record, outcome: Outcome, now: Moment, who: str) -> Event:
     else:
         downtime = record.downtime(now)
         down = "" if downtime is None else f" Down for {span(downtime)}."
-        msg = f"{_ENDINGS[outcome.result]} {_names(record)}{when}, which ends {whose}.{down}"
+        start = (
+            "" if downtime is None or record.time_to_ready is None else f" The start took {span(record.time_to_ready)}."
+        )
+        msg = f"{_ENDINGS[outcome.result]} {_names(record)}{when}, which ends {whose}.{down}{start}"
+        if outcome.result == "rolled_back" and record.failure:
+            msg += f" {record.failure}"
     more = {"result": outcome.result, "by": outcome.by, "opened_at": record.opened_at, "downtime": downtime}
+    more.update(time_to_ready=record.time_to_ready)
     return of_record("restore", record, who, msg, outcome.result in ("abandoned", "rolled_back"), **more)
 
 

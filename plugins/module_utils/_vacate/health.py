@@ -11,10 +11,12 @@ from .._gate.reading import Reading
 from .._options.settings import Settings
 from .._os.lineage import started_at
 from .._workloads.units import UnitName
+from .busy import Server
 from .context import VacateContext
-from .probe import TO_ANSWER, why_not_ready
+from .probe import TO_ANSWER
 from .probe_options import Probe
-from .revival import choose_revived
+from .revival import choose_revived, why_model_is_gone, why_no_model
+from .standing import THE_WATCHDOG
 
 READY, UNREADY, STARTING, VACATED, EMPTY = "ready", "unready", "starting", "vacated", "empty"
 STUCK = "stuck"  # It does not serve, and a restart would not change that.
@@ -23,6 +25,7 @@ STUCK = "stuck"  # It does not serve, and a restart would not change that.
 class Health(NamedTuple):
     word: str
     msg: str
+    is_proven: bool = False  # A probe has had the model compute, which a pair that has lost a member cannot.
 
 
 def examine(context: VacateContext) -> Health:
@@ -30,15 +33,19 @@ def examine(context: VacateContext) -> Health:
     if record := context.store.state.record:
         context.warnings += [f"The open vacate is stuck: {record.problem}"] if record.problem else []
         return Health(VACATED, messages.held_by(record))
-    reading = _read(context, context.settings._replace(gpu_check="none"))
+    reading = read_workloads(context)
     up = [unit.key for unit in reading.units if unit.running and unit.key.is_program]
     found = context.workloads.status(up, strict=True)
     for unit, status in found.items():
         if status.health == "starting" or (status.state == "activating" and not status.trouble):
             return Health(STARTING, f"Still starting: {unit} is {status.health or status.state}.")
-    at_once, at_last = _of_what_is_down(context, reading)
+    gone = why_model_is_gone(context.settings, reading)
+    at_once, at_last = (None, None) if gone else _of_what_is_down(context, reading)
     if at_once:
         return at_once
+    if lacking := gone or why_no_model(context.settings, reading):
+        context.warnings.append(lacking)
+        return Health(STUCK, lacking)
     troubles = [
         *(f"{unit} {status.trouble}" for unit, status in found.items() if status.trouble),
         *(f"the health check of {unit} says {status.health}" for unit, status in found.items() if status.health),
@@ -46,18 +53,35 @@ def examine(context: VacateContext) -> Health:
     if troubles:
         return Health(UNREADY, f"Not ready: {troubles[0]}.")
     probes = _probes(context, up)
+    if not probes:
+        return at_last or (Health(READY, "Ready.") if up else Health(EMPTY, "Has no workload of its own."))
+    health = _by_its_probes(context, probes, [status.active_since for status in found.values()])
+    return at_last if at_last and health.word == READY else health
+
+
+def _by_its_probes(context: VacateContext, probes: list[Probe], starts: list[float | None]) -> Health:
+    """Only a watchdog waits for as long as it takes to be sure. With a peer that has booted, there is little doubt."""
+    is_watchdog = context.store.who == THE_WATCHDOG and not context.options.get("peer_has_booted")
+    is_busy, began = False, context.machine.uptime()
     for probe in probes:
-        if why := why_unready(context, probe):
-            last_start = _last_start(context, [status.active_since for status in found.values()])
-            if last_start and context.machine.uptime() < last_start + probe.timeout:
+        condition = _server(context).condition(probe, None if is_watchdog else TO_ANSWER)
+        if why := condition.why_unready:
+            started = last_start(context, starts)
+            if started and began < started + probe.timeout and not condition.is_hung:
                 return Health(STARTING, f"Still within its probe's timeout: {why}.")
             return Health(UNREADY, f"Not ready: {why}.")
-    return at_last or (Health(READY, "Ready.") if up or probes else Health(EMPTY, "Has no workload of its own."))
+        is_busy |= condition.is_busy
+    msg = "Busy: its probe has no answer yet, but its tokens move." if is_busy else "Ready."
+    return Health(READY, msg, is_busy or any(probe.argv or probe.body is not None for probe in probes))
 
 
-def why_unready(context: VacateContext, probe: Probe | None) -> str | None:
-    """Try the probe once, and say why it fails. A member with no probe is taken to be ready."""
-    return probe and why_not_ready(context.machine, probe, min(TO_ANSWER, probe.timeout))
+def why_unready(context: VacateContext, probe: Probe | None, patience: float = TO_ANSWER) -> str | None:
+    """Try the probe once, and say why it fails. A busy server, or a member with no probe, is taken to be ready."""
+    return probe and _server(context).condition(probe, patience).why_unready
+
+
+def _server(context: VacateContext) -> Server:
+    return Server(context.machine, context.settings, context.asked.drain and context.asked.drain.page)
 
 
 def _of_what_is_down(context: VacateContext, reading: Reading) -> tuple[Health | None, Health | None]:
@@ -81,6 +105,10 @@ def _of_what_is_down(context: VacateContext, reading: Reading) -> tuple[Health |
     return (None, stuck) if choice.has_a_model else (stuck, None)
 
 
+def read_workloads(context: VacateContext) -> Reading:
+    return _read(context, context.settings._replace(gpu_check="none"))
+
+
 def _read(context: VacateContext, settings: Settings) -> Reading:
     reading = read_host(context.machine, settings._replace(max_load=0))
     if reading.failures:
@@ -88,7 +116,7 @@ def _read(context: VacateContext, settings: Settings) -> Reading:
     return reading
 
 
-def _last_start(context: VacateContext, starts: list[float | None]) -> float:
+def last_start(context: VacateContext, starts: list[float | None]) -> float:
     """Find the latest start. The GPU processes stand in for a command workload, and for a worker that a peer starts."""
     if not (starts and all(starts)):
         reading = read_host(context.machine, context.settings._replace(max_load=0))

@@ -10,6 +10,7 @@ from .._core.errors import OptionError
 from .._core.options import (
     HOST_OPTIONS,
     NEED_OPTIONS,
+    NOTIFY_OPTIONS,
     POLICY_OPTIONS,
     SUBJECT_OPTIONS,
     TOKEN_OPTIONS,
@@ -55,6 +56,7 @@ PUBLIC_OPTIONS: Options = {
     **TOKEN_OPTIONS,
     **NEED_OPTIONS,
     **WATCH_OPTIONS,
+    **NOTIFY_OPTIONS,
     **MEMBER_OPTIONS,
     **CALL_OPTIONS,
 }
@@ -69,7 +71,8 @@ CUTOVER_OPTIONS: Options = {
 # What the roles and the action tell a host.
 PROTOCOL_OPTIONS: Options = {
     **{name: {"type": "bool", "default": False} for name in ("await_units", "together", "cutover", "hold", "revive")},
-    **{name: {"type": "str"} for name in ("login", "last_wait", "member")},
+    **{name: {"type": "bool", "default": False} for name in ("unready", "peer_has_booted", "releases")},
+    **{name: {"type": "str"} for name in ("login", "last_wait", "member", "model", "switch_to", "why", "mark")},
     **{name: {"type": "float"} for name in ("waited", "peers_take")},
     **{name: {"type": "list", "elements": "str"} for name in ("roll_forward", "members")},
     "peers_stop_scope": {"type": "int"},
@@ -98,10 +101,12 @@ class VacateOptions(NamedTuple):
     revive: bool  # The listed workloads that are down start too.
     in_place: bool
     files: tuple[str, ...]
+    switch_to: str | None
+    is_unready: bool  # The watchdog has found that, so no request is waited for.
 
     @property
     def is_cutover(self) -> bool:
-        return self.in_place or bool(self.successors)
+        return bool(self.in_place or self.successors or self.switch_to)
 
     def delay_of(self, position: int, is_paired: bool) -> float:
         """How long after the deadline a member starts by itself.
@@ -113,12 +118,14 @@ class VacateOptions(NamedTuple):
 
 def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
     options = with_defaults(given, MEMBER_OPTIONS, CALL_OPTIONS, CUTOVER_OPTIONS, PROTOCOL_OPTIONS)
-    new = parse_workloads("cutover_workloads", options["cutover_workloads"])
+    new, switch_to = parse_workloads("cutover_workloads", options["cutover_workloads"]), options["switch_to"]
+    if switch_to:
+        new = [each for each in parse_workloads("workloads", given.get("workloads")) if each.serving.model == switch_to]
     successors = merged((*parse_units("cutover_units", options["cutover_units"]), *(each.serving for each in new)))
     in_place = options["cutover_in_place"]
     if in_place and successors:
         raise OptionError("cutover_in_place", "keeps the workloads, so leave out cutover_units and cutover_workloads")
-    if options["cutover"] and not (successors or in_place):
+    if options["cutover"] and not (successors or in_place or switch_to):
         raise OptionError("cutover_units", "must name this member's new serving units, unless cutover_workloads does")
     wait, patience = (
         None if options[name] is None else parse_duration(name, options[name]) for name in ("wait", "patience")
@@ -141,6 +148,8 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
         revive=options["revive"],
         in_place=in_place,
         files=_files(options["cutover_files"]),
+        switch_to=switch_to,
+        is_unready=options["unready"],
     )
 
 

@@ -10,7 +10,6 @@ from .._core.errors import OptionError, Refused
 from .._os.machine import PRIVATE, Machine
 from .._state.record import Record
 from .._state.state_file import FOLDER
-from .probe_options import WORKLOAD_LISTS
 from .restore_plan import KEYS, LISTS, UNDOING, RestorePlan, corrected, entries_of, owing_too, parse_plan
 
 _MAY_HAVE_HAD = ("ready", *UNDOING)  # An older release has not noted the keys that it stored.
@@ -58,17 +57,21 @@ def store_plan(machine: Machine, record: Record, plan: RestorePlan, undoing: Map
 
 
 def _for_0_2(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out of the entries what the pinned code of 0.2.0 would reject, and with it the whole plan."""
+    """Leave out what the pinned code of 0.2.0 would reject, and with it the whole plan."""
+
+    def known(given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: known(value) if key.endswith("ready") and isinstance(value, Mapping) else value
+            for key, value in given.items()
+            if key not in ("on_demand", "keep_copy", "model", "expect")
+        }
+
     lists = {
-        key: [
-            {name: value for name, value in entry.items() if name not in ("on_demand", "keep_copy")}
-            for entry in entries_of(key, options[key])
-            if "*" not in str(entry.get("container"))
-        ]
-        for key in WORKLOAD_LISTS
+        key: [known(entry) for entry in entries_of(key, options[key]) if "*" not in str(entry.get("container"))]
+        for key in LISTS
         if key in options
     }
-    return {**options, **lists}
+    return {**known(options), **lists}
 
 
 def _read(machine: Machine, path: str) -> dict[str, Any] | None:

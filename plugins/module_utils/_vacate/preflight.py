@@ -9,7 +9,7 @@ from .._core.figures import Process
 from .._core.quantities import gib
 from .._gate import messages
 from .._gate.admission import judge_occupancy
-from .._gate.occupants import as_occupant, is_tolerated, processes_of
+from .._gate.occupants import as_occupant, is_small, is_tolerated, processes_of
 from .._gate.reading import Reading
 from .._gate.verdict import Verdict
 from .._options.request import Request
@@ -32,6 +32,7 @@ class Stop(NamedTuple):
     descendants: Collection[int]  # Of their processes, wherever a login has moved them, and in their containers.
     still_starting: Collection[UnitName]
     advice: Mapping[UnitName, str | None]  # For one whose stop ends nothing. None if it keeps to its own processes.
+    is_restart: bool = False
 
 
 def judge_vacancy(reading: Reading, settings: Settings, request: Request) -> Verdict:
@@ -70,7 +71,7 @@ def find_obstacle(stop: Stop, reading: Reading, settings: Settings, peers_stop_s
     for process in reading.gpu_processes or ():
         inside = process.pid in stop.descendants or any(process.within(*unit.cgroups) for unit in reading.units)
         may_end = inside or process.cgroup is None or (stop_scope and process.container and not ends_nothing)
-        if not (may_end or is_tolerated(process, settings)):
+        if not (may_end or is_tolerated(process, settings) or (stop.is_restart and is_small(process, reading))):
             return Busy(_beyond_reach(process, ends_nothing, reading), f"process {process.pid}", waits_unasked=True)
     return None
 

@@ -26,6 +26,7 @@ PROBE: Mapping[str, Any] = {
         "headers": {"type": "dict"},
         "validate_certs": {"type": "bool", "default": True},
         "argv": {"type": "raw"},
+        "expect": {"type": "str"},
         "timeout": {"type": "raw", "default": "20m"},
     },
 }
@@ -41,6 +42,7 @@ class Probe(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
     validate_certs: bool = True
     method: str | None = None  # By default GET, or POST with a body.
+    expect: str | None = None
 
 
 def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
@@ -48,13 +50,13 @@ def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
         return None
     ready = with_defaults(given, PROBE["options"])
     timeout = parse_timeout(f"{option}.timeout", ready["timeout"])
-    url = stripped(ready["url"])
+    url, expect = stripped(ready["url"]), _pattern(f"{option}.expect", ready["expect"])
     if (url is None) == (ready["argv"] is None):
         raise OptionError(option, "needs either url or argv")
     if url is None:
         if ready["body"] is not None or ready["headers"]:
             raise OptionError(option, "body and headers go with url, not with argv")
-        return Probe(timeout, as_argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])))
+        return Probe(timeout, as_argv(f"{option}.argv", decoded(f"{option}.argv", ready["argv"])), expect=expect)
     if not _is_usable(url):
         raise OptionError(
             f"{option}.url", "is not a URL such as http://localhost:8000/health; credentials go in headers"
@@ -62,7 +64,16 @@ def parse_probe(option: str, given: Mapping[str, Any] | None) -> Probe | None:
     headers = tuple((str(name), str(value)) for name, value in (ready["headers"] or {}).items())
     if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in headers):
         raise OptionError(f"{option}.headers", "a name or a value has a character that HTTP does not allow")
-    return Probe(timeout, (), url, ready["body"], headers, ready["validate_certs"])
+    return Probe(timeout, (), url, ready["body"], headers, ready["validate_certs"], expect=expect)
+
+
+def _pattern(option: str, value: object) -> str | None:
+    if isinstance(value, (bool, list, Mapping)):
+        raise OptionError(option, "is not plain text; quote it")
+    try:
+        return None if value is None else re.compile(str(value)).pattern
+    except (OverflowError, RecursionError, re.error) as error:
+        raise OptionError(option, f"is not a regular expression: {error}") from None
 
 
 def parse_nested_probe(option: str, value: object, keys: Sequence[str] = tuple(PROBE["options"])) -> Probe | None:

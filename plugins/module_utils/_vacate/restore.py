@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._core.errors import ReadError, Refused
+from .._core.errors import Refused
 from .._core.spelling import option
 from .._state import undo_steps
 from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
@@ -15,6 +15,7 @@ from .._workloads.runtime import Sleeper
 from .._workloads.units import ACTIVE, INACTIVE, is_up
 from . import slurm
 from .context import VacateContext
+from .doubt import find_doubted, stop_for_their_policies, stop_what_only_seems_back
 from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished
 from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
@@ -22,9 +23,10 @@ from .memory.engines import needing_engines, wake_engines
 from .memory.guard import why_no_room
 from .preparation import keep_from_restarting, prepare_starts, remake_what_is_gone
 from .probe_options import Probe
-from .proof import has_gpu_process
 from .restore_plan import UNDOING
-from .startup import NOT_PROVEN, Startup, is_started_by_a_peer, left_to_a_peer
+from .standing import NO_PEER, NO_ROOM
+from .start_times import with_start_time
+from .startup import Startup, left_to_a_peer
 from .undo import end_work, put_back_policies, undo, warn_and_log
 
 # How long the host waits for a controller that is part-way through, before it carries on by itself.
@@ -32,7 +34,6 @@ _BETWEEN_STEPS, _OUT_OF_SERVICE = 1200.0, 60.0
 BETWEEN_CALLS = 10.0
 _WHILE_ABANDONING = 5.0  # For each cleanup command, and for the stop of each helper.
 _HEADING, _RUN_RESTORE = "Not restored", "Run gpufleet.admission.restore"
-NO_ROOM, _NO_PEER = "no_room", "no_peer"  # Kinds of obstacle.
 
 
 class Restore:
@@ -44,7 +45,7 @@ class Restore:
         self._context, self._machine, self._workloads = context, context.machine, context.workloads
         self._by = by
         self._startup = Startup(context, record.units, _HEADING, context.plan.unit_probes, record.keep_down)
-        self._keeps_deadline = False
+        self._keeps_deadline = self._is_all_down = False
 
     @property
     def _record(self) -> Record:
@@ -148,7 +149,7 @@ class Restore:
                 self._note(problem=str(error), obstacle=error.obstacle)
             return
         if self._is_early:
-            self._note(problem=f"There is room now. {_RUN_RESTORE} to start the pair.", obstacle=(_NO_PEER,))
+            self._note(problem=f"There is room now. {_RUN_RESTORE} to start the pair.", obstacle=(NO_PEER,))
         else:
             self._note_room()
 
@@ -160,7 +161,8 @@ class Restore:
     def _bring_up(self, awaits: bool = True) -> None:
         problems = self._clear_the_way()
         if self._record.had_outage:
-            self._note(starting=True)
+            timing = {"started_clock": self._machine.clock(), "time_to_ready": None} if self._is_all_down else {}
+            self._note(None, starting=True, **timing)
             try:
                 self._startup.start(awaits)
             except (Pending, Unfinished):
@@ -175,7 +177,7 @@ class Restore:
 
     def _clear_the_way(self) -> list[str]:
         """Raise Blocked unless the units can start. Returns the problems that are no reason to keep them down."""
-        in_doubt = self._in_doubt()
+        doubted = find_doubted(self._context, lambda: self._startup.proof(self._probe is not None))
         self._begin()
         try:
             problems = self._undo_cutover()
@@ -183,8 +185,10 @@ class Restore:
                 self._wake_engines()
             stop_intruders(self._context, self._record)
             self._end_what_is_in_the_way()
-            self._end_what_only_seems_back(in_doubt)
+            stop_what_only_seems_back(self._context, doubted)
+            stop_for_their_policies(self._context)
             down = self._down()
+            self._is_all_down = len(down) == len(self._record.units)
             if any(stopped.steady or not stopped.start_last for stopped in down):
                 self._note(had_outage=True, ready_by=None)
             self._guard(down)
@@ -201,37 +205,6 @@ class Restore:
         idle = [each for each in down if not is_up(states.get(each.unit, INACTIVE))]
         self._startup.unprepared = prepare_starts(self._context, idle)
         return problems
-
-    def _in_doubt(self) -> list[Stopped]:
-        """List those that only their own word could show as back, and those that have failed their proof."""
-        record = self._record
-        scripted = [
-            each for each in record.units if each.scripted and not is_started_by_a_peer(self._context, each.unit)
-        ]
-        if record.obstacle == (NOT_PROVEN,):
-            unproven = self._startup.proof(self._probe is not None).unproven()
-            return [each for each in scripted if each.unit in unproven]
-        if record.restored_by or not record.had_outage:
-            return []
-        own_word = [each for each in scripted if not self._workloads.of(each.unit).has_engine]
-        return [each for each in own_word if each.gpu_use or record.phase == VACATED]
-
-    def _end_what_only_seems_back(self, in_doubt: Sequence[Stopped]) -> None:
-        """Stop what is not proven to be back, so that its start runs. A `running` command can be fooled."""
-        states = self._workloads.states([each.unit for each in in_doubt])
-        for stopped in (each for each in in_doubt if is_up(states[each.unit])):
-            probe = self._context.plan.unit_probes.get(stopped.unit)
-            if not (stopped.gpu_use and has_gpu_process(self._context, stopped)) and (
-                not probe or why_unready(self._context, probe)
-            ):
-                self._context.stop_quietly([stopped.unit], "only seemed to run")
-                self._workloads.of(stopped.unit).doubt(stopped.unit)
-        if not self._record.starting:
-            starting = {unit for each in self._record.units for unit in each.in_stop_order}
-            for saved in (each for each in self._record.saved_policies if each.unit in starting):
-                with contextlib.suppress(ReadError):
-                    if self._record.had_outage and self._workloads.of(saved.unit).must_stop_for(saved):
-                        self._context.stop_quietly([saved.unit], "is to get its restart policy back")
 
     def _down(self) -> list[Stopped]:
         states = self._workloads.states([each.unit for each in with_their_containers(self._record.units)])
@@ -286,12 +259,12 @@ class Restore:
 
     def _note_room(self) -> None:
         """Take what kept the units down off the record. By now a peer that starts them has had its turn."""
-        was_blocked = self._record.obstacle[:1] in ((NO_ROOM,), (_NO_PEER,))
+        was_blocked = self._record.obstacle[:1] in ((NO_ROOM,), (NO_PEER,))
         waiting = left_to_a_peer(self._context, self._record) if was_blocked else []
         if not (waiting and self._by not in (ITS_CALLER, OPERATOR)):
             return self._note_no_problem()
         problem = f"There is room now, but only a peer's command starts {waiting[0]}. {_RUN_RESTORE}."
-        self._note(problem=problem, obstacle=(_NO_PEER,))
+        self._note(problem=problem, obstacle=(NO_PEER,))
 
     def _begin(self, awaits_jobs: bool = True) -> None:
         record = self._record
@@ -327,6 +300,7 @@ class Restore:
             self._startup.await_ready(probe, ready_by)
         if self._record.had_outage:
             self._startup.await_proof(has_probe=self._probe is not None)
+            self._context.store.note(self._record.ready_at(self._machine.clock()))
 
     def _serves_despite(self, error: Unfinished) -> bool:
         """Whether its clients would not notice this trouble, so that the member can go back in service."""
@@ -349,7 +323,7 @@ class Restore:
             closed_at=self._machine.timestamp(),
             units=tuple(stopped.unit for stopped in record.units),
         )
-        store.save_best_effort(store.state.closing(outcome))
+        store.save_best_effort(with_start_time(store.state, record).closing(outcome))
         slurm.after_close(self._context)
 
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ from .._state.record import BOOT, CLAIMED, DEADLINE, ITS_CALLER, NO_STOP, OPERAT
 from .._state.watcher_files import kill_messages
 from .._workloads.units import ACTIVE, INACTIVE, UnitName, described, is_up, only_units
 from .context import VacateContext
+from .start_times import last_time_to_ready, listed_in
 from .steps import Step
 
 _BY = {
@@ -74,7 +75,9 @@ class Report:
     def would(self, record: Record) -> dict[str, Any]:
         before = self._context.workloads.states([stopped.unit for stopped in record.units])
         after = {unit: self.step.leaves or state for unit, state in before.items()}
-        return {**self._result(self._words(record)[1], before, after, record), "changed": True, "has_room": True}
+        result = self._result(self._words(record)[1], before, after, record)
+        last_start = last_time_to_ready(self._store.state, listed_in((record.succession or record).units))
+        return {**result, "changed": True, "has_room": True, "last_start": last_start}
 
     def progress(self) -> str:
         record = self._record()
@@ -91,6 +94,8 @@ class Report:
         if own and outcome.by != ITS_CALLER:
             how = f"{outcome.result.replace('_', ' ')} {_BY[outcome.by]}"
             raise Refused(f"This vacate was {how}, so the work did not have the host to itself.")
+        if self._context.asked.switch_to and outcome.result == "cut_over":
+            return f"Switched to {self._context.asked.switch_to}."
         was_in_place = self._context.asked.in_place and outcome.result == "cut_over"
         return ("Upgraded {}." if was_in_place else _ENDINGS[outcome.result]).format(listed(outcome.units))
 

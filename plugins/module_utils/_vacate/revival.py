@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from .._core.errors import Refused
 from .._gate.reading import Reading
+from .._options.settings import Settings
 from .._state.record import Record
 from .._workloads.plans import CutoverPlan, Footprint, Stopped, with_their_containers
 from .._workloads.units import ServingUnit, Unit, UnitName, as_entry, definition_of
@@ -16,14 +17,15 @@ from .memory.choice import Choice, Chooser
 def choose_revived(
     context: VacateContext, reading: Reading, recorded: Sequence[Stopped] = (), margin: int = 0
 ) -> Choice:
-    """Choose which of the workloads that are down a restart starts. What a cutover has retired is passed over."""
+    """Choose which of the workloads that are down a restart starts. Retired ones and alternatives are passed over."""
     retired = {unit.entry for unit in context.store.state.retired}
+    retired -= {entry.unit for entry in context.settings.units if entry.model}
     known = {each.unit for each in with_their_containers(recorded)}
     down = [
         each
         for unit in reading.units
         for each in (unit, *(unit.runs if unit.running else ()))
-        if not (each.running or each.key in known or each.key.entry in retired)
+        if not (each.running or each.key in known or each.key.entry in retired or each.is_alternative)
         if each.exists
         or (context.workloads.with_engines([each.key]) and definition_of(each.key, context.settings.definitions).start)
     ]
@@ -33,8 +35,11 @@ def choose_revived(
 
 def with_revived(context: VacateContext, record: Record, reading: Reading) -> Record:
     """Add what is down, is meant to run and certainly fits. Whatever else is down draws a warning."""
+    if gone := why_model_is_gone(context.settings, reading):
+        raise Refused(f"Nothing was stopped. {gone}")
     choice = choose_revived(context, reading, record.units, record.margin)
-    context.warnings += [text for text in choice.left.values() if text not in context.warnings]
+    texts = [*choice.left.values(), *filter(None, [why_no_model(context.settings, reading)])]
+    context.warnings += [text for text in texts if text not in context.warnings]
     if not choice.sizes:
         return record
     listed = {unit.key: unit for unit in reading.units}
@@ -46,6 +51,25 @@ def with_revived(context: VacateContext, record: Record, reading: Reading) -> Re
     idle = [run.key for unit in reading.units if unit.key in choice.sizes for run in unit.runs]
     keep_down = tuple(unit for unit in dict.fromkeys((*record.keep_down, *idle)) if unit not in starting)
     return record._replace(units=tuple(units), margin=choice.margin, keep_down=keep_down)
+
+
+def why_no_model(settings: Settings, reading: Reading) -> str | None:
+    if reading.model or not settings.models:
+        return None
+    return f"Nothing shows which model served. Run gpufleet.admission.switch with one of {', '.join(settings.models)}."
+
+
+def why_model_is_gone(settings: Settings, reading: Reading) -> str | None:
+    """Name a workload of the serving model that no longer exists, and that no `start` would make."""
+    absent = {unit.key for unit in reading.units if not unit.exists}
+    for entry in settings.units:
+        is_needed = entry.model and entry.model == reading.model and not entry.optional
+        if is_needed and entry.unit in absent and not definition_of(entry.unit, settings.definitions).start:
+            return (
+                f"{entry.unit.title} of the model {entry.model} no longer exists. "
+                "Make it again, or run gpufleet.admission.switch with another model."
+            )
+    return None
 
 
 def check_spares_stay_down(context: VacateContext, record: Record, reading: Reading) -> None:

@@ -15,13 +15,13 @@ from .._workloads.runtime import START_TIMEOUT, Failures, Status
 from .._workloads.units import UNKNOWN, UnitName, definition_of
 from .context import VacateContext
 from .errors import RETRY_LATE, RETRY_SOON, Pending, Unfinished
+from .health import why_unready
 from .owner import CALLERS_RESTORE
 from .preparation import let_restart, try_another_way
 from .probe import why_not_ready
 from .probe_options import Probe
 from .proof import Proof, advice_on_demand
-
-NOT_PROVEN = "not_proven"  # A kind of obstacle.
+from .standing import NOT_PROVEN, NOT_READY, NOT_STARTED
 
 _LONGEST_ATTEMPT, _SHORTEST_ATTEMPT, _BETWEEN_ATTEMPTS = 30.0, 2.0, 1.0
 _UNITS_TURN, _BETWEEN_LOOKS = 30.0, 0.1  # For so long a unit that runs may yet start a container of its by itself.
@@ -145,7 +145,7 @@ class Startup:
                 if self._machine.uptime() >= ready_by:
                     services = tuple(each.unit for each in self.main if each.unit.is_program)
                     problem = f"Not ready within {span(probe.timeout)}: {why}."
-                    raise Unfinished(problem, ("not_ready",), RETRY_SOON, services)
+                    raise Unfinished(problem, (NOT_READY,), RETRY_SOON, services)
                 self._pause("Not ready yet", ready_by, why)
 
     def await_loaded(self, has_answered: bool) -> None:
@@ -251,7 +251,9 @@ class Startup:
 
     def _why_not_ready(self, probe: Probe, ready_by: float) -> str | None:
         seconds = max(_SHORTEST_ATTEMPT, min(_LONGEST_ATTEMPT, ready_by - self._machine.uptime()))
-        return why_not_ready(self._machine, probe, seconds)
+        if self._is_trial:  # A new version has to be seen to answer.
+            return why_not_ready(self._machine, probe, seconds)
+        return why_unready(self._context, probe._replace(timeout=seconds), seconds)
 
     def _pause(self, what: str, ready_by: float, why: str) -> None:
         self._stop_sleepers()
@@ -288,4 +290,4 @@ class Startup:
     def _raise_for(self, failures: Mapping[UnitName, str]) -> None:
         if failures:
             problem = "; ".join(f"{unit} {trouble}" for unit, trouble in failures.items())
-            raise Unfinished(f"{self._heading}: {problem}.", ("not_started",), RETRY_LATE, tuple(failures))
+            raise Unfinished(f"{self._heading}: {problem}.", (NOT_STARTED,), RETRY_LATE, tuple(failures))

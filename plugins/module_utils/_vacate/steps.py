@@ -37,8 +37,15 @@ _STOPPING = Step(
 )
 _ENDING_WORK = "Ending the body's work"
 
+# A restart, and the watchdog's part in one.
+LOOK = _step("seen", Step("look at", only_looks=True))
+TAKE = _step("taken", Step("keep other watchdogs off", only_looks=True))
+COUNT = _step("counted", Step("count the restart on", only_looks=True))
+GIVE_UP = _step("given_up", Step("give up on", only_looks=True))
+LEAVE = _step("left", Step("end the watchdog's round on", only_looks=True))
+
 # The way down.
-EXAMINE = _step("examined", Step("examine", only_looks=True))
+EXAMINE = _step("examined", Step("examine", "Waiting for the probe", only_looks=True))
 CORDON = _step("cordoned", Step("keep Slurm off", up_to_the_claim=True))
 CHECK = _step("checked", Step("check", up_to_the_claim=True, waits_if_busy=ALWAYS))
 CLAIM = _step(

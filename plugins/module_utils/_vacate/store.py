@@ -16,7 +16,7 @@ from .._state.record_file import VACATES, encode_state
 from .._state.state_file import RUN_FOLDER
 from .errors import Overtaken, Pending
 from .events import THE_HOST, events_between
-from .owner import GOING_DOWN, Owner, read_owner, this_process, write_owner
+from .owner import CALLERS_RESTORE, GOING_DOWN, Owner, read_owner, this_process, write_owner
 
 _LOCK = f"{RUN_FOLDER}/vacate.lock"
 SPARE = f"{RUN_FOLDER}/vacate.spare"
@@ -123,6 +123,15 @@ class RecordStore:
         if record != self.state.record:
             self.save_best_effort(self.state._replace(record=record))
         return record
+
+    def amend(self, change: Callable[[State], State]) -> None:
+        """Change what is no part of the record. A restore that only waits is interrupted, and begins its step anew."""
+        rank, self.rank = self.rank, CALLERS_RESTORE
+        try:
+            with self.step() as state:
+                self.save_best_effort(change(state))
+        finally:
+            self.rank = rank
 
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""

@@ -65,6 +65,7 @@ class Survey:
             descendants={*with_descendants(self._machine, pids), *ending},
             still_starting=self._plan.still_starting,
             advice={unit.key: workloads.of(unit.key).advice_on_stop(unit.key) for unit in services},
+            is_restart=self._context.asked.revive,
         )
         if obstacle := find_obstacle(stop, self.reading, self._settings, peers_stop_scope):
             raise obstacle

@@ -19,6 +19,7 @@ from .._state.record import CLAIMED, STOPPING, VACATED, Fence, Reboot, Record, S
 from .._workloads.plans import with_their_containers
 from .._workloads.units import UnitName, definition_of, is_up
 from . import slurm
+from .bystanders import with_bystanders
 from .context import VacateContext
 from .drain.steps import AFTER_THE_DRAIN, Drainer
 from .errors import Busy, OnRecord
@@ -140,6 +141,9 @@ class Vacate:
                 self._keep_down(record)
                 self._stop_units(record)
                 record = self._store.note(record.with_fence(sweeps=True))
+                if self._context.asked.revive:
+                    record = self._store.note(with_bystanders(self._context, self._settings(), record))
+                    self._context.follow(record, going_back=False)
                 reading = await_vacancy(self._context, self._settings(), handlers)
             except Refused as error:
                 self._fail(record, str(error))
@@ -191,7 +195,7 @@ class Vacate:
 
     def _fail(self, record: Record, problem: str, culprits: tuple[UnitName, ...] = ()) -> NoReturn:
         """Put a failure on the record. A repeated call gets the same answer, and the way on is to restore."""
-        self._store.note(record._replace(problem=problem, culprits=culprits))
+        self._store.note(record._replace(problem=problem, culprits=culprits, failure=problem))
         raise OnRecord(problem)
 
     def _checked(self, record: Record | None, peers_stop_scope: int | None) -> tuple[Record, int]:

@@ -12,7 +12,7 @@ from .._core.text import printable
 from .._gate.events import Event
 from .._os.machine import Machine
 from .._os.processes import Describer
-from .._state.watcher_files import ENDINGS_FILE, KILLS, Kill, read_kills
+from .._state.watcher_files import ENDINGS_FILE, KILLS, Kill, count_of, read_kills
 from .._workloads.containers.cgroups import BUILD_STEP, container_id_of
 from .choice import AT_THE_LAST_RESORT, JOB, MAKES_WAY, OUTGREW_ITS_NEED, PROTECTED, SERVING, Choice, Levels
 from .managers import keep_down
@@ -81,8 +81,9 @@ def end(machine: Machine, case: Case, is_back: bool) -> None:
     """Kill it. The note comes first, since whoever sees the death looks for it at once."""
     work, msg = case.work, _sentence("ended", case)
     name, level = case.level
-    kill = Kill(machine.uptime(), msg[:_LONGEST], case.available, level, name, work.job)
-    write_note(machine, ENDINGS_FILE, KILLS.write([*read_kills(machine), kill][-_KEPT:]))
+    earlier = read_kills(machine)
+    kill = Kill(machine.uptime(), msg[:_LONGEST], case.available, level, name, work.job, count_of(earlier) + 1)
+    write_note(machine, ENDINGS_FILE, KILLS.write([*earlier, kill][-_KEPT:]))
     whole = [each for each in work.cgroups if work.is_whole or each.job]
     largest = sorted(case.pids or work.members, key=lambda pid: -work.sizes[pid])[:_TERMINALS]
     terminal = next(filter(None, map(machine.open_terminal, largest)), None)

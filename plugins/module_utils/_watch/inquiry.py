@@ -25,7 +25,7 @@ from .work import VITAL, Work, has_run
 
 _TO_EMPTY_THE_POOL, _TO_SHOW = 0.4, 0.03
 _TO_RETURN = 60.0  # The driver can take this long to give back what a dead process held.
-_BETWEEN_REPORTS = 600.0
+_BETWEEN_REPORTS, _LATELY = 600.0, 30.0
 _UNKNOWN = "something unknown"
 
 
@@ -97,6 +97,16 @@ class Inquiry:
         self._trends[choice.victim.key] = Trend(room=self._gauge.room)
         if choice.culprit.role == SERVING and choice.victim.key != choice.culprit.key:
             self._made_room_at = self._machine.uptime()
+
+    def is_running_out(self) -> bool:
+        """Tell whether memory is all but gone, or is short and has just fallen. A large model may rest there."""
+        available, levels = self._gauge.available, self._scene.levels
+        has_fallen = self._gauge.at - self.sample.at < _LATELY and self.sample.room < self._before.room
+        return available < levels.last_resort or (available < levels.abort_below and has_fallen)
+
+    def name_of_culprit(self) -> str | None:
+        work = max(self._culprits(), key=lambda each: self._trends[each.key].taken, default=None)
+        return work and name_of(self._machine, work, (), self._scene.identities)
 
     @property
     def _levels(self) -> Levels:

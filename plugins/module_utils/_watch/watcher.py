@@ -16,6 +16,7 @@ from .brake import Brake
 from .duty import Duty
 from .gauge import FASTEST, Gauge
 from .inquiry import Inquiry
+from .last_sight import LastSight
 from .notes import write_note
 from .scene import Scene
 from .service import NO_MORE_WORK, nobody_sets_it_up, remove_watcher
@@ -42,7 +43,7 @@ class Watcher:
         self._machine, self._gauge = machine, Gauge(machine)
         self._scene, self._brake = Scene(machine, self._meanwhile), Brake(machine, self._gauge, self._keep_time)
         self._inquiry = Inquiry(machine, self._scene, self._gauge, self._brake)
-        self._duty = Duty(machine.uptime())
+        self._duty, self._last_sight = Duty(machine.uptime()), LastSight(machine)
         self._line = self._step = 0
         self._next_beat = self._next_refresh = 0.0
         self._stop: _Stop | None = None
@@ -53,19 +54,27 @@ class Watcher:
         self._look()  # What the last watcher left frozen stays so until this one knows the host.
         self._keep_time()
         self._machine.notify("READY=1")
+        self._last_sight.begin(self._gauge.available)
         self._scene.identify((), anew=True)
         while True:
             self._meanwhile()
             if self._is_time_to_look():
                 self._look()
+            self._note_sight()
             number = self._machine.await_signal(SIGNALS, self._pause())
             if number == signal.SIGTERM:
                 write_note(self._machine, HEARTBEAT_FILE, None)
+                self._last_sight.end()
                 return 0
             if number or (self._gauge.at >= self._next_refresh and not self._is_near()):
                 self._refresh()
                 if self._has_left():
                     return NO_MORE_WORK
+
+    def _note_sight(self) -> None:
+        gauge, inquiry = self._gauge, self._inquiry
+        if not self._is_near() or gauge.available < self._line:  # Just before the line there is no time for a fork.
+            self._last_sight.note(gauge.at, gauge.available, inquiry.is_running_out(), inquiry.name_of_culprit)
 
     def _pause(self) -> float:
         if self._is_near():
@@ -149,6 +158,7 @@ class Watcher:
             with contextlib.suppress(Refused), nobody_sets_it_up(self._machine):
                 self._scene.refresh()
                 if not self._is_needed():
+                    self._last_sight.end()
                     remove_watcher(self._machine)
                     return True
         return False

@@ -25,7 +25,7 @@ from .units import (
 
 BLANK = "FILL_IN"  # What `discover` writes where it cannot know.
 COMMANDS = ("running", "stop", "start")
-_SHARED = ("user", "memory", "optional", "ready", "start_timeout", "stop_timeout", "on_demand", "keep_copy")
+_SHARED = ("user", "memory", "optional", "ready", "start_timeout", "stop_timeout", "on_demand", "keep_copy", "model")
 # For each kind, the keys that it must have, and those that it may have besides the shared ones.
 _KINDS = {
     "unit": ((), ()),
@@ -36,6 +36,7 @@ _KINDS = {
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 _PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.*-]{0,127}"
 _OF_PATTERNS = "a pattern begins with a letter or a digit, and has * as its only wildcard"
+_OF_SHARING = "give each model a workload with a name of its own, and no model to one that serves with all"
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _FORMS = "{unit: NAME}, {container: NAME}, {compose: PROJECT}, or {name: NAME} with running, stop and start"
 
@@ -50,8 +51,10 @@ def parse_workloads(option: str, value: object) -> list[Entry]:
     entries: dict[UnitName, Entry] = {}
     for item in as_mappings(option, value):
         entry = _entry(option, item)
-        if entries.setdefault(entry.serving.unit, entry) != entry:
-            raise OptionError(option, f"{entry.serving.unit.label} is listed twice; put all of its keys in one entry")
+        if (earlier := entries.setdefault(entry.serving.unit, entry)) != entry:
+            is_shared = earlier.serving.model != entry.serving.model
+            remedy = _OF_SHARING if is_shared else "put all of its keys in one entry"
+            raise OptionError(option, f"{entry.serving.unit.label} is listed twice; {remedy}")
     return list(entries.values())
 
 
@@ -130,6 +133,7 @@ def _entry(option: str, item: Mapping[str, Any]) -> Entry:
     if (definition.chdir or definition.env) and not (definition.start or definition.stop):
         raise OptionError(option, f"{unit.label} has chdir or env, and no start or stop command to use them")
     serving = ServingUnit(unit, declared_memory(option, item), given("optional", as_bool, False))
+    serving = serving._replace(model=given("model", parse_model))
     return Entry(serving, definition, item.get("ready"))
 
 
@@ -164,6 +168,15 @@ def _name(option: str, what: str, value: object) -> str:
         if re.search(r"[*?\[]", name):
             why = _OF_PATTERNS if what == "container" else "name each one, since a pattern can match nothing"
         raise OptionError(option, f"{value!r} is not the name of a {what}: {why}")
+    return name
+
+
+def parse_model(option: str, value: object) -> str:
+    name = str(value).strip()
+    if not isinstance(value, (int, str)) or isinstance(value, bool):
+        raise OptionError(option, "is not a plain name; quote it")
+    if not re.fullmatch(r"\w[\w.:/+-]{0,127}", name):
+        raise OptionError(option, f"{name!r} is not a model's name: use letters, digits and . : / + - _")
     return name
 
 

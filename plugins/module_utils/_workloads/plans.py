@@ -94,11 +94,12 @@ class CutoverPlan(NamedTuple):
     were_disabled: tuple[UnitName, ...] = ()  # A body may change these two, and a rollback puts them back.
     were_enabled: tuple[UnitName, ...] = ()
     upgrade: Upgrade | None = None
+    model: str | None = None  # The one that a switch goes to, of which a member may have no entry.
 
     @property
     def is_in_place(self) -> bool:
         """Whether the workloads are their own successors."""
-        return not self.serving
+        return not (self.serving or self.model)
 
     def is_new(self, unit: UnitName) -> bool:
         return any(entry.unit == unit.entry for entry in self.serving)

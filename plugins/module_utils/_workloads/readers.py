@@ -23,7 +23,8 @@ def unit_readers(
     """Make a reader for each manager, engine and command, by its name in a message. Each returns a UnitReading."""
     groups: dict[str, list[ServingUnit]] = {}
     for entry in entries:
-        groups.setdefault(_group_of(entry.unit), []).append(entry)
+        # A model that does not serve may have been pruned, which must not make the host unread.
+        groups.setdefault(_group_of(entry.unit), []).append(entry._replace(optional=True) if entry.model else entry)
 
     def read(group: Sequence[ServingUnit]) -> object:
         return _READERS[group[0].unit.runtime].read_units(system, group, entries, definitions, timeout * _OWN_TIME)
@@ -43,14 +44,19 @@ def restore_unit_runs(system: System, token: str) -> bool:
 
 
 def in_listed_order(
-    entries: Sequence[ServingUnit], found: Mapping[UnitName, Sequence[Unit]], successors: Sequence[ServingUnit] = ()
+    entries: Sequence[ServingUnit],
+    found: Mapping[UnitName, Sequence[Unit]],
+    successors: Sequence[ServingUnit] = (),
+    model: str | None = None,
 ) -> tuple[Unit, ...]:
     """Add to each unit what its entry says. One that is listed twice, by an alias or through a project, is one unit.
 
     `successors` are what cutovers have brought. They are read as optional, but should be up all the same.
+    `model` is the one that serves.
     """
     units: dict[object, Unit] = {}
-    required = {entry.unit for entry in (*entries, *successors) if not entry.optional}
+    alternatives = {entry.unit for entry in entries if entry.model not in (None, model)}
+    required = {entry.unit for entry in (*entries, *successors) if not entry.optional} - alternatives
     for entry in entries:
         for unit in found.get(entry.unit, ()):
             if not (entry.unit in required or unit.crashed or unit.why_idle):
@@ -60,6 +66,8 @@ def in_listed_order(
             units[unit.container or unit.key] = earlier._replace(
                 declared_memory=max(sizes, default=None),
                 own_memory=earlier.own_memory or (None if unit.project else entry.memory),
+                model=earlier.model or entry.model,
+                is_alternative=earlier.is_alternative or entry.unit in alternatives,
                 why_idle=earlier.why_idle and unit.why_idle,
                 expected=earlier.expected or (entry.unit in required and unit.key.is_program and not unit.why_idle),
             )

@@ -76,17 +76,24 @@ class Workloads:
         return _joined(StartPlan, (runtime.plan_start(own, kept_down) for runtime, own in self._split(units)))
 
     def plan_cutover(
-        self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
+        self,
+        plan: CutoverPlan,
+        serving: Sequence[UnitName],
+        helpers: Collection[UnitName],
+        staying: Collection[UnitName] = (),
     ) -> tuple[CutoverPlan, list[str]]:
-        whole, units, warnings = CutoverPlan(plan.id), [], []
+        """Plan the cutover. Those of `serving` that are `staying` are not retired, and come back if they ran."""
+        whole, warnings = CutoverPlan(plan.id, model=plan.model), []
+        units: list[Sequence[Stopped]] = []
+        replaced = [unit for unit in serving if unit not in staying]
         for runtime in self._runtimes.values():
             own = CutoverPlan(plan.id, tuple(self._own(runtime, plan.serving)), tuple(self._own(runtime, plan.units)))
-            part, more = runtime.plan_cutover(own, self._own(runtime, serving), helpers)
+            part, more = runtime.plan_cutover(own, self._own(runtime, replaced), helpers)
             lists: dict[str, Any] = {name: (*getattr(whole, name), *getattr(part, name)) for name in _CUTOVER_LISTS}
-            whole = whole._replace(**lists)
-            units.append(part.units)
+            whole, planned = whole._replace(**lists), [each.unit for each in part.units]
+            units += [part.units, [each for each in own.units if each.unit in staying and each.unit not in planned]]
             warnings += more
-        order = [unit for entry in plan.serving for unit in serving if unit.entry == entry.unit]
+        order = serving if staying else [unit for it in plan.serving for unit in serving if unit.entry == it.unit]
         return whole._replace(units=_interleaved(units, order)), warnings
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], recreates: bool, undoes: bool) -> Upgrade:

@@ -107,6 +107,7 @@ class ServingUnit(NamedTuple):
     unit: UnitName
     memory: int | None = None
     optional: bool = False
+    model: str | None = None
 
 
 class Definition(NamedTuple):
@@ -163,6 +164,8 @@ class Unit(NamedTuple):
     expected: bool = False  # It should be up whenever the host is not vacated.
     starts_with_engine: bool = False  # Its engine is down, and any call of that would start them both.
     more_cgroups: tuple[str, ...] = ()  # Of the other containers that its pattern matches.
+    model: str | None = None
+    is_alternative: bool = False  # Its model is not the one that serves.
 
     @property
     def key(self) -> UnitName:
@@ -244,7 +247,8 @@ def merged(entries: Iterable[ServingUnit]) -> tuple[ServingUnit, ...]:
     for entry in entries:
         earlier = result.get(entry.unit, entry)
         sizes = [size for size in (earlier.memory, entry.memory) if size is not None]
-        result[entry.unit] = ServingUnit(entry.unit, max(sizes, default=None), earlier.optional and entry.optional)
+        optional, model = earlier.optional and entry.optional, earlier.model or entry.model
+        result[entry.unit] = ServingUnit(entry.unit, max(sizes, default=None), optional, model)
     return tuple(result.values())
 
 

@@ -49,3 +49,26 @@ groups:
         annotations:
           summary: "The gpufleet metrics of {{ $labels.instance }} are over five minutes old."
           description: Run systemctl status gpufleet-metrics.timer gpufleet-metrics.service there.
+
+      - alert: GpufleetNotReady
+        # A probe has 20 minutes by default, since a large model loads for long.
+        expr: gpufleet_ready == 0
+        for: 20m
+        labels: {severity: critical}
+        annotations:
+          summary: "The workloads of {{ $labels.instance }} are up, but do not answer."
+          description: Run the playbook gpufleet.admission.restart. The role watchdog does that for you.
+
+      - alert: GpufleetWatcherEnded
+        expr: increase(gpufleet_watcher_endings_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The watcher of {{ $labels.instance }} has ended something that was running it out of memory."
+          description: Run gpufleet history there to see what it was.
+
+      - alert: GpufleetWatchdogGaveUp
+        expr: gpufleet_watchdog_given_up == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The watchdog has given up on {{ $labels.instance }}."
+          description: Run gpufleet history there, mend the cause, and run the playbook gpufleet.admission.restart.

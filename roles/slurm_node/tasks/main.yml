@@ -22,7 +22,7 @@
       ansible.builtin.debug:
         msg:
           - HealthCheckProgram=/usr/local/sbin/gpufleet-slurm-health
-          - HealthCheckInterval=30
+          - HealthCheckInterval=60
           - HealthCheckNodeState=ANY
       run_once: true
 

@@ -31,9 +31,10 @@ def test_a_vacate_and_its_restore_are_one_entry_each(host):
     host.sleep(600)
     downtime = host.does("prepared", "started", "restored")["downtime"]
     host.does("restored")
+    times = "Down for 10m3s. The start took 3s."
     assert host.events == [
         ("vacate", "ops", f"Stopping model.service for 'new driver', until {deadline}."),
-        ("restore", "ops", "Restored model.service, which ends the vacate of ops for 'new driver'. Down for 10m3s."),
+        ("restore", "ops", f"Restored model.service, which ends the vacate of ops for 'new driver'. {times}"),
     ]
     entry = parse_entry(host.entries[-1])
     assert (entry["subject"], entry["reason"], entry["details"]["downtime"]) == ("group-a", "new driver", downtime)

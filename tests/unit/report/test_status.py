@@ -17,7 +17,8 @@ from support.readings import process, spark
 
 def status(host, probe=False, **options):
     options = {"ready": None, **options}
-    return read_occupancy(host, parse_settings(options), Request(), host_probes(host, options) if probe else None)
+    settings = parse_settings(options)
+    return read_occupancy(host, settings, Request(), host_probes(host, settings, options) if probe else None)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.plugin_utils._answers import kept
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     BODY,
     CHECKS,
@@ -11,7 +12,6 @@ from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
     TRIAL,
     PlaybookRules,
     Progress,
-    kept,
     unfinished_before,
 )
 
@@ -46,7 +46,7 @@ class Entry:
                     usual["msg"] = f"Is {options['state']}."
                     given = self.given[key].pop(0) if self.given.get(key) else {}
                     if given is not SILENT:
-                        answer = {"stage": stage, "member": turn.member, **options, **kept({**usual, **given})}
+                        answer = {"stage": stage, "member": turn.member, "at": 0, **options, **kept({**usual, **given})}
                 self.progress = self.progress.after(stage, turn, answer)
         return ", ".join(taken)
 
@@ -286,26 +286,139 @@ def test_a_hold_leaves_the_pair_down_unless_it_fails():
     assert failed.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a"
 
 
+STANDING = {
+    "record": None,
+    "is_taken": False,
+    "restarts": 0,
+    "has_given_up": False,
+    "has_told": False,
+    "mark": "m",
+    "is_unstarted": False,
+}
+LOOKS, EXAMINES = "seen a, seen b", "seen a, seen b, examined a, examined b"
+RESTARTS = "taken a, checked a, checked b, claimed a, claimed b, counted a, counted b, stopped a, stopped b"
+FINISHES = "read b, read a, prepared a, prepared b, prepared a, stopped_again a, stopped_again b, started b, started a"
+
+
+def restart(a=None, b=None, healths="ready ready", only_unready=True, more=None):
+    answers = {"taken a": [{"is_ours": True}]}
+    for member, own, health in zip("ab", (a, b), healths.split()):
+        answers[f"seen {member}"] = [{"standing": {**STANDING, "problem": "Stuck.", "booted_ago": 900, **(own or {})}}]
+        answers[f"examined {member}"] = [{"health": health, "is_proven": health == "proven"}]
+    return Entry(rules=PlaybookRules(restarts=True, only_unready=only_unready), answers={**answers, **(more or {})})
+
+
 @pytest.mark.parametrize(
-    ("a", "b", "restarts"),
+    ("healths", "restarts"),
+    [("ready empty", False), ("ready unready", True), ("starting unready", False), ("unready vacated", False)],
+)
+def test_a_watchdog_restarts_only_a_pair_that_is_unready_and_not_on_its_way(healths, restarts):
+    entry = restart(healths=healths)
+    assert (entry.take(DOWN), entry.progress.failure(DOWN)) == (EXAMINES + f", {RESTARTS}" * restarts, [])
+    assert entry.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a, left a" * restarts
+    assert [each.get("unready") for key in ("stopped a", "stopped b") for each in entry.options_of(key)] == [
+        None,
+        True,
+    ] * restarts
+
+
+@pytest.mark.parametrize(
+    ("started_ago", "takes_part", "healths", "restarts"),
     [
-        ("ready", "empty", False),
-        ("ready", "unready", True),
-        ("starting", "unready", False),
-        ("unready", "vacated", False),
+        (70, True, "ready starting", True),
+        (61, True, "ready ready", False),
+        (70, False, "ready ready", False),
+        (70, True, "proven ready", False),
     ],
 )
-def test_a_watchdog_restarts_only_a_pair_that_is_unready_and_not_on_its_way(a, b, restarts):
-    answers = {"examined a": [{"health": a}], "examined b": [{"health": b}]}
-    entry = Entry(rules=PlaybookRules(only_unready=True), answers=answers)
-    assert ("stopped a" in entry.take(DOWN), entry.progress.failure(DOWN)) == (restarts, [])
+def test_a_member_that_has_booted_under_its_peer_causes_a_restart_unless_the_model_answers(
+    started_ago, takes_part, healths, restarts
+):
+    entry = restart({"started_ago": started_ago}, {"booted_ago": 60, "takes_part": takes_part}, healths)
+    entry.take(DOWN)
+    why = "b has booted since the workloads of a started."
+    assert [each["why"] for each in entry.options_of("counted b")] == [why] * restarts
 
 
-def test_a_watchdog_stops_nothing_of_a_pair_that_it_cannot_see():
-    answers = {"examined a": [{"health": "unready"}], "examined b": [LOST]}
-    entry = Entry(rules=PlaybookRules(only_unready=True), answers=answers)
-    assert entry.take(DOWN, START, CLOSE) == "examined a, examined b"
-    assert entry.progress.failure(DOWN) == ["a: Is examined.", f"b: {WAITS}"]
+@pytest.mark.parametrize("only_unready", [True, False])
+@pytest.mark.parametrize(
+    ("other", "finishes"), [(None, True), ("under_way", True), ("live", False), ("blocked", False)]
+)
+def test_a_stalled_restore_is_taken_up_in_order_unless_a_peer_is_in_use_or_blocked(other, finishes, only_unready):
+    entry = restart({"record": other}, {"record": "stalled"}, "vacated vacated", only_unready)
+    assert (FINISHES in entry.take(DOWN, START, CLOSE), bool(entry.options_of("counted a"))) == (
+        finishes,
+        finishes and only_unready,
+    )
+    assert [each.get("any_token") for each in entry.options_of("stopped_again b")] == [True] * finishes
+
+
+@pytest.mark.parametrize(
+    ("standing", "taken", "why"),
+    [({"is_taken": True}, LOOKS, "Another watchdog is at work on it."), ({}, f"{EXAMINES}, taken a", "Is taken.")],
+)
+def test_a_second_watchdog_leaves_the_pair_to_the_first(standing, taken, why):
+    entry = restart(standing, healths="unready ready", more={"taken a": [{"is_ours": False}]})
+    assert (entry.take(DOWN, START, CLOSE), entry.progress.ending("a"), entry.progress.summary()) == (taken, [], why)
+
+
+@pytest.mark.parametrize(
+    ("standing", "gives_up"), [({"restarts": 2}, False), ({"restarts": 3}, True), ({"has_given_up": True}, True)]
+)
+def test_the_count_of_any_member_makes_it_give_up_but_only_on_a_pair_that_is_unready(standing, gives_up):
+    entry, ready = restart(b=standing, healths="unready ready"), restart(b=standing)
+    assert (entry.take(DOWN, START, CLOSE) == f"{EXAMINES}, given_up a, given_up b") == gives_up
+    assert bool(entry.progress.ending("a")) == gives_up
+    assert (ready.take(DOWN, START, CLOSE), ready.progress.ending("a")) == (EXAMINES, [])
+
+
+@pytest.mark.parametrize(
+    ("answers", "taken", "why"),
+    [
+        ({"examined b": [LOST]}, f"{EXAMINES}, left a", "b cannot be reached."),
+        ({"seen a": [LOST]}, "seen a, left b", "a cannot be reached."),
+        (
+            {"checked a": [{**FAILED, "msg": "No good.\nhunter2"}]},
+            f"{EXAMINES}, taken a, checked a, left a",
+            "a: No good.",
+        ),
+    ],
+)
+def test_a_watchdog_stops_nothing_of_a_pair_that_it_cannot_see_or_clear_and_has_a_member_say_so(answers, taken, why):
+    entry = restart(healths="unready ready", more=answers)
+    assert (entry.take(DOWN, START, CLOSE), entry.calls[-1][1]["why"]) == (taken, why)
+    assert entry.progress.failure(DOWN)
+
+
+def test_a_pair_that_runs_different_models_is_told_of():
+    entry = restart(*({"model": name, "models_running": [name]} for name in ("chat", "coder")))
+    mixture = "Different models run: a runs chat; b runs coder. Run gpufleet.admission.switch."
+    assert (entry.take(DOWN, START, CLOSE), entry.calls[-1][1]["why"]) == (f"{EXAMINES}, left a", mixture)
+    assert entry.progress.summary() == f"b: Is examined. a: Is examined. {mixture}"
+
+
+@pytest.mark.parametrize(
+    ("standing", "to", "abandons"),
+    [
+        ({"record": "stalled"}, "coder", True),
+        ({"record": "stalled"}, "codr", False),
+        ({"record": "stalled", "is_unstarted": True}, "coder", False),
+        ({"record": "live"}, "coder", False),
+    ],
+)
+def test_a_switch_gives_up_only_a_restore_whose_start_has_failed(standing, to, abandons):
+    answers = {"seen a": [{"standing": STANDING}], "compared a": [{"models": ["chat", "coder"]}]}
+    answers["seen b"] = [{"standing": {**STANDING, **standing}}]
+    entry = Entry("cutover", rules=PlaybookRules(switch_to=to), answers=answers)
+    assert ("compared b, abandoned a, abandoned b, checked a" in entry.take(DOWN)) == abandons
+
+
+def test_a_member_that_cannot_tell_is_given_the_model_that_runs_on_its_peer():
+    entry = restart(
+        {"model": "chat", "models_running": []}, {"model": "coder", "models_running": ["coder"]}, only_unready=False
+    )
+    entry.take(DOWN)
+    assert [each["model"] for each in entry.options_of("stopped a")] == ["coder"]
 
 
 @pytest.mark.parametrize(

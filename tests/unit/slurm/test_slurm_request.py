@@ -2,10 +2,14 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import ReadError
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB
 from ansible_collections.gpufleet.admission.plugins.module_utils._placement import slurm_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._placement.shape import Host, parse_shape
+from ansible_collections.gpufleet.admission.plugins.module_utils._placement.slurm_allocation import Allocator
+from ansible_collections.gpufleet.admission.plugins.module_utils._slurm.commands import Slurm
 from ansible_collections.gpufleet.admission.plugins.plugin_utils._placing_slurm import after_gates
+from support.fake_host import FakeHost
 
 POOL = [Host(name, 4, 0, 4, 0, 64 * GIB, 0) for name in ("n1", "n2", "n3")]
 BUSY = [host._replace(cpus_used=4, gpus_used=4, memory_used=64 * GIB) for host in POOL]
@@ -67,3 +71,17 @@ def test_a_host_with_too_few_gpus_is_left_out_for_good():
     first = after({"a": GRANTED}, gpus=2, wait=60)
     assert first["placement"]["reason"] == "Too few hosts are usable. a has fewer usable GPUs than Slurm counts."
     assert (first["to_give_back"], after({}, "rejected", first["round"]["refused"], 60)["again"]) == (["a"], False)
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_final"),
+    [
+        *((each, True) for each in ("AccountNotAllowed", "QOSNotAllowed", "QOSMinGRES", "QOSMaxCpuPerNode")),
+        *((each, False) for each in ("Resources", "Priority", "QOSMaxCpuPerUserLimit", "AssocGrpGRES")),
+    ],
+)
+def test_a_job_is_rejected_for_a_reason_that_no_wait_removes(monkeypatch, reason, is_final):
+    monkeypatch.setattr(Slurm, "ask", lambda _slurm, *_argv: f"PENDING|{reason}\n")
+    with pytest.raises(ReadError) as raised:
+        Allocator(FakeHost(), 1)._check_on("job", 0)
+    assert (raised.value.cause, raised.value.permanent) == (f"Slurm has not started it: {reason}.", is_final)

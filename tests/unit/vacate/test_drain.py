@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, ReadError
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.gauges import in_flight
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.options import parse_drain
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.gauges import in_flight
 from support.fake_host import BUILD
 
 DRAIN = {"begin": [["out"]], "idle": {"argv": ["idle"]}, "end": [["in"]]}
@@ -303,7 +303,7 @@ def test_a_server_whose_page_does_not_tell_is_refused_before_the_claim(host, pag
 
 
 def test_a_server_that_hangs_needs_no_page_to_be_stopped(host, model, page):
-    page.answer, model.ready_after = "answered 503", 1e6
+    page.answer, model.ready_after = 503, 1e6
     host.does("vacated")
     assert host.running == set()
 
@@ -324,7 +324,7 @@ def test_a_page_that_loses_its_gauge_in_the_drain_is_refused_at_once(host, page)
 
 def test_a_page_that_fails_for_a_while_is_waited_for_while_the_server_is_ready(host, page):
     host.does("claimed")
-    page.answer, began = "answered 503", host.now
+    page.answer, began = 503, host.now
     host.after(30, lambda: setattr(page, "answer", gauge(0)))
     assert (host.does("stopped")["warnings"], host.times("stop")) == ([], {"model": began + 31})
 
@@ -332,14 +332,14 @@ def test_a_page_that_fails_for_a_while_is_waited_for_while_the_server_is_ready(h
 def test_the_wait_for_a_page_ends_if_the_server_dies(host, model, page):
     host.options["ready"] = None
     host.does("claimed")
-    page.answer, began = "answered 503", host.now
+    page.answer, began = 503, host.now
     host.after(20, lambda: host.systemd.stop(model))
     assert (host.does("drained")["warnings"], host.now - began) == ([], 20)
 
 
 def test_the_wait_for_a_page_ends_with_a_warning_if_the_probe_fails_too(host, model, page):
     host.does("claimed")
-    page.answer, began = "answered 503", host.now
+    page.answer, began = 503, host.now
     host.after(20, lambda: setattr(model, "ready_after", 1e6))
     assert (host.does("drained")["warnings"], host.now - began) == (
         ["The server's probe already fails (ready exited 1), so its requests are not waited for."],

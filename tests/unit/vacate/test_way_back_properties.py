@@ -183,7 +183,8 @@ class WayBack(RuleBasedStateMachine):
         }
         assert [bool(is_so) for start, is_so in causes.items() if problem.startswith(start)] == [True], problem
         if problem.startswith("Not restored"):
-            assert self.running == self.served - {"launched"}
+            # After a commit it runs from the trial, though the host can no longer tell that its command has run.
+            assert self.running == self.served - (set() if host.record.committed else {"launched"})
         else:
             assert self.running & {each.unit.name.removesuffix(".service") for each in host.record.units} == set()
 

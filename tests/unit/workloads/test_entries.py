@@ -85,7 +85,7 @@ def test_commands_are_words_or_a_line_and_stay_text():
         (
             {"unit": "a", "start": "secret"},
             "unknown key 'start'; the keys are unit, user, memory, optional, ready, start_timeout, stop_timeout, "
-            "on_demand, keep_copy",
+            "on_demand, keep_copy, model",
         ),
     ],
 )  # fmt: skip

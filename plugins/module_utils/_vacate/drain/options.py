@@ -12,7 +12,7 @@ from ..._core.quantities import parse_timeout
 from ..probe_options import Probe, parse_nested_probe
 
 _CALL_TIME = 60.0
-_CALL_KEYS = ("url", "method", "body", "headers", "validate_certs", "argv", "timeout")
+CALL_KEYS = ("url", "method", "body", "headers", "validate_certs", "argv", "timeout")
 _IDLE_KEYS = ("url", "headers", "validate_certs", "metrics", "argv")
 _FORMS = "a list of commands or of requests: [[/opt/lb, drain, pair-a], {url: URL, method: POST}]"
 
@@ -24,6 +24,11 @@ class DrainOptions(NamedTuple):
     timeout: float
     stops_anyway: bool
     end: tuple[Probe, ...]
+
+    @property
+    def page(self) -> Probe | None:
+        """The request for the server's metrics."""
+        return self.idle if self.idle and self.idle.url else None
 
 
 def parse_drain(value: object) -> DrainOptions | None:
@@ -64,13 +69,13 @@ def listed_calls(option: str, value: object) -> list[Any]:
 
 
 def _calls(option: str, value: object) -> tuple[Probe, ...]:
-    return tuple(_call(option, item) for item in listed_calls(option, value))
+    return tuple(parse_call(option, item) for item in listed_calls(option, value))
 
 
-def _call(option: str, item: object) -> Probe:
+def parse_call(option: str, item: object) -> Probe:
     if not isinstance(item, Mapping):
         return Probe(_CALL_TIME, as_argv(option, item))
-    call = parse_nested_probe(option, {"timeout": _CALL_TIME, **item}, _CALL_KEYS)
+    call = parse_nested_probe(option, {"timeout": _CALL_TIME, **item}, CALL_KEYS)
     method = stripped(item.get("method"))
     if call is None or (method and not (call.url and re.fullmatch("[A-Za-z]+", method))):
         raise OptionError(f"{option}.method", "goes with url, and is a word such as POST")

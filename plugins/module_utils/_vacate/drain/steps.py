@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._core.errors import ReadError, Refused
-from ..._core.quantities import counted, span
+from ..._core.quantities import span
 from ..._state.record import CLAIMED, DrainProgress, Record
 from ..._state.undo_steps import END_DRAIN
 from ..context import VacateContext
 from ..errors import Pending
 from ..health import why_unready
-from ..probe import fetch, shown, why_not_ready
+from ..probe import TO_ANSWER, why_not_ready
 from ..probe_options import Probe
 from ..restore_plan import DRAIN
-from .gauges import in_flight
+from .idleness import Idleness
 from .options import DrainOptions
 
-_TO_ANSWER, _BETWEEN_LOOKS = 10.0, 1.0
+_BETWEEN_LOOKS = 1.0
 AFTER_THE_DRAIN = 45.0  # With no stop by then, the member goes back in service.
-_IDLE_LOOKS = 2  # A request that has just passed the load balancer is not counted yet.
 _DEAD = "The server's probe already fails ({}), so its requests are not waited for."
 
 
@@ -39,7 +38,7 @@ class Drainer:
                     raise Refused(f"The command {program} of drain.{key} is no program on this host.")
         try:
             if drain.idle and drain.idle.url:
-                self._why_busy(drain.idle)
+                Idleness(self._machine, drain.idle, drain.gauges).why_busy()
         except ReadError as error:
             if _serves(record) and not why_unready(self._context, self._context.plan.ready):
                 raise Refused(f"There is no telling when it is idle: {error}. Nothing was stopped.") from None
@@ -48,12 +47,12 @@ class Drainer:
         """Take the member out of service. The server is judged first, since `begin` may make its probe fail."""
         if record.phase != CLAIMED or (record.drain and record.drain.has_begun):
             return
-        why_dead = why_unready(self._context, self._context.plan.ready)
+        until = self._machine.uptime() + self._drain.timeout
+        with self._store.waiting():
+            why_dead = self._why_dead(until)
         if why_dead and self._drain.idle:
             self._context.warnings.append(_DEAD.format(why_dead))
-        progress = DrainProgress(
-            self._machine.uptime() + self._drain.timeout, is_over=bool(why_dead) or not self._drain.idle
-        )
+        progress = DrainProgress(until, is_over=bool(why_dead) or not self._drain.idle)
         stop_by = record.stop_by and max(record.stop_by, progress.until + AFTER_THE_DRAIN)
         record = self._context.store_plan(record, DRAIN).owing(END_DRAIN)._replace(drain=progress, stop_by=stop_by)
         self._store.save_durably(record)
@@ -66,18 +65,20 @@ class Drainer:
 
     def await_idle(self, progress: DrainProgress, patience: float | None) -> None:
         """Wait until no request is in flight, or raise Pending once `patience` is spent."""
-        idle, began, looks = self._drain.idle, self._machine.uptime(), 0
-        while idle and not progress.is_over:
+        if self._drain.idle is None or progress.is_over:
+            return
+        idleness, began = Idleness(self._machine, self._drain.idle, self._drain.gauges), self._machine.uptime()
+        while True:
             try:
-                why = self._why_busy(idle)
+                why = idleness.why_busy()
             except ReadError as error:
-                if self._has_died():
+                if self._has_died(progress.until):
                     return
                 if error.permanent:
                     raise Refused(f"There is no telling when it is idle: {error}.") from None
                 why = str(error)
-            looks, now = 0 if why else looks + 1, self._machine.uptime()
-            if looks >= _IDLE_LOOKS or (why and idle.argv and self._is_down()):
+            now = self._machine.uptime()
+            if idleness.is_certain or (why and self._drain.idle.argv and self._is_down()):
                 return
             if why and now >= progress.until:
                 return self._time_is_up(why)
@@ -92,29 +93,26 @@ class Drainer:
         found = self._context.workloads.status(programs)
         return bool(programs) and all(unit in found and found[unit].is_down for unit in programs)
 
-    def _has_died(self) -> bool:
+    def _has_died(self, until: float) -> bool:
         record = self._store.state.record
         if self._is_down() or not (record and _serves(record)):
             return True
-        why = why_unready(self._context, self._context.plan.ready)
+        why = self._why_dead(until)
         self._context.warnings += [_DEAD.format(why)] if why else []
         return bool(why)
+
+    def _why_dead(self, until: float) -> str | None:
+        """Ask the probe. One that may be queued behind the very requests that are to finish has the drain's time."""
+        if self._context.asked.is_unready:
+            return "the watchdog has found that"
+        left = until - self._machine.uptime() if self._drain.idle else 0
+        return why_unready(self._context, self._context.plan.ready, max(TO_ANSWER, left))
 
     def _time_is_up(self, why: str) -> None:
         problem = f"Not idle within {span(self._drain.timeout)}: {why}"
         if not self._drain.stops_anyway:
             raise Refused(f"{problem}. Raise drain.timeout, or set drain.on_timeout to stop.")
         self._context.warnings.append(f"{problem}. It is stopped all the same, as drain.on_timeout says.")
-
-    def _why_busy(self, idle: Probe) -> str | None:
-        if idle.argv:
-            return why_not_ready(self._machine, idle, _TO_ANSWER)
-        page = fetch(self._machine, idle, _TO_ANSWER)
-        try:
-            count = in_flight(page, self._drain.gauges)
-        except ReadError as error:
-            raise ReadError(f"{shown(idle)} {error}", permanent=True) from None
-        return f"{counted(max(1, round(count)), 'request')} in flight" if count else None
 
 
 def end_drain(context: VacateContext, record: Record) -> None:

@@ -87,12 +87,12 @@ class FenceWatch:
             by_the_boot = self._has_booted(record) and user not in self._seen
             self._seen.add(user)
             for unit in waiting:
-                self._report_hit(record, f"Refused a start of {unit.label}{' at boot' * by_the_boot}.")
+                self._report_hit(record, f"Refused a start of {unit.label}{' at boot' * by_the_boot}.", by_the_boot)
                 if not by_the_boot:
                     self._files.note_hit(unit.label)
 
-    def _report_hit(self, record: Record, msg: str) -> None:
-        self._machine.log(of_record("fence", record, THE_HOST, msg, trouble=True).entry())
+    def _report_hit(self, record: Record, msg: str, is_expected: bool = False) -> None:
+        self._machine.log(of_record("fence", record, THE_HOST, msg, trouble=True, quiet=is_expected or None).entry())
 
     def _kill_on_sight(self, record: Record, units: Sequence[UnitName]) -> None:
         """Kill what can be seen without a sweep. It may take memory fast, and its engine may be slow to stop it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..._core.figures import NOTABLE
 from ..._core.quantities import gib
-from ..._gate.occupants import is_tolerated
+from ..._gate.occupants import is_small, is_tolerated
 from ..._gate.reading import Reading
 from ..._options.settings import Settings
 from ..._workloads.plans import HOST, StartEffects, Stopped, with_their_containers
@@ -50,6 +50,8 @@ class Chooser:
         }
         self._on_gpus = [each for each in reading.gpu_processes or () if not is_tolerated(each, settings)]
         self._outside = [each for each in self._on_gpus if not any(each.within(*unit.cgroups) for unit in self._up)]
+        if all(unit.processes for unit in self._up if unit.key.is_program):  # Then a small one is somebody else's.
+            self._outside = [each for each in self._outside if not is_small(each, reading)]
         outside = sizes_of(whole_footprint(each, reading) for each in self._outside).get(HOST, 0)
         pooled = (unaccounted(reading) or 0) if memory and memory.driver_pools else 0
         self._room = available(reading).get(HOST, 0) + sum(map(self._held, self._up)) + outside + pooled
@@ -140,12 +142,16 @@ class Chooser:
 
         A container tells by itself whether it is one, by asking for a GPU.
         """
+        if unit.model:  # What takes its place has another model, and then this one is not chosen from.
+            return False
         both_at_boot = self._of(unit).at_boot and self._of(other).at_boot
         return self._could_be_a_model(other) and not (other.container or both_at_boot or _overlap(unit, other) > 0)
 
     def _go_together(self, unit: Unit, other: Unit) -> bool:
-        """Tell whether one starts or needs the other, a boot starts both, or they have run side by side."""
+        """Tell whether they are one model, one starts or needs the other, a boot starts both, or they ran together."""
         own, theirs = self._of(unit), self._of(other)
+        if unit.model and unit.model == other.model:
+            return True
         if unit.key in theirs.starts or other.key in own.starts or unit.name in other.needs or other.name in unit.needs:
             return True
         # One that was stopped may have made way for the other.

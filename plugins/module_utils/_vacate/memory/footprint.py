@@ -29,7 +29,7 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
         for process in reading.gpu_processes or ()
         if not is_tolerated(process, settings) and not any(process.within(*unit.cgroups) for unit in reading.units)
     ]
-    levels = Levels(available(reading), added(attributed, _shown(outside, reading)), unaccounted(reading))
+    levels = Levels(available(reading), added(attributed, shown_on_gpus(outside, reading)), unaccounted(reading))
     return record._replace(
         units=sized,
         outside_processes=tuple(
@@ -64,14 +64,14 @@ def unaccounted(reading: Reading) -> int | None:
     memory = reading.memory
     if memory is None or memory.accounted is None:
         return None
-    on_gpus = _shown(reading.gpu_processes or (), reading).get(HOST, 0)
+    on_gpus = shown_on_gpus(reading.gpu_processes or (), reading).get(HOST, 0)
     return max(0, memory.total - memory.available - memory.arc - memory.accounted - on_gpus)
 
 
 def held_by(units: Sequence[Unit], reading: Reading) -> Sizes:
     """What their processes are seen to hold. A withheld figure adds nothing."""
     processes = [process for unit in units for process in processes_of(reading, *unit.cgroups)]
-    return added({HOST: sum(unit.host_memory for unit in units)}, _shown(processes, reading))
+    return added({HOST: sum(unit.host_memory for unit in units)}, shown_on_gpus(processes, reading))
 
 
 def added(*parts: Sizes) -> dict[str, int]:
@@ -100,7 +100,7 @@ def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:
     )
 
 
-def _shown(processes: Sequence[Process], reading: Reading) -> Sizes:
+def shown_on_gpus(processes: Sequence[Process], reading: Reading) -> Sizes:
     sizes = [(gpu, sum(memory_on(process, [gpu]) or 0 for process in processes)) for gpu in reading.gpus or ()]
     return sizes_of([_footprint(sizes)])
 

@@ -90,3 +90,8 @@ def _parse_block(block: str, name: str) -> Properties:
 def unit_word(text: str) -> str:
     """Quote it as one word of an Exec line."""
     return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
+
+
+def variable_line(name: str, value: str) -> str:
+    """Write it as a line of an EnvironmentFile."""
+    return f'{name}="' + re.sub(r'(["\\`$])', r"\\\1", value) + '"\n'

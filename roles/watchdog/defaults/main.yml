@@ -1,0 +1,3 @@
+---
+watchdog_interval: 2m
+watchdog_state: present

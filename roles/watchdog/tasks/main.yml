@@ -1,0 +1,3 @@
+---
+- name: Set the timer that runs the watchdog
+  gpufleet.admission._watchdog_timer:
