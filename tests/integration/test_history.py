@@ -28,7 +28,9 @@ def test_who_took_the_pair_down_why_for_how_long_and_what_was_refused(controller
         wait_until_closed(host)
     run = controller.playbook("history", "-e", "since=1h dest=history.json").ends(0)
     history = json.loads((controller.folder / "history.json").read_text())
-    entries = [each for each in history["entries"] if not each["msg"].endswith("at boot.")]
+    cuts = [each for each in history["entries"] if each["event"] == "unclean_boot"]
+    assert [(each["host"], each["details"]["ran_out"]) for each in cuts] == [("worker", False), ("head", False)]
+    entries = [each for each in history["entries"] if not (each["msg"].endswith("at boot.") or each in cuts)]
     assert [(each["host"], each["event"], each["who"], each["msg"].partition(",")[0][:48]) for each in entries] == [
         ("head", "vacate", "night shift", "Stopping vllm.service for 'new driver'"),
         ("head", "waiting", "ci", "Gate for 48.0 GiB: Occupied by a vacate of group"),

@@ -234,6 +234,8 @@ class WatchdogNotes(NamedTuple):
     told: str | None = None  # The trouble that the owner has heard of, without its figures.
     taken_in: str | None = None  # A boot. Until this uptime in it, a watchdog is at work on the pair:
     taken_until: float = 0
+    loaded_in: str | None = None  # A boot. What had started by this uptime in it was seen to be past loading:
+    loaded_by: float = 0
 
 
 class State(NamedTuple):

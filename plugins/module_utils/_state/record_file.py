@@ -125,7 +125,7 @@ _state = fields(
     State,
     "revision model",
     start_times=each(fields(StartTime, "seconds", workloads=each())),
-    watchdog=fields(WatchdogNotes, "has_given_up told taken_in taken_until", restarts=each()),
+    watchdog=fields(WatchdogNotes, "has_given_up told taken_in taken_until loaded_in loaded_by", restarts=each()),
     record=Codec(_read_record, _write_record),
     outcomes=each(fields(Outcome, "token result by subject holder opened_at closed_at", units=_names)),
     closed=each(),

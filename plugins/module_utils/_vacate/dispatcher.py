@@ -182,8 +182,10 @@ class StepDispatcher:
         return self._report.would(self._vacate.preview(self._peers_stop_scope)[0])
 
     def _examine(self) -> Result:
-        health = examine(self._context)
-        return self._report.end(health.msg, health=health.word, is_proven=health.is_proven)
+        began, health = self._context.machine.uptime(), examine(self._context)
+        if health.has_loaded:
+            self._watchdog.note_loaded(began)
+        return self._report.end(health.msg, health=health.word, is_proven=health.is_proven, changed=False)
 
     @property
     def _watchdog(self) -> Watchdog:

@@ -26,6 +26,7 @@ class Health(NamedTuple):
     word: str
     msg: str
     is_proven: bool = False  # A probe has had the model compute, which a pair that has lost a member cannot.
+    has_loaded: bool = False  # It answers while its probe's timeout would still excuse it, and that is news.
 
 
 def examine(context: VacateContext) -> Health:
@@ -63,16 +64,22 @@ def _by_its_probes(context: VacateContext, probes: list[Probe], starts: list[flo
     """Only a watchdog waits for as long as it takes to be sure. With a peer that has booted, there is little doubt."""
     is_watchdog = context.store.who == THE_WATCHDOG and not context.options.get("peer_has_booted")
     is_busy, began = False, context.machine.uptime()
+
+    def may_be_loading(timeout: float) -> bool:
+        notes, started = context.store.state.watchdog, last_start(context, starts)
+        was_seen_loaded = notes.loaded_in == context.machine.boot_id() and started <= notes.loaded_by
+        return bool(started) and began < started + timeout and not was_seen_loaded
+
     for probe in probes:
         condition = _server(context).condition(probe, None if is_watchdog else TO_ANSWER)
         if why := condition.why_unready:
-            started = last_start(context, starts)
-            if started and began < started + probe.timeout and not condition.is_hung:
+            if may_be_loading(probe.timeout) and not condition.is_hung:
                 return Health(STARTING, f"Still within its probe's timeout: {why}.")
             return Health(UNREADY, f"Not ready: {why}.")
         is_busy |= condition.is_busy
     msg = "Busy: its probe has no answer yet, but its tokens move." if is_busy else "Ready."
-    return Health(READY, msg, is_busy or any(probe.argv or probe.body is not None for probe in probes))
+    is_proven = is_busy or any(probe.argv or probe.body is not None for probe in probes)
+    return Health(READY, msg, is_proven, is_watchdog and may_be_loading(max(probe.timeout for probe in probes)))
 
 
 def why_unready(context: VacateContext, probe: Probe | None, patience: float = TO_ANSWER) -> str | None:

@@ -56,6 +56,10 @@ class Watchdog:
         self._store.amend(taken)
         return self._store.state.watchdog.taken_until == now.uptime + _AT_WORK
 
+    def note_loaded(self, uptime: float) -> None:
+        """Remember that the workloads have answered, so that a hang soon after their start is not taken for loading."""
+        self._note(loaded_in=self._machine.boot_id(), loaded_by=uptime)
+
     def count(self, why: str) -> None:
         restarts = (*self._recent(self._store.state.watchdog), self._machine.clock())
         if self._note(restarts=restarts, told=None):

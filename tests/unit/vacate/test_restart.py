@@ -574,3 +574,19 @@ def test_an_upgrade_in_place_is_refused_if_nothing_could_be_tried(host):
     assert host.refuses("claimed", cutover=True, cutover_in_place=True) == (
         "Nothing was stopped, since unit model.service stays down, and the upgrade could not be tried."
     )
+
+
+def test_a_model_that_the_watchdog_has_seen_answer_is_past_loading_until_its_next_start(host):
+    def seen():
+        return health(host, ready=READY, holder="the watchdog")[0]
+
+    model = host.serve()
+    model.since = host.now - 5
+    assert seen() == "ready"
+    revision = host.state.revision
+    assert (seen(), host.state.revision) == ("ready", revision)
+    model.ready_after = 1e6
+    assert seen() == "unready"
+    host.sleep(1)
+    model.since = host.now
+    assert seen() == "starting"
