@@ -58,7 +58,7 @@ def test_the_copy_survives_a_crash_at_every_point_and_nothing_of_it_is_left(dock
     docker.shell("vllm", "echo yes >/written")
     points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py copy {recovery} {when}"))
     assert engine_calls(points) == [
-        "tag", "run", "update --restart=no", "stop", "rm", "system", "cp", "rename", "start", "rmi", "rm",
+        "tag", "run", "update --restart=no", "stop", "rm", "system", "cp", "rename", "start", "rm",
     ]  # fmt: skip
 
 
