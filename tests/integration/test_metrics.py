@@ -89,7 +89,7 @@ def test_each_alert_fires_and_clears(spark):
     )
     spark.write("/tmp/gpufleet.rules.yml", rules)
     spark.write("/tmp/alerts.yml", tests)
-    assert "SUCCESS: 6 rules found" in spark.run("promtool check rules --lint-fatal /tmp/gpufleet.rules.yml")
+    assert "SUCCESS: 9 rules found" in spark.run("promtool check rules --lint-fatal /tmp/gpufleet.rules.yml")
     assert "SUCCESS" in spark.run("promtool test rules /tmp/alerts.yml")
     assert re.findall(r"- alert: (\w+)", rules) == re.findall(r"- name: (\w+)", tests)
     manual = (ROOT / "docs/metrics.md").read_text()
