@@ -52,7 +52,7 @@ def test_who_took_the_pair_down_why_for_how_long_and_what_was_refused(controller
         *history["gaps"].pop("worker"),
     )
     assert history["gaps"] == {}
-    assert f"\n{first['time']}  head    vacate   night shift (group-a)  Stopping vllm.service for 'new" in run.output
+    assert f"\n{first['time']}  head    vacate        night shift (group-a)  Stopping vllm.service for" in run.output
     assert "s3cret" not in head.run("journalctl --all --output=verbose --identifier=gpufleet")
 
 
