@@ -55,7 +55,7 @@ def test_a_blocked_restore_is_finished_once_its_leftover_has_gone_and_a_hold_is_
     head, worker = unattended.head, unattended.worker
     unattended.install_watchdog()
     output = unattended.ansible("gpufleet.admission.hold -e target=all -e duration=4h")
-    assert output.count("failed=0") == 2, output
+    assert output.count("Held until") == 2, output
     leftover = stray(worker, "60000")
 
     def await_rounds(count):
