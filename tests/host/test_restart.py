@@ -105,7 +105,7 @@ def test_a_one_shot_that_fails_causes_no_restart_and_keeps_none_open(direct, doc
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("name", ["docker", "podman"])
+@pytest.mark.parametrize("name", ["docker", pytest.param("podman", marks=pytest.mark.long)])
 def test_an_optional_container_stays_down_if_somebody_stopped_it(direct, listing, spark, name):
     engine = Engine(spark, name)
     engine.serve("spare", "--restart unless-stopped")

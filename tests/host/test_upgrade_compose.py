@@ -83,6 +83,7 @@ def test_hooks_run_in_a_vacate_and_in_an_upgrade(upgrade, direct, docker, spark)
     assert (spark.run(f"cat {LAB}/hooks").splitlines(), holds_the_model(spark)) == (ran, True)
 
 
+@pytest.mark.long
 def test_the_scale_is_kept(upgrade, docker, spark):
     docker.compose(
         "llm",
@@ -95,6 +96,7 @@ def test_the_scale_is_kept(upgrade, docker, spark):
         assert len(gpu_pids(spark)) == 2
 
 
+@pytest.mark.long
 def test_a_service_that_the_model_comes_to_depend_on_is_started_and_a_rollback_removes_it(upgrade, docker, spark):
     needs = {"cache": {"condition": "service_started"}, "setup": {"condition": "service_completed_successfully"}}
     more = {"model": {**VERSIONED, "depends_on": needs}, "cache": QUICK, "setup": {"command": f"touch {LAB}/set-up"}}
@@ -116,7 +118,7 @@ def test_a_service_that_depends_on_one_in_another_profile(upgrade, docker, spark
     assert docker.all() == dict.fromkeys(("llm-model-1", "llm-db-1"), ("running", "no"))
 
 
-@pytest.mark.parametrize("when", ["in the body", "before the cutover"])
+@pytest.mark.parametrize("when", ["in the body", pytest.param("before the cutover", marks=pytest.mark.long)])
 def test_the_serving_tag_is_rebuilt_and_the_new_version_fails(upgrade, docker, spark, when):
     def rebuild():
         docker.build("model:1", 'ENTRYPOINT ["/usr/bin/false"]')

@@ -28,9 +28,8 @@ class Engine:
             host.run("systemctl enable --quiet --no-reload --now docker.socket docker.service")
             if os.environ.get("LAB_COMPOSE") == "5":
                 plugins = "/usr/local/lib/docker/cli-plugins"
-                host.run(
-                    f"mkdir -p {plugins}; ln -sf {programs.compose_5()} {plugins}; docker compose version | grep ' v*5'"
-                )
+                host.run(f"mkdir -p {plugins}; ln -sf {programs.compose_5()} {plugins}")
+                assert host.run("docker compose version") == host.run(f"{programs.compose_5()} version")
         if user:
             linger(host, user)
             storage = '[storage]\ndriver = "overlay"\ngraphroot = "/var/lib/rootless/storage"\n'
