@@ -39,7 +39,7 @@ gpufleet_workloads:
     running: [tmux, has-session, "-t", "=model"]
     stop: [tmux, kill-session, "-t", "=model"]
     # Fill in, since no unit or engine can start it again:
-    start: FILL_IN  # the command that starts it, or [/bin/true] where a peer's does
+    start: FILL_IN  # one that makes the session too, as in [tmux, new-session, -d, -s, model, /path/to/script]
   - unit: watchdog.timer  # It would start container plain again.
 gpufleet_tolerate:  # They are small. Keep those that are harmless.
   - {name: "rdp[{][{]x}}", max_memory: 512MiB}
