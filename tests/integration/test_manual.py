@@ -64,7 +64,7 @@ def test_the_tutorial(controller, boot):
     for docker, flags in zip(engines, ("", "--node-rank 1 --headless")):
         install_standins(docker.host)
         serve_vllm(docker, flags)
-    script(head, "/opt/build.sh", "echo containers: $(docker ps --quiet | wc -l) >>/built")
+    script(head, "/opt/build.sh", "echo containers: $(docker ps | grep -v gpufleet-copy- | sed 1d | wc -l) >>/built")
     await_answer(head, "http://localhost:8000/health")
     tutorial, pids = Section(controller, TUTORIAL).write_files(), [gpu_pids(host) for host in hosts]
 
