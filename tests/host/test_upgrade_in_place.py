@@ -224,6 +224,7 @@ def test_what_compose_printed_goes_to_the_caller_and_to_roots_file_alone(upgrade
     # The host's own rollback meets a Compose that fails.
     plugin = "/usr/local/lib/docker/cli-plugins/docker-compose"
     metadata = '{"SchemaVersion": "0.1.0", "Vendor": "lab"}'
+    spark.run(f"rm -f {plugin}")
     script(spark, plugin, f"[ $1 != docker-cli-plugin-metadata ] || exec echo '{metadata}'; echo s3cret >&2; exit 1")
     age(spark)
     output = wait_for(lambda: spark.run("ls /var/lib/gpufleet/*.output", check=False), "the host's attempt")
