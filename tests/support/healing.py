@@ -114,7 +114,7 @@ class UnattendedPair:
     def _give_the_head_ansible(self):
         head, collection = self.head, "/root/.ansible/collections/ansible_collections/gpufleet/admission"
         head.run(f"cp -r {programs.from_pypi('run')} /opt/ansible; mkdir -p {collection} /root/.ssh")
-        files = subprocess.run(["tar", "-cC", ROOT, "meta", "playbooks", "plugins", "roles"], capture_output=True)
-        subprocess.run(head.command(f"tar -xC {collection}"), input=files.stdout, check=True)
+        files = subprocess.check_output(["tar", "-cC", ROOT, "meta", "playbooks", "plugins", "roles"])
+        subprocess.run(head.command(f"tar -xC {collection}"), input=files, check=True)
         head.run("ssh-keygen -qt ed25519 -N '' -f /root/.ssh/id_ed25519; ssh-keyscan 192.0.2.2 >/root/.ssh/known_hosts")
         self.worker.run("cat >>/etc/ssh/lab_key.pub", head.run("cat /root/.ssh/id_ed25519.pub"))

@@ -87,9 +87,9 @@ def server(host, monkeypatch):
     return paths
 
 
-def judged(host, ready=READY):
+def judged(host, ready=None):
     began = host.now
-    condition = busy.Server(host, parse_settings(host.options)).condition(parse_nested_probe("ready", ready))
+    condition = busy.Server(host, parse_settings(host.options)).condition(parse_nested_probe("ready", ready or READY))
     return "busy" if condition.is_busy else condition.why_unready, round((host.now - began) / 30) * 30
 
 
@@ -107,7 +107,7 @@ def judged(host, ready=READY):
     ],
 )
 def test_a_server_that_does_not_answer_is_judged_by_its_counters(host, server, path, counter, moves, expected):
-    server[path] = lambda: f"{counter} {host.now * moves + 1}\n".encode()
+    server[path] = lambda: b"%s %f\n" % (counter.encode(), host.now * moves + 1)
     assert judged(host) == expected
 
 
@@ -133,7 +133,7 @@ def test_one_that_does_not_even_show_its_metrics_is_hung_only_if_it_computes_not
 def test_an_answer_that_comes_in_time_decides(host, server, after, reply, moves, expected):
     due = host.now + after
     server["/v1/completions"] = lambda: reply if host.now >= due else None
-    server["/metrics"] = lambda: f"vllm:generation_tokens_total {host.now * moves}\n".encode()
+    server["/metrics"] = lambda: b"vllm:generation_tokens_total %f\n" % (host.now * moves)
     assert judged(host) == expected
 
 

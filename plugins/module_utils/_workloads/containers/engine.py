@@ -81,7 +81,11 @@ class Engine:
         return [program, *([f"--host=unix://{folder}/docker.sock"] if self.name == DOCKER else []), *words]
 
     def run(
-        self, *words: str, timeout: float | None = None, stdin: IO[bytes] | None = None, env: Mapping[str, str] = {}
+        self,
+        *words: str,
+        timeout: float | None = None,
+        stdin: IO[bytes] | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> Completed:
         """Run the engine's command. What may be secret goes through `stdin` or `env`, which no `ps` shows."""
         argv, seconds = self.argv(*words), timeout or self._timeout
@@ -90,7 +94,8 @@ class Engine:
                 done = self.system.run(argv, seconds, self.account)
             else:
                 account = self.account or account_of(self.system, str(self.system.uid()))
-                argv[0], own = self.system.which(argv[0]) or argv[0], environment_of(account, {"PATH": _PATH, **env})
+                argv[0] = self.system.which(argv[0]) or argv[0]
+                own = environment_of(account, {"PATH": _PATH, **(env or {})})
                 done = self.system.run_with(argv, seconds, stdin=stdin, env=own, **identity_of(account))
         except ReadError as error:
             if error.permanent:
