@@ -311,14 +311,73 @@ def test_odd_containers_come_back_too(listing, spark, name):
 
 
 @pytest.mark.long
-def test_a_volume_that_is_lost_all_the_same_is_named(listing, docker, spark):
+def remove_everything(engine):
+    """As a thorough clean-up does, faster than the host could start the helper again."""
+    engine.host.run("systemctl kill --signal=STOP 'gpufleet-restore-*'; sleep 1")
+    engine(f"rm --force {engine('ps --all --quiet').replace(chr(10), ' ')}")
+    engine(PRUNE)
+    for volume in engine("volume ls --quiet").split():
+        engine(f"volume rm {volume}")
+    assert (engine("images --quiet"), engine("ps --all --quiet")) == ("", "")
+    engine.host.run("systemctl kill --signal=CONT 'gpufleet-restore-*'")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("docker", marks=pytest.mark.docker28),
+        *(pytest.param(it, marks=pytest.mark.long) for it in ("docker", "podman")),
+    ],
+)
+def test_after_a_clean_up_that_removes_the_helper_too_the_same_container_serves_again(listing, spark, name):
+    engine = Engine(spark, name)
+    serve_with_everything(engine)
+    before, image = essence(engine), engine.inspect("vllm")["Config"]["Image"]
+    volumes = [each["Name"] for each in engine.inspect("vllm")["Mounts"] if each["Type"] == "volume"]
+    entry = listing({**VLLM, "engine": name}).in_body()
+    remove_everything(engine)
+    assert sorted(f"{each.rstrip('.')}." for each in entry.succeeds().warnings.split(". ")) == sorted(
+        [
+            *(
+                f"The volume {each} had been removed, and was made again with its files from before the stop."
+                for each in volumes
+            ),
+            f"The image {image} had been removed, and was made again from its files, with a new id.",
+            REMADE.replace("vllm", "vllm (podman)" if name == "podman" else "vllm"),
+        ]
+    )
+    assert {**essence(engine), "image": None} == {**before, "image": None}
+    assert (engine.all(), holds_the_model(spark), engine.litter()) == ({"vllm": ("running", "always")}, True, [])
+
+
+@pytest.mark.parametrize(("name", "user"), [("podman", "svc"), pytest.param("docker", None, marks=pytest.mark.long)])
+def test_an_image_that_is_made_again_has_its_layers_and_settings_for_a_launcher(listing, spark, name, user):
+    engine = Engine(spark, name, user)
+    engine.serve("base", command=IDLE)
+    engine.shell("base", "mkdir -p /a /b; touch /a/old /b/old /gone")
+    engine("commit base low:1")
+    engine(f"run --name base2 {FLAGS} low:1 sh -c 'rm -r /a /gone; mkdir /a; touch /a/new /b/new; chown 12:34 /b/new'")
+    engine("commit --change 'ENV FROM=image' base2 model:1")
+    engine("rm --force base base2")
+    script(spark, "/opt/serve.sh", f"{name} run -d --rm --pull=never --name vllm {FLAGS} model:1 {MODEL}")
+    engine.serve("vllm", "--rm")
+    entry = listing({**VLLM, "engine": name, "user": user, "start": ["/opt/serve.sh"]}).in_body()
+    remove_everything(engine)
+    entry.succeeds()
+    seen = engine.shell("vllm", "echo $FROM /a/* /b/* /gon*; stat -c %u:%g /b/new")
+    assert (seen, holds_the_model(spark), engine.litter()) == ("image /a/new /b/new /b/old /gon*\n12:34", True, [])
+
+
+def test_a_volume_that_somebody_has_replaced_is_left_as_it_is_and_named(listing, docker, spark):
     docker.serve("vllm", "-v weights:/weights")
+    docker.shell("vllm", "touch /weights/old")
     entry = listing(VLLM).in_body()
     spark.run("systemctl kill --signal=STOP 'gpufleet-restore-*'; sleep 1")
     docker("rm --force $(docker ps --all --quiet); docker volume rm weights")
+    docker(f"run --rm {FLAGS} -v weights:/weights model:1 touch /weights/new")
     spark.run("systemctl kill --signal=CONT 'gpufleet-restore-*'")
     lost = "The volume weights of container vllm had been removed, and all that was in it is lost."
-    assert entry.succeeds().warnings == f"{lost} {REMADE}"
+    assert (entry.succeeds().warnings, docker.shell("vllm", "ls /weights")) == (f"{lost} {REMADE}", "new")
 
 
 def test_a_launcher_that_looks_for_its_image_does_not_take_the_helper_for_its_model(listing, docker, spark):

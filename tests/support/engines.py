@@ -11,6 +11,7 @@ from support.serving import as_user, gpu_pids, linger
 
 VOLUMES = ["/usr:/usr:ro", "/var/lib/gpulab:/var/lib/gpulab"]
 FLAGS = "--network host --pid host " + " ".join(f"-v {volume}" for volume in VOLUMES)
+STORES = "/var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/rootless"
 MODEL, IDLE = "/usr/local/bin/gpu-hold 99700", "/usr/bin/sleep infinity"
 
 
@@ -94,6 +95,7 @@ class Engine:
     def litter(self):
         """All that is there of the copies."""
         files = self.host.run("ls -A /var/lib/gpufleet", check=False)
+        files += " " + self.host.run(f"find {STORES} -maxdepth 3 -name 'gpufleet-copy-*'", check=False)
         own = self("ps --all --format '{{.Names}}'") + "\n" + self("images --format '{{.Repository}}'")
         return re.findall(r"\S*gpufleet\S*", own) + re.findall(r"\S*(?:copy|launcher)-\S*", files)
 

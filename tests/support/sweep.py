@@ -25,6 +25,7 @@ from plugins.module_utils._vacate.store import RecordStore
 CRASHED = 77
 UNITS = ["vllm.service", "vllm.socket", "vllm.timer", "proxy.service", "wanted.service", "builder.service"]
 LITTER = "/var/lib/gpufleet/[rcl]*-*"  # The files of restores, copies and launchers.
+LINKS = "find /var/lib/docker /var/lib/containerd -maxdepth 2 -name 'gpufleet-*'"
 MODELS = ["v1.service", "v2.service"]
 OPTIONS = {"units": "vllm", "stable_for": 0, "trust_pid_namespace": True, "gpu_source": "nvidia-smi"}
 WORK = {"start_units": "builder", "cleanup": [["true"]]}
@@ -202,7 +203,7 @@ def copy(point, token, recovery):
     recover(recovery, token, where, **options)
     if glob.glob(LITTER):
         steps(f"{token}-next", "claimed", "restored", **options)(Machine())
-    left = glob.glob(LITTER), shell("docker images --format '{{.Repository}}:{{.Tag}}'")
+    left = glob.glob(LITTER) + shell(LINKS), shell("docker images --format '{{.Repository}}:{{.Tag}}'")
     assert (in_docker(), shell("docker exec vllm cat /written"), left) == (before, ["yes"], ([], ["model:1"])), (
         where,
         left,

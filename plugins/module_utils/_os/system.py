@@ -98,7 +98,9 @@ class System:
     def can_run(self, program: str) -> bool:
         return os.access(self.which(program) or "", os.X_OK)
 
-    def start(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Command:
+    def start(
+        self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None, **popen: Any
+    ) -> Command:
         """Start a program; with `account`, as that user and within reach of their systemd manager."""
         env = dict(os.environ, LC_ALL="C", SYSTEMD_COLORS="0")
         for name in ("NOTIFY_SOCKET", "INVOCATION_ID"):  # With these a program takes our unit for its own.
@@ -111,7 +113,7 @@ class System:
                 env = {"LC_ALL": "C", "PATH": os.defpath, "HOME": account.home}
                 identity = {"user": account.uid, "group": account.gid, "extra_groups": []}
             env["XDG_RUNTIME_DIR"] = f"/run/user/{account.uid}"
-        return Command([self.which(argv[0]) or argv[0], *argv[1:]], timeout, env=env, **identity)
+        return Command([self.which(argv[0]) or argv[0], *argv[1:]], timeout, env=env, **identity, **popen)
 
     def run(self, argv: Sequence[str], timeout: float | None = None, account: Account | None = None) -> Completed:
         return self.start(argv, timeout, account).finish()
@@ -120,11 +122,13 @@ class System:
         """Run a user's own command, in the surroundings that they have asked for."""
         return Command(argv, timeout, **popen).finish()
 
-    def run_with_input(self, argv: Sequence[str], data: bytes, timeout: float) -> Completed:
+    def run_with_input(
+        self, argv: Sequence[str], data: bytes, timeout: float, account: Account | None = None
+    ) -> Completed:
         with open(os.memfd_create("input"), "w+b", 0) as stream:
             stream.write(data)
             stream.seek(0)
-            return self.run_with([self.which(argv[0]) or argv[0], *argv[1:]], timeout, stdin=stream)
+            return self.start(argv, timeout, account, stdin=stream).finish()
 
     def side_by_side(self, jobs: Mapping[str, Task], timeout: float, meanwhile: Task | None = None) -> dict[str, Any]:
         return side_by_side(jobs, timeout, meanwhile)

@@ -1,6 +1,7 @@
 """Keeping a copy of each container that is about to stop, since to a clean-up script a stopped one is garbage.
 
 A prune spares only what a running container uses. So a helper sleeps on the same image, with the same volumes.
+Hard links to their files outlast a clean-up that removes the helper too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from ..._os.archives import pack
 from ..._os.machine import PRIVATE
 from ..runtime import ANSWER_TIME, START_TIMEOUT
 from ..units import DOCKER, INACTIVE, UnitName
+from . import hard_links
 from .cgroups import container_cgroups
 from .container import HELPER, Container
 from .control import Control
@@ -109,18 +111,30 @@ class Copies:
         copy = save_copy(self._machine, copy._replace(volumes=_ages_of_volumes(engine, copy)))
         if image := engine.describe("image", copy.image):
             if engine.name == DOCKER:  # containerd's image store forgets an image when a build takes its last tag.
-                engine.call("tag", "--", copy.image, _tag(copy))
+                engine.call("tag", "--", copy.image, copy.tag)
             self._start_helper(engine, copy, image)
-            return copy
+            return self._linked(engine, copy, image)
         if for_upgrade:
             self._start_helper(engine, self._with_image_of_its_own(engine, copy), {})
         return None
+
+    def _linked(self, engine: Engine, copy: Copy, image: Mapping[str, Any]) -> Copy:
+        copy = save_copy(self._machine, copy._replace(links=hard_links.plan(engine, copy, image)))
+        try:
+            hard_links.make(engine, copy)
+        except ReadError as error:
+            self._warnings.append(
+                f"The image and the volumes of {copy.unit} could not be linked, so a clean-up that also removes "
+                f"{copy.helper} could destroy them: {error}."
+            )
+            return copy
+        return save_copy(self._machine, copy._replace(has_links=True))
 
     def _with_image_of_its_own(self, engine: Engine, copy: Copy) -> Copy:
         """Make an image of all of its files. Unlike a commit, that has none of its variables or labels."""
         export = self._machine.start(engine.argv("export", "--", copy.id), START_TIMEOUT, engine.account)
         try:
-            image = engine.call("import", "-", _tag(copy), timeout=START_TIMEOUT, stdin=export.output).strip()
+            image = engine.call("import", "-", copy.tag, timeout=START_TIMEOUT, stdin=export.output).strip()
             if (done := export.finish()).code:
                 raise engine.failure("export", done)
             return save_copy(self._machine, copy._replace(image=image, is_partial=False))
@@ -187,6 +201,39 @@ class Copies:
                 engine.check_up()
                 _remove_helpers(engine, engine.names(f"{HELPER}-"))
 
+    def undo_clean_up(self, engine: Engine, copy: Copy) -> Copy:
+        """Make the volumes and the image again from their hard links, if they have been removed."""
+        try:
+            return self._with_image(engine, self._with_volumes(engine, copy)) if copy.has_links else copy
+        except ReadError as error:
+            self._warnings.append(f"What a clean-up has taken from {copy.unit} could not be made again: {error}.")
+            raise
+
+    def _with_volumes(self, engine: Engine, copy: Copy) -> Copy:
+        for name, made_at in ({} if self._has_volumes(copy) else copy.volumes).items():
+            now = engine.describe("volume", name) or {}
+            if now.get("CreatedAt") != made_at and hard_links.put_back_volume(engine, copy, name):
+                self._warnings.append(
+                    f"The volume {name} had been removed, and was made again with its files from before the stop."
+                )
+                copy = copy._replace(volumes={**copy.volumes, name: _ages_of_volumes(engine, copy)[name]})
+                save_copy(self._machine, copy)
+        return copy
+
+    def _with_image(self, engine: Engine, copy: Copy) -> Copy:
+        if engine.describe("image", copy.image) is None and (image := hard_links.rebuild_image(engine, copy)):
+            self._warnings.append(
+                f"The image {copy.container.image} had been removed, and was made again from its files, with a new id."
+            )
+            copy = copy._replace(image=image, described={**copy.described, "Image": image})
+            save_copy(self._machine, copy)
+        return copy
+
+    def _has_volumes(self, copy: Copy) -> bool:
+        """Tell, without the time that a question to the engine takes, whether each volume is there and has files."""
+        folders = [each["Mountpoint"] for each in copy.links.get("volumes", ())]
+        return all(self._machine.exists(each) and self._machine.list_dir(each) for each in folders)
+
     def losses(self, copy: Copy) -> list[str]:
         """Name the volumes that are no longer those that the container had."""
         with self._control.engine(copy.unit) as engine:
@@ -227,8 +274,10 @@ class Copies:
         for unit in {(each.unit.runtime, each.unit.user): each.unit for each in copies}.values():
             try:
                 with self._control.engine(unit) as engine:
+                    own = [each for each in copies if each.unit[1:3] == unit[1:3]]
+                    self._remove_links(engine, own)
                     engine.check_up()
-                    self._warnings += _of_removed_services(engine, [it for it in copies if it.unit[1:3] == unit[1:3]])
+                    self._warnings += _of_removed_services(engine, own)
                     _clear(engine, [each.image for each in copies if each.image != each.described.get("Image")])
             except Down:
                 pass  # Its helpers cannot start again, and the next record clears them away.
@@ -237,6 +286,13 @@ class Copies:
         for path in reversed(files_named(self._machine, r"\.?copy-\w+\.(json|tar)(\.partial)?")):
             self._machine.remove(path)
         self._machine.remove(_ASIDE_FILE)
+
+    def _remove_links(self, engine: Engine, copies: list[Copy]) -> None:
+        for copy in copies:
+            try:
+                hard_links.remove(engine, copy)
+            except ReadError as error:
+                self._warnings.append(f"The folder {copy.helper} among the files of {engine.title} stays: {error}.")
 
 
 def _written(engine: Engine, container: Container) -> int:
@@ -265,10 +321,6 @@ def _of_removed_services(engine: Engine, copies: list[Copy]) -> list[str]:
         for each in others
         if each.unit.name not in there
     ]
-
-
-def _tag(copy: Copy) -> str:
-    return f"{HELPER}:{copy.id[:12]}"
 
 
 def _clear(engine: Engine, made_here: list[str]) -> None:

@@ -27,6 +27,8 @@ class Copy(NamedTuple):
     volumes: Mapping[str, str] = {}  # When each was made, by name.
     is_partial: bool = False  # It lacks some of the files that the container had written.
     goes_with: str | None = None  # The workload in whose Compose project it ran on, if it is none itself.
+    links: Mapping[str, Any] = {}  # The layers and volumes whose files get hard links.
+    has_links: bool = False  # All of those have been made.
 
     @property
     def container(self) -> Container:
@@ -40,6 +42,10 @@ class Copy(NamedTuple):
     def helper(self) -> str:
         """Name the helper. The container's name is no part of that, since scripts search `ps` for it."""
         return f"{HELPER}-{self.id[:12]}"
+
+    @property
+    def tag(self) -> str:
+        return f"{HELPER}:{self.id[:12]}"
 
     @property
     def path(self) -> str:

@@ -86,13 +86,13 @@ class Preparer:
         return (self._control.look(unit)[0] is None) != (container is None)
 
     def put_back_images(self, take_tags: bool, but_for: Collection[UnitName]) -> None:
-        """Give each copy's image its name again, if that is free or with `take_tags`."""
+        """Bring back each copy's image and volumes. The image gets its name, if that is free or with `take_tags`."""
         for copy in load_copies(self._machine):
-            if any(unit.names(copy.unit.name) for unit in but_for):
-                continue
-            with contextlib.suppress(ReadError), self._control.engine(copy.unit) as engine:
+            with contextlib.suppress(OSError, ReadError), self._control.engine(copy.unit) as engine:
                 engine.check_up()
-                remake.put_back_image(engine, copy, take_tags)
+                whole = self._copies.undo_clean_up(engine, copy)
+                if not any(unit.names(copy.unit.name) for unit in but_for):
+                    remake.put_back_image(engine, whole, take_tags)
 
     def clear_away(self) -> None:
         """Remove what was set aside, now that a launcher has replaced it. What none has replaced gets its name back."""
