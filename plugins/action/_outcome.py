@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ansible.utils.display import Display
 
+from ..module_utils._vacate.turns.answers import as_message
 from ..plugin_utils._action import FleetAction, Result
-from ..plugin_utils._answers import as_message
 from ..plugin_utils._private import shown_always
 from ..plugin_utils._turn_log import TurnLog
 

@@ -10,12 +10,12 @@ from ansible.utils.display import Display
 
 from ..module_utils._vacate.options import CUTOVER_OPTIONS
 from ..module_utils._vacate.steps import STOP
+from ..module_utils._vacate.turns.answers import NO_RESULT
+from ..module_utils._vacate.turns.progress import Turn
 from ..plugin_utils._action import Result
-from ..plugin_utils._answers import NO_RESULT
 from ..plugin_utils._private import target_variables
 from ..plugin_utils._step_action import StepAction
 from ..plugin_utils._turn_log import TurnLog
-from ..plugin_utils._turns import Turn
 
 
 class ActionModule(StepAction):

@@ -41,10 +41,10 @@ from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._vacate.steps import STEPS
-from ..plugin_utils._answers import as_message
+from ..module_utils._vacate.turns.answers import as_message
+from ..module_utils._vacate.turns.progress import DOWN
 from ..plugin_utils._plan import COLLECTION, NO_IMPORTS
 from ..plugin_utils._turn_log import TurnLog
-from ..plugin_utils._turns import DOWN
 
 _TASKS = os.path.join(COLLECTION, "roles", "vacate", "tasks")
 

@@ -11,13 +11,13 @@ from ..module_utils._core.coerce import as_bool
 from ..module_utils._core.errors import OptionError, Refused
 from ..module_utils._options.request import parse_name, parse_request
 from ..module_utils._vacate.options import parse_vacate_options
+from ..module_utils._vacate.turns.progress import unfinished_before
 from ._action import Result
 from ._caller import caller
 from ._pair import check_agreement, find_pair
 from ._plan import PlanAction
 from ._plan_playbook import PLAYBOOKS, plan_playbook
 from ._turn_log import TurnLog
-from ._turns import unfinished_before
 
 _ROLE_OPTIONS = """
     subject need_memory need_gpu_memory deadline settle_timeout start_timeout stable_for drop_caches force wait holder

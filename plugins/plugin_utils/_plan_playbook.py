@@ -11,11 +11,11 @@ from ..module_utils._core.errors import OptionError
 from ..module_utils._core.quantities import parse_count, parse_timeout
 from ..module_utils._options.request import parse_name
 from ..module_utils._vacate.standing import THE_WATCHDOG
+from ..module_utils._vacate.turns.progress import PlaybookRules
 from ..module_utils._workloads.entries import parse_model
 from ._action import Result
 from ._plan import PlanAction
 from ._spelling import refuse_near_misses, warn_of_misspellings
-from ._turns import PlaybookRules
 
 PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"], "switch": ["to"]}
 # Without one of these the playbook would take down more than was meant.

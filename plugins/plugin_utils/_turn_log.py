@@ -17,8 +17,8 @@ from typing import Any
 
 from ansible import constants
 
-from ._answers import Answer, kept
-from ._turns import PlaybookRules, Progress, Turn
+from ..module_utils._vacate.turns.answers import Answer, kept
+from ..module_utils._vacate.turns.progress import PlaybookRules, Progress, Turn
 
 
 class TurnLog:

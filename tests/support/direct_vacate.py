@@ -2,7 +2,7 @@
 
 import os
 
-from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.progress import (
     BODY,
     CHECKS,
     CLOSE,

@@ -21,7 +21,7 @@ PURE = """
     _leases/(arbiter|ending|lease_facts|options|partial|preemption|under_lease)
     _vacate/(completions|errors|events|gauges|options|restore_plan|standing|start_times|steps|probe_options|preflight)
     _notify/(messages|options)
-    _vacate/(drain/options|memory/(choice|footprint|leftovers|room))
+    _vacate/(turns/.*|drain/options|memory/(choice|footprint|leftovers|room))
     _workloads/(entries|models|plans|runtime|units|containers/container|systemd/(cutover_plan|graph|stop_plan))
 """
 IMPURE_LIBRARIES = {"fcntl", "os", "pathlib", "pwd", "random", "select", "signal", "socket", "subprocess", "time"}

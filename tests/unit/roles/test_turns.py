@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.plugin_utils._answers import kept
-from ansible_collections.gpufleet.admission.plugins.plugin_utils._turns import (
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.answers import kept
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.progress import (
     BODY,
     CHECKS,
     CLOSE,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..module_utils._state.record import STARTED
+from ..._state.record import STARTED
 
 Answer = Mapping[str, Any]  # A turn's `state` and `member`, with the module's result.
 NO_RESULT = {"done": False, "msg": "The step gave no result; Ansible's error is above."}

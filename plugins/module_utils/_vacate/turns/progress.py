@@ -11,11 +11,11 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..module_utils._core.quantities import span
-from ..module_utils._vacate import steps
-from ..module_utils._vacate.standing import giving_up
-from . import _healing as healing
-from ._answers import NO_RESULT, Answer, OwnSentence, has_nothing_to_start, has_started, lines_of
+from ..._core.quantities import span
+from .. import steps
+from ..standing import giving_up
+from . import healing
+from .answers import NO_RESULT, Answer, OwnSentence, has_nothing_to_start, has_started, lines_of
 
 DOWN, TRIAL, START, CLOSE = "down", "trial", "start", "close"  # The stages.
 BODY, CHECKS = "the body", "the checks"  # What every host of the play must get past, in a cutover.

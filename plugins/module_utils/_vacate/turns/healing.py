@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..module_utils._vacate import steps
-from ..module_utils._vacate.standing import MOST_RESTARTS, STALLED, UNDER_WAY
-from ._answers import Answer
+from .. import steps
+from ..standing import MOST_RESTARTS, STALLED, UNDER_WAY
+from .answers import Answer
 
 Answers = Mapping[str, Answer]  # By member.
 
