@@ -1,3 +1,4 @@
+# install, uninstall  the gpufleet command on this machine, with what discover finds here; they need root
 # run   show the verdict of this machine, or of the hosts of INVENTORY; SUBJECT and NEED make the request
 # test  everything that this machine can run: lint, sanity, package, unit and lab
 # test-long  the slow lab tests, and the rest once more on Debian 13, on Docker 28 and with Compose 5
@@ -29,7 +30,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling demo-night bench mutate fuzz dev lab-needs
+.PHONY: install uninstall run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling demo-night bench mutate fuzz dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -96,6 +97,9 @@ vm: dev
 	pytest -v -x tests/vm
 
 # With the system's Python: the first entry of the PATH is the venv's.
+install uninstall:
+	@PATH="$${PATH#*:}" $(PYTHON) -B -E tools/install.py $@
+
 gpu:
 	@PATH="$${PATH#*:}" $(PYTHON) -B -E tools/check_gpu.py $(FLAGS)
 

@@ -17,6 +17,7 @@ build_ignore:
   - Makefile
   - docs/fleet.png
   - extensions
+  - host_vars.json
   - pyproject.toml
   - requirements
   - tests

@@ -1,5 +1,5 @@
 ---
-# ansible-playbook gpufleet.admission.build_image -e target=PATTERN -e subject=TEAM -e '{"argv": ["make", "image"]}'
+# ansible-playbook gpufleet.admission.build_image -e target=PATTERN -e subject=TEAM -e argv=/opt/build.sh
 #   [-e need_memory=48GiB] [-e vacate=true], and build_OPTION for other options of guarded_command
 - name: Check the target
   ansible.builtin.import_playbook: plays/check_target.yml
@@ -11,11 +11,12 @@
   strategy: ansible.builtin.linear
   vars:
     __build_need: "{{ need_memory | default(gpufleet_need_memory | default('48GiB')) }}"
+    __build_is_line: "{{ argv is string and not argv.lstrip().startswith('[') }}"
   tasks:
     - name: Check the command
       ansible.builtin.assert:
         that: argv is defined
-        fail_msg: 'argv: is needed, as in -e ''{"argv": ["make", "image"]}'''
+        fail_msg: 'argv: is needed, as in -e argv=/opt/build.sh, or -e ''{"argv": ["make", "image"]}'''
         quiet: true
 
     - name: Check the choice to vacate

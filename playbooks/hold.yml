@@ -1,5 +1,6 @@
 ---
 # ansible-playbook gpufleet.admission.hold -e target=PATTERN -e duration=4h [-e subject=TEAM] [-e reason=TEXT]
+#   [-e open=true]
 - name: Check the target
   ansible.builtin.import_playbook: plays/check_target.yml
 
@@ -13,6 +14,7 @@
     subject: ""
     reason: ""
     duration: ""
+    open: false
     __vacate_caller: hold
   tasks:
     - name: Hold the pair

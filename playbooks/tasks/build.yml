@@ -4,7 +4,8 @@
     label: build_image
     subject: "{{ subject | default(omit) }}"
     need_memory: "{{ __build_need }}"
-    argv: "{{ argv }}"
+    argv: "{{ omit if __build_is_line | bool else argv }}"
+    cmd: "{{ argv if __build_is_line | bool else omit }}"
     chdir: "{{ build_chdir | default(omit) }}"
     env: "{{ build_env | default(omit) }}"
     user: "{{ build_user | default(omit) }}"
@@ -16,6 +17,11 @@
     on_refusal: "{{ 'report' if __build_trial | default(false) else 'fail' }}"
   changed_when: __build_result.admitted and not __build_trial | default(false)
   register: __build_result
+
+- name: Show the end of its output
+  ansible.builtin.debug:
+    msg: "{{ __build_result.stdout.splitlines()[-20:] + __build_result.stderr.splitlines()[-20:] }}"
+  when: (__build_result.stdout | default('') ~ __build_result.stderr | default('')) | length > 0
 
 - name: Say how it went
   ansible.builtin.debug:

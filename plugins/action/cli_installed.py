@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._cli.saved import SAVED_OPTIONS
+from ..module_utils._cli.saved import SAVED_OPTIONS, VACATING_OPTIONS
 from ..module_utils._core.options import NOTIFY_OPTIONS
 from ..module_utils._vacate.probe_options import UNIT_LISTS
 from ..plugin_utils._action import FleetAction
@@ -10,6 +10,6 @@ from ..plugin_utils._action import FleetAction
 
 class ActionModule(FleetAction):
     MODULE = "cli_installed"
-    INVENTORY = (SAVED_OPTIONS, NOTIFY_OPTIONS, {"ready": {}})
-    SECRET = ("ready", *UNIT_LISTS)
+    INVENTORY = (SAVED_OPTIONS, NOTIFY_OPTIONS, VACATING_OPTIONS)
+    SECRET = ("ready", "drain", *UNIT_LISTS)
     CARRIES = ()

@@ -309,31 +309,12 @@ attributes:
     details: It changes nothing.
 """
 
-    VACATE = r"""
+    MEMBER = r"""
 options:
-  any_token:
-    description: Without O(token), end whichever vacate is open.
-    type: bool
-    default: false
-  holder:
-    description:
-      - Who holds the vacate. It is recorded at the claim, by default as C(gpufleet_holder) or else
-        the user who runs Ansible.
-      - With O(any_token), another holder's record is refused until its deadline.
-    type: str
-  alone:
-    description: Allow a member of a pair to be handled without the others.
-    type: bool
-    default: false
   deadline:
     description: When the host restores itself. Members later in the start order follow up to 30 seconds apart.
     type: raw
     default: 4h
-  wait:
-    description:
-      - How long to wait, with nothing claimed, for a lease, another vacate, or a GPU process that no stop would end.
-      - Without it, it waits O(settle_timeout) for such a process, and not at all for the others.
-    type: raw
   settle_timeout:
     description:
       - How long a stop or a cleanup command may take, the host has to come vacant, and a restore waits for room.
@@ -376,9 +357,6 @@ options:
         description: How long to keep trying.
         type: raw
         default: 20m
-  patience:
-    description: How long this call waits for the probe before it fails and leaves the rest to the host.
-    type: raw
   keep_copy:
     description:
       - Keep a copy of each container that is stopped, and make the container again if a clean-up removes it.
@@ -396,10 +374,6 @@ options:
       - Turn it off only if the body itself starts a workload.
     type: bool
     default: true
-  reboot:
-    description: A vacated host may reboot. Its record then stays open, and its workloads down, until the deadline.
-    type: bool
-    default: false
   drain:
     description:
       - How the member is taken out of service before the stop, and put back once O(ready) passes.
@@ -407,6 +381,36 @@ options:
         C(headers). C(idle) has the C(url) of a metrics page, with C(metrics) for gauges that are not known, or
         C(argv), where exit code 0 is idle. C(timeout) is V(10m) by default, and C(on_timeout) is V(refuse) or V(stop).
     type: raw
+"""
+
+    VACATE = r"""
+options:
+  any_token:
+    description: Without O(token), end whichever vacate is open.
+    type: bool
+    default: false
+  holder:
+    description:
+      - Who holds the vacate. It is recorded at the claim, by default as C(gpufleet_holder) or else
+        the user who runs Ansible.
+      - With O(any_token), another holder's record is refused until its deadline.
+    type: str
+  alone:
+    description: Allow a member of a pair to be handled without the others.
+    type: bool
+    default: false
+  wait:
+    description:
+      - How long to wait, with nothing claimed, for a lease, another vacate, or a GPU process that no stop would end.
+      - Without it, it waits O(settle_timeout) for such a process, and not at all for the others.
+    type: raw
+  patience:
+    description: How long this call waits for the probe before it fails and leaves the rest to the host.
+    type: raw
+  reboot:
+    description: A vacated host may reboot. Its record then stays open, and its workloads down, until the deadline.
+    type: bool
+    default: false
   reason:
     description: Why the host is vacated. It is recorded, and all can read it.
     type: str

@@ -21,6 +21,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.pair
+  - gpufleet.admission.options.member
   - gpufleet.admission.options.vacate
 attributes:
   check_mode:
@@ -58,6 +59,10 @@ options:
     type: float
   hold:
     description: The holder's own gates and jobs need no token.
+    type: bool
+    default: false
+  open:
+    description: Nor do anybody else's.
     type: bool
     default: false
   revive:

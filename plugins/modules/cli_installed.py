@@ -21,6 +21,8 @@ extends_documentation_fragment:
   - gpufleet.admission.options.need
   - gpufleet.admission.options.sharing
   - gpufleet.admission.options.claim
+  - gpufleet.admission.options.pair
+  - gpufleet.admission.options.member
 attributes:
   check_mode:
     description: Can run in check mode.
@@ -35,9 +37,14 @@ options:
     type: str
     default: present
     choices: [present, absent]
-  ready:
-    description: The host's probe, as M(gpufleet.admission.pair_vacated) takes it. It is saved for the metrics.
-    type: raw
+  group:
+    description: The members of this group use the command without sudo, and their jobs run as themselves.
+    type: str
+    version_added: 0.3.0
+  group_may_vacate:
+    description: They may also stop the model for a job, and switch it.
+    type: bool
+    default: false
     version_added: 0.3.0
   max_log_size:
     description: When a job's stdout or stderr reaches this size, its older half is cut from the log. V(0) is no limit.
@@ -64,10 +71,8 @@ from typing import Any
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._ansible import Result, run_module
 
-from ..module_utils._cli.install import install
+from ..module_utils._cli.install import INSTALL_OPTIONS, install
 from ..module_utils._cli.notifying import with_notifications
-from ..module_utils._cli.saved import SAVED_OPTIONS
-from ..module_utils._core.options import NOTIFY_OPTIONS
 from ..module_utils._os.machine import Machine
 
 
@@ -77,12 +82,7 @@ def cli_installed(options: Mapping[str, Any], check_mode: bool) -> Result:
 
 def main() -> None:
     state = {"type": "str", "default": "present", "choices": ["present", "absent"]}
-    run_module(
-        with_notifications(cli_installed, is_a_change=True),
-        NOTIFY_OPTIONS,
-        SAVED_OPTIONS,
-        {"state": state, "ready": {"type": "raw"}},
-    )
+    run_module(with_notifications(cli_installed, is_a_change=True), INSTALL_OPTIONS, {"state": state})
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ extends_documentation_fragment:
   - gpufleet.admission.options.token
   - gpufleet.admission.options.need
   - gpufleet.admission.options.pair
+  - gpufleet.admission.options.member
   - gpufleet.admission.options.vacate
 attributes:
   check_mode:

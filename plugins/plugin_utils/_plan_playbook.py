@@ -10,6 +10,7 @@ from ..module_utils._core.coerce import as_bool
 from ..module_utils._core.errors import OptionError
 from ..module_utils._core.quantities import parse_count, parse_timeout
 from ..module_utils._options.request import parse_name
+from ..module_utils._vacate.options import parse_hold
 from ..module_utils._vacate.standing import THE_WATCHDOG
 from ..module_utils._vacate.turns.progress import PlaybookRules
 from ..module_utils._workloads.entries import parse_model
@@ -17,13 +18,17 @@ from ._action import Result
 from ._plan import PlanAction
 from ._spelling import refuse_near_misses, warn_of_misspellings
 
-PLAYBOOKS = {"hold": ["duration"], "restart": ["only_unready"], "maintain": ["reboot", "min_serving"], "switch": ["to"]}
+PLAYBOOKS = {
+    "hold": ["duration", "open"],
+    "restart": ["only_unready"],
+    "maintain": ["reboot", "min_serving"],
+    "switch": ["to"],
+}
 # Without one of these the playbook would take down more than was meant.
 _MUST_BE_SPELT = {
     "restart": ["only_unready"],
     "maintain": ["min_serving", "maintain_tasks", "maintain_role", "maintain_reboot_timeout"],
 }
-_SHORTEST_HOLD = 60
 
 
 class PlaybookPlan(NamedTuple):
@@ -42,7 +47,8 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
     if name == "hold":
         if "duration" not in given:
             raise OptionError("duration", "is needed, as in -e duration=4h")
-        options.update(hold=True, reboot=True, deadline=_duration(given["duration"]))
+        options.update(hold=True, reboot=True, deadline=parse_hold(given["duration"]))
+        options.update(open=as_bool("open", given.get("open", False)))
         rules = PlaybookRules(stays_down=True)
     elif name == "restart":
         options.update(revive=True)
@@ -69,13 +75,6 @@ def plan_playbook(action: PlanAction, name: str, others: Sequence[Sequence[str]]
             # Its tasks may reboot the host themselves, and only a fence can keep the model down through that.
             defaults["reboot"] = as_bool("fence", chosen.get("fence", defaults["fence"]))
     return PlaybookPlan(options, defaults, rules, body)
-
-
-def _duration(value: object) -> float:
-    seconds = parse_timeout("duration", value)
-    if seconds < _SHORTEST_HOLD:
-        raise OptionError("duration", f"{value!r} is under a minute; give it a unit, as in 30m or 4h")
-    return seconds
 
 
 def _keeping(min_serving: int, others: Sequence[Sequence[str]]) -> PlaybookRules:

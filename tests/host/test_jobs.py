@@ -1,7 +1,5 @@
 """The command's jobs: detached, listed, followed and cancelled."""
 
-import shlex
-
 import pytest
 
 from lab.host import wait_for
@@ -12,24 +10,14 @@ from support.shell import ended
 PAUSE = "until [ -e /go ]; do sleep 0.1; done"
 
 
-def detach(shell, name, script="true", flags=""):
-    done = shell.run(f"run --detach --name {shlex.quote(name)} {flags} -- sh -c {shlex.quote(script)}")
-    assert done.returncode == 0, done
-    return done.stdout.strip()
-
-
-def states(shell):
-    return [(job["name"], job["state"]) for job in shell.json("jobs")["jobs"]]
-
-
 def events(shell):
     return [(entry["event"], entry["details"].get("name")) for entry in shell.json("history")["entries"]]
 
 
 def test_jobs_that_wait_for_an_occupant_run_in_order_and_each_wait_is_logged_once(shell, spark):
     pid = stray(spark, "2000")
-    ids = [detach(shell, name, f"echo {name} >>/ran; echo out of {name}") for name in "abc"]
-    spark.run(f"systemctl kill --signal=KILL gpufleet-queue-{ids[0]}")
+    ids = [shell.detach(name, f"echo {name} >>/ran; echo out of {name}") for name in "abc"]
+    spark.run("systemctl kill --signal=KILL gpufleet-queue")
     jobs = shell.json("jobs")["jobs"]
     assert [(job["id"], job["place"]) for job in jobs] == list(zip(ids, (1, 2, 3)))
     assert all(job["msg"].startswith(f"Occupied by GPU process gpu-hold (pid {pid},") for job in jobs)
@@ -39,7 +27,7 @@ def test_jobs_that_wait_for_an_occupant_run_in_order_and_each_wait_is_logged_onc
     spark.run(f"kill {pid}")
     done = ended(following)
     assert (done.returncode, done.stdout, done.stderr[:33]) == (0, "out of c\n", "gpufleet: The job exited 0 after ")
-    assert (spark.run("cat /ran").split(), states(shell)) == (list("abc"), [(name, "done") for name in "cba"])
+    assert (spark.run("cat /ran").split(), shell.states()) == (list("abc"), [(name, "done") for name in "cba"])
     assert [each for each in events(shell) if each[0] != "waiting"] == [
         (event, name) for name in "abc" for event in ("granted", "job_ended")
     ]
@@ -47,14 +35,14 @@ def test_jobs_that_wait_for_an_occupant_run_in_order_and_each_wait_is_logged_onc
 
 
 def test_cancel_ends_a_job_that_runs_or_waits_and_the_next_goes_on(shell, spark):
-    running = detach(shell, "train", "exec gpu-hold 2000", "--holder ci")
+    running = shell.detach("train", "exec gpu-hold 2000", "--holder ci")
     wait_for(lambda: gpu_pids(spark), "the job")
-    waiting, foreground = detach(shell, NASTY, "touch /ran"), shell.start("run --name here --wait 1h -- touch /ran")
+    waiting, foreground = shell.detach(NASTY, "touch /ran"), shell.start("run --name here --wait 1h -- touch /ran")
     way = f"Wait for it, use another host, or end it with gpufleet cancel {running}."
     line = foreground.stderr.readline()
     assert line.startswith(f"gpufleet: waiting: Occupied by the job train ({running}) of ci, which holds 2.0 GiB")
     assert line.endswith(f"{way}\n")
-    detach(shell, "last", "echo at last")
+    shell.detach("last", "echo at last")
     table = shell.run("jobs", user="svc")
     assert [line.split()[1:4] for line in table.stdout.splitlines()[1:2]] == [["train", "running", "ci"]]
     assert (f"{waiting}  {TAMED}  waiting #1" in table.stdout, "\x1b" in table.stdout) == (True, False)
@@ -75,25 +63,26 @@ def test_cancel_ends_a_job_that_runs_or_waits_and_the_next_goes_on(shell, spark)
         NASTY: ("not_run", 75, "It was cancelled by root while"),
     }
     assert shell.run("cancel train").stdout == "train has ended already. The job was cancelled by root.\n"
-    assert spark.run("ls /ran; systemctl list-units --plain --no-legend 'gpufleet-*'", check=False) == ""
+    assert spark.run("ls /ran; systemctl list-units --plain --no-legend 'gpufleet-job-*'", check=False) == ""
     assert "\x1b" not in shell.run("history").stdout + spark.run("journalctl --all --identifier=gpufleet")
 
 
-def test_a_detached_job_gives_up_is_refused_at_once_or_is_lost_to_a_reboot(shell, spark):
+def test_a_detached_job_gives_up_is_refused_at_once_or_waits_on_after_a_reboot(shell, spark):
     spark.run("rm /etc/systemd/system/systemd-journal-flush.service; mkdir -p /var/log/journal; journalctl --flush")
-    first = detach(shell, "first", PAUSE, "--env KEY=s3cret")
+    first = shell.detach("first", PAUSE, "--env KEY=s3cret")
     never = shell.run("run --detach --need-memory 1TiB --wait 0 -- true")
     assert (never.returncode, never.stdout, never.stderr[:23]) == (75, "", "gpufleet: memory_short:")
-    detach(shell, "impatient", flags="--wait 2s")
+    shell.detach("impatient", flags="--wait 2s")
     assert (
         shell.run("logs -f impatient")
         .stderr.splitlines()[-1]
         .startswith("gpufleet: It gave up waiting. Queued behind the job first")
     )
-    detach(shell, "second", "touch /ran")
+    shell.detach("second", "touch /ran")
     spark.run("journalctl --sync")
     spark.power_cycle()
-    assert states(shell) == [("second", "lost"), ("impatient", "not_run"), ("first", "lost")]
+    assert shell.run("logs -f second").stderr.splitlines()[-1].startswith("gpufleet: The job exited 0 after ")
+    assert shell.states() == [("second", "done"), ("impatient", "not_run"), ("first", "lost")]
     history = shell.json("history")
     assert list(history["gaps"].values()) == [
         [f"Job first ({first}), granted at {history['entries'][0]['time']}, was lost: the host has booted since."]
@@ -118,7 +107,7 @@ def test_a_log_past_its_limit_is_cut_and_the_job_goes_on(shell, direct, spark):
 @pytest.mark.parametrize("change", ["replaced", "removed"])
 def test_every_verb_that_waits_or_follows_goes_on_when_the_command_is(shell, direct, spark, change):
     pid = stray(spark, "2000")
-    detach(shell, "detached", "echo detached")
+    shell.detach("detached", "echo detached")
     waiting = [shell.start(line) for line in ("run --wait 5m -- echo ran", "logs -f detached", "admit --wait 5m")]
     assert [each.stderr.readline()[:30] for each in waiting] == ["gpufleet: waiting: Occupied by"] * 3
     if change == "removed":
@@ -139,7 +128,7 @@ def test_every_verb_that_waits_or_follows_goes_on_when_the_command_is(shell, dir
 
 def test_a_supervisor_names_options_as_the_jobs_caller_knows_them(shell, direct, spark):
     pid = stray(spark, "2000")
-    detach(shell, "queued", "sleep 60", "--max-runtime 1s")
+    shell.detach("queued", "sleep 60", "--max-runtime 1s")
     spark.run(f"kill {pid}")
     told = [shell.run(line).stderr for line in ("logs -f queued", "run --max-runtime 1s -- sleep 60")]
     assert [text.splitlines()[-1] for text in told] == ["gpufleet: The job was stopped at its --max-runtime of 1s."] * 2

@@ -107,13 +107,12 @@ def test_memory_that_a_job_takes_and_frees_in_turns_is_never_granted_behind_a_sl
 def test_a_suspended_waiter_holds_nobody_up_and_a_long_queue_empties(direct, shell, spark):
     direct.succeeds("lease", "name=whole holder=ci")
     suspended = shell.start("run --wait 5m --name first -- echo first")
-    wait_for(lambda: shell.json("status")["waiters"], "the first")
+    assert suspended.stderr.readline().startswith("gpufleet: waiting: Queued behind the lease whole")
     cancel = r"To cancel it, interrupt the play that waits, or run gpufleet cancel [0-9a-f]+ on the host\.$"
     assert re.search(cancel, direct.succeeds("lease", "name=first state=absent", check=True)["msg"])
-    shell.signal("TSTP", "first")
+    shell.signal("STOP", "first")
     others = [shell.start("run --wait 5m --no-exclusive --need-memory 1GiB -- echo ran") for _waiter in range(12)]
-    wait_for(lambda: len(shell.json("status")["waiters"]) >= 12, "the others")
-    wait_for(lambda: "aside" in spark.run(f"cat {LEDGER}"), "the first to step aside")
+    wait_for(lambda: len(shell.json("status")["waiters"]) == 13, "the others")
     direct.succeeds("lease", "name=whole holder=ci state=absent")
     assert ([ended(each).stdout for each in others], suspended.poll()) == (["ran\n"] * 12, None)
     shell.signal("CONT", "first")

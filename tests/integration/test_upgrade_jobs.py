@@ -96,8 +96,8 @@ def test_no_place_and_no_cancel_is_lost_when_its_waiter_writes_the_ledger(contro
     stopped = shell.start("run --name stopped --wait 1h -- sh -c 'echo stopped >>/ran'")
     assert stopped.stderr.readline().startswith("gpufleet: waiting: Queued behind the job train")
     detach(shell, "--name last --label evaluate", "echo last >>/ran")
-    shell.signal("TSTP", "stopped")
-    wait_for(lambda: "aside" in [each["blocks"] for each in stored_waiters(spark)], "it to step aside")
+    shell.signal("STOP", "stopped")
+    spark.run("systemctl stop gpufleet-queue.service")
 
     for name in ("older", "stopped"):
         assert shell.run(f"cancel {name}").stdout == f"Cancelled {name}, which was waiting.\n"
@@ -106,11 +106,11 @@ def test_no_place_and_no_cancel_is_lost_when_its_waiter_writes_the_ledger(contro
         ("first", None, 1),
         ("last", "evaluate", 2),
     ]
-    spark.run("touch /go")
+    spark.run("systemctl start gpufleet-queue.service; touch /go")
     shell.run("logs -f last")
     stopped.send_signal(signal.SIGCONT)  # To nsenter, which has stopped with the command and passes it on.
     assert [(done.returncode, done.stderr.splitlines()[-1]) for done in map(ended, (older, stopped))] == [
         (75, "gpufleet: It was cancelled by root while it waited."),
-        (75, "gpufleet: It was cancelled by somebody while it waited."),
+        (75, "gpufleet: It was cancelled by root while it waited."),
     ]
     assert spark.run("cat /ran").split() == ["first", "last"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 PACKAGE = "ansible_collections.gpufleet.admission.plugins"
-VERBS = "status admit run restore jobs logs cancel history metrics slurm-health doctor"
+VERBS = "status admit run restore jobs logs cancel hold switch history metrics slurm-health doctor"
 
 
 def released(*kinds):
@@ -70,7 +70,7 @@ def _flags():
     for verb in VERBS.split():
         script = f"from {PACKAGE}.module_utils._cli.main import main; main([{verb!r}, '--help'])"
         text = subprocess.check_output([sys.executable, "-c", script], text=True)
-        flags = re.findall(r"--[\w-]+", text.partition("The flags of")[2])
+        flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", text.partition("\nFlags:")[2], re.M)
         yield from (f"command {verb} flag {flag}" for flag in flags)
 
 

@@ -29,7 +29,9 @@ ORDER = """
     _core _os _workloads _options _state _gpu _gate _slurm _watch _leases _vacate _notify _report _placement _jobs
     _discovery _doctor _cli
 """
-SYSTEMDS_WORDS = r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b"
+SYSTEMDS_WORDS = (
+    r"systemctl|systemd|journalctl|Exec[A-Z]|[A-Z][a-z]+State|\.(service|target|timer|socket|scope)\b(?! import)"
+)
 
 
 def imports_of(path):

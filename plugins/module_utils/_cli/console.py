@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -46,10 +47,17 @@ class Progress:
     """Says what is being waited for when that changes, and now and then."""
 
     def __init__(self) -> None:
-        self._reasons: tuple[str, ...] = ()
+        self._gist: object = None
         self._at = 0.0
 
     def show(self, verdict: Verdict, now: float) -> None:
-        if verdict.reasons != self._reasons or now - self._at >= _REMINDER:
-            self._reasons, self._at = verdict.reasons, now
-            warn(f"waiting: {verdict.msg}")
+        self._say(verdict.reasons, verdict.msg, now)
+
+    def tell(self, msg: str, now: float) -> None:
+        """Show a message that has no verdict. A change of its figures alone is no news."""
+        self._say(re.sub(r"[0-9][0-9.hms ]*", "", msg), msg, now)
+
+    def _say(self, gist: object, msg: str, now: float) -> None:
+        if gist != self._gist or now - self._at >= _REMINDER:
+            self._gist, self._at = gist, now
+            warn(f"waiting: {msg}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,14 +44,9 @@ def parse_flags(
     return {**given, **more}, [*words[:1], *rest]
 
 
-def describe_flags(options: Options) -> str:
-    def spelt(name: str, spec: Mapping[str, Any]) -> str:
-        if spec["type"] == "bool":
-            return flag(f"no_{name}" if spec.get("default") else name)
-        return f"{flag(name)}={'|'.join(spec.get('choices', ['...']))}"
-
-    text = " ".join(spelt(name, spec) for name, spec in options.items())
-    return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+def spelt(name: str, spec: Mapping[str, Any]) -> str:
+    """Spell the flag. A switch that is on by default is spelt as what turns it off."""
+    return flag(f"no_{name}" if spec["type"] == "bool" and spec.get("default") else name)
 
 
 def _typed(name: str, spec: Mapping[str, Any], value: str) -> object:

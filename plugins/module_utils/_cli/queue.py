@@ -1,16 +1,19 @@
-"""What the unit of a detached job runs while that waits. Its one argument is the job's id."""
+"""What the queue's unit runs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from .._core.spelling import speak_to_the_shell
-from .._jobs.queued import wait_and_start
+from .._jobs.queue.keeper import QueueKeeper
+from .._jobs.queue.service import IS_EMPTY
 from .._os.machine import Machine
+from .console import warn
 from .job_code import JOB_CODE
+from .vacate_code import VACATE_CODE
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(_arguments: Sequence[str]) -> int:
     speak_to_the_shell()
-    wait_and_start(Machine(), arguments[0], JOB_CODE)
-    return 0
+    QueueKeeper(Machine(), JOB_CODE, VACATE_CODE, warn).run()
+    return IS_EMPTY

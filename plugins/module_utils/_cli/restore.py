@@ -7,7 +7,9 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError
 from .._core.options import HOST_OPTIONS, Options
+from .._core.quantities import counted
 from .._core.text import printable
+from .._jobs.queue.requests import count_vacating
 from .._os.machine import Machine
 from .._state.record_file import VACATES
 from .._vacate.dispatcher import StepDispatcher
@@ -40,6 +42,8 @@ def restore(options: Mapping[str, Any]) -> int:
         warn(f"This restores only this host. Its pair starts in the order {', '.join(record.start_order)}.")
         if record.fence:
             warn("If this host starts a peer's workload, begin the peer's restore first, or its fence will stop that.")
+    if waiting := count_vacating(machine):
+        warn(f"warning: The queue will stop the model again for {counted(waiting, 'job')}, unless you cancel that.")
     step = {
         **{name: options.get(name) for name in (*HOST_OPTIONS, "force", "token")},
         "state": RESTORE,

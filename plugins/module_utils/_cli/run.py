@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
-import signal
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,160 +13,182 @@ from .._core.commands import split_words
 from .._core.errors import OptionError, Refused
 from .._core.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
 from .._core.quantities import parse_duration
-from .._gate.verdict import Verdict
+from .._core.spelling import flag
+from .._jobs.files import Grant
 from .._jobs.guard import Guard
 from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES, REFUSED
-from .._jobs.queued import hand_over
+from .._jobs.queue.places import Wait
+from .._jobs.queue.service import submit
 from .._leases.options import BOOKING_OPTIONS
 from .._os.machine import Machine
+from .._state.ledger import NOBODY
+from .._vacate import steps
+from .._vacate.alone import Alone
+from .attending import Attendant
 from .bundle import bundle
-from .console import Progress, report, warn
-from .following import Follower
+from .caller import Caller
+from .console import report, warn
 from .job_code import JOB_CODE
+from .members import needs_root
 from .queue import main as queue
+from .relay import Relay
+from .vacate_code import VACATE_CODE
+from .vacating import vacate_options
 
 RUN_FLAGS: Options = {
     **REQUEST_OPTIONS,
     **{name: BOOKING_OPTIONS[name] for name in ("name", "label", "preempt", "partial")},
     "wait": {"type": "raw"},
     "detach": {"type": "bool"},
+    "vacate": {"type": "bool"},
+    "interactive": {"type": "bool", "short": "i"},
     **{name: spec for name, spec in COMMAND_OPTIONS.items() if name not in ("argv", "cmd")},
     "env": {"type": "str", "repeats": True},
     **GUARD_OPTIONS,
     **HOST_OPTIONS,
     **POLICY_OPTIONS,
 }
-_DETACHED_WAIT = "7d"
+_DETACHED_WAIT, _NOT_RESTORED = "7d", 69
+_AT_ODDS = (("interactive", "detach"), ("interactive", "json"), ("vacate", "token"), ("vacate", "lease"))
 
 
 def run(options: Mapping[str, Any]) -> int:
-    machine, asked = Machine(), _as_module_options(options)
-    guard = Guard(machine, asked, JOB_CODE)
-    wait = parse_duration("wait", options.get("wait", _DETACHED_WAIT if options.get("detach") else 0))
-    if machine.uid() != 0:
-        raise OptionError("run", "needs root: use sudo, and --user to run the command as somebody else")
-    if guard.is_done_already(options.get("creates")):
-        report({"rc": 0, "msg": f"Nothing was run, since {options['creates']} exists."}, options["json"])
-        return 0
-    guard.check_folder()
-    if options.get("detach"):
-        return _detach(machine, guard, asked, wait)
-    terminal = _Terminal(machine, guard, streams=not options["json"])
-    try:
-        decision = guard.leasing.acquire(wait, waiting=terminal.while_queued)
-    except KeyboardInterrupt:
-        guard.leasing.withdraw()
-        raise
-    result = guard.leasing.result(decision)
-    if decision.lease is None:
-        return _refuse(result, options["json"])
-    guard.start(decision.lease)
-    ending = guard.wait(terminal.while_running)
-    terminal.while_running()
-    outcome = guard.report(decision.lease, ending)
-    outcome["warnings"][:0] = result["warnings"]
-    report({**result, **outcome, **guard.captured()}, options["json"])
-    if ending.why and not options["json"]:
-        warn(ending.why)
-    return ending.rc
+    machine, caller = Machine(), options["shell"]
+    with contextlib.closing(Relay(listens=bool(options.get("interactive")) and not caller.member)) as relay:
+        terminal = (caller.terminal if caller.member else relay.terminal) if options.get("interactive") else None
+        asked = {**_as_module_options(options, caller), "terminal": terminal}
+        guard = Guard(machine, asked, JOB_CODE)
+        wait = parse_duration("wait", options.get("wait", _DETACHED_WAIT if options.get("detach") else 0))
+        if machine.uid() != 0:
+            raise OptionError("run", needs_root(machine))
+        if guard.is_done_already(options.get("creates")):
+            report({"rc": 0, "msg": f"Nothing was run, since {options['creates']} exists."}, options["json"])
+            return 0
+        if not caller.member:
+            check_as_the_caller(options, caller)
+        attendant = Attendant(machine, guard, relay, streams=not options["json"])
+        vacate = _vacate_around(machine, options) if options.get("vacate") else None
+        with attendant.not_suspended():
+            grant, why = _ask(machine, guard, attendant, asked, vacate, wait)
+        if why and not options["json"]:
+            attendant.say_why(why)
+        if options.get("detach") and (why or grant.lease):
+            own = {"job": guard.id, "log": guard.files.logs, "state": "waiting" if why else "running"}
+            report({**grant.result, **own}, options["json"], guard.id)
+            return 0
+        return _see_through(guard, attendant, attendant.await_turn() if why else grant, options["json"])
 
 
-def _detach(machine: Machine, guard: Guard, options: Mapping[str, Any], wait: float) -> int:
-    until = machine.uptime() + wait
+def check_as_the_caller(options: Mapping[str, Any], caller: Caller) -> None:
+    """Check the folder and, before a model stops for it, the program. Root must not look these up for a member."""
+    asked = _as_module_options(options, caller)
+    if not os.path.isdir(folder := asked["chdir"]):
+        raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
+    program = asked["argv"][0]
+    path = os.pathsep.join(os.path.join(folder, each) for each in os.get_exec_path({**os.environ, **asked["env"]}))
+    if options.get("vacate") and not shutil.which(
+        os.path.join(folder, program) if "/" in program else program, path=path
+    ):
+        raise OptionError(repr(program), "is no program that can be run, so nothing was stopped")
+
+
+def _vacate_around(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the options of the job's vacate, and refuse now what no waiting would mend."""
+    needs = {"need_memory": options["need_memory"]} if options.get("need_memory") else {}
+    variables = {"vacate": True, **needs, "argv": json.dumps(options["argv"])}
+    # What the queue learns goes to the ledger and to members, and so must not have what a program has printed.
+    vacate = {**vacate_options(machine, options, "build_image", variables), "discreet": True}
+    vacate["reason"] = vacate.get("reason") or "gpufleet run --vacate"
+    check = Alone(machine, vacate, VACATE_CODE).ask(steps.CHECK, check_mode=True)
+    if not (check["done"] or check.get("is_busy")):
+        raise Refused(check["msg"])
+    return vacate
+
+
+def _ask(
+    machine: Machine,
+    guard: Guard,
+    attendant: Attendant,
+    asked: Mapping[str, Any],
+    vacate: Mapping[str, Any] | None,
+    wait: float,
+) -> tuple[Grant, str | None]:
+    """Start the job, have it refused, or hand it to the queue. In the last case it also says why the job waits."""
+    leasing, why = guard.leasing, None
     try:
-        decision = guard.leasing.acquire(wait, polled=True)
-        result = guard.leasing.result(decision)
-        if decision.lease is None and not (wait and decision.verdict.waiting_may_help):
-            return _refuse(result, options["json"])
-        if decision.lease is None:
+        decision = leasing.preview() if vacate else leasing.acquire(wait, polled=True, waiting=attendant.check_signals)
+        verdict, lease = decision.verdict, None if vacate else decision.lease
+        if vacate and (verdict.admitted or verdict.waiting_may_help):
+            why = Wait("The host is to be vacated for it.", NOBODY)
+        elif wait and verdict.waiting_may_help:
+            why = Wait(verdict.msg)
+        if why:
             guard.check_logout()
-            hand_over(machine, guard, options, until, bundle(queue))
+            submit(machine, guard, asked, vacate, wait=wait, why=why, code=lambda: bundle(queue))
     except (KeyboardInterrupt, Refused):
-        guard.leasing.withdraw()
+        leasing.withdraw()
         raise
-    if decision.lease:
-        guard.start(decision.lease)
-    elif not options["json"]:
-        warn(f"waiting: {decision.verdict.msg}")
-    warnings = [*result["warnings"], *guard.warnings]
-    state = "running" if decision.lease else "waiting"
-    own = {"job": guard.id, "log": guard.files.logs, "state": state, "warnings": warnings}
-    report({**result, **own}, options["json"], guard.id)
-    return 0
+    if lease:
+        guard.start(lease)
+    result = leasing.result(decision._replace(lease=lease))
+    return Grant({**result, "warnings": [*result["warnings"], *guard.warnings]}, lease), why and why.msg
 
 
-def _refuse(result: Mapping[str, Any], as_json: bool) -> int:
+def _see_through(guard: Guard, attendant: Attendant, grant: Grant, as_json: bool) -> int:
+    result = grant.result
+    if grant.lease is None:
+        if not as_json:
+            raise Refused(": ".join(filter(None, (result.get("verdict"), result["msg"]))))
+        report(result, as_json=True)
+        return REFUSED
+    if grant.stopped and not as_json:
+        warn(grant.stopped)
+    ending = attendant.await_end()
+    outcome = guard.report(grant.lease, ending)
+    outcome["warnings"] = list(dict.fromkeys([*result["warnings"], *outcome["warnings"]]))
     if not as_json:
-        raise Refused(f"{result['verdict']}: {result['msg']}")
-    report(result, as_json=True)
-    return REFUSED
+        report(outcome, as_json=False)
+        if ending.why:
+            warn(ending.why)
+    back = attendant.await_model(grant.lease.token or "") if grant.is_in_outage else None
+    if as_json:
+        report({**result, **outcome, **guard.captured(), **({"restore": back} if back else {})}, as_json=True)
+    elif back:
+        report(back, as_json=False)
+        warn(back["msg"])
+    return ending.rc or (_NOT_RESTORED if back and back["restored"] is False else 0)
 
 
-def _as_module_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def _as_module_options(options: Mapping[str, Any], caller: Caller) -> dict[str, Any]:
     """Turn the flags into the module's options.
 
     The command runs where the caller stands and with the caller's variables, unless it runs as another user.
     """
     if not options["argv"]:
         raise OptionError("run", "needs a command, as in: gpufleet run --need-memory 48GiB -- make")
-    env = {} if options.get("user") else {name: text for name, text in os.environ.items() if name != GRANTED_DEVICES}
-    for assignment in options.get("env", ()):
-        if "=" not in assignment:
-            raise OptionError("env", "takes NAME=VALUE")
-        env.update([assignment.split("=", 1)])
-    folder = options.get("chdir", ".")
-    with contextlib.suppress(FileNotFoundError):
-        folder = os.path.abspath(folder)
+    if odd := next(((one, other) for one, other in _AT_ODDS if options.get(one) and options.get(other)), None):
+        raise OptionError(odd[0], f"cannot go with {flag(odd[1])}")
+    names = ["TERM"] * bool(options.get("interactive")) if options.get("user") else list(caller.environ)
+    env = {name: caller.environ[name] for name in names if name in caller.environ and name != GRANTED_DEVICES}
+    env.update(_variable(each, caller) for each in options.get("env", ()))
+    folder = os.path.join(caller.folder or "", options.get("chdir", "."))
+    if not os.path.isabs(folder):
+        raise OptionError("chdir", "is needed as a full path, since the current folder has been removed")
     return {
-        **options,
-        "holder": options.get("holder") or options.get("subject") or options["caller"],
-        "caller": options.get("holder") or options["caller"],
+        **{name: value for name, value in options.items() if name not in ("shell", "flags")},
+        "holder": options.get("holder") or options.get("subject") or caller.name,
+        "caller": options.get("holder") or caller.name,
+        "user": caller.member.name if caller.member else options.get("user"),
         "env": env,
-        "chdir": folder,
+        "chdir": os.path.normpath(folder),
+        "umask": None if options.get("user") else caller.umask,
         "on_abort": list(split_words("on_abort", options["on_abort"])) if "on_abort" in options else None,
     }
 
 
-class _Terminal:
-    """Handles signals.
-
-    Ctrl-C and SIGTERM end the wait or the job. A hang-up ends only this process, as a lost connection does.
-
-    Ctrl-Z stops this process, once it is in nobody's way.
-    """
-
-    def __init__(self, machine: Machine, guard: Guard, streams: bool) -> None:
-        self._machine, self._guard = machine, guard
-        self._progress = Progress()
-        self._follower = Follower(guard.files) if streams else None
-        self._interrupted = self._suspended = False
-        signal.signal(signal.SIGTSTP, self._suspend)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._interrupt)
-
-    def while_queued(self, verdict: Verdict) -> None:
-        if self._interrupted:
-            raise KeyboardInterrupt
-        if self._suspended:
-            self._guard.leasing.step_aside()
-            self._stop_if_suspended()
-        self._progress.show(verdict, self._machine.uptime())
-
-    def while_running(self) -> None:
-        if self._follower:
-            self._follower.catch_up()
-        if self._interrupted:
-            self._interrupted = False
-            self._guard.stop()
-        self._stop_if_suspended()
-
-    def _stop_if_suspended(self) -> None:
-        if self._suspended:
-            self._suspended = False
-            os.kill(os.getpid(), signal.SIGSTOP)
-
-    def _suspend(self, *_signal: object) -> None:
-        self._suspended = True
-
-    def _interrupt(self, *_signal: object) -> None:
-        self._interrupted = True
+def _variable(word: str, caller: Caller) -> tuple[str, str]:
+    name, has_value, value = word.partition("=")
+    if not (has_value or name in caller.environ):
+        through = f"; sudo passes it on with --preserve-env={name}" if "SUDO_USER" in caller.environ else ""
+        raise OptionError("env", f"{name} is not set{through}")
+    return name, value if has_value else caller.environ[name]

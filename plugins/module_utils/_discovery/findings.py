@@ -73,7 +73,7 @@ class _Discovery:
         self._servers = find_servers(system)
 
     def result(self) -> dict[str, Any]:
-        reading, tolerate = self._reading, []
+        reading, tolerate = self._reading, {}
         groups: dict[UnitName, list[tuple[Process, _Behind]]] = {}
         processes = [process for process in reading.gpu_processes or () if not _is_a_jobs(process, reading)]
         serving = [process for process in processes if not is_tolerated(process, self._settings)]
@@ -84,7 +84,7 @@ class _Discovery:
                 and source is process
                 and (small := messages.tolerance_for(process))
             ):
-                tolerate.append(small)
+                tolerate[small] = messages.tolerance_of(process)
             elif behind := self._unlisted(source):
                 groups.setdefault(behind.unit, []).append((process, behind))
         entries = [entry for group in groups.values() for entry in self._entries(group)]
@@ -94,7 +94,9 @@ class _Discovery:
         self._problems += self._sleepers() if reading.gpu_processes else ()
         return {
             "entries": list({unit: entry for unit, entry in entries if unit not in listed}.values()),
-            "tolerate": list(dict.fromkeys(tolerate)),
+            "tolerate": list(tolerate),
+            "tolerances": list(tolerate.values()),
+            "is_whole": not any(_problems_of(reading)),
             "problems": list(dict.fromkeys(self._problems)),
             "has_jobs": len(processes) < len(reading.gpu_processes or ()),
             "has_variables": bool(self._settings.units or self._settings.tolerate),

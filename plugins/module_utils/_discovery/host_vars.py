@@ -91,7 +91,7 @@ def _entry(entry: Found, started_by: str | None) -> Iterator[str]:
     yield f"  - {first}  {_comment(entry['about'])}"
     yield from (f"    {line}" for line in rest)
     if entry["size"]:
-        yield f"    memory: {-(-entry['size'] // GIB)}GiB"
+        yield f"    memory: {declared_size(entry)}"
     if entry["on_demand"]:
         yield "    on_demand: true"
     yield from (f"    {key}: [{', '.join(map(as_yaml, argv))}]" for key, argv in entry["commands"].items())
@@ -101,6 +101,10 @@ def _entry(entry: Found, started_by: str | None) -> Iterator[str]:
     if blanks := [key for key in entry["blanks"] if not (started_by and key == "start")]:
         yield f"    {_comment('Fill in, since ' + entry['why'] + ':')}"
         yield from (f"    {key}: {BLANK}  # {_what_to_write(key, entry)}" for key in blanks)
+
+
+def declared_size(entry: Found) -> str:
+    return f"{-(-entry['size'] // GIB)}GiB"
 
 
 def _what_to_write(key: str, entry: Found) -> str:

@@ -64,10 +64,10 @@ def judge(reading: Reading, settings: Settings, request: Request) -> Verdict:
 
 
 def within_hold(reading: Reading, request: Request) -> Request:
-    """Give the request the token of the caller's own hold, so that it is part of that hold."""
+    """Give the request the token of a hold that is open or the caller's own, so that it is part of that hold."""
     record = reading.vacate
-    is_theirs = record and record.is_hold and request.caller and record.holder == request.caller
-    return request._replace(token=record.token) if record and is_theirs and not request.token else request
+    is_within = record and record.admits(request.caller) and not request.token
+    return request._replace(token=record.token) if record and is_within else request
 
 
 def judge_occupancy(reading: Reading, settings: Settings, request: Request) -> Verdict:

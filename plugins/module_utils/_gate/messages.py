@@ -149,14 +149,19 @@ def model_server(process: Process) -> str | None:
 
 
 def tolerance_for(process: Process) -> str | None:
-    """An entry to paste for a small process, with room to grow: the next power of two at or above twice the figure."""
+    """An entry to paste for a small process."""
+    entry = tolerance_of(process)
+    return f"{{name: {as_yaml(entry['name'])}, max_memory: {entry['max_memory']}}}" if entry else None
+
+
+def tolerance_of(process: Process) -> dict[str, str] | None:
+    """The entry for a small process, with room to grow: the next power of two at or above twice the figure."""
     name, memory = process.name, process.gpu_memory
     if not name or model_server(process) or memory is None or memory > _WORTH_TOLERATING:
         return None
     cap = max(64, 1 << (2 * memory // MIB - 1).bit_length())
     # A brace is escaped too, or Ansible would take the name for a template.
-    pattern = re.sub(r"([*?\[{])", r"[\1]", name)
-    return f"{{name: {as_yaml(pattern)}, max_memory: {cap}MiB}}"
+    return {"name": re.sub(r"([*?\[{])", r"[\1]", name), "max_memory": f"{cap}MiB"}
 
 
 def describe(occupant: Occupant) -> str:

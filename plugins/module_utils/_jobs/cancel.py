@@ -13,14 +13,16 @@ from .._os.machine import PUBLIC, Machine
 from .._state.ledger_file import old_note_path, read_ledger, read_old_note
 from .files import JobFiles
 from .job import NOT_RUN, REFUSED, Ending
-from .listing import RUNNING, WAITING, JobEntry, find_job, list_jobs
+from .listing import RUNNING, WAITING, JobEntry, find_own_job, list_jobs
+from .queue.places import without_places
+from .queue.requests import take_request
 
 
-def cancel(machine: Machine, word: str, who: str) -> tuple[JobEntry, str]:
+def cancel(machine: Machine, word: str, who: str, member: int | None = None) -> tuple[JobEntry, str]:
     """Cancel a job, under the ledger's lock so that it cannot start meanwhile. Returns it and what became of it."""
     store = LedgerStore(machine)
     with store.locked():
-        job = find_job(list_jobs(machine), word)
+        job = find_own_job(list_jobs(machine), word, member)
         if job.state == WAITING:
             _take_out_of_queue(machine, store, job, who)
         elif job.state == RUNNING:
@@ -39,6 +41,16 @@ def cancel(machine: Machine, word: str, who: str) -> tuple[JobEntry, str]:
 
 def _take_out_of_queue(machine: Machine, store: LedgerStore, job: JobEntry, who: str) -> None:
     key = job.name or "", job.holder or "", job.entry
+    files, ending = (
+        JobFiles(machine, job.id or ""),
+        Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited."),
+    )
+    if files.kept_info():  # The command has queued it, and it is listed as cancelled from now on.
+        files.keep_result(ending)
+        if take_request(machine, job.id or ""):
+            files.discard()
+            store.save_best_effort(without_places(read_ledger(machine), [key]))
+            return
     if note := read_old_note(machine, key):
         path = old_note_path(key)
         try:
@@ -46,6 +58,3 @@ def _take_out_of_queue(machine: Machine, store: LedgerStore, job: JobEntry, who:
         except OSError as error:
             raise Refused(f"Nothing was cancelled, since {path} could not be written: {error.strerror}.") from None
     store.save_best_effort(cancel_waiter(read_ledger(machine), machine.uptime(), key, who))
-    files = JobFiles(machine, job.id or "")
-    if files.kept_info():  # It is detached, and is listed as cancelled from now on.
-        files.keep_result(Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited."))

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from .._core.errors import ReadError
+from .._os.accounts import is_in_group
 from .._os.cgroups import cgroup_root, read_cgroup
 from .._os.lineage import start_time, with_descendants
 from .._os.machine import PUBLIC, Machine
@@ -20,7 +21,7 @@ from .._state.job_names import job_cgroup, job_containers_file
 from .._workloads.containers import attached
 from .._workloads.containers.attached import Client
 from .._workloads.containers.cgroups import BUILD_STEP, container_cgroups
-from .._workloads.units import UnitName, engine_of
+from .._workloads.units import DOCKER, PODMAN, UnitName, engine_of
 
 _PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _SETTLING = 1.0  # A new cgroup is empty at first, so it is looked at for this long.
@@ -34,8 +35,15 @@ class JobContainers:
     Each has started after the job did, and none is a `listed` workload's. What it learns is in a file, for its forks.
     """
 
-    def __init__(self, machine: Machine, job_id: str, patterns: Sequence[str], listed: Sequence[UnitName]) -> None:
-        self._machine, self._patterns, self._listed = machine, patterns, listed
+    def __init__(
+        self,
+        machine: Machine,
+        job_id: str,
+        patterns: Sequence[str],
+        listed: Sequence[UnitName],
+        member: int | None = None,
+    ) -> None:
+        self._machine, self._patterns, self._listed, self._member = machine, patterns, listed, member
         self._file, self._cgroup = job_containers_file(job_id), job_cgroup(job_id)
         self._since = 0  # The start time of the job, in the kernel's ticks.
         self._roots: list[int] = []  # The job's processes descend from these, even those that leave its cgroup.
@@ -141,6 +149,9 @@ class JobContainers:
         """Note whose it is, if that can be told. `tied` is None where the clients' containers could not be read."""
         client, name = (tied or {}).get(cgroup), BUILD_STEP if container_id == BUILD_STEP else None
         container = None
+        if not self._may_end(cgroup):
+            self._others.add(cgroup)
+            return
         if name is None and (client or self._patterns) and engine_of(cgroup)[0]:
             container = attached.describe(self._machine, cgroup, container_id, asks)
             name = container.name
@@ -154,6 +165,14 @@ class JobContainers:
             self._own[cgroup] = container_id
             if container and client and not (is_named or client.order.restarts):
                 self._for_one_run.add(cgroup)
+
+    def _may_end(self, cgroup: str) -> bool:
+        """Tell whether the job's caller could end it too. Anybody can give a process the words of a client."""
+        if self._member is None:
+            return True
+        engine, uid = engine_of(cgroup)
+        account = self._machine.account(str(self._member))
+        return uid == str(self._member) if uid else engine != PODMAN and bool(account and is_in_group(account, DOCKER))
 
     def _load(self) -> None:
         if text := self._machine.read_optional(self._file):

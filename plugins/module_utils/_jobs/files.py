@@ -14,6 +14,8 @@ from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.codec import Codec, each, fields
 from .._state.job_names import JOB_PREFIX
+from .._state.ledger import Lease
+from .._state.ledger_file import LEASE
 from .._state.state_file import RUN_FOLDER
 from .._workloads.units import UnitName
 from .job import Command, Ending, JobInfo, Peak
@@ -40,10 +42,25 @@ class JobSpec(NamedTuple):
     at_the_shell: bool = False  # The supervisor words its messages for whoever started the job.
 
 
+class Grant(NamedTuple):
+    """The queue's answer to a command that waits for its job."""
+
+    result: Mapping[str, Any]
+    lease: Lease | None = None  # None if it was refused.
+    is_in_outage: bool = False
+    stopped: str | None = None  # What the stop for that outage has said.
+
+
+_grant = fields(Grant, "result is_in_outage stopped", lease=LEASE)
 _command = fields(
-    Command, "env chdir user max_runtime abort_below max_log_size", argv=each(), on_abort=each(), containers=each()
+    Command,
+    "env chdir user max_runtime abort_below max_log_size umask",
+    terminal=each(),
+    argv=each(),
+    on_abort=each(),
+    containers=each(),
 )
-_info = fields(JobInfo, "name entry holder who subject label need_memory since")
+_info = fields(JobInfo, "name entry holder who subject label need_memory since member")
 _spec = fields(
     JobSpec,
     "floor whole_host gpu_options slurm_options at_the_shell",
@@ -62,7 +79,6 @@ class JobFiles:
         self._machine, self._id = machine, job_id
         self._folder, self.logs = f"{_JOBS}/{job_id}", f"{LOGS}/{job_id}"
         self.code = f"{self._folder}/supervisor.pyz"
-        self.queue_code, self.request = f"{self._folder}/queue.pyz", f"{self._folder}/request"
         self._spec, self._ending, self._done = (f"{self._folder}/{name}" for name in ("orders", "ending", "done"))
 
     def prepare(self, info: JobInfo) -> None:
@@ -88,6 +104,15 @@ class JobFiles:
     def spec(self) -> JobSpec:
         spec: JobSpec = _spec.read(json.loads(self._machine.read(self._spec)))
         return spec
+
+    def tell(self, grant: Grant) -> None:
+        with contextlib.suppress(OSError):  # The command finds out that it is no longer queued.
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            self._machine.write(f"{self._folder}/grant", json.dumps(_grant.write(grant)).encode(), PRIVATE)
+
+    def told(self) -> Grant | None:
+        grant: Grant | None = _grant.read(json.loads(self._machine.read_optional(f"{self._folder}/grant") or "null"))
+        return grant
 
     def keep_from_ageing(self) -> None:
         """Lock the folders for as long as this process lives, since systemd-tmpfiles leaves a locked folder alone."""
@@ -145,6 +170,11 @@ class JobFiles:
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def forget(self) -> None:
+        """Leave nothing of a job that has never run, and whose caller knows that."""
+        self.discard()
+        shutil.rmtree(self.logs, ignore_errors=True)
 
     def log(self, stream: str) -> Log:
         return Log(f"{self.logs}/{stream}", self._id)

@@ -75,22 +75,22 @@ class Guard:
         account = machine.account(command.user or "0")
         if account is None:
             raise OptionError("user", f"there is no user {command.user}")
-        self._account = account
+        self._account, self._member = account, account.uid if options.get("is_member") else None
         self._command = command._replace(chdir=command.chdir or (account.home if os.path.isdir(account.home) else "/"))
         headroom = 0
         with contextlib.suppress(ReadError):  # The reading meets it again, and refuses.
             headroom = self._settings.headroom_of(read_memory(machine).total)
         self._floor = headroom if command.abort_below is None else command.abort_below
-        self._request = parse_booking(options, self.id, self._floor)
+        self.request = parse_booking(options, self.id, self._floor)
         self._watcher = WatcherService(machine, options, code.watcher)
-        self.leasing = Leasing(machine, self._settings, self._request)
+        self.leasing = Leasing(machine, self._settings, self.request)
         self._slurm_options = with_defaults(options, HOST_OPTIONS) if self.leasing.drains_slurm else None
 
     def info(self) -> JobInfo:
-        request, booking = self._request, self.leasing.booking
+        request, booking = self.request, self.leasing.booking
         who, need = request.caller or request.holder, request.need_memory + request.need_gpu_memory
         whose = request.holder, who, request.subject
-        return JobInfo(booking.name, booking.entry, *whose, booking.label, need, self._machine.clock())
+        return JobInfo(booking.name, booking.entry, *whose, booking.label, need, self._machine.clock(), self._member)
 
     def is_done_already(self, pattern: str | None) -> bool:
         """Whether something matches `creates`."""
@@ -128,11 +128,11 @@ class Guard:
     def stop(self) -> None:
         stop_jobs(self._machine, [self.id], block=False)
 
-    def wait(self, meanwhile: Callable[[], object] = tuple) -> Ending:
+    def wait(self, spend: Callable[[float], object] | None = None) -> Ending:
+        """Wait for its end. `spend` passes the time between two looks."""
         pause = _SHORTEST_POLL
         while not self.files.is_closed() and self._is_running():
-            meanwhile()
-            self._machine.sleep(pause)
+            (spend or self._machine.sleep)(pause)
             pause = min(1.2 * pause, _LONGEST_POLL)
         ending = self.files.ending() or Ending(
             KILLED, UNWATCHED, "The job has ended, and its supervisor left no result."

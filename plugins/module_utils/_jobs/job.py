@@ -44,6 +44,8 @@ class Command(NamedTuple):
     on_abort: Argv
     containers: tuple[str, ...] = ()
     max_log_size: int = 0
+    umask: int | None = None
+    terminal: tuple[str, str, int] | None = None  # Where an interactive job finds its caller.
 
 
 class JobInfo(NamedTuple):
@@ -57,6 +59,7 @@ class JobInfo(NamedTuple):
     label: str | None
     need_memory: int
     since: float  # When it started, or else when it was queued, by the wall clock.
+    member: int | None = None  # The uid of the member of cli_group who has asked for it, without sudo.
 
 
 class Peak(NamedTuple):
@@ -98,6 +101,8 @@ def parse_command(given: Mapping[str, Any]) -> Command:
         on_abort=as_argv("on_abort", words["on_abort"]) if words["on_abort"] else (),
         containers=tuple(map(_pattern, as_list("containers", options["containers"]))),
         max_log_size=_log_size(options["max_log_size"]),
+        umask=given.get("umask"),
+        terminal=given.get("terminal"),
     )
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._core.errors import OptionError
+from .._core.errors import OptionError, Refused
 from .._core.quantities import counted
 from .._gate.queue import in_order
 from .._gate.reading import Reading
 from .._os.cgroups import read_cgroup
 from .._os.machine import Machine
-from .._state.job_names import JOB_SLICE, job_unit, queue_unit
+from .._state.job_names import job_name, job_unit_cgroup
 from .._state.ledger import Ledger
 from .._state.ledger_file import read_ledger
 from .files import LOGS, JobFiles
 from .job import NOT_RUN, Ending, JobInfo
+from .queue.requests import is_queued
+from .queue.service import UNIT
 
 RUNNING, WAITING = "running", "waiting"
 _SHORTEST_PREFIX = 4
@@ -35,6 +37,11 @@ class JobEntry(NamedTuple):
     runtime: float | None = None
     rc: int | None = None
     who: str | None = None  # Who asked. Only root can see that.
+    member: int | None = None  # Their uid, if they asked without sudo.
+
+    @property
+    def goes_by(self) -> str | None:
+        return job_name(self.name, self.label)
 
     @property
     def is_live(self) -> bool:
@@ -67,6 +74,20 @@ def find_job(jobs: Sequence[JobEntry], word: str) -> JobEntry:
     return found[0]
 
 
+def find_own_job(jobs: Sequence[JobEntry], word: str, member: int | None) -> JobEntry:
+    """Find a job that this member has asked for. Without a member, the caller is root, and any job will do."""
+    own = [job for job in jobs if member in (None, job.member)]
+    try:
+        return find_job(own, word)
+    except OptionError:
+        others = [job for job in jobs if job.is_live and job not in own]
+        if other := next((job for job in others if word in (job.id, job.name, job.label)), None):
+            raise Refused(
+                f"The job {word} is {other.who or other.holder}'s. Only its caller and root can read or end it."
+            ) from None
+        raise
+
+
 def _running(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
     for lease in ledger.leases:
         for job in lease.jobs:
@@ -77,7 +98,7 @@ def _running(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
             since = info.since if info else granted
             runtime = round(max(0, machine.clock() - since), 2)
             found = JobEntry(job.id, name, RUNNING, lease.holder, label, since, job.why or under, entry)
-            yield found._replace(runtime=runtime, who=info.who if info else None)
+            yield found._replace(runtime=runtime, **_whose(info))
 
 
 def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
@@ -89,7 +110,7 @@ def _waiting(machine: Machine, ledger: Ledger) -> Iterator[JobEntry]:
         info = JobFiles(machine, waiter.entry).kept_info() if waiter.entry else None
         label = note.label if note else info.label if info else None
         found = JobEntry(waiter.entry, waiter.name, WAITING, waiter.holder, label, since, msg, waiter.entry, place)
-        yield found._replace(who=info.who if info else None)
+        yield found._replace(**_whose(info))
 
 
 def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
@@ -97,9 +118,10 @@ def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
     files = JobFiles(machine, job_id)
     info, ending = files.kept_info(), files.kept_result()
     if ending is None:
-        for unit, state in ((queue_unit(job_id), WAITING), (job_unit(job_id), RUNNING)):
-            if read_cgroup(machine, f"{JOB_SLICE}/{unit}"):  # It is between two steps.
-                return _entry(job_id, info, state, "")
+        if is_queued(machine, job_id):
+            return _entry(job_id, info, WAITING, f"It is yet to be given its place by {UNIT}.")
+        if read_cgroup(machine, job_unit_cgroup(job_id)):  # It is between two steps.
+            return _entry(job_id, info, RUNNING, "")
         ending = files.kept_result()
     if ending is None:
         return info and _entry(
@@ -111,7 +133,11 @@ def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
 def _entry(job_id: str, info: JobInfo | None, state: str, msg: str) -> JobEntry:
     if info is None:
         return JobEntry(job_id, None, state, None, None, None, msg)
-    return JobEntry(job_id, info.name, state, info.holder, info.label, info.since, msg, info.entry, who=info.who)
+    return JobEntry(job_id, info.name, state, info.holder, info.label, info.since, msg, info.entry, **_whose(info))
+
+
+def _whose(info: JobInfo | None) -> dict[str, Any]:
+    return {"who": info.who, "member": info.member} if info else {}
 
 
 def _state(ending: Ending) -> str:

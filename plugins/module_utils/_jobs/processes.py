@@ -22,6 +22,7 @@ from .._state.job_names import job_cgroup, job_unit_cgroup
 from .files import STREAMS, JobFiles
 from .job import Command
 from .log import LogWriter
+from .terminal import Terminal, attach
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 
@@ -133,6 +134,10 @@ class JobProcesses:
                 os.initgroups(account.name, account.gid)
                 os.setgid(account.gid)
                 os.setuid(account.uid)
+            if command.umask is not None:
+                os.umask(command.umask)
+            if command.terminal:
+                attach(Terminal(*command.terminal))
         except OSError as error:
             _give_up(f"the job could not be set up: {error}", _NOT_RUNNABLE)
         try:

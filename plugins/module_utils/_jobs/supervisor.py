@@ -53,7 +53,8 @@ class Supervisor:
         speak_to_the_shell(self._spec.at_the_shell)
         patterns = self._spec.command.containers
         is_tracked = patterns or has_engine(machine)
-        self._containers = JobContainers(machine, job_id, patterns, self._spec.listed) if is_tracked else None
+        listed, member = self._spec.listed, self._spec.info.member
+        self._containers = JobContainers(machine, job_id, patterns, listed, member) if is_tracked else None
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
         self._told_to_stop = False
         self._lowest: int | None = None

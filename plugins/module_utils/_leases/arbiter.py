@@ -72,6 +72,7 @@ def decide(reading: Reading, settings: Settings, request: Request, booking: Book
     now = reading.uptime
     place = (waiter or Waiter(booking.name, request.holder, booking.entry, 0, request.token, now, now))._replace(
         priority=request.priority,
+        token=request.token,
         expires=now + WAITER_LAPSES,
         blocks=EVERYONE if reclaiming else _blocks(verdict),
         note=WaitNote(verdict.msg, bool(booking.job), booking.label),

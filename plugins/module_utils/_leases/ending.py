@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.errors import Refused
-from .._state.ledger import ASIDE, CANCELLED, Lease, Ledger, Waiter, WaiterKey
+from .._state.ledger import CANCELLED, Lease, Ledger, Waiter, WaiterKey
 
 PREEMPTED, RESTORE, STOPPED = "preempted", "restore", "stopped"
 _YEAR = 365 * 86400
@@ -23,13 +23,6 @@ def release(ledger: Ledger, now: float, name: str, holder: str, entry: str | Non
         raise Refused(f"The lease {name} is held by {lease.holder}. To release it all the same, pass that as holder.")
     ledger = ledger._replace(waiters=tuple(each for each in ledger.waiters if not ours(each)))
     return ledger.holding(lease._replace(expires=0), now) if lease and ours(lease) else ledger
-
-
-def step_aside(ledger: Ledger, name: str, holder: str) -> Ledger:
-    waiters = (
-        each._replace(blocks=ASIDE) if (each.name, each.holder) == (name, holder) else each for each in ledger.waiters
-    )
-    return ledger._replace(waiters=tuple(waiters))
 
 
 def cancel_waiter(ledger: Ledger, now: float, key: WaiterKey, who: str) -> Ledger:

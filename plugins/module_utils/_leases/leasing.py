@@ -28,7 +28,7 @@ from .._state.record_file import VACATES
 from .._state.watcher_files import kill_messages
 from . import arbiter
 from .arbiter import Decision
-from .ending import end_job, forget_cancel, release, step_aside
+from .ending import end_job, forget_cancel, release
 from .job_units import stop_jobs
 from .lease_facts import lease_result
 from .store import LedgerStore
@@ -55,6 +55,7 @@ class Leasing:
         self.last_wait = self.booking.last_wait
         self._key = self.booking.name, request.holder, self.booking.entry
         self.is_unified = False  # As the host was last read.
+        self.serving: tuple[str, ...] = ()  # Likewise: the workloads that run, or that a vacate will bring back.
         self._preempted: list[str] = []
         self._warnings: list[str] = []
         self._reclaimer = Reclaimer(machine, settings, self._warnings)
@@ -72,7 +73,24 @@ class Leasing:
         return bool(self._cordon and request.exclusive and not is_inside)
 
     def preview(self) -> Decision:
-        return self._renewal() or self._decide(read_with_slurm(self._machine, self._settings), waits=False)
+        return self._renewal() or self._decide(self.read(), waits=False)
+
+    def read(self) -> Reading:
+        reading = read_with_slurm(self._machine, self._settings)
+        self.is_unified = any(gpu.unified for gpu in reading.gpus or ())
+        stopped = {each.unit for each in reading.vacate.units} if reading.vacate else ()
+        up = (unit.key for unit in reading.units if unit.running or unit.key in stopped)
+        self.serving = tuple(str(unit) for unit in up if unit.is_program)
+        return reading
+
+    def same_answer(self, reading: Reading) -> Decision | None:
+        """Judge a request that waits by this reading, and change nothing. Gives None if it has to ask again."""
+        decision = self._decide(reading, waits=True)
+        before, after = (
+            own_waiter(each, self._request) for each in (reading, reading._replace(ledger=decision.ledger))
+        )
+        waits_alike = before and after and before.blocks == after.blocks and not decision.reclaiming
+        return decision if waits_alike and events.waiting_for(plain(decision.verdict)) == self.last_wait else None
 
     def acquire(self, wait: float, polled: bool = False, waiting: Callable[[Verdict], object] = id) -> Decision:
         """Ask for the lease, and wait up to `wait` for it.
@@ -134,11 +152,6 @@ class Leasing:
         if self._cordon and self.drains_slurm:
             self._cordon.remove_notes(self._slurm_note)
             self._cordon.review_quietly()
-
-    def step_aside(self) -> None:
-        """Keep the place in the queue, but hold nobody up until the next request."""
-        with contextlib.suppress(ReadError, Refused):
-            self._store.amend(lambda ledger, _now: step_aside(ledger, self.booking.name, self._request.holder))
 
     def _stop(self, victims: Sequence[Lease]) -> None:
         stop_jobs(self._machine, [job.id for lease in victims for job in lease.jobs], block=False)
@@ -216,8 +229,7 @@ class Leasing:
         """Read the host. Where only memory is short, the driver's pool is emptied first."""
         if self._cordon and self.drains_slurm and judge_ownership(self._settings, self._request).admitted:
             self._cordon.close_node(self._slurm_note, f"wanted by {self._request.holder} for {self.booking.name}")
-        reading = read_with_slurm(self._machine, self._settings)
-        self.is_unified = any(gpu.unified for gpu in reading.gpus or ())
+        reading = self.read()
         if not (reading.memory and reading.memory.driver_pools):
             return reading
         request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import grp
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -31,3 +32,11 @@ def identity_of(account: Account) -> dict[str, Any]:
     if os.geteuid() != 0:
         return {}
     return {"user": account.uid, "group": account.gid, "extra_groups": os.getgrouplist(account.name, account.gid)}
+
+
+def is_in_group(account: Account, group: str) -> bool:
+    """Ask the host's list of groups, so that a change counts at once, and not from the next login."""
+    try:
+        return grp.getgrnam(group).gr_gid in os.getgrouplist(account.name, account.gid)
+    except KeyError:
+        return False

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.quantities import gib, span
+from .._state.job_names import job_name
 from .._workloads.units import restore_unit_name
 from .serving import DOWN, PARTIAL, UP_STATES
 
@@ -70,6 +71,7 @@ def _vacate(record: Fact) -> list[str]:
     names = [each["name"] for each in record["workloads"]] if "workloads" in record else record["units"]
     return [
         f"{'hold' if record.get('hold') else 'vacate'} {f'({who}) ' if who else ''}{record['phase']}{due}",
+        *(["open to everybody's jobs"] if record.get("open") else []),
         *([f"reason: {record['reason']!r}"] if record.get("reason") else []),
         f"to bring back: {', '.join(names) or 'nothing'}{', fenced' if record.get('fence') else ''}",
         *(["out of service"] if record.get("draining") else []),
@@ -87,7 +89,11 @@ def _leases(leases: Sequence[Fact], waiters: Sequence[Fact]) -> list[str]:
             *([f"GPU {'+'.join(map(str, granted['gpu_ids']))}"] if "gpus" in granted else []),
             "job running" if lease["jobs"] else f"{span(lease['seconds_left'] or 0)} left",
         ]
-        lines.append(f"lease {lease['label'] or lease['name']} ({lease['holder']}) {', '.join(terms)}")
+        if lease["jobs"] and lease["seconds_left"] is None:  # It is the job's own, so it goes by that.
+            what = " ".join(filter(None, ("job", lease["jobs"][0], job_name(lease["name"], lease["label"]))))
+            lines.append(f"{what} ({lease['holder']}) {', '.join(terms[:-1])}")
+        else:
+            lines.append(f"lease {lease['label'] or lease['name']} ({lease['holder']}) {', '.join(terms)}")
     if len(leases) > _OCCUPANTS_SHOWN:
         lines.append(f"and {len(leases) - _OCCUPANTS_SHOWN} more leases")
     return lines + ([f"{len(waiters)} waiting, first {waiters[0]['holder']}"] if waiters else [])

@@ -61,6 +61,7 @@ def _vacate(reading: Reading) -> dict[str, Any] | None:
     shown = ("token", "phase", "subject", "holder", "start_order", "opened_at", "deadline_at", "restored_by", "problem")
     summary = {name: plain(getattr(record, name)) for name in shown}
     summary.update(reason=record.reason, hold=record.is_hold, fence=bool(record.fence), draining=bool(record.drain))
+    summary.update(open=record.is_open)
     now = {"seconds_left": round(reading.vacate_left), "restore_unit_running": reading.restore_unit_running}
     return {**summary, **_named([stopped.unit for stopped in record.units]), **now}
 

@@ -1,4 +1,8 @@
-"""What the unit and the cgroups of a job are called."""
+"""What a job, its unit and its cgroups are called."""
+
+from __future__ import annotations
+
+import re
 
 JOB_SLICE = "/system.slice"
 JOB_PREFIX = "gpufleet-job-"
@@ -22,6 +26,6 @@ def job_containers_file(job_id: str) -> str:
     return f"/run/gpufleet/containers-{job_id}.json"
 
 
-def queue_unit(job_id: str) -> str:
-    """Name the unit that keeps the place of a detached job until it starts."""
-    return f"gpufleet-queue-{job_id}.service"
+def job_name(name: str | None, label: str | None) -> str | None:
+    """Give what a job goes by besides its id: its name or, if that was only made up, its label."""
+    return label if name is None or re.fullmatch(r"job-[0-9a-f]{8,}", name) else name

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Optional
 
 from .._options.resources import NOTHING, Amounts
+from .job_names import job_name
 
 # Whom a waiter keeps behind it. One that no release can help keeps nobody.
 EVERYONE, ITS_HOLDER, NOBODY = "everyone", "holder", "nobody"
-ASIDE = "aside"  # Nor does one whose process is stopped.
 CANCELLED = "cancelled"
 
 WaiterKey = tuple[str, str, Optional[str]]  # A request's name, holder and entry.
@@ -65,7 +65,7 @@ class Lease(NamedTuple):
         return self.title_of(self.jobs[0])
 
     def title_of(self, job: Job) -> str:
-        name = self.label or (None if self.name == f"job-{self.entry}" else self.name)
+        name = job_name(self.name, self.label)
         return f"the job {f'{name} ({job.id})' if name else job.id} of {self.holder}"
 
 

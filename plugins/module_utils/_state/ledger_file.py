@@ -16,7 +16,7 @@ from .ledger import CANCELLED, Counts, Job, Lease, Ledger, Waiter, WaiterKey, Wa
 from .state_file import RUN_FOLDER, StateFile
 
 _job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
-_lease = fields(
+LEASE = fields(
     Lease,
     "name holder entry label priority treaty token exclusive whole_host unified need_memory need_gpu_memory amounts "
     "asked grant granted_at since expires",
@@ -31,7 +31,7 @@ _waiter = fields(
 _ledger = fields(
     Ledger,
     "revision boot",
-    leases=each(_lease),
+    leases=each(LEASE),
     waiters=each(_waiter),
     counts=fields(Counts, "full partial denied preempted"),
 )

@@ -133,6 +133,7 @@ class Record(NamedTuple):
     saved_policies: tuple[SavedPolicy, ...] = ()
     reason: str | None = None
     is_hold: bool = False  # Its holder's own work passes without the token.
+    is_open: bool = False  # Everybody's does.
     stopped_clock: float | None = None
     cleared: bool = False  # A cutover has found room for the successors.
     fence: Fence | None = None
@@ -161,6 +162,10 @@ class Record(NamedTuple):
         if phase != self.phase and phase not in _NEXT[self.phase]:
             raise ValueError(f"a record cannot go from {self.phase} to {phase}")
         return self._replace(phase=phase, **changes)
+
+    def admits(self, caller: str | None) -> bool:
+        """Tell whether it is a hold that lets this caller's work pass without the token."""
+        return self.is_hold and (self.is_open or bool(caller and caller == self.holder))
 
     def is_vacated_for(self, token: str | None) -> bool:
         return self.token == token and self.phase == VACATED

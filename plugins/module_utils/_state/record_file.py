@@ -23,7 +23,7 @@ from .state_file import StateFile
 
 _RECORD_SINCE_2 = (
     "format opened_uptime stopped_uptime starting reason is_hold stopped_clock cleared stop_by rollback_done "
-    "failure started_clock time_to_ready"
+    "is_open failure started_clock time_to_ready"
 )
 _STOPPED_SINCE_2 = "listed seen pulled fires scripted revived gpu_use on_demand"
 _RECORD_KEYS = {"had_outage": "disturbed", "outside_processes": "loose", "saved_policies": "holds", "drain": "drainage"}

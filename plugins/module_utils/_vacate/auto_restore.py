@@ -10,6 +10,7 @@ from .._core.errors import ReadError, Refused
 from .._os.machine import Machine
 from .._state.record import BOOT, CLAIMED, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
 from .._state.undo_steps import END_DRAIN
+from . import caller_file
 from .body import has_waited_enough
 from .context import VacateContext
 from .drain.steps import AFTER_THE_DRAIN
@@ -103,6 +104,8 @@ class AutoRestorer:
     def _chore(self, record: Record) -> Callable[[VacateContext, Record], None] | None:
         """Find what has to be done while the record is not yet due."""
         now = self._machine.moment()
+        if caller_file.is_deserted(self._machine, self._token):
+            return self._take_over
         if now.uptime >= self._no_chore_before:
             if record.drain and not record.had_outage and now.uptime >= record.drain.until + AFTER_THE_DRAIN:
                 return partial(self._backing_off, self._end_drain)
@@ -121,6 +124,13 @@ class AutoRestorer:
             chore(context, record)
         except Refused as error:
             self._no_chore_before = self._after_failure(str(error), RETRY_SOON)
+
+    def _take_over(self, _context: VacateContext, record: Record) -> None:
+        self._store.note(
+            record._replace(due=self._machine.uptime(), deadline_at=self._machine.timestamp(), reboot=None)
+        )
+        caller_file.leave(self._machine, self._token)
+        self._log("The command that has opened this vacate is gone, so the deadline is now.")
 
     def _end_drain(self, context: VacateContext, record: Record) -> None:
         """Put the member back in service while its peers take their time. Its stop then drains it again."""

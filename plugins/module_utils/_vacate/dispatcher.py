@@ -133,7 +133,7 @@ class StepDispatcher:
                 self._log(WAITING, str(error))
             msg = f"{span(limit - self._options['waited'])} left: {error}"
             return self._report.end(msg, done=False, pending=True, waits_for=error.waits_for)
-        return self._refuse(f"{error} Nothing was stopped." if error.waits_unasked else str(error))
+        return {**self._refuse(f"{error} Nothing was stopped." if error.waits_unasked else str(error)), "is_busy": True}
 
     def _wait(self, unasked: bool) -> float:
         asked = self._context.asked

@@ -71,7 +71,7 @@ CUTOVER_OPTIONS: Options = {
 # What the roles and the action tell a host.
 PROTOCOL_OPTIONS: Options = {
     **{name: {"type": "bool", "default": False} for name in ("await_units", "together", "cutover", "hold", "revive")},
-    **{name: {"type": "bool", "default": False} for name in ("unready", "peer_has_booted", "releases")},
+    **{name: {"type": "bool", "default": False} for name in ("unready", "peer_has_booted", "releases", "open")},
     **{name: {"type": "str"} for name in ("login", "last_wait", "member", "model", "switch_to", "why", "mark")},
     **{name: {"type": "float"} for name in ("waited", "peers_take")},
     **{name: {"type": "list", "elements": "str"} for name in ("roll_forward", "members")},
@@ -80,7 +80,7 @@ PROTOCOL_OPTIONS: Options = {
 # These can hold secrets.
 SEALED = ("ready", "drain", "cleanup", "cutover_ready", "cutover_rollback", *UNIT_LISTS)
 
-_LONGEST_STAGGER = 30.0
+_LONGEST_STAGGER, _SHORTEST_HOLD = 30.0, 60
 
 
 class VacateOptions(NamedTuple):
@@ -98,6 +98,7 @@ class VacateOptions(NamedTuple):
     drain: DrainOptions | None
     reason: str | None
     hold: bool
+    is_open: bool  # The hold admits everybody.
     revive: bool  # The listed workloads that are down start too.
     in_place: bool
     files: tuple[str, ...]
@@ -145,12 +146,20 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
         drain=parse_drain(options["drain"]),
         reason=parse_name("reason", options["reason"]),
         hold=options["hold"],
+        is_open=options["open"],
         revive=options["revive"],
         in_place=in_place,
         files=_files(options["cutover_files"]),
         switch_to=switch_to,
         is_unready=options["unready"],
     )
+
+
+def parse_hold(duration: object) -> float:
+    seconds = parse_timeout("duration", duration)
+    if seconds < _SHORTEST_HOLD:
+        raise OptionError("duration", f"{duration!r} is under a minute; give it a unit, as in 30m or 4h")
+    return seconds
 
 
 def _fence(options: Mapping[str, Any]) -> bool:

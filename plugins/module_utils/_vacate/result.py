@@ -45,6 +45,11 @@ class Report:
         self.closed_at: Moment | None = None  # What is cleared away after that is no part of the outage.
         self._before: dict[UnitName, str] = {}
 
+    @property
+    def _is_discreet(self) -> bool:
+        """Tell whether others than root will read the result, and so must not see what a program has printed."""
+        return bool(self._context.options.get("discreet"))
+
     def begin(self) -> None:
         self._revision = self._store.state.revision if self._revision is None else self._revision
         record = self._record()
@@ -60,7 +65,7 @@ class Report:
             )
         if (self.step.is_back or self.step.needs_cutover) and self._opened is not None:
             self._context.warnings += kill_messages(self._context.machine, self._opened)
-        printed = list(dict.fromkeys(self._context.machine.printed))
+        printed = [] if self._is_discreet else list(dict.fromkeys(self._context.machine.printed))
         if not keys.get("done", True):
             msg = "\n".join([msg, *printed])
         elif self._context.warnings:
@@ -102,7 +107,7 @@ class Report:
     def logs(self) -> str:
         """Fetch the culprits' last log lines. They are never kept in the record, which all can read."""
         record = self._record()
-        if not (record and record.culprits and self._context.machine.uid() == 0):
+        if not (record and record.culprits and self._context.machine.uid() == 0) or self._is_discreet:
             return ""
         logs = {unit: self._context.workloads.of(unit).log_of(unit) for unit in record.culprits}
         texts = ("\n".join([f"\nThe last log lines of {unit}:", *lines]) for unit, lines in logs.items() if lines)

@@ -251,7 +251,7 @@ class Vacate:
     def _as_asked(self, record: Record) -> Record:
         """Give the record what this claim asks for. It loses nothing that an earlier one did."""
         asked, stop_by = self._context.asked, self._machine.uptime() + (self.drain_time or _TO_COME_BACK)
-        record = record._replace(reason=asked.reason or record.reason)
+        record = record._replace(reason=asked.reason or record.reason, is_open=record.is_hold and asked.is_open)
         if record.planned is None:
             return record
         return record._replace(

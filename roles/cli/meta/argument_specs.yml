@@ -12,3 +12,11 @@ argument_specs:
         type: str
         default: present
         choices: [present, absent]
+      cli_group:
+        description: The members of this group use the command without sudo, and their jobs run as themselves.
+        type: str
+        default: ""
+      cli_group_may_vacate:
+        description: They may also stop the model with C(run --vacate), and use C(switch).
+        type: bool
+        default: false

@@ -27,7 +27,7 @@ def test_it_is_made_and_runs(version, tmp_path):
     assert is_same_bundle(*made)
     program.write_bytes(made[0])
     for verb in ("admit", "doctor", "run", "restore", "status"):
-        assert f"The flags of {verb}:" in subprocess.check_output([python, "-I", program, verb, "--help"], text=True)
+        assert f"usage: gpufleet {verb} " in subprocess.check_output([python, "-I", program, verb, "--help"], text=True)
 
 
 def test_another_source_or_interpreter_or_a_damaged_file_is_not_the_same():

@@ -91,19 +91,6 @@ def test_a_wait_ends_at_its_limit_or_at_once_where_it_cannot_help(host):
     assert (read_ledger(host).waiters, read_ledger(host).counts.denied) == ((), 2)
 
 
-def test_a_waiter_that_steps_aside_keeps_its_place_and_holds_nobody_up(host):
-    holder, stopped = host.leasing("holder"), host.leasing("stopped", holder="a")
-    holder.acquire(0)
-    stopped.acquire(60, polled=True)
-    holder.give_back(False)
-    assert host.leasing().acquire(0).verdict.reason == "waiter"
-    stopped.step_aside()
-    assert host.leasing().acquire(0).lease
-    assert [each.name for each in read_ledger(host).waiters] == ["stopped"]
-    stopped.withdraw()
-    assert read_ledger(host).waiters == ()
-
-
 @pytest.mark.parametrize(
     ("options", "strays", "dropped", "granted"),
     [
@@ -248,7 +235,6 @@ def cancelled_while_waiting(host):
 
 def test_a_cancelled_request_holds_nobody_up_and_learns_of_it_however_late(host):
     waiter = cancelled_while_waiting(host)
-    waiter.step_aside()
     assert (read_ledger(host).waiters, host.leasing("other", ttl=1).acquire(0).lease.name) == ((), "other")
     host.sleep(86400)
     with pytest.raises(Refused, match=r"^It was cancelled by ops while it waited\.$"):

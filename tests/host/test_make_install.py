@@ -1,0 +1,91 @@
+"""From a fresh clone on a host that has only Python and make."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from lab.image import ROOT
+from support.engines import holds_the_model, rank, script
+from support.shell import Shell
+
+pytestmark = pytest.mark.engines
+VARIABLES = "/home/ops/clone/host_vars.json"
+# A lab host is a container, and its stand-in driver does see all of its processes.
+OF_THE_LAB = {"gpufleet_trust_pid_namespace": True}
+
+
+@pytest.fixture
+def terminal(direct, spark):
+    files = subprocess.check_output(["tar", "-cC", ROOT, "--exclude=__pycache__", "Makefile", "plugins", "tools"])
+    subprocess.run(spark.command("mkdir /home/ops/clone; tar -xC /home/ops/clone"), input=files, check=True)
+    with open(shutil.which("make"), "rb") as make:
+        subprocess.run(spark.command("install /dev/stdin /usr/local/bin/make"), stdin=make, check=True)
+    spark.write(VARIABLES, json.dumps(OF_THE_LAB))
+    spark.run("chown -R ops: /home/ops/clone")
+    shell = Shell(direct, spark)
+    terminal = shell.terminal()
+    terminal.enter("cd clone")
+    yield terminal
+    shell.close()
+
+
+def test_the_readmes_two_commands_stop_the_model_run_a_script_and_bring_it_back(terminal, docker, spark):
+    docker.serve("vllm", "--restart always")
+    script(
+        spark,
+        "/home/ops/clone/train.sh",
+        "docker ps --format '{{.Names}}' | grep -c vllm || echo alone\nuntil [ -e /go ]; do sleep 0.1; done; exit 3",
+    )
+    first, second = re.findall(r"(?m)^(sudo .*?) +#", (ROOT / "README.md").read_text())[:2]
+    assert terminal.enter(first).splitlines() == [
+        "Found on this host:",
+        "  gpufleet_workloads:",
+        "    - container: vllm  # It has gpu-hold on the GPU.",
+        "      memory: 98GiB",
+        "",
+        f"Installed /usr/local/bin/gpufleet, with the variables in {VARIABLES}.",
+    ]
+    terminal.enter(second, until="0\nalone\n")
+    spark.run("touch /go")
+    assert "gpufleet: Restored container vllm. Downtime: " in terminal.expect("<ready> ")
+    assert (terminal.exit_code(), docker.all(), holds_the_model(spark)) == (3, {"vllm": ("running", "always")}, True)
+
+    assert terminal.enter(first).splitlines()[-1].startswith("Up to date: /usr/local/bin/gpufleet")
+    assert spark.run(f"stat -c %U:%a {VARIABLES}; find /home/ops/clone ! -user ops") == "ops:600"
+    complete = "COMP_WORDS=(gpufleet run --va); COMP_CWORD=2; _gpufleet; echo $COMPREPLY"
+    assert terminal.enter(f". /usr/local/share/bash-completion/completions/gpufleet; {complete}") == "--vacate"
+    assert terminal.enter("sudo make uninstall") == "Removed the gpufleet command."
+    assert spark.run("find /etc/gpufleet /usr/local -type f -path '*gpufleet*'") == ""
+
+
+def test_it_installs_nothing_while_a_blank_is_left(terminal, docker, spark):
+    def last_words(line="sudo make install"):
+        return next(each for each in reversed(terminal.enter(line).splitlines()) if not each.startswith("make: "))
+
+    def edit(**changes):
+        spark.write(VARIABLES, json.dumps({**json.loads(spark.run(f"cat {VARIABLES}")), **changes}))
+
+    docker.serve("vllm", "--rm", rank(0))
+    assert last_words("make install") == "gpufleet: It needs root: run sudo make install."
+    refusal = f"gpufleet: Nothing was installed. In {VARIABLES}, "
+    assert last_words() == f"{refusal}gpufleet_pair: still has FILL_IN; write it in, and run sudo make install again"
+    assert json.loads(spark.run(f"cat {VARIABLES}")) == {
+        "gpufleet_pair": ["FILL_IN"],
+        "gpufleet_workloads": [{"container": "vllm", "memory": "98GiB", "start": "FILL_IN"}],
+        **OF_THE_LAB,
+    }
+    edit(gpufleet_pair=None)
+    assert last_words().startswith(f"{refusal}gpufleet_workloads: still has FILL_IN")
+    edit(gpufleet_workloads=[{"container": "vllm", "start": ["/opt/launch.sh"]}], cli_group="nobodys")
+    assert last_words() == f"{refusal}cli_group: this host has no group 'nobodys'; make it first"
+    edit(cli_group="svc", gpufleet_headrom="4GiB")
+    assert last_words() == f"{refusal}gpufleet_headrom: is no variable of the command; did you mean gpufleet_headroom?"
+    assert spark.run("ls /etc/gpufleet /usr/local/bin/gpufleet", check=False) == ""
+
+    spark.run(f"sed -i s/headrom/headroom/ {VARIABLES}")
+    assert last_words().startswith("Installed /usr/local/bin/gpufleet")
+    spark.run(f"rm {VARIABLES}")
+    assert last_words().startswith("gpufleet: The command is installed already, from an inventory or another clone")

@@ -1,0 +1,89 @@
+"""The one process that keeps the queue."""
+
+import pytest
+
+from lab.host import wait_for
+from support.serving import WORKER, serve, stray
+from support.shell import ended
+
+PAUSE = "until [ -e /go ]; do sleep 0.1; done"
+
+
+def test_one_process_keeps_all_and_a_job_past_the_limit_is_refused_at_once(shell, spark):
+    pid = stray(spark, "2000")
+    ids = [shell.detach(name, f"echo {name} >>/ran", f"--need-memory {size}GiB") for size, name in enumerate("abc", 1)]
+    urgent = shell.detach("urgent", "echo urgent >>/ran", "--priority 5")
+    assert (
+        spark.run("systemctl list-units --plain --no-legend 'gpufleet-queue*' | cut -d' ' -f1")
+        == "gpufleet-queue.service"
+    )
+    assert spark.run("stat -c %a /var/lib/gpufleet/queue /var/lib/gpufleet/queue/*.json").split() == [
+        "700",
+        *["600"] * 4,
+    ]
+    assert [job["id"] for job in shell.json("jobs")["jobs"]] == [urgent, *ids]
+
+    spark.run(
+        "systemctl kill --signal=STOP gpufleet-queue; cd /var/lib/gpufleet/queue; seq -f %g.json 995 | xargs touch"
+    )
+    shell.detach("last", "echo last >>/ran")
+    full = shell.run("run --detach --name late -- true")
+    assert (full.returncode, full.stderr) == (
+        75,
+        "gpufleet: The queue is full, with 1000 jobs. Wait for some to start, or cancel some.\n",
+    )
+    spark.run(f"cd /var/lib/gpufleet/queue; seq -f %g.json 994 | xargs rm; kill {pid}")
+    spark.run("systemctl kill --signal=CONT gpufleet-queue")
+    shell.run("logs -f last")
+    assert (spark.run("cat /ran").split(), shell.json("status")["waiters"]) == (["urgent", *"abc", "last"], [])
+
+
+def test_a_command_that_waits_takes_its_job_along_when_it_ends(shell, spark):
+    pid = stray(spark, "2000")
+    commands = {name: shell.start(f"run --wait 1h -- touch /ran-{name}") for name in ("INT", "KILL", "HUP", "stays")}
+    assert {each.stderr.readline()[:30] for each in commands.values()} == {"gpufleet: waiting: Occupied by"}
+    for name in ("INT", "KILL", "HUP"):
+        shell.signal(name, f"ran-{name}")
+    assert [ended(commands[name]).returncode for name in ("INT", "KILL", "HUP")] == [130, -9, -1]
+    wait_for(lambda: len(shell.json("jobs")["jobs"]) == 1, "them to leave the queue")
+    spark.run(f"kill {pid}")
+    assert (ended(commands["stays"]).returncode, spark.run("ls /ran-*")) == (0, "/ran-stays")
+
+
+@pytest.mark.parametrize("starter", ["a slow unit", "a timer"])
+def test_after_a_reboot_the_jobs_wait_for_the_workloads_that_start_at_boot(shell, spark, starter):
+    serve(spark, "vllm", WORKER)
+    late = (
+        "sleep 4; systemctl start vllm"
+        if starter == "a slow unit"
+        else "systemd-run --on-active=6 --timer-property=AccuracySec=1 systemctl start vllm"
+    )
+    spark.write("/etc/systemd/system/late.service", f"[Service]\nType=oneshot\nExecStart=sh -c '{late}'\n")
+    spark.run("systemctl add-wants --quiet --no-reload multi-user.target late.service")
+    shell.install(units="vllm")
+    ids = [shell.detach(name, f"echo {name} >>/ran") for name in "ab"]
+    spark.power_cycle()
+    wait_for(lambda: spark.run("systemctl is-active vllm", check=False) == "active", "the model")
+    wait_for(lambda: shell.json("jobs")["jobs"][0]["msg"].startswith("Occupied by unit vllm.service"), "the queue")
+    assert ([job["id"] for job in shell.json("jobs")["jobs"]], spark.run("cat /ran", check=False)) == (ids, "")
+    spark.run("systemctl stop vllm")
+    shell.run("logs -f b")
+    assert spark.run("cat /ran").split() == ["a", "b"]
+
+
+def test_a_variable_is_passed_by_its_name_and_a_job_has_one_name(shell, spark):
+    script = "'echo $TOKEN; ps axww | grep -c s3[c]ret'"
+    line = f"gpufleet run --user svc --chdir / --env TOKEN -- sh -c {script}"
+    assert spark.run(f"TOKEN=s3$(echo cret) {line}", check=False).split() == ["s3cret", "0"]
+    assert spark.run(f"SUDO_USER=ops {line} 2>&1", check=False) == (
+        "gpufleet: --env: TOKEN is not set; sudo passes it on with --preserve-env=TOKEN"
+    )
+    named = shell.detach("train", PAUSE, "--label 'run 7' --no-exclusive --need-memory 1GiB")
+    bare = shell.run(f"run --detach --no-exclusive --need-memory 1GiB -- sh -c '{PAUSE}'").stdout.strip()
+    status, jobs = (shell.run(verb).stdout for verb in ("status", "jobs"))
+    assert (f"job {named} train (root)" in status, f"job {bare} (root)" in status, "job-" in status) == (
+        True,
+        True,
+        False,
+    )
+    assert [line.split()[:2] for line in jobs.splitlines()[1:]] == [[named, "train"], [bare, "-"]]

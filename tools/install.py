@@ -1,0 +1,111 @@
+"""`make install` and `make uninstall`: the gpufleet command on this machine, with no Ansible.
+
+The variables are in host_vars.json, which an inventory can take as it is. If that lists nothing, discover fills it in.
+"""
+
+from __future__ import annotations
+
+import difflib
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "plugins"))
+
+from module_utils._cli.console import say, warn
+from module_utils._cli.install import GROUP_OPTIONS, INSTALL_OPTIONS, install
+from module_utils._cli.notifying import with_notifications
+from module_utils._cli.saved import SETTINGS, is_valid
+from module_utils._core.errors import OptionError, ReadError, Refused
+from module_utils._core.options import with_defaults
+from module_utils._discovery.findings import discover
+from module_utils._discovery.host_vars import host_vars
+from module_utils._discovery.one_host import has_a_peer, variables_of
+from module_utils._options.settings import parse_settings
+from module_utils._os.machine import PRIVATE, Machine
+from module_utils._workloads.entries import BLANK
+
+ROOT = Path(__file__).resolve().parents[1]
+FILE = ROOT / "host_vars.json"
+NAMES = {f"{'cli' if name in GROUP_OPTIONS else 'gpufleet'}_{name}": name for name in INSTALL_OPTIONS}
+LISTS = ("gpufleet_units", "gpufleet_optional_units", "gpufleet_workloads")
+
+
+def main(machine: Machine, arguments: Sequence[str]) -> int:
+    try:
+        if machine.uid() != 0:
+            raise Refused(f"It needs root: run sudo make {arguments[0]}.")
+        if arguments[0] == "uninstall":
+            changed = install(machine, with_defaults({}, INSTALL_OPTIONS), present=False, check_mode=False)["changed"]
+            say("Removed the gpufleet command." if changed else "The gpufleet command is not installed.")
+            return 0
+        options = options_of(completed(machine, read_variables(machine)))
+        result = with_notifications(lambda given, _check: install(machine, given, True, False), True)(options, False)
+    except OptionError as error:
+        name = next((key for key, each in NAMES.items() if each == error.option.partition(".")[0]), error.option)
+        warn(f"Nothing was installed. In {FILE}, {name}: {error.problem}")
+        return 1
+    except (ReadError, Refused) as error:
+        warn(str(error))
+        return 1
+    for warning in result["warnings"]:
+        warn(f"warning: {warning}")
+    say(f"{'Installed' if result['changed'] else 'Up to date:'} {result['path']}, with the variables in {FILE}.")
+    return 0
+
+
+def read_variables(machine: Machine) -> dict[str, Any]:
+    if not FILE.exists():
+        if machine.exists(SETTINGS):
+            raise Refused(
+                "The command is installed already, from an inventory or another clone, whose variables this would "
+                "lose. Install it from there, or run sudo make uninstall first."
+            )
+        return {}
+    try:
+        variables = json.loads(FILE.read_bytes())
+    except ValueError as error:
+        raise Refused(f"Nothing was installed, since {FILE} is not valid JSON: {error}.") from None
+    if not isinstance(variables, dict):
+        raise Refused(f"Nothing was installed, since {FILE} is not a mapping of variables.")
+    return variables
+
+
+def options_of(variables: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in variables.items():
+        if name not in NAMES:
+            meant = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, NAMES, 1))
+            raise OptionError(name, f"is no variable of the command{meant}")
+        if BLANK in json.dumps(value):
+            raise OptionError(name, f"still has {BLANK}; write it in, and run sudo make install again")
+        if value is not None and not is_valid(spec := INSTALL_OPTIONS[NAMES[name]], value):
+            kinds = {"bool": ["true", "false"], "str": ["a string"]}
+            raise OptionError(name, f"must be {' or '.join(spec.get('choices') or kinds[spec['type']])}")
+    return with_defaults({NAMES[name]: value for name, value in variables.items()}, INSTALL_OPTIONS)
+
+
+def completed(machine: Machine, variables: dict[str, Any]) -> dict[str, Any]:
+    """Show what discover finds. If the variables list no workload, add its findings to them and to the file."""
+    options = options_of(variables)
+    found = {**discover(machine, parse_settings(options)), "pair": options["pair"] or ()}
+    lines = host_vars({"this host": found})["this host"]
+    if has_a_peer(found) and not found["pair"]:
+        lines.append(f"gpufleet_pair: [{BLANK}]  # It seems to be in a pair. List the members, or delete this.")
+    say("\n".join(["Found on this host:", *(f"  {line}" for line in lines), ""]))
+    if any(variables.get(name) for name in LISTS):
+        return variables
+    if not found["is_whole"]:
+        raise Refused("Nothing was installed, since a model could be missing from that. Mend the problem above.")
+    variables = {
+        **variables_of(found),
+        **{name: value for name, value in variables.items() if value is not None and value != []},
+    }
+    owner = (FILE if FILE.exists() else ROOT).stat()  # Commands can hold secrets, so it is for that user alone.
+    machine.write(str(FILE), json.dumps(variables, indent=2).encode() + b"\n", PRIVATE, (owner.st_uid, owner.st_gid))
+    return variables
+
+
+if __name__ == "__main__":
+    sys.exit(main(Machine(), sys.argv[1:]))
