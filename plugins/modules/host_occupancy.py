@@ -170,6 +170,7 @@ ansible_facts:
             - It has C(token), C(phase), C(subject), C(holder), C(units), C(start_order), C(opened_at), C(deadline_at),
               C(seconds_left), C(restored_by), C(restore_unit_running), C(workloads), and in C(problem) what keeps
               it open.
+            - C(hold) says whether it is a hold, and C(open) whether that admits everybody.
           type: dict
         cutovers:
           description:

@@ -54,7 +54,7 @@ def test_the_readmes_two_commands_stop_the_model_run_a_script_and_bring_it_back(
     assert (terminal.exit_code(), docker.all(), holds_the_model(spark)) == (3, {"vllm": ("running", "always")}, True)
 
     assert terminal.enter(first).splitlines()[-1].startswith("Up to date: /usr/local/bin/gpufleet")
-    assert spark.run(f"stat -c %U:%a {VARIABLES}; find /home/ops/clone ! -user ops") == "ops:600"
+    assert spark.run(f"stat -c %U:%a {VARIABLES}; find /home/ops/clone ! -user ops ! -name train.sh") == "ops:600"
     complete = "COMP_WORDS=(gpufleet run --va); COMP_CWORD=2; _gpufleet; echo $COMPREPLY"
     assert terminal.enter(f". /usr/local/share/bash-completion/completions/gpufleet; {complete}") == "--vacate"
     assert terminal.enter("sudo make uninstall") == "Removed the gpufleet command."

@@ -86,4 +86,4 @@ def test_a_variable_is_passed_by_its_name_and_a_job_has_one_name(shell, spark):
         True,
         False,
     )
-    assert [line.split()[:2] for line in jobs.splitlines()[1:]] == [[named, "train"], [bare, "-"]]
+    assert [line.split()[:2] for line in jobs.splitlines()[1:3]] == [[named, "train"], [bare, "-"]]

@@ -101,6 +101,7 @@ def test_a_member_reads_and_ends_only_their_own_jobs(members, spark):
 def test_a_member_gains_nothing_of_roots(members, spark):
     spark.run("mkdir -p /root/there; echo 'echo ran >>/ran' >/root/script; chmod 700 /root; echo x >/root/there/file")
     closed = "needs root: it is not open to the members of research"
+    denied = "(Permission denied); pass --chdir"
     asked = {
         "run --user root -- id": f"4||gpufleet: --user: {closed}",
         "run --on-abort id -- id": f"4||gpufleet: --on-abort: {closed}",
@@ -113,7 +114,7 @@ def test_a_member_gains_nothing_of_roots(members, spark):
         "run -- cat /root/there/file": "1||cat: /root/there/file: Permission denied",
         "run -- /root/script": "126||gpufleet: /root/script could not be run: Permission denied",
         **{
-            f"run --chdir /root/{name} -- ls": f"126||gpufleet: ana cannot enter /root/{name} (Permission denied); pass --chdir"
+            f"run --chdir /root/{name} -- ls": f"126||gpufleet: ana cannot enter /root/{name} {denied}"
             for name in ("there", "missing")
         },
     }
@@ -163,3 +164,15 @@ def test_ctrl_c_stops_a_members_job_and_with_leave_it_may_vacate(members, spark)
         lambda: not spark.run("ls /run/gpufleet-cli.socket /etc/systemd/system/gpufleet-cli*", check=False), "it to go"
     )
     assert members.run("run -- true", "ana").stderr == "gpufleet: run: needs root: use sudo\n"
+
+
+def test_a_members_job_keeps_its_shared_memory_when_the_member_logs_out(members, spark):
+    for name in ("ana", "ben"):
+        terminal = members.terminal(name)
+        terminal.enter(f"touch /dev/shm/{name}")
+        if name == "ana":
+            assert len(terminal.enter(f"gpufleet run --detach -- sh -c '{PAUSE}'")) == 12
+        terminal.drop()
+    wait_for(lambda: spark.run("ls /dev/shm") == "ana", "logind to clear up after ben")
+    spark.run("sleep 2; ls /dev/shm/ana; touch /go")
+    wait_for(lambda: not spark.run("ls /dev/shm"), "ana's last session to end with her job")

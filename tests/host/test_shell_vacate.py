@@ -129,7 +129,10 @@ def test_a_model_that_does_not_come_back_is_the_commands_failure_and_shows_no_lo
     spark.run("systemctl start fails")
     serving.install(units="vllm fails")
     done = serving.run("run --vacate -- touch /broken")
-    assert (done.returncode, "Not restored: unit fails.service" in done.stderr) == (69, True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        69,
+        "gpufleet: Not restored: fails.service is failed. The host tries again; sudo gpufleet restore shows the log.",
+    )
     assert "hunter2" not in done.stderr + spark.run("cat /run/gpufleet/queue.restored; journalctl -u gpufleet-queue")
     spark.run("rm /broken")
     assert (serving.run("restore").stdout, is_back(spark)) == ("Restored vllm.service, fails.service.\n", True)

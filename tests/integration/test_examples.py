@@ -74,6 +74,8 @@ def test_vacating_and_recovery(controller, boot):
     assert restored.result["restored"] == ["vllm.service"]
     for command in (*commands("docs/recovery.md"), *commands("docs/status.md"), *commands("docs/history.md")):
         controller.start(*command).ends(0)
+    piped = controller.start("sh", "-c", *blocks("docs/status.md", "bash")).ends(0).output
+    assert sorted(json.loads(piped)["hosts"]) == ["spark-1", "spark-2", "spark-3"]
 
 
 @pytest.mark.long

@@ -3,7 +3,7 @@ import os
 import signal
 
 from lab.host import wait_for
-from support.serving import gpu_pids, linger
+from support.serving import gpu_pids
 
 GIB = 1 << 30
 GROWER = "gpu-hold -g 13352 60000"  # 14 GB a second
@@ -83,15 +83,7 @@ def test_output_is_capped_and_the_whole_log_is_kept_for_a_bounded_time(controlle
     assert spark.run("cat /var/log/gpufleet/*/stdout") == running.first_line.strip()
 
 
-def test_a_logout_that_would_take_shared_memory_is_warned_of_and_env_is_never_shown(controller, shell, spark):
-    assert shell.json("run --user svc -- true")["warnings"] == []
-    spark.run("systemd-run --unit=login -p User=svc -p PAMName=login sleep infinity")
-    wait_for(lambda: spark.run("ls -d /run/user/$(id -u svc)", check=False), "the login")
-    assert shell.json("run --user svc -- true")["warnings"] == [
-        "When svc logs out, systemd deletes their shared memory, the job's too. Run loginctl enable-linger svc."
-    ]
-    linger(spark, "svc")
-    assert shell.json("run --user svc -- true")["warnings"] == []
+def test_env_is_never_shown(controller, spark):
     good, bad = (
         guarded(controller, "-v", cmd="printenv A", env=env).ends() for env in (["A=b c", "KEY=s3cret"], ["s3cret"])
     )

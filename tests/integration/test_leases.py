@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger_file import LEASES
 from lab import gpu
 from lab.host import wait_for
+from support.engines import script
 from support.serving import serve
 from support.shell import ended
 
@@ -152,6 +153,10 @@ def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone,
     assert spark.run("ls -I 'watcher.*' /var/lib/gpufleet") == "leases.json"
     assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
     assert build(vacate=True).ends(0).turns == []
+    script(spark, "/root/train.sh", 'seq 30; echo "$1" >&2')
+    words = "target=spark subject=team vacate=true argv=\"./train.sh 'a b'\""
+    shown = controller.playbook("build_image", "-e", words).ends(0).results("Show the end of its output")["spark"]
+    assert shown["msg"] == [*map(str, range(11, 31)), "a b"]
     alone.assert_as_before()
 
 

@@ -1,6 +1,7 @@
 """Running the vacate role on lab hosts, and checking that they end as they began."""
 
 import json
+import re
 import textwrap
 
 from lab.host import wait_for
@@ -45,7 +46,10 @@ def outcomes(host):
 def wait_until_closed(host):
     """Until the host has closed its record by itself, and its restore unit has gone, which takes a moment more."""
     wait_for(lambda: not state(host)["record"], f"{host.name} to close its record", 150)
-    wait_for(lambda: not any("gpufleet" in unit for unit in running(host)), f"the restore unit of {host.name} to end")
+    ours = "gpufleet-(?!cli|queue)"  # Those two are there for members, and for jobs that wait.
+    wait_for(
+        lambda: not any(re.search(ours, unit) for unit in running(host)), f"the restore unit of {host.name} to end"
+    )
 
 
 def started_at(host, unit):

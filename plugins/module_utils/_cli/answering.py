@@ -45,6 +45,7 @@ def answer() -> int:
         except OptionError as error:
             warn(str(error))
             code = USAGE
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
         channel.sendall(b"%d" % code)
     return 0
 

@@ -146,6 +146,8 @@ def help_of(verb: str, options: Options, allowed: Collection[str] | None = None)
     flags = {name: spec for name, spec in options.items() if allowed is None or name in allowed}
     flags.update({} if verb in ("logs", "metrics") else {"json": {"type": "bool"}})
     common = [name for name in (*page.common.split(), "json") if name in flags]
+    example = page.example if allowed is None else page.example.removeprefix("sudo ")
+    example = example if allowed is None or "vacate" in allowed else example.replace(" --vacate", "")
     sections = {
         "Flags:": common,
         "Less common flags. Most have their default from the host's gpufleet_ variables:": [
@@ -155,7 +157,7 @@ def help_of(verb: str, options: Options, allowed: Collection[str] | None = None)
     parts = [
         f"usage: gpufleet {verb} {page.usage}",
         textwrap.fill(f"{page.summary} {page.text}", _WIDTH),
-        f"Example:\n  {page.example if allowed is None else page.example.removeprefix('sudo ')}",
+        f"Example:\n  {example}",
         *(f"{title}\n{describe_flags(flags, names, page.own)}" for title, names in sections.items() if names),
     ]
     return "\n\n".join(parts)

@@ -123,7 +123,6 @@ def _ask(
         elif wait and verdict.waiting_may_help:
             why = Wait(verdict.msg)
         if why:
-            guard.check_logout()
             submit(machine, guard, asked, vacate, wait=wait, why=why, code=lambda: bundle(queue))
     except (KeyboardInterrupt, Refused):
         leasing.withdraw()

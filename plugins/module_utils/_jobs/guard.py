@@ -48,8 +48,6 @@ _UNIT = (
     "IgnoreOnIsolate=yes",
     "OOMScoreAdjust=-1000",
 )
-_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
-_ASK_REMOVE_IPC = ("busctl", "get-property", *_LOGIND, "RemoveIPC")
 _FIRST_USER = 1000
 _TO_ANSWER = 30.0
 _CAPTURED = 64 * KIB
@@ -110,7 +108,6 @@ class Guard:
         command = self._command._replace(env={**self._command.env, **grant})
         reading = {name: getattr(self._settings, name) for name in ("gpu_check", "gpu_source")}
         listed = tuple(entry.unit for entry in self._settings.units)
-        self.check_logout()
         try:
             self._watcher.watch_over_job(self.leasing.is_unified)
             spec = JobSpec(command, self._floor, lease.whole_host, reading, self.info(), listed, self._slurm_options)
@@ -124,6 +121,7 @@ class Guard:
             self.leasing.withdraw()
             self.files.discard()
             raise Refused(f"The job could not be started: {error}") from None
+        self._keep_logged_in()
 
     def stop(self) -> None:
         stop_jobs(self._machine, [self.id], block=False)
@@ -201,18 +199,21 @@ class Guard:
             self.id,
         ]
 
-    def check_logout(self) -> None:
-        """Warn where a logout would harm the job.
+    def _keep_logged_in(self) -> None:
+        """Give a user who is logged in one more session, for as long as the job runs.
 
         logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login.
         """
-        name, uid = self._account.name, self._account.uid
+        name, uid, unit = self._account.name, self._account.uid, job_unit(self.id)
         if uid < _FIRST_USER or lingers(self._machine, name) or not self._machine.exists(f"/run/user/{uid}"):
             return
+        properties = (f"User={uid}", "PAMName=login", "Type=exec", f"BindsTo={unit}", f"After={unit}")
+        naming = [f"--unit=gpufleet-login-{self.id}", "--description=Keep the user of a guarded command logged in"]
+        argv = ["systemd-run", "--quiet", "--collect", *naming, *(f"--property={each}" for each in properties)]
         with contextlib.suppress(ReadError):
-            if self._machine.run(_ASK_REMOVE_IPC, _TO_ANSWER).stdout.split() == ["b", "true"]:
+            if self._machine.run([*argv, "sleep", "infinity"], _TO_ANSWER).code and not self.files.ending():
                 self.warnings.append(
-                    f"When {name} logs out, systemd deletes their shared memory, the job's too. "
+                    f"When {name} logs out, systemd may delete their shared memory, the job's too. "
                     f"Run loginctl enable-linger {name}."
                 )
 

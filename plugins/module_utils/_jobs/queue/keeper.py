@@ -117,7 +117,7 @@ class QueueKeeper:
             return
         takes_jobs, now = self._outage.takes_jobs, self._machine.uptime()
         if takes_jobs and (ledger.leases or any(job.vacates for job in self._jobs.values())):
-            self._outage.keep()
+            self._due = min(self._due, now + self._outage.keep())
         elif takes_jobs and now < self._last_detached + _FOR_THE_NEXT:
             self._due = min(self._due, self._last_detached + _FOR_THE_NEXT)
         else:

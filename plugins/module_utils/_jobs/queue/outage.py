@@ -73,11 +73,13 @@ class Outage:
             self.warnings += [each for each in alone.warnings if each not in self.warnings]
         return None
 
-    def keep(self) -> None:
-        """Push the deadline on, since it is there for a caller that has died, and not to end a long job."""
+    def keep(self) -> float:
+        """Push the deadline on, since it is not there to end a long job. Returns the seconds until the next look."""
         record, options = VACATES.read(self._machine).record, self._options or {}
-        if record and record.seconds_left(self._machine.moment()) < parse_vacate_options(options).deadline * 3 / 4:
+        deadline = parse_vacate_options(options).deadline
+        if record and record.seconds_left(self._machine.moment()) < deadline * 3 / 4:
             Alone(self._machine, options, self._code, self.token).ask(steps.CLAIM)
+        return deadline / 8
 
     def close(self) -> str:
         """Bring back what was stopped, and say how that went. After a failure the host goes on trying by itself."""
@@ -85,12 +87,13 @@ class Outage:
         result = alone.take(steps.RESTORE)
         downtime = "" if result["downtime"] is None else f" Downtime: {span(round(result['downtime']))}."
         is_back = result["phase"] in (None, "closed")
-        last = {"token": self.token, "restored": is_back, "msg": result["msg"] + downtime, "warnings": alone.warnings}
+        msg = result["msg"] + (downtime if is_back else " The host tries again; sudo gpufleet restore shows the log.")
+        last = {"token": self.token, "restored": is_back, "msg": msg, "warnings": alone.warnings}
         with contextlib.suppress(OSError):
             self._machine.write(_LAST, json.dumps(last).encode(), PRIVATE)
         self._machine.remove(_OPEN)
         self.token, self._options, self.stopped, self.warnings = _new_token(), None, None, []
-        return str(last["msg"])
+        return str(msg)
 
 
 def ending_of(machine: Machine, token: str) -> dict[str, Any] | None:
