@@ -61,10 +61,11 @@ def test_what_cannot_work_is_refused_before_anything_stops(serving, spark):
     pair = (
         "This host is one of the pair spark-1, spark-2, which only Ansible drives: ansible-playbook gpufleet.admission."
     )
+    reason = shlex.quote("reason='new disks'")
     assert [refusal(line) for line in ("hold --duration 2h --open --reason 'new disks'", "switch coder")] == [
         (
             75,
-            f"""{pair}hold -e target=spark-1 -e subject=team -e duration=2h -e open=true -e 'reason='"'"'new disks'"'"''""",
+            f"""{pair}hold -e target=spark-1 -e subject=team -e duration=2h -e open=true -e {reason}""",
         ),
         (75, f"{pair}switch -e target=spark-1 -e subject=team -e to=coder"),
     ]

@@ -117,7 +117,7 @@ spark-4  group-a  vacated  occupied    [#.........]   7%  112.0 GiB  hold (group
                                                                      reason: 'driver upgrade'
                                                                      to bring back: nothing, fenced
 spark-5  anyone   -        occupied    [###.......]  32%   81.0 GiB  python (pid 1, svc) 31.0 GiB
-                                                                     lease image build (ci) 48.0 GiB, job running
+                                                                     job 1 build (ci) 48.0 GiB
                                                                      2 waiting, first research
 spark-6  group-b  down     unoccupied  [#.........]   7%  112.0 GiB  vllm.service is failed
 
