@@ -49,6 +49,7 @@ lint: dev
 	ruff check .
 	ruff format --check --quiet .
 	MYPYPATH=.build/collections env -u PYTHONPATH mypy -p ansible_collections.gpufleet.admission.plugins
+	MYPYPATH=lint env -u PYTHONPATH mypy lint
 	ansible-lint --offline -q
 
 sanity: dev

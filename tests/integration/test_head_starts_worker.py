@@ -56,7 +56,7 @@ def test_restore_starts_the_pair_in_order_once_the_room_has_returned(controller,
         )
         wait_for(lambda: state(worker)["record"]["problem"] == remedy, "the worker to see the room")
         shown = " ".join(" ".join(controller.playbook("status").ends(0).result["msg"]).split())
-        assert ("There is room now" in shown, str(pid) in shown.split()) == (True, False)
+        assert ("There is room now" in shown, str(pid) in shown.split()) == (True, False), shown
 
         head.write("/delay", "0")
         alone = engines[0].ids()
