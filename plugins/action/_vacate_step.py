@@ -11,6 +11,7 @@ from ansible.utils.display import Display
 from ..module_utils._vacate.options import CUTOVER_OPTIONS
 from ..module_utils._vacate.steps import STOP
 from ..module_utils._vacate.turns.answers import NO_RESULT
+from ..module_utils._vacate.turns.outcome import outcome_after
 from ..module_utils._vacate.turns.progress import Turn
 from ..plugin_utils._action import Result
 from ..plugin_utils._private import target_variables
@@ -39,6 +40,10 @@ class ActionModule(StepAction):
             result = {"done": False, "msg": str(error), "unreachable": isinstance(error, AnsibleConnectionFailure)}
         finally:
             turn_log.note_answer({**{key: turn[key] for key in ("stage", "number", "member")}, **options}, result)
+        if not self._task.check_mode and (outcome := outcome_after(progress, turn["member"], turn["state"], result)):
+            # As set_stats would publish it. The role's last task cannot, since Ansible takes none from one that fails.
+            data = {"gpufleet_outcomes": {turn["member"]: {plan["kind"]: outcome}}}
+            result = {**result, "ansible_stats": {"data": data, "per_host": False, "aggregate": True}}
         # The role fails later, once, and only when every member has had its turn.
         return {key: value for key, value in result.items() if key not in ("failed", "unreachable", "exception")}
 

@@ -8,7 +8,7 @@ from ..module_utils._vacate.steps import PUBLIC
 from ..plugin_utils._action import Result
 from ..plugin_utils._step_action import StepAction
 
-_FOR_THE_ROLES = ("committed", "deferred", "has_room", "last_start", "waits_for")
+_FOR_THE_ROLES = ("committed", "deferred", "has_room", "is_busy", "last_start", "outcome", "waits_for")
 
 
 class ActionModule(StepAction):

@@ -24,6 +24,7 @@ _INVENTORY = {
     *NOTIFY_OPTIONS,
     *_PLACEMENT,
 }
+_PUBLISHED = ("outcomes", "placement")  # AWX hands these to the next job as variables.
 
 
 def warn_of_unknown_variables(variables: Iterable[str]) -> None:
@@ -31,7 +32,7 @@ def warn_of_unknown_variables(variables: Iterable[str]) -> None:
     for name in (each for each in map(str, variables) if each[:8].lower() == "gpufleet"):
         if name == "gpufleet":
             Display().warning("The variable gpufleet has no effect. Give each option its own, as in gpufleet_units.")
-        elif not (name.startswith("gpufleet_") and name[9:] in _INVENTORY):
+        elif not (name.startswith("gpufleet_") and name[9:] in (*_INVENTORY, *_PUBLISHED)):
             _warn(name, "gpufleet_", difflib.get_close_matches(name[9:].lower(), _INVENTORY, 1, _SOMEWHAT_ALIKE))
 
 

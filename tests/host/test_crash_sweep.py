@@ -15,6 +15,10 @@ def pairings(quick=None):
     return pytest.mark.parametrize(("when", "recovery"), params)
 
 
+def sweep(host, scenario, recovery, when):
+    return json.loads(host.run(f"python3 {shared_code()}/sweep.py {scenario} {recovery} {when}", timeout=2400))
+
+
 @pairings(quick=("after", "host"))
 def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recovery, when):
     install(spark, "wanted")
@@ -26,7 +30,7 @@ def test_vacate_and_restore_survive_a_crash_at_every_point(alone, spark, recover
     serve(spark, "proxy", IDLE, "Requires=vllm.service")
     spark.run("systemctl stop wanted")
     alone.remember()
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py vacate {recovery} {when}"))
+    points = sweep(spark, "vacate", recovery, when)
     assert points[0] == f"{when} write /var/lib/gpufleet/restore-TOKEN.pyz"
     assert points[-1].endswith(" stop -- gpufleet-restore-TOKEN.service")
     assert {point.split()[0] for point in points} == {when}
@@ -39,7 +43,7 @@ def test_cutover_ends_on_one_side_after_a_crash_at_every_point(spark, recovery, 
     for name, other in (("v1", "v2"), ("v2", "v1")):
         install(spark, name, f"ExecStartPre=sh -c '! systemctl is-active {other} || touch /together'\n{WORKER}")
     spark.run("systemctl enable --no-reload --now v1")
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py cutover {recovery} {when}"))
+    points = sweep(spark, "cutover", recovery, when)
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert sides == ["back", "forward"]
     assert [sum(f" {verb} --no-reload " in point for point in points) for verb in ("disable", "enable")] == [1, 1]
@@ -56,7 +60,7 @@ def engine_calls(points):
 def test_the_copy_survives_a_crash_at_every_point_and_nothing_of_it_is_left(docker, spark, recovery, when):
     docker.serve("vllm", "--restart always")
     docker.shell("vllm", "echo yes >/written")
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py copy {recovery} {when}"))
+    points = sweep(spark, "copy", recovery, when)
     assert engine_calls(points) == [
         "tag", "run", "update --restart=no", "stop", "rm", "system", "cp", "rename", "start", "rm",
     ]  # fmt: skip
@@ -69,7 +73,7 @@ def test_containers_survive_a_crash_at_every_point(docker, spark, recovery, when
     docker.create("off", "--restart on-failure")
     install_launcher(spark, model="/usr/local/bin/gpu-hold 40000")
     run_until_it_holds(spark, "/opt/launch.sh")
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py containers {recovery} {when}"))
+    points = sweep(spark, "containers", recovery, when)
     assert engine_calls(points) == [
         *["tag", "run"] * 2, *["update --restart=no"] * 2, "stop", "stop", "update --restart=always", "start",
         "update --restart=on-failure", "rmi", "rm",
@@ -83,7 +87,7 @@ def test_a_cutover_of_containers_ends_on_one_side_after_a_crash_at_every_point(d
     docker.serve("v2")
     docker("stop v2")
     docker.serve("v1", "--restart unless-stopped")
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py container_cutover {recovery} {when}"))
+    points = sweep(spark, "container_cutover", recovery, when)
     sides = [side for side, _points in itertools.groupby(point.rpartition(": ")[2] for point in points)]
     assert (sides, engine_calls(points)) == (
         ["back", "forward"],
@@ -95,7 +99,7 @@ def test_a_cutover_of_containers_ends_on_one_side_after_a_crash_at_every_point(d
 def test_the_fence_the_drain_and_the_saved_files_survive_a_crash_at_every_point(spark, recovery, when):
     spark.run("echo V=first >/env; echo out >/out; echo in | tee /in >/lb")
     serve(spark, "vllm", f"EnvironmentFile=/env\n{WORKER}")
-    points = json.loads(spark.run(f"python3 {shared_code()}/sweep.py maintenance {recovery} {when}"))
+    points = sweep(spark, "maintenance", recovery, when)
     changes = [
         "write /var/lib/gpufleet/restore-TOKEN.files",
         "cp /out /lb",

@@ -24,7 +24,14 @@ def test_the_gate_a_vacate_and_the_roles_cli_lease_and_place(alone, controller):
     run = take_tour(alone, more)
     assert run.results("core")["spark"]["msg"] == __version__
     assert [record["result"]["stdout"] for record in run.records if record["task"] == "inner"] == ["0", "0"]
+    assert run.artifacts["gpufleet_outcomes"]["spark"]["lease"] == {"outcome": "granted"}
+    assert run.artifacts["gpufleet_placement"] == {"outcome": "placed", "hosts": "spark"}
     assert json.loads(run.results("command")["spark"]["stdout"])["vacate"]["phase"] == "vacated"
+
+
+def published(run):
+    hosts = run.artifacts["gpufleet_outcomes"]
+    return {host: {role: each["outcome"] for role, each in roles.items()} for host, roles in hosts.items()}
 
 
 def test_a_pair_rolls_back_then_cuts_over_and_has_nothing_to_restore(pair, controller):
@@ -36,7 +43,9 @@ def test_a_pair_rolls_back_then_cuts_over_and_has_nothing_to_restore(pair, contr
     pair.hosts[1].run("ln -s /usr/bin/python3 /opt/python3")
     controller.hosts["worker"]["ansible_python_interpreter"] = "/opt/python3"
     controller.connect_by_template()  # Each member's turn is delegated, and must reach that member all the same.
-    assert controller.playbook("cutover", "-e", "target=all cutover_tasks=fail.yml").ends(2).failures == {
+    failed = controller.playbook("cutover", "-e", "target=all cutover_tasks=fail.yml").ends(2)
+    assert published(failed) == {host: {"cutover": "rolled_back"} for host in ("head", "worker")}
+    assert failed.failures == {
         "worker": "no good",
         "head": "worker did not get past the body, so the pair rolls back.",
     }
@@ -47,6 +56,8 @@ def test_a_pair_rolls_back_then_cuts_over_and_has_nothing_to_restore(pair, contr
     """).ends(0)
     assert "worker: Cut over to vllm-2.service. head: Cut over to vllm-2.service. Downtime: " in run.output
     assert run.result["msg"] == "worker: There is no vacate to restore. head: There is no vacate to restore."
+    assert published(run) == {host: {"cutover": "cut_over", "restore": "unchanged"} for host in ("head", "worker")}
+    assert run.artifacts["gpufleet_outcomes"]["head"]["cutover"]["downtime"] > 0
     assert_serving(pair.hosts, "vllm-2", "vllm-2")
 
 

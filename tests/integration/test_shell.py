@@ -6,7 +6,7 @@ from support.serving import serve
 INSTALL = "- hosts: spark\n  roles: [{role: gpufleet.admission.cli, cli_group: research, cli_group_may_vacate: true}]"
 
 
-def test_members_jobs_outlast_maintain_with_a_reboot_and_run_in_an_open_hold(controller, shell, spark):
+def test_members_jobs_outlast_maintain_with_a_reboot_and_run_in_an_open_hold(controller, direct, shell, spark):
     serve(spark, "vllm")
     spark.run("systemctl enable --quiet --no-reload vllm; install -m 666 /dev/null /ran; echo in >/lb")
     shell.add_members()
@@ -17,6 +17,7 @@ def test_members_jobs_outlast_maintain_with_a_reboot_and_run_in_an_open_hold(con
     assert shell.run("run --vacate -- cat /lb", "ana").stdout == "in\nout\n"
 
     ids = [shell.detach(name, "id -un >>/ran", user=name) for name in ("ana", "ben")]
+    direct.close()  # Its nsenter would hold the shutdown up.
     controller.playbook("maintain", "-e", "target=spark reboot=true maintain_reboot_timeout=2m").ends(0)
     wait_for(lambda: shell.json("jobs")["jobs"][0]["msg"].startswith("Occupied by unit vllm.service"), "the queue")
     assert ([job["id"] for job in shell.json("jobs", user="ben")["jobs"]], spark.run("cat /ran")) == (ids, "")

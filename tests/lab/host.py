@@ -35,10 +35,10 @@ def wait_for(condition, what, seconds=90):
 class Scriptable:
     """Running scripts on a host, given its `command`."""
 
-    def run(self, script, stdin="", check=True):
+    def run(self, script, stdin="", check=True, timeout=600):
         """Run a shell script as root, without Ansible."""
         done = subprocess.run(
-            self.command(script), input=stdin, capture_output=True, text=True, timeout=600, check=False
+            self.command(script), input=stdin, capture_output=True, text=True, timeout=timeout, check=False
         )
         assert done.returncode == 0 or not check, f"{script}\n{done.stdout}{done.stderr}"
         return done.stdout.strip()

@@ -47,6 +47,10 @@ class Run:
     def records(self):
         return [json.loads(line) for line in self._records.read_text().splitlines()]
 
+    @property
+    def artifacts(self):
+        return json.loads(self._records.with_suffix(".jsonl.stats").read_text())
+
     def results(self, task):
         return {record["host"]: record["result"] for record in self.records if record["task"] == task}
 

@@ -158,6 +158,7 @@ class Report:
             "done": True,
             "pending": False,
             "downtime": self._downtime(),
+            "outcome": outcome and outcome.result,
             "deadline_at": actual.deadline_at if actual else None,
             "committed": self._store.state.committed,
             "diff": {side: "".join(f"{unit}: {state}\n" for unit, state in states.items()) for side, states in sides},

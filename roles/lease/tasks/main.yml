@@ -34,3 +34,10 @@
         holder: "{{ lease_result.holder }}"
         entry: "{{ __lease_plan.options.entry }}"
       when: lease_result.admitted | default(false)
+
+    - name: Publish the outcome
+      ansible.builtin.set_stats:
+        data:
+          gpufleet_outcomes: "{{ {inventory_hostname: {'lease': {'outcome': __lease_outcome}}} }}"
+      vars:
+        __lease_outcome: "{{ 'granted' if lease_result.admitted | default(false) else 'refused' }}"

@@ -17,6 +17,11 @@ class CallbackModule(CallbackBase):
         with open(os.environ["RECORDER_FILE"], "a") as file:
             print(json.dumps({**line, "result": dict(result._result)}, default=str), file=file)
 
+    def v2_playbook_on_stats(self, stats):
+        """AWX takes these as a job's artifacts."""
+        with open(os.environ["RECORDER_FILE"] + ".stats", "w") as file:
+            json.dump(stats.custom.get("_run", {}), file)
+
     def v2_runner_on_ok(self, result):
         self._record("ok", result)
 

@@ -1,0 +1,16 @@
+"""What a workflow in AWX would be handed."""
+
+from support.examples import blocks
+from support.serving import serve
+
+
+def test_the_wrapper_for_awx_publishes_what_became_of_each_host(controller, spark):
+    def outcome(run, code=0):
+        return run.ends(code).artifacts["gpufleet_outcomes"]["spark"]["vacate"]["outcome"]
+
+    serve(spark, "vllm")
+    controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2)
+    (wrapper,) = (block for block in blocks("docs/installing.md", "yaml") if "import_playbook" in block)
+    assert outcome(controller.play(wrapper, "-e", "target=spark")) == "restored"
+    assert outcome(controller.playbook("hold", "-e", "target=spark duration=1h")) == "held"
+    assert outcome(controller.play(wrapper, "-e", "target=spark"), 2) == "refused"
