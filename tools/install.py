@@ -5,7 +5,6 @@ The variables are in host_vars.json, which an inventory can take as it is. If th
 
 from __future__ import annotations
 
-import difflib
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "plugins"))
 
 from module_utils._cli.console import say, warn
+from module_utils._cli.flags import did_you_mean
 from module_utils._cli.install import GROUP_OPTIONS, INSTALL_OPTIONS, install
 from module_utils._cli.notifying import with_notifications
 from module_utils._cli.saved import SETTINGS, is_valid
@@ -23,8 +23,10 @@ from module_utils._core.options import with_defaults
 from module_utils._discovery.findings import discover
 from module_utils._discovery.host_vars import host_vars
 from module_utils._discovery.one_host import has_a_peer, variables_of
+from module_utils._jobs.listing import list_jobs
 from module_utils._options.settings import parse_settings
 from module_utils._os.machine import PRIVATE, Machine
+from module_utils._state.record_file import VACATES
 from module_utils._workloads.entries import BLANK
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -38,6 +40,8 @@ def main(machine: Machine, arguments: Sequence[str]) -> int:
         if machine.uid() != 0:
             raise Refused(f"It needs root: run sudo make {arguments[0]}.")
         if arguments[0] == "uninstall":
+            if VACATES.read(machine).record or any(job.is_live for job in list_jobs(machine)):
+                raise Refused("Nothing was removed, since a job, a hold or a vacate needs it; see gpufleet status.")
             changed = install(machine, with_defaults({}, INSTALL_OPTIONS), present=False, check_mode=False)["changed"]
             say("Removed the gpufleet command." if changed else "The gpufleet command is not installed.")
             return 0
@@ -76,10 +80,10 @@ def read_variables(machine: Machine) -> dict[str, Any]:
 def options_of(variables: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in variables.items():
         if name not in NAMES:
-            meant = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, NAMES, 1))
-            raise OptionError(name, f"is no variable of the command{meant}")
+            raise OptionError(name, f"is no variable of the command{did_you_mean(name, NAMES)}")
         if BLANK in json.dumps(value):
-            raise OptionError(name, f"still has {BLANK}; write it in, and run sudo make install again")
+            example = '["spark-1", "spark-2"]' if name == "gpufleet_pair" else '["/opt/launch.sh", "--detach"]'
+            raise OptionError(name, f"still has {BLANK}; write a list there, such as {example}, and install again")
         if value is not None and not is_valid(spec := INSTALL_OPTIONS[NAMES[name]], value):
             kinds = {"bool": ["true", "false"], "str": ["a string"]}
             raise OptionError(name, f"must be {' or '.join(spec.get('choices') or kinds[spec['type']])}")

@@ -49,6 +49,8 @@ def test_the_readmes_two_commands_stop_the_model_run_a_script_and_bring_it_back(
         f"Installed /usr/local/bin/gpufleet, with the variables in {VARIABLES}.",
     ]
     terminal.enter(second, until="0\nalone\n")
+    refused = spark.run("make -sC /home/ops/clone uninstall 2>&1 | head -n 1")
+    assert refused == "gpufleet: Nothing was removed, since a job, a hold or a vacate needs it; see gpufleet status."
     spark.run("touch /go")
     assert "gpufleet: Restored container vllm. Downtime: " in terminal.expect("<ready> ")
     assert (terminal.exit_code(), docker.all(), holds_the_model(spark)) == (3, {"vllm": ("running", "always")}, True)
@@ -71,7 +73,10 @@ def test_it_installs_nothing_while_a_blank_is_left(terminal, docker, spark):
     docker.serve("vllm", "--rm", rank(0))
     assert last_words("make install") == "gpufleet: It needs root: run sudo make install."
     refusal = f"gpufleet: Nothing was installed. In {VARIABLES}, "
-    assert last_words() == f"{refusal}gpufleet_pair: still has FILL_IN; write it in, and run sudo make install again"
+    assert last_words() == (
+        f'{refusal}gpufleet_pair: still has FILL_IN; write a list there, such as ["spark-1", "spark-2"], '
+        "and install again"
+    )
     assert json.loads(spark.run(f"cat {VARIABLES}")) == {
         "gpufleet_pair": ["FILL_IN"],
         "gpufleet_workloads": [{"container": "vllm", "memory": "98GiB", "start": "FILL_IN"}],

@@ -7,7 +7,7 @@ import pytest
 
 from lab.host import wait_for
 from support.engines import FLAGS, IDLE
-from support.serving import serve
+from support.serving import serve, stray
 from support.shell import ended
 
 PAUSE = "until [ -e /go ]; do sleep 0.1; done"
@@ -176,3 +176,12 @@ def test_a_members_job_keeps_its_shared_memory_when_the_member_logs_out(members,
     wait_for(lambda: spark.run("ls /dev/shm") == "ana", "logind to clear up after ben")
     spark.run("sleep 2; ls /dev/shm/ana; touch /go")
     wait_for(lambda: not spark.run("ls /dev/shm"), "ana's last session to end with her job")
+
+
+def test_a_job_that_waits_is_dropped_once_its_member_has_left_the_group(members, spark):
+    pid = stray(spark, "2000")
+    for name in ("ben", "ana"):
+        members.detach(name, "id -un", user=name)
+    spark.run(f"gpasswd --delete ben research; kill {pid}")
+    assert members.run("logs -f ana").stdout == "ana\n"
+    assert members.run("logs ben").stderr == "gpufleet: ben may no longer run it without sudo.\n"

@@ -50,7 +50,23 @@ def test_what_cannot_work_is_refused_before_anything_stops(serving, spark):
         done = serving.run(line)
         return done.returncode, done.stderr.removeprefix("gpufleet: ").rstrip()
 
-    assert refusal("run --vacate -- ./mkae") == (4, "'./mkae': is no program that can be run, so nothing was stopped")
+    scripts = {"plain": "echo", "windows": "#!/bin/sh\r\n", "lost": "#! /opt/venv/python -u\n", "shut": "#!/bin/sh\n"}
+    for name, text in scripts.items():
+        spark.write(f"/opt/{name}", text)
+    spark.run("cd /opt; chmod +x plain windows lost")
+    assert [refusal(f"run --vacate --chdir /opt -- ./{name}") for name in ("mkae", *scripts)] == [
+        (4, "'./mkae': was not found. Nothing was stopped."),
+        (4, "'./plain': needs a first line such as #!/bin/sh. Nothing was stopped."),
+        (4, "'./windows': has the line ends of Windows; run dos2unix on it. Nothing was stopped."),
+        (4, "'./lost': begins with #!/opt/venv/python, which is not there. Nothing was stopped."),
+        (4, "'./shut': is not executable; run chmod +x on it. Nothing was stopped."),
+    ]
+    assert refusal("run --vacat -- true") == (4, "--vacat: is not a flag of this command; did you mean --vacate?")
+    assert refusal("run -- true")[1].endswith("with gpufleet run --vacate, or share the host with --no-exclusive.")
+    assert refusal("run --vacate --need-memory 112GiB -- true") == (
+        75,
+        "The job needs 112.0 GiB, and a stop would leave room for 107.0 GiB at most. Nothing was stopped.",
+    )
     assert refusal("run --vacate --chdir /nowhere -- true")[1].startswith("--chdir: '/nowhere' is not the full path")
     assert refusal("run --vacate --need-memory 1TiB -- true")[0] == 75
     pid = stray(spark, "2000")
@@ -120,6 +136,20 @@ def test_three_queued_jobs_share_one_outage_which_outlasts_the_deadline(serving,
         ["a", "inactive", "b", "inactive", "c"],
     )
     assert (len(outcomes(spark)), serving.json("jobs")["jobs"][0]["id"]) == (1, waiting)
+
+
+def test_the_end_of_a_hold_waits_for_a_job_with_vacate(serving, spark):
+    serving.run("hold --duration 1h")
+    serving.detach("long", "until [ -e /go ]; do sleep 0.1; done", "--vacate")
+    wait_for(lambda: serving.states() == [("long", "running")], "the job")
+    for _twice in range(2):
+        age(spark)
+        wait_for(lambda: serving.json("status")["vacate"]["seconds_left"] > 30, "the deadline to move")
+    spark.run("touch /go")
+    assert serving.run("logs -f long").stderr.startswith("gpufleet: The job exited 0 after ")
+    age(spark, 60)
+    assert is_back(spark)
+    assert "Now held" not in serving.run("history").stdout
 
 
 def test_a_model_that_does_not_come_back_is_the_commands_failure_and_shows_no_log(serving, spark):

@@ -16,6 +16,7 @@ from .._core.errors import OptionError
 from .._jobs.terminal import Terminal
 from .._os.peers import peer_of
 from .._os.system import Account, System
+from .asking import HANG_UP
 from .caller import Caller
 from .console import warn
 from .members import read_members
@@ -72,16 +73,18 @@ def _talk_through_pipes(channel: socket.socket) -> None:
 
 
 def _pass_signals_on(channel: socket.socket) -> None:
-    """Take a byte from the member's command as Ctrl-C, and its end as a hang-up."""
+    """Have this process meet what the member's command meets: Ctrl-C, a hang-up, or an end without a word."""
 
     def hear(*_signal: object) -> None:
         try:
-            has_gone = not channel.recv(64)
+            news = channel.recv(64)
         except BlockingIOError:
             return
         except OSError:
-            has_gone = True
-        signal.raise_signal(signal.SIGHUP if has_gone else signal.SIGINT)
+            news = b""
+        if HANG_UP in news:
+            signal.signal(signal.SIGIO, signal.SIG_IGN)
+        signal.raise_signal(signal.SIGHUP if HANG_UP in news else signal.SIGINT if news else signal.SIGKILL)
 
     signal.signal(signal.SIGIO, hear)
     fcntl.fcntl(channel, fcntl.F_SETOWN, os.getpid())

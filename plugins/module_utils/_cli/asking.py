@@ -16,7 +16,7 @@ from .console import write
 from .members import SOCKET
 from .relay import Relay
 
-INTERRUPT = b"i"
+INTERRUPT, HANG_UP = b"i", b"h"
 _CHUNK, _LONG = 1 << 16, 3600.0
 
 
@@ -31,10 +31,12 @@ def ask(arguments: Sequence[str], caller: Caller, is_interactive: bool) -> int:
             pipes = socket.recv_fds(channel, 1, 2)[1]
         except OSError as error:
             raise Refused(
-                f"The host does not answer on {SOCKET} ({error.strerror}). Root can run the role cli again."
+                f"The host does not answer on {SOCKET} ({error.strerror}). Ask root to install the command again."
             ) from None
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_signal: _interrupt(channel))
+            signal.signal(number, lambda *_signal: _send(channel, INTERRUPT))
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(signal.SIGHUP, lambda *_signal: _hang_up(channel))
         streams = dict(zip(pipes, (1, 2)))
         while (ready := relay.pump(_LONG, [channel.fileno(), *streams])) != [channel.fileno()]:
             for pipe in (each for each in ready if each in streams):
@@ -55,6 +57,12 @@ def _copy(pipe: int, streams: dict[int, int], relay: Relay) -> None:
         del streams[pipe]
 
 
-def _interrupt(channel: socket.socket) -> None:
+def _hang_up(channel: socket.socket) -> None:
+    _send(channel, HANG_UP)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGHUP)
+
+
+def _send(channel: socket.socket, news: bytes) -> None:
     with contextlib.suppress(OSError):
-        channel.send(INTERRUPT)
+        channel.send(news)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._core.coerce import as_bool
@@ -31,7 +32,7 @@ def parse_flags(
         if name.startswith("no_") and options.get(name[3:], {}).get("type") == "bool" and not equals:
             name, equals, value = name[3:], "=", "false"
         if name not in options:
-            raise OptionError(word, "is not a flag of this command")
+            raise OptionError(word, f"is not a flag of this command{did_you_mean(word, map(flag, options))}")
         if not equals and options[name]["type"] != "bool":
             if not words or words[0].startswith("--"):
                 raise OptionError(name, "needs a value")
@@ -42,6 +43,10 @@ def parse_flags(
             given[name] = typed
     more, rest = parse_flags(words[1:], options, True) if in_any_order and words else ({}, words[1:])
     return {**given, **more}, [*words[:1], *rest]
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(word, list(known), 1, 0.8))
 
 
 def spelt(name: str, spec: Mapping[str, Any]) -> str:

@@ -15,9 +15,10 @@ from .asking import ask
 from .caller import Caller, this_caller
 from .completion import completions
 from .console import say, warn, write
+from .flags import did_you_mean
 from .help import overview
 from .run import check_as_the_caller
-from .verbs import INTERRUPTED, USAGE, VERBS, fail, parse, take_verb
+from .verbs import INTERRUPTED, NOT_READ, USAGE, VERBS, fail, parse, take_verb
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -35,13 +36,16 @@ def main(arguments: Sequence[str]) -> int:
         say("\n".join(completions(system, arguments[1:])))
         return 0
     if name not in VERBS:
-        warn(f"{name!r} is not a verb" if name else "a verb is needed")
+        warn(f"{name!r} is not a verb{did_you_mean(name, VERBS)}" if name else "a verb is needed")
         write(2, f"{overview()}\n".encode())
         return USAGE
     group = members.read_members(system) if system.uid() and name in members.VERBS else None
     if group and group.include(system.account(str(system.uid()))):
         return _as_a_member(arguments, this_caller(), group)
-    return take_verb(arguments, this_caller())
+    code = take_verb(arguments, this_caller())
+    if group and code == NOT_READ:
+        warn(f"The members of the group {group.group} can read this host without sudo.")
+    return code
 
 
 def _as_a_member(arguments: Sequence[str], caller: Caller, group: members.Members) -> int:

@@ -21,6 +21,7 @@ SocketMode=0666
 RemoveOnStop=yes
 Accept=yes
 MaxConnections=256
+MaxConnectionsPerSource=64
 TriggerLimitIntervalSec=0
 """.encode(),
     f"{_UNITS}/gpufleet-cli@.service": f"""\

@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from .._core.errors import OptionError
+from .._core.errors import OptionError, Refused
 from .._options.settings import ANYONE
 from .._os.accounts import is_in_group
 from .._os.system import Account, System
@@ -69,3 +69,11 @@ def identity_of_member(account: Account, saved: Mapping[str, Any]) -> dict[str, 
 def needs_root(system: System) -> str:
     members = read_members(system)
     return f"needs root, or the group {members.group}: use sudo, or join it" if members else "needs root: use sudo"
+
+
+def check_again(system: System, options: Mapping[str, Any]) -> None:
+    """Refuse a job that has waited, if its caller has since lost the leave to ask for it."""
+    members = read_members(system) if options.get("is_member") else None
+    is_in = members and members.include(system.account(options["user"]))
+    if options.get("is_member") and not (members and is_in and (members.may_vacate or not options.get("vacate"))):
+        raise Refused(f"{options['user']} may no longer run it without sudo.")

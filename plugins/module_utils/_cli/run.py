@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.commands import split_words
@@ -14,15 +14,16 @@ from .._core.errors import OptionError, Refused
 from .._core.options import GUARD_OPTIONS, HOST_OPTIONS, POLICY_OPTIONS, REQUEST_OPTIONS, Options
 from .._core.quantities import parse_duration
 from .._core.spelling import flag
+from .._gate.verdict import QUEUED
 from .._jobs.files import Grant
 from .._jobs.guard import Guard
 from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES, REFUSED
+from .._jobs.queue.outage import why_not
 from .._jobs.queue.places import Wait
 from .._jobs.queue.service import submit
 from .._leases.options import BOOKING_OPTIONS
 from .._os.machine import Machine
 from .._state.ledger import NOBODY
-from .._vacate import steps
 from .._vacate.alone import Alone
 from .attending import Attendant
 from .bundle import bundle
@@ -67,16 +68,16 @@ def run(options: Mapping[str, Any]) -> int:
         if not caller.member:
             check_as_the_caller(options, caller)
         attendant = Attendant(machine, guard, relay, streams=not options["json"])
-        vacate = _vacate_around(machine, options) if options.get("vacate") else None
+        vacate = _vacate_around(machine, options, guard.request.need_memory) if options.get("vacate") else None
         with attendant.not_suspended():
             grant, why = _ask(machine, guard, attendant, asked, vacate, wait)
-        if why and not options["json"]:
+        if why and not (options["json"] or vacate):
             attendant.say_why(why)
         if options.get("detach") and (why or grant.lease):
             own = {"job": guard.id, "log": guard.files.logs, "state": "waiting" if why else "running"}
             report({**grant.result, **own}, options["json"], guard.id)
             return 0
-        return _see_through(guard, attendant, attendant.await_turn() if why else grant, options["json"])
+        return _see_through(guard, attendant, attendant.await_turn() if why else grant, options["json"], wait > 0)
 
 
 def check_as_the_caller(options: Mapping[str, Any], caller: Caller) -> None:
@@ -84,24 +85,38 @@ def check_as_the_caller(options: Mapping[str, Any], caller: Caller) -> None:
     asked = _as_module_options(options, caller)
     if not os.path.isdir(folder := asked["chdir"]):
         raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
-    program = asked["argv"][0]
-    path = os.pathsep.join(os.path.join(folder, each) for each in os.get_exec_path({**os.environ, **asked["env"]}))
-    if options.get("vacate") and not shutil.which(
-        os.path.join(folder, program) if "/" in program else program, path=path
-    ):
-        raise OptionError(repr(program), "is no program that can be run, so nothing was stopped")
+    if options.get("vacate"):
+        program = asked["argv"][0]
+        path = [os.path.join(folder, each) for each in os.get_exec_path({**os.environ, **asked["env"]})]
+        if problem := _why_it_cannot_run(os.path.join(folder, program) if "/" in program else program, path):
+            raise OptionError(repr(program), f"{problem}. Nothing was stopped.")
 
 
-def _vacate_around(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
+def _why_it_cannot_run(program: str, path: Sequence[str]) -> str | None:
+    found = shutil.which(program, path=os.pathsep.join(path))
+    if found is None:
+        return "is not executable; run chmod +x on it" if os.path.isfile(program) else "was not found"
+    with contextlib.suppress(OSError), open(found, "rb") as file:
+        start = file.read(256)
+        if not start.startswith(b"#!"):
+            return None if b"\0" in start else "needs a first line such as #!/bin/sh"
+        first = start[2:].partition(b"\n")[0]
+        if first.endswith(b"\r"):
+            return "has the line ends of Windows; run dos2unix on it"
+        if not os.path.isfile(interpreter := os.fsdecode(b"".join(first.split()[:1]))):
+            return f"begins with #!{interpreter}, which is not there"
+    return None
+
+
+def _vacate_around(machine: Machine, options: Mapping[str, Any], need: int) -> dict[str, Any]:
     """Give the options of the job's vacate, and refuse now what no waiting would mend."""
     needs = {"need_memory": options["need_memory"]} if options.get("need_memory") else {}
     variables = {"vacate": True, **needs, "argv": json.dumps(options["argv"])}
     # What the queue learns goes to the ledger and to members, and so must not have what a program has printed.
     vacate = {**vacate_options(machine, options, "build_image", variables), "discreet": True}
     vacate["reason"] = vacate.get("reason") or "gpufleet run --vacate"
-    check = Alone(machine, vacate, VACATE_CODE).ask(steps.CHECK, check_mode=True)
-    if not (check["done"] or check.get("is_busy")):
-        raise Refused(check["msg"])
+    if why := why_not(Alone(machine, vacate, VACATE_CODE), need):
+        raise Refused(why)
     return vacate
 
 
@@ -119,7 +134,7 @@ def _ask(
         decision = leasing.preview() if vacate else leasing.acquire(wait, polled=True, waiting=attendant.check_signals)
         verdict, lease = decision.verdict, None if vacate else decision.lease
         if vacate and (verdict.admitted or verdict.waiting_may_help):
-            why = Wait("The host is to be vacated for it.", NOBODY)
+            why = Wait("The queue has yet to look at it.", NOBODY)
         elif wait and verdict.waiting_may_help:
             why = Wait(verdict.msg)
         if why:
@@ -133,11 +148,13 @@ def _ask(
     return Grant({**result, "warnings": [*result["warnings"], *guard.warnings]}, lease), why and why.msg
 
 
-def _see_through(guard: Guard, attendant: Attendant, grant: Grant, as_json: bool) -> int:
+def _see_through(guard: Guard, attendant: Attendant, grant: Grant, as_json: bool, has_waited: bool) -> int:
     result = grant.result
     if grant.lease is None:
+        could_wait = result.get("verdict") == QUEUED and result["waiting_may_help"] and not has_waited
+        hint = " To wait, pass --wait or --detach." if could_wait else ""
         if not as_json:
-            raise Refused(": ".join(filter(None, (result.get("verdict"), result["msg"]))))
+            raise Refused(": ".join(filter(None, (result.get("verdict"), result["msg"]))) + hint)
         report(result, as_json=True)
         return REFUSED
     if grant.stopped and not as_json:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core.coerce import as_list
 from .._core.errors import OptionError, Refused
-from .._core.options import HOST_OPTIONS, NEED_OPTIONS, SUBJECT_OPTIONS, WATCH_OPTIONS, Options
+from .._core.options import HOST_OPTIONS, SUBJECT_OPTIONS, WATCH_OPTIONS, Options
 from .._core.text import printable
 from .._options.settings import parse_settings
 from .._os.machine import Machine
@@ -64,9 +64,8 @@ def vacate_options(
     names = (*HOST_OPTIONS, *WATCH_OPTIONS, *SUBJECT_OPTIONS)
     inherited = {name: options[name] for name in names if name in options}
     flags = {name: value for name, value in options["flags"].items() if name in (*HOST_OPTIONS, "reason")}
-    needs = {name: options[name] for name in NEED_OPTIONS if name in options and playbook == "build_image"}
     holder = options.get("holder") or options["caller"]
-    return {**inherited, **stored, **flags, **needs, "holder": holder, "discreet": bool(options.get("is_member"))}
+    return {**inherited, **stored, **flags, "holder": holder, "discreet": bool(options.get("is_member"))}
 
 
 def _playbook_line(playbook: str, variables: Mapping[str, object]) -> str:

@@ -13,7 +13,7 @@ from .._options.request import Request
 from .._options.settings import ANYONE, Settings
 from .._state.job_names import JOB_PREFIX, job_cgroup
 from .._state.ledger import Job, Lease
-from .._state.record import Record
+from .._state.record import FOR_JOBS, Record
 from .._workloads.units import DOCKER, DOWN_STATES, UnitName, as_entry, could_be_listed, engine_of
 from .memory import Pool
 from .occupants import is_taken
@@ -79,6 +79,8 @@ def held_by(record: Record) -> str:
     whose = (f" of {record.subject}" if record.subject else "") + (f" by {record.holder}" if record.holder else "")
     why = f" for {record.reason!r}" if record.reason else ""
     state = "which is being restored" if record.restored_by else f"open until {record.deadline_at}"
+    if record.token.startswith(FOR_JOBS) and not record.restored_by:
+        return f"Occupied by the jobs of a vacate{whose}{why}. The model comes back once they have ended."
     kind = "hold" if record.is_hold else "vacate"
     text = f"Occupied by a {kind}{whose}{why}, {state}."
     if record.is_hold and not record.restored_by:
@@ -105,7 +107,10 @@ def _way_past(occupant: Occupant, reading: Reading, request: Request) -> str:
             return f"It may still be loading: to share the host, declare its memory in {variable}."
         if occupant.state in DOWN_STATES:
             return "End those processes, or use another host."
-        return "Run the work inside the vacate role, or use another host."
+        return either(
+            "Run the work inside the vacate role, or use another host.",
+            "Stop it for the job with gpufleet run --vacate, or share the host with --no-exclusive.",
+        )
     found = next(each for each in reading.gpu_processes or () if each.pid == occupant.pid)
     if any(is_taken(gpu, reading) for gpu in reading.gpus or () if gpu.index == found.gpus[0].gpu):
         return "Its GPU is in the compute mode Exclusive_Process. Wait for it to end, or use another GPU."

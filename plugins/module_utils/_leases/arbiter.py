@@ -84,7 +84,7 @@ def decide(reading: Reading, settings: Settings, request: Request, booking: Book
 
 
 def new_job(reading: Reading, booking: Booking) -> Job:
-    return Job(booking.job or "", reading.uptime + START_WITHIN, booking.floor)
+    return Job(booking.job or "", reading.uptime + START_WITHIN, booking.floor, keeps_down=booking.keeps_down)
 
 
 def _grant(

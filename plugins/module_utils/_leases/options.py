@@ -46,6 +46,7 @@ def parse_booking(given: Mapping[str, Any], job: str | None = None, floor: int =
         bare=bool(given.get("bare")),
         job=job,
         floor=floor,
+        keeps_down=bool(given.get("vacate")),
         last_wait=given.get("last_wait"),
     )
     return request._replace(booking=booking)

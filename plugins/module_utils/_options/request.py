@@ -29,6 +29,7 @@ class Booking(NamedTuple):
     job: str | None = None  # The id of the job that it is for.
     floor: int = 0  # That job's abort_below.
     last_wait: str | None = None  # What it last waited for, if it has waited.
+    keeps_down: bool = False  # The vacate around that job lasts until it has ended.
 
 
 class Request(NamedTuple):

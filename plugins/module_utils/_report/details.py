@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core.quantities import gib, span
 from .._state.job_names import job_name
+from .._state.record import FOR_JOBS
 from .._workloads.units import restore_unit_name
 from .serving import DOWN, PARTIAL, UP_STATES
 
@@ -68,6 +69,7 @@ def _vacate(record: Fact) -> list[str]:
     due = (
         "" if record["restored_by"] and record["seconds_left"] < 60 else f", deadline in {span(record['seconds_left'])}"
     )
+    due = ", until its jobs have ended" if record["token"].startswith(FOR_JOBS) and not record["restored_by"] else due
     names = [each["name"] for each in record["workloads"]] if "workloads" in record else record["units"]
     return [
         f"{'hold' if record.get('hold') else 'vacate'} {f'({who}) ' if who else ''}{record['phase']}{due}",

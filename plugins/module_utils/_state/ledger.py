@@ -24,6 +24,7 @@ class Job(NamedTuple):
     need_gpu_memory: int = 0
     ending: str | None = None  # Who has told it to stop: `preempted` or `restore`.
     why: str | None = None
+    keeps_down: bool = False  # No deadline of the vacate around it ends it.
 
 
 class Lease(NamedTuple):

@@ -40,6 +40,8 @@ _NEXT = {
 # Who began a restore. Only the first is the vacate's own ending. The last is the host, for a claim that has lapsed.
 ITS_CALLER, OPERATOR, DEADLINE, BOOT, NO_STOP = "bracket", "operator", "deadline", "boot", "no_stop"
 
+FOR_JOBS = "queue-"  # The token of a vacate begins so if it lasts as long as the jobs with --vacate do.
+
 OUTCOMES_KEPT = 10
 TOKENS_KEPT = 1000
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from .._core.errors import ReadError, Refused
 from .._os.machine import Machine
+from .._state.ledger_file import read_ledger
 from .._state.record import BOOT, CLAIMED, DEADLINE, NO_STOP, VACATED, DrainProgress, Record, State
 from .._state.undo_steps import END_DRAIN
 from . import caller_file
@@ -27,6 +28,7 @@ from .undo import undo
 _POLL = 0.5
 _LONGEST_SOON, _LONGEST_LATE = 60.0, 3600.0
 _BETWEEN_LOOKS = 5.0
+_NEAR, _MORE_TIME = 20.0, 60.0
 _AN_EARLIER_BOOT = "before a soft reboot"
 
 
@@ -106,6 +108,8 @@ class AutoRestorer:
         now = self._machine.moment()
         if caller_file.is_deserted(self._machine, self._token):
             return self._take_over
+        if self._waits_for_a_job(record):
+            return self._give_more_time
         if now.uptime >= self._no_chore_before:
             if record.drain and not record.had_outage and now.uptime >= record.drain.until + AFTER_THE_DRAIN:
                 return partial(self._backing_off, self._end_drain)
@@ -131,6 +135,21 @@ class AutoRestorer:
         )
         caller_file.leave(self._machine, self._token)
         self._log("The command that has opened this vacate is gone, so the deadline is now.")
+
+    def _waits_for_a_job(self, record: Record) -> bool:
+        """Tell whether the deadline is near, and a job still runs that was promised the host until its end."""
+        now = self._machine.moment()
+        if record.phase != VACATED or record.seconds_left(now) > _NEAR:
+            return False
+        with contextlib.suppress(ReadError):
+            leases = [lease for lease in read_ledger(self._machine).leases if lease.token == self._token]
+            return any(job.keeps_down and not job.ending for lease in leases for job in lease.jobs)
+        return False
+
+    def _give_more_time(self, _context: VacateContext, record: Record) -> None:
+        now = self._machine.moment()
+        until = self._machine.timestamp(_MORE_TIME)
+        self._store.note(record.in_this_boot(now)._replace(due=now.uptime + _MORE_TIME, deadline_at=until))
 
     def _end_drain(self, context: VacateContext, record: Record) -> None:
         """Put the member back in service while its peers take their time. Its stop then drains it again."""
@@ -185,4 +204,5 @@ class AutoRestorer:
 
     def _is_due(self, record: Record) -> bool:
         now = self._machine.moment()
-        return now.uptime >= self._not_before and (record.has_lapsed(now) or not record.seconds_left(now))
+        is_over = record.has_lapsed(now) or not (record.seconds_left(now) or self._waits_for_a_job(record))
+        return now.uptime >= self._not_before and is_over

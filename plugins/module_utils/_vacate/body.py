@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from .._core.errors import ReadError
-from .._core.spelling import option
 from .._os.lineage import start_time
 from .._os.marks import RPM_DATABASE, holders_of, is_package_manager, read_marks
 from .._os.system import System, quoted
@@ -18,7 +17,7 @@ from .._workloads.containers import attached
 from .._workloads.containers.cgroups import BUILD_STEP, container_cgroups
 from .._workloads.plans import with_their_containers
 from .context import VacateContext
-from .errors import RETRY_SOON, Blocked
+from .errors import RETRY_SOON, Blocked, forcing
 from .events import of_record
 
 _PACKAGE_MANAGER = "package_manager"  # A kind of obstacle.
@@ -56,7 +55,7 @@ def end_body(context: VacateContext, had_jobs: bool) -> None:
     who = f"{found.table[first].name} (pid {first})"
     if not (context.asked.force or context.store.record.starting):
         problem = f"The units stay down until {who}, a package manager of the body, has ended"
-        raise Blocked(f"{problem}; {option('force')} overrides.", (_PACKAGE_MANAGER, str(first)), RETRY_SOON)
+        raise Blocked(f"{problem}; {forcing()} overrides.", (_PACKAGE_MANAGER, str(first)), RETRY_SOON)
     _tell(context, "skipped", f"The restore does not wait for {who}, a package manager of the body. Its task runs on.")
 
 

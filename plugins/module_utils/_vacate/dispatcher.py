@@ -20,6 +20,7 @@ from .context import VacateContext
 from .cutover import Cutover
 from .errors import RETRY_SOON, Blocked, Busy, OnRecord, Overtaken, Pending
 from .health import examine
+from .memory.footprint import most_room
 from .options import parse_pair
 from .preflight import ANYWHERE, NOWHERE
 from .restore import Restore
@@ -214,7 +215,9 @@ class StepDispatcher:
             self._machine.check_root()
         record, scope = self._vacate.preview(self._options.get("peers_stop_scope") or NOWHERE)
         times = {"drain_time": self._vacate.drain_time, "stop_time": self._vacate.stop_time(record)}
-        return self._report.end(f"Can stop {listed(each.unit for each in record.units)}.", stop_scope=scope, **times)
+        return self._report.end(
+            f"Can stop {listed(each.unit for each in record.units)}.", stop_scope=scope, room=most_room(record), **times
+        )
 
     def _vacate_alone(self) -> str | None:
         """Claim, stop and begin the work. With no role around it, the module itself puts back what a failure leaves."""

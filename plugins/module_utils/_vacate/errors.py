@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._core.errors import Refused
+from .._core.spelling import either
 from .._workloads.units import UnitName
 
 # Seconds after which the host carries on by itself. Where a unit failed, trying again at once would wear it out.
@@ -42,3 +43,8 @@ class Pending(Refused):
 
 class Overtaken(Exception):
     """Another process has taken the record over, so this one must change nothing more."""
+
+
+def forcing() -> str:
+    """Name the way past a blocked restore."""
+    return either("force", "gpufleet restore --force")

@@ -40,7 +40,7 @@ def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
         msg = f"Stopping {_names(new)}{_why(new)}, until {new.deadline_at}."
         memory = sum(each.footprint.host for each in new.units)
         yield of_record(new.kind, new, who, msg, deadline_at=new.deadline_at, memory=memory)
-    elif new.is_hold and old.stopped_uptime is not None and new.deadline_at != old.deadline_at:
+    elif new.is_hold and old.stopped_uptime is not None and new.deadline_at != old.deadline_at and who != THE_HOST:
         msg = f"Now held until {new.deadline_at}{_why(new)}."
         yield of_record(new.kind, new, who, msg, deadline_at=new.deadline_at)
     if new.problem and (not old.problem or (new.obstacle, new.culprits) != (old.obstacle, old.culprits)):

@@ -158,7 +158,8 @@ def parse_vacate_options(given: Mapping[str, Any]) -> VacateOptions:
 def parse_hold(duration: object) -> float:
     seconds = parse_timeout("duration", duration)
     if seconds < _SHORTEST_HOLD:
-        raise OptionError("duration", f"{duration!r} is under a minute; give it a unit, as in 30m or 4h")
+        hint = "; give it a unit, as in 30m or 4h" if str(duration).strip()[-1].isdigit() else ""
+        raise OptionError("duration", f"{duration!r} is under a minute{hint}")
     return seconds
 
 

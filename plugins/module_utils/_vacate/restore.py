@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.errors import Refused
-from .._core.spelling import option
 from .._state import undo_steps
 from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
@@ -16,7 +15,7 @@ from .._workloads.units import ACTIVE, INACTIVE, is_up
 from . import slurm
 from .context import VacateContext
 from .doubt import find_doubted, stop_for_their_policies, stop_what_only_seems_back
-from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished
+from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished, forcing
 from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
 from .memory.engines import needing_engines, wake_engines
@@ -254,7 +253,7 @@ class Restore:
             )
             names = ", ".join(each.unit.label for each in sleepers)
             cause = f"an engine that is down would start {names}, so " if sleepers else ""
-            problem = f"The units stay down: {cause}{lack.text}. {way_out}; {option('force')} overrides."
+            problem = f"The units stay down: {cause}{lack.text}. {way_out}; {forcing()} overrides."
             raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
 
     def _note_room(self) -> None:

@@ -28,7 +28,7 @@ from .outage import Outage
 from .places import Wait, with_places, without_places
 from .requests import QUEUE, QueuedJob, queued_ids, read_request, take_request
 from .service import remove_if_empty
-from .turns import Turns, behind
+from .turns import Check, Turns, behind
 
 _TICK, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0, 15.0
 _PAUSE_PER_ROUND, _WHEN_MEMORY_RETURNS = 300, 20  # As multiples of the time that the last round took.
@@ -38,10 +38,12 @@ _FOR_THE_NEXT = 5.0  # A script that detaches several jobs gets one outage, even
 
 
 class QueueKeeper:
-    def __init__(self, machine: Machine, code: Code, vacate_code: VacateCode, log: Callable[[str], object]) -> None:
+    def __init__(
+        self, machine: Machine, code: Code, vacate_code: VacateCode, check: Check, log: Callable[[str], object]
+    ) -> None:
         self._machine, self._store, self._log = machine, LedgerStore(machine), log
         self._outage, self._boot = Outage(machine, vacate_code), BootWait(machine)
-        self._turns = Turns(machine, code, self._outage, self._before_a_stop)
+        self._turns = Turns(machine, code, self._outage, check, self._before_a_stop)
         self._began = machine.moment()
         self._jobs: dict[str, QueuedJob] = {}
         self._waits: dict[str, Wait] = {}
@@ -117,8 +119,8 @@ class QueueKeeper:
             return
         takes_jobs, now = self._outage.takes_jobs, self._machine.uptime()
         if takes_jobs and (ledger.leases or any(job.vacates for job in self._jobs.values())):
-            self._due = min(self._due, now + self._outage.keep())
-        elif takes_jobs and now < self._last_detached + _FOR_THE_NEXT:
+            return
+        if takes_jobs and now < self._last_detached + _FOR_THE_NEXT:
             self._due = min(self._due, self._last_detached + _FOR_THE_NEXT)
         else:
             with contextlib.suppress(ReadError, Refused):  # No trouble with the ledger may keep the model down.

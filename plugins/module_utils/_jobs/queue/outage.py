@@ -8,14 +8,14 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._core.quantities import span
+from ..._core.quantities import gib, span
 from ..._os.machine import PRIVATE, Machine
+from ..._state.record import FOR_JOBS
 from ..._state.record_file import VACATES
 from ..._state.state_file import RUN_FOLDER
 from ..._vacate import steps
 from ..._vacate.alone import Alone, VacateCode
 from ..._vacate.dispatcher import Result
-from ..._vacate.options import parse_vacate_options
 
 _OPEN, _LAST = f"{RUN_FOLDER}/queue.outage", f"{RUN_FOLDER}/queue.restored"
 
@@ -44,11 +44,11 @@ class Outage:
         record = VACATES.read(self._machine).record if self.is_open else None
         return bool(record and record.is_vacated_for(self.token) and record.seconds_left(self._machine.moment()))
 
-    def claim(self, options: Mapping[str, Any], wait: float, last_wait: str | None) -> Result:
-        """Claim the host. With time left to wait, a refusal is only looked at, so that it is not logged each time."""
+    def claim(self, options: Mapping[str, Any], need: int, wait: float, last_wait: str | None) -> Result:
+        """Claim the host. A refusal is only looked for first, so that a job that waits does not log it each time."""
         alone = Alone(self._machine, options, self._code, self.token)
-        if wait and not ((check := alone.ask(steps.CHECK, check_mode=True))["done"] or check.get("is_busy")):
-            return {**check, "pending": True, "waits_for": last_wait}
+        if why := why_not(alone, need):
+            return {"done": False, "msg": why, "waits_for": last_wait}
         result = alone.ask(steps.CLAIM, wait=wait, waited=0, last_wait=last_wait)
         if result["done"]:
             self._options, self.warnings = options, alone.warnings
@@ -73,14 +73,6 @@ class Outage:
             self.warnings += [each for each in alone.warnings if each not in self.warnings]
         return None
 
-    def keep(self) -> float:
-        """Push the deadline on, since it is not there to end a long job. Returns the seconds until the next look."""
-        record, options = VACATES.read(self._machine).record, self._options or {}
-        deadline = parse_vacate_options(options).deadline
-        if record and record.seconds_left(self._machine.moment()) < deadline * 3 / 4:
-            Alone(self._machine, options, self._code, self.token).ask(steps.CLAIM)
-        return deadline / 8
-
     def close(self) -> str:
         """Bring back what was stopped, and say how that went. After a failure the host goes on trying by itself."""
         alone = Alone(self._machine, self._options or {}, self._code, self.token)
@@ -96,6 +88,16 @@ class Outage:
         return str(msg)
 
 
+def why_not(alone: Alone, need: int) -> str | None:
+    """Say what keeps the host from being vacated for this need, unless that is only something to wait for."""
+    check = alone.ask(steps.CHECK, check_mode=True)
+    if not (check["done"] or check.get("is_busy")):
+        return str(check["msg"])
+    if (room := check.get("room")) is not None and need > room:
+        return f"The job needs {gib(need)}, and a stop would leave room for {gib(room)} at most. Nothing was stopped."
+    return None
+
+
 def ending_of(machine: Machine, token: str) -> dict[str, Any] | None:
     """Say how the outage with this token has ended, if it has."""
     last: dict[str, Any] = json.loads(machine.read_optional(_LAST) or "{}")
@@ -103,4 +105,4 @@ def ending_of(machine: Machine, token: str) -> dict[str, Any] | None:
 
 
 def _new_token() -> str:
-    return f"queue-{os.urandom(6).hex()}"
+    return f"{FOR_JOBS}{os.urandom(6).hex()}"

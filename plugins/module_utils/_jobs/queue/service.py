@@ -16,13 +16,14 @@ from ..._leases.store import LedgerStore
 from ..._os.interpreter import trusted_python
 from ..._os.lineage import start_time
 from ..._os.machine import PRIVATE, PUBLIC, Machine
+from ..._state.ledger_file import read_ledger
 from ..._state.state_file import FOLDER, RUN_FOLDER
 from ..._workloads.systemd.systemctl import manager_of, unit_word
 from ..guard import Guard
 from .places import Wait, with_places
 from .requests import QUEUE, QueuedJob, Request, queued_ids, save_request, take_request
 
-LIMIT = 1000
+LIMIT, OF_A_MEMBER = 1000, 250
 UNIT, IS_EMPTY = "gpufleet-queue.service", 3  # After that exit code it is not restarted.
 _CODE_FILE, _RELEASE_FILE, _LOCK = f"{FOLDER}/queue.pyz", f"{QUEUE}/release", f"{RUN_FOLDER}/queue.lock"
 _UNIT_FILE = f"/etc/systemd/system/{UNIT}"
@@ -62,6 +63,9 @@ def submit(
         with machine.lock(_LOCK, tuple):
             if len(queued_ids(machine)) >= LIMIT:
                 raise Refused(f"The queue is full, with {LIMIT} jobs. Wait for some to start, or cancel some.")
+            waiters = read_ledger(machine).waiters if options.get("is_member") else ()
+            if sum(each.holder == job.holder and each.key != job.key for each in waiters) >= OF_A_MEMBER:
+                raise Refused(f"{job.holder} has {OF_A_MEMBER} jobs in the queue, which is the most for one member.")
             guard.files.prepare(guard.info())
             os.makedirs(QUEUE, 0o700, exist_ok=True)
             is_new = _set_up(machine, code, guard.warnings)

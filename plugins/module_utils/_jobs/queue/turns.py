@@ -12,6 +12,7 @@ from ..._core.options import HOST_OPTIONS
 from ..._gate import messages
 from ..._gate.queue import waiters_ahead
 from ..._gate.reading import Reading
+from ..._gate.verdict import MEMORY_SHORT
 from ..._leases.arbiter import Decision
 from ..._os.machine import Machine
 from ..._state.ledger import EVERYONE, NOBODY
@@ -27,14 +28,23 @@ from .requests import QueuedJob, Request, is_queued, read_request, take_request
 
 _TO_SETTLE = 60.0  # For which a host that has just been vacated may still refuse, as for its load.
 
+Check = Callable[[Mapping[str, Any]], None]  # It raises if the caller may no longer ask for these options.
+
 
 class Turns:
     """`before_a_stop` is told why no round will follow for a while."""
 
     def __init__(
-        self, machine: Machine, code: Code, outage: Outage, before_a_stop: Callable[[QueuedJob, Wait], object]
+        self,
+        machine: Machine,
+        code: Code,
+        outage: Outage,
+        check: Check,
+        before_a_stop: Callable[[QueuedJob, Wait], object],
     ) -> None:
         self._machine, self._code, self._outage, self._before_a_stop = machine, code, outage, before_a_stop
+        self._check = check
+        self._busy: Wait | None = None  # Why the host could not be claimed in this round.
         self._last_waits: dict[str, str | None] = {}
         self._readings: dict[str, Reading] = {}
         self._is_first = True
@@ -42,7 +52,7 @@ class Turns:
         self._opened_for: str | None = None
 
     def begin_round(self) -> None:
-        self._readings, self._is_first = {}, True
+        self._readings, self._is_first, self._busy = {}, True, None
         if not self._outage.takes_jobs or read_ledger(self._machine).leases:
             self._idle_since = None
         elif self._idle_since is None:
@@ -65,6 +75,7 @@ class Turns:
             return None
         own = {"last_wait": self._last_waits.get(job.id, job.last_wait)}
         try:
+            self._check(request.options)
             is_shared = job.vacates and self._outage.takes_jobs
             options = {**request.options, **own, **({"token": self._outage.token} if is_shared else {})}
             guard, record = Guard(self._machine, options, self._code, job.id), VACATES.read(self._machine).record
@@ -111,7 +122,9 @@ class Turns:
         self._last_waits[job.id] = leasing.last_wait
         if decision.lease:
             return self._start(job, guard, decision, is_shared)
-        if is_late or not decision.verdict.waiting_may_help:
+        # The stop has waited for the memory to return, so no more of it will.
+        is_hopeless = is_shared and decision.verdict.verdict == MEMORY_SHORT and not decision.ledger.leases
+        if is_late or is_hopeless or not decision.verdict.waiting_may_help:
             self.give_up(job, f"It gave up waiting. {decision.verdict.msg}", leasing.result(decision))
             return None
         place = place_of(decision.ledger, job.key)
@@ -146,12 +159,16 @@ class Turns:
             return self._waits_if_it_may(job, Wait(behind(ahead[0].name, ahead[0].holder), EVERYONE))
         if outage.is_open or system_state(machine) == "stopping":
             return Wait("The host is being restored.", NOBODY)
+        if self._busy:
+            return self._waits_if_it_may(job, self._busy)
         wait = 0 if self.is_late(job) else max(1, job.until - machine.clock())
-        claim = outage.claim(request.vacate or {}, wait, self._last_waits.get(job.id))
+        claim = outage.claim(request.vacate or {}, guard.request.need_memory, wait, self._last_waits.get(job.id))
         if not claim["done"]:
             self._last_waits[job.id] = waits_for = claim.get("waits_for")
             is_behind_leases = (waits_for or "").startswith("lease ")
-            return self._waits_if_it_may(job, Wait(claim["msg"], EVERYONE if is_behind_leases else NOBODY))
+            why = Wait(claim["msg"], EVERYONE if is_behind_leases else NOBODY)
+            self._busy = why if claim.get("pending") else None
+            return self._waits_if_it_may(job, why)
         self._before_a_stop(job, Wait(claim["msg"], NOBODY))
         self._opened_for = job.id
         if failure := outage.stop(lambda: is_queued(machine, job.id)):

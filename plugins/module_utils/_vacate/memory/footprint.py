@@ -41,6 +41,20 @@ def with_footprints(record: Record, fresh: Sequence[Stopped], reading: Reading, 
     )
 
 
+def most_room(record: Record) -> int | None:
+    """Give the largest need that could fit once the record's units have stopped, if all that they hold can be told."""
+    levels = record.levels
+    if (
+        not levels
+        or levels.unaccounted is None
+        or record.outside_processes
+        or any(each.unexplained for each in record.units)
+    ):
+        return None
+    freed = max(levels.attributed.get(HOST, 0), sum(each.footprint.host for each in record.units))
+    return levels.before.get(HOST, 0) + freed + levels.unaccounted - record.margin
+
+
 def with_lower_levels(record: Record, reading: Reading) -> Record:
     """Lower the levels from before the stop to what is available now, where that is less.
 
