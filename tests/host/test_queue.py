@@ -87,3 +87,12 @@ def test_a_variable_is_passed_by_its_name_and_a_job_has_one_name(shell, spark):
         False,
     )
     assert [line.split()[:2] for line in jobs.splitlines()[1:3]] == [[named, "train"], [bare, "-"]]
+
+
+def test_the_ledgers_order_counts_where_commands_have_reached_the_queue_in_another(shell, direct, spark):
+    direct.succeeds("lease", "name=whole holder=ci")
+    first, _second = (shell.detach(name, f"echo {name} >>/ran") for name in "ab")
+    spark.run(f"""sed -i 's/"since": /&9/' /var/lib/gpufleet/queue/{first}.json; systemctl restart gpufleet-queue""")
+    direct.succeeds("lease", "name=whole holder=ci state=absent")
+    shell.run("logs -f b")
+    assert spark.run("cat /ran").split() == ["a", "b"]

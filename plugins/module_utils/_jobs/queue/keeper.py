@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import MIB
+from ..._gate.queue import in_order
+from ..._gate.reading import Reading
 from ..._leases.store import LedgerStore
 from ..._os.lineage import start_time
 from ..._os.machine import Machine
@@ -82,7 +84,7 @@ class QueueKeeper:
             self._load()
             before = self._keep_places()
             self._others, self._waits = self._others_in(before), {}
-            has_changed = self._go_through()
+            has_changed = self._go_through(before)
         after, now = self._keep_places(), self._machine.uptime()
         self._due = now + min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, _PAUSE_PER_ROUND * (now - began)))
         self._due_if_memory_returns = now + _WHEN_MEMORY_RETURNS * (now - began)
@@ -92,15 +94,17 @@ class QueueKeeper:
             self._due = now  # Somebody may no longer be held up.
         self._tend_outage(after)
 
-    def _go_through(self) -> bool:
-        """Give the jobs their turns, and tell whether the host or the queue has changed."""
-        jobs = sorted(self._jobs.values(), key=lambda job: job.rank)
+    def _go_through(self, ledger: Ledger) -> bool:
+        """Give the jobs their turns in the ledger's order, and tell whether the host or the queue has changed."""
+        line = in_order(Reading("", ledger=ledger, uptime=self._machine.uptime()))
+        places = {waiter.key: place for place, waiter in enumerate(line)}
+        jobs = sorted(self._jobs.values(), key=lambda job: places.get(job.key, len(line)))
         if why := self._boot.why(jobs):
             self._waits = dict.fromkeys(self._jobs, Wait(why, EVERYONE))
             return False
         self._turns.begin_round()
         alike: dict[str, Wait] = {}
-        names = {lease.name for lease in read_ledger(self._machine).leases}
+        names = {lease.name for lease in ledger.leases}
         for_those_behind = None
         for job in jobs:
             wait = alike.get(job.terms) or (None if job.passes else for_those_behind)
@@ -158,7 +162,7 @@ class QueueKeeper:
         )
 
     def _keep_places(self, *lasting: float) -> Ledger:
-        jobs = sorted(self._jobs.values(), key=lambda job: job.rank)
+        jobs = self._jobs.values()
         return self._store.amend(lambda ledger, now: with_places(ledger, now, jobs, self._waits, *lasting))[1]
 
     def _before_a_stop(self, job: QueuedJob, wait: Wait) -> None:

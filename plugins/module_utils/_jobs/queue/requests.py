@@ -8,7 +8,6 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..._gate.queue import AGEING
 from ..._os.machine import PRIVATE, Machine
 from ..._state.codec import each, fields
 from ..._state.ledger import WaiterKey
@@ -41,10 +40,6 @@ class QueuedJob(NamedTuple):
     @property
     def key(self) -> WaiterKey:
         return self.name, self.holder, self.entry
-
-    @property
-    def rank(self) -> float:
-        return self.since - self.priority * AGEING
 
 
 class Request(NamedTuple):
