@@ -8,6 +8,7 @@
 # demo  the incident and its remedy, on a lab pair
 # demo-rolling  a rolling upgrade behind HAProxy that drops no request, and a control that drops some
 # demo-night  a pair under load meets a runaway, a hang and a power cut, with nobody present
+# role-tables  write the variable tables of the roles' READMEs from their argument specs
 # bench, mutate, fuzz: the costs, whether the tests bite, and whether the parsers hold
 
 PYTHON ?= python3
@@ -30,7 +31,7 @@ export INVENTORY SUBJECT NEED
 export PIP_COMPILE := false
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install uninstall run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling demo-night bench mutate fuzz dev lab-needs
+.PHONY: install uninstall run test test-long lint sanity package unit lab lab-image lab-tests long-tests page lab-up lab-down vm gpu demo demo-rolling demo-night bench mutate fuzz role-tables dev lab-needs
 
 run: $(VENV)/run.installed | $(LINK)
 	@set -- -i localhost, -c local -e ansible_python_interpreter='{{ansible_playbook_python}}'; \
@@ -49,7 +50,7 @@ lint: dev
 	ruff check .
 	ruff format --check --quiet .
 	MYPYPATH=.build/collections env -u PYTHONPATH mypy -p ansible_collections.gpufleet.admission.plugins
-	MYPYPATH=lint env -u PYTHONPATH mypy lint
+	MYPYPATH=lint env -u PYTHONPATH mypy lint tools/role_tables.py
 	ansible-lint --offline -q
 
 sanity: dev
@@ -122,6 +123,9 @@ mutate: dev
 
 fuzz: dev $(VENV)/fuzz.installed
 	python -m fuzz $(SECONDS) $(ONLY)
+
+role-tables: dev
+	python tools/role_tables.py
 
 lab-needs:
 	@needs=$$(tools/lab-needs) || { echo "The lab needs $$needs."; exit 1; }

@@ -13,6 +13,7 @@ options:
       - A list, or one string of names parted by commas or spaces. A name without a type is a C(.service).
       - An entry can be a mapping with C(name), C(user) for a unit of that user's manager,
         C(memory) for the unit's full size, and C(ready) for a probe that a restore awaits before the next unit.
+      - Patterns and bare templates are refused. Only root and its user can read a user's unit.
     type: raw
     default: []
   optional_units:
@@ -31,6 +32,20 @@ options:
         C(keep_copy) and C(model). Entries with different values of C(model) are alternatives, of which one serves.
         One with commands takes C(chdir) and C(env).
       - Words such as C(container=vllm memory=100GiB) work too.
+      - C(on_demand) says that it loads its model at the first request. C(optional) also lets its engine or its
+        C(running) program be absent. C(chdir) is a full path, by default the home of C(user).
+      - C(start_timeout) and C(stop_timeout) override the vacate's. For a container, C(stop_timeout) is the time
+        between SIGTERM and SIGKILL. It replaces the container's own, which is usually 10 seconds.
+      - For C(running), the codes with which C(curl), C(wget) and C(systemctl) say that nothing runs count as 1. Any
+        other result makes the host C(not_read), unless a vacate is open. A caller who is neither root nor the entry's
+        C(user) gets C(not_read).
+      - A command gets the user's groups, C(HOME), a standard C(PATH) with C(~/.local/bin), and C(env). A vacate
+        checks that the programs exist before it stops anything.
+      - With Docker, C(user) selects that user's rootless daemon. If the user has none, it only says who runs the
+        commands.
+      - All running containers that match a pattern are one workload.
+      - In an ad-hoc command or an INI inventory, write the list as one string of YAML, JSON or C(key=value) words.
+        Among words, each C(unit=), C(container=), C(compose=) or C(name=) begins a new entry.
     type: raw
     default: []
   sealed:
@@ -55,7 +70,9 @@ options:
       required: Having no GPU is V(not_read).
       none: The GPUs are not read.
   gpu_source:
-    description: How the driver is asked.
+    description:
+      - How the driver is asked.
+      - NVML needs nvidia-ml-py 12.535.108 or later.
     type: str
     default: auto
     choices:
@@ -127,14 +144,18 @@ options:
     description: The host memory that the work needs.
     type: raw
   need_gpu_memory:
-    description: The memory that the work needs on each GPU. On unified memory it adds to O(need_memory).
+    description:
+      - The memory that the work needs on each GPU. On unified memory it adds to O(need_memory).
+      - A host with no GPU refuses it.
     type: raw
 """
 
     SHARING = r"""
 options:
   gpu_ids:
-    description: Judge only these GPUs, by index or UUID. Serving units count wherever they run.
+    description:
+      - Judge only these GPUs, by index or UUID. Serving units count wherever they run.
+      - By default all. A workload that is starting has yet to show which GPU it takes.
     type: raw
   exclusive:
     description:
@@ -157,6 +178,7 @@ options:
       - The kinds are the sizes C(memory), C(gpu_memory), C(disk) and C(network), the durations C(cpu_time) and
         C(gpu_time), and the counts C(cpus), C(gpus) and C(file_handles).
       - Memory, CPUs and GPUs default to what the host has. Any other kind has no budget until it is given one.
+      - C(network) is a size per second. A request for more than a whole budget is refused at once.
     type: raw
   max_share:
     description:
@@ -227,7 +249,9 @@ options:
     description: The lease's name, which is unique on the host.
     type: str
   label:
-    description: What the lease is for, as the status table shows it. All users of the host can read it.
+    description:
+      - What the lease is for, as the status table shows it. All users of the host can read it.
+      - Names and labels must be UTF-8.
     type: str
   preempt:
     description:
@@ -236,7 +260,9 @@ options:
     type: bool
     default: false
   partial:
-    description: Where not all fits, take as much of each resource as does. It never takes none of one.
+    description:
+      - Where not all fits, take as much of each resource as does. It never takes none of one.
+      - The part can be tiny. This is tried before O(preempt).
     type: bool
     default: false
   entry:
@@ -256,6 +282,20 @@ options:
         of words, or a mapping with C(url) or C(argv), and with C(headers), C(method), C(body), C(validate_certs),
         C(timeout), C(format) and C(events).
       - The host keeps the list. If the option is not given it keeps the one that it has, and V([]) removes that.
+      - A bare URL is a call too. A request must answer 2xx. A command runs as root, reads the message on its input,
+        and must exit 0.
+      - The C(format) C(json), which is the default, is an object with C(text), C(host), C(event), C(time) and
+        C(count). C(text) is that text alone. C(body) adds keys to the JSON.
+      - C(method) is POST by default, C(validate_certs) true, and C(timeout) 60s. No proxy is used; for one, call
+        C(curl).
+      - C(events) takes the history's events, C(rollback) or C(all). What a gate logs is never sent, nor is a start
+        that the fence refuses at a boot. The first member tells of the watchdog's restart for its pair.
+      - A call that fails is tried again for three days, also after a reboot. The history notes the first failure as
+        C(not_notified). A power cut in the middle of a call can bring a message twice.
+      - The first message of an event goes at once. Its repeats are folded into one, which goes after a minute, then
+        after 5 and 25, and then hourly. One that says something new waits a minute at most.
+      - A message has what the history has, and so no command, no URL's path and no program's output. C(<), C(>) and a
+        leading C(@) are written as U+2039, U+203A and U+FF20, so that a chat takes no name for a command.
     type: raw
     version_added: 0.3.0
 """
@@ -266,6 +306,8 @@ options:
     description:
       - What the host's watcher does when memory runs out. V(kill) ends the culprit, and V(report) only logs whom it
         would end. With V(off) it does neither. Guarded commands are ended under all three.
+      - The latest vacate, lease or job passes its values on, unless the role has set them. Workloads and C(protect)
+        are only ever added to while it runs.
     type: raw
     default: kill
     version_added: 0.3.0
@@ -277,10 +319,13 @@ options:
     description:
       - The available memory under which the watcher ends any culprit, even a model.
       - By default 1GiB, or half of O(abort_below) if that is less.
+      - It may not be above O(abort_below).
     type: raw
     version_added: 0.3.0
   protect:
-    description: Names of units, containers and programs that the watcher never ends, or globs on them.
+    description:
+      - Names of units, containers and programs that the watcher never ends, or globs on them.
+      - That covers a container that has such a program, or that such a unit is attached to.
     type: raw
     default: []
     version_added: 0.3.0
@@ -380,6 +425,15 @@ options:
       - C(begin) and C(end) are lists, each of a command's words or of a mapping with C(url), C(method), C(body) and
         C(headers). C(idle) has the C(url) of a metrics page, with C(metrics) for gauges that are not known, or
         C(argv), where exit code 0 is idle. C(timeout) is V(10m) by default, and C(on_timeout) is V(refuse) or V(stop).
+      - If you give C(begin), you must give C(end). A call also takes C(validate_certs), and C(idle) takes C(headers).
+        A call must exit 0 or answer 2xx within a minute. To change that time, write the call as a mapping with C(url)
+        or C(argv), and add C(timeout).
+      - The member must be idle twice, a second apart. All gauges of C(metrics) must be on the page, and be 0. If the
+        page has no known gauge, the vacate is refused before C(begin).
+      - If the probe fails or nothing serves, a C(begin) that fails is only a warning.
+      - If C(end) fails, the play fails, C(status) says C(out of service), and the host tries again. A restore also
+        tries an C(end) that you have corrected in the inventory. If the controller dies before the stop, C(end) runs
+        within a minute after C(timeout).
     type: raw
 """
 

@@ -14,6 +14,26 @@ description:
   - It needs no root, except to read another user's units.
   - It respects leases but takes none, so two callers can both be admitted.
     To reserve, use M(gpufleet.admission.lease).
+notes:
+  - A refused gate with O(wait) asks again after 1, 2 and 4 seconds, and then every 5 seconds. It prints what it waits
+    for on stderr. Waiting cannot help a wrong owner, a misspelt unit, a need larger than the host, or a driver that
+    has to be repaired.
+  - What a unit has taken is the GPU memory and the anonymous memory of the processes in its cgroup.
+  - On unified memory, and where the GPUs are not read, a running workload that declares no C(memory) occupies the
+    host, since it may still be loading. Timers, paths and sockets need no size.
+  - A job that asks for a count of C(gpus) needs GPUs with no process on them but tolerated ones.
+  - A unit runs if it is in any state but inactive or failed, has a start queued, or has processes left in its cgroup.
+    A process on several GPUs is one occupant.
+  - A figure that the driver withholds is null, and so is any sum that includes it.
+  - A process goes by its program's base name. If its title is a whole command line, everything after the program's
+    path is cut, and never reaches a result or a log.
+  - A request is C(not_read) if it names an unusable GPU or counts more C(gpus) than are usable. So is one with a
+    C(need_gpu_memory) or C(gpu_check=required) where no GPU is usable.
+  - A GPU in the compute mode C(Exclusive_Process) is taken once it has a process, even a tolerated one, unless that
+    is an MPS server. A request is then C(occupied) if it names that GPU, has a C(need_gpu_memory) on all GPUs, or
+    counts more C(gpus) than are left. Any other request that is admitted gets the other GPUs.
+  - A driver that does not report a GPU's condition is read without it.
+  - A gate reserves nothing, so it is held to the share only once its holder has a shared lease.
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
@@ -104,7 +124,7 @@ cause:
 occupant:
   description:
     - The first occupant, or null. Its C(kind) is V(vacate); V(unit), V(container) or V(command) for a listed
-      workload; or V(process), in that order. A workload stands for the processes in its cgroup.
+      workload; V(slurm_job); or V(process), in that order. A workload stands for the processes in its cgroup.
     - It has a C(name) and, null where unknown, C(state), C(pid), C(user), C(unit), the id in C(container),
       C(container_name) and C(gpu_memory).
   type: dict

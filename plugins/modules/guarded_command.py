@@ -15,6 +15,34 @@ description:
     The job outlives the connection, and stays guarded.
   - No shell is involved, and nothing in the command is expanded. Its standard input is empty.
   - It needs root and systemd.
+notes:
+  - The job gets C(GPUFLEET_JOB), its id, and C(GPUFLEET_GRANTED), the amounts of its whole lease as JSON.
+  - It gets C(CUDA_VISIBLE_DEVICES) with C(CUDA_DEVICE_ORDER=PCI_BUS_ID), unless O(gpu_check=none). Setting the first
+    in O(env) or C(environment) is an error.
+  - O(env) is a mapping or a list of C(NAME=VALUE). A user with no home runs in C(/). O(max_log_size) is at least
+    1MiB. Under C(async), O(max_runtime) is by default never less than half of that limit.
+  - RV(abort_reason) is V(restore) if the job's vacate ended, V(stopped) if somebody cancelled it, and V(watcher) if
+    the watcher or the supervisor failed.
+  - If the memory is still gone after the kill, the result names who holds it.
+  - >-
+    While the job runs, the host's headroom is at least its C(abort_below). With C(abort_below: 20GiB), another
+    request for 30 GiB needs 50 GiB, so that admitting it does not get the job killed.
+  - The job may lock any amount of memory, as RDMA needs. C(systemctl isolate) and needrestart leave it alone.
+  - If the user is logged in when the job starts, they count as logged in until it ends.
+  - An attached container is found by the name in the command line of its client, or else by its image and start time.
+    If a client outside the job matches equally well, it is ended only as a culprit. So is a builder in a container
+    that started before the job.
+  - A container of the job that has a restart policy is also stopped, and a warning names it.
+  - Under O(lease), a job that needs more than the whole lease is refused at once, and a job with a count of C(gpus)
+    gets GPUs that no other job has counted.
+  - >-
+    RV(suggested_memory) is the peak plus a fifth, rounded up to a whole GiB. The peak is sampled five times a second
+    at first, and later every few seconds. So it can miss a spike, and it misses containers that are not the job's.
+    For a job that has the whole host, the peak is at least the host's largest drop in MemAvailable, which misses
+    neither: a drop from 113 to 53 GiB is a peak of 60. The drop does not count if others still hold most of it when
+    the job has ended.
+  - systemd-tmpfiles removes a log seven days after its job; the age is in C(/etc/tmpfiles.d/gpufleet.conf). A log
+    that was cut says so in its first line.
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options
@@ -144,7 +172,7 @@ truncated:
   type: bool
   returned: if it ran
 log:
-  description: The folder on the host that has all of its output, and its result, for seven days.
+  description: The folder on the host that has its output and its result for seven days. Only root can read it.
   type: str
   returned: if it ran
 job:

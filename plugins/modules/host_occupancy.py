@@ -12,6 +12,12 @@ description:
   - Reads the serving units, the GPUs and their compute processes, memory and load, and says whether the host is vacant.
   - It judges no ownership, changes nothing and does not fail on a refusal.
   - A fact goes stale, so gate work with M(gpufleet.admission.admit).
+notes:
+  - >-
+    In the facts, a GPU with unified memory has C(unified: true), and null for C(memory_total) and C(memory_free).
+  - >-
+    A GH200 or a GB200 has GPU memory of its own, which by default is also part of MemAvailable. Such a GPU has
+    C(numa: true).
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options

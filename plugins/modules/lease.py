@@ -15,6 +15,13 @@ description:
   - Asking again under the same name renews it, if the task states the same terms or none.
     Other terms are judged anew, and replace the old.
   - It needs root.
+notes:
+  - A renewal on the same terms starts the O(ttl) again. Other terms replace the old only if they are granted. After
+    the lease has ended, it is a new request.
+  - To release somebody else's lease, pass their name as O(holder).
+  - After a soft reboot, a plain lease lasts until its C(ttl).
+  - A request with O(preempt) also passes waiters of a lower priority, and is first in the queue while it waits for
+    the memory, whatever its O(wait).
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options

@@ -11,10 +11,52 @@ version_added: 0.1.0
 description:
   - Does one host's part of a vacate. For a pair, or around tasks, use the role C(gpufleet.admission.vacate).
   - Before it stops anything it records every unit that will go down, and arms the host to restore them by itself
-    at the deadline and at boot. It never masks a unit, kills a process or reloads systemd.
+    at the deadline and at boot. It never masks a unit, kills a stray GPU process or reloads systemd.
   - It needs root.
   - It books nothing. It takes O(max_concurrent), O(budgets), O(max_share) and O(treaties) only so that they can be set
     for the whole action group.
+notes:
+  - Vacating again with the token extends the deadline, and does not judge what runs on the host meanwhile. It also
+    stops and fences the workloads that you have listed since.
+  - Once the vacate has closed, its token never opens another.
+  - A restore with the wrong token changes nothing. A restore with no token needs C(any_token=true).
+  - A host remembers the tokens of only its last 1,000 closed vacates.
+  - >-
+    The record lists these units, with the memory that they hold: the serving units that were running, the units that
+    systemd stops along with them, their triggers, and the units that conflict with C(vacate_start_units).
+  - A socket starts before its service, because systemd refuses to start it afterwards.
+  - A timer that counts from its service's last run would never fire again, so the restore runs that service once.
+  - A unit that was in a crash loop is started, but does not have to stay up.
+  - A host's units start in their listed order, except where C(After=) says otherwise. Each waits until the one before
+    it is active. If a unit fails or runs out of time, the rest still start. The next member never waits for this
+    member's probes, because a head may not answer until its worker is up.
+  - The restore clears systemd's start limits, and stops again a unit that systemd pulled in and that was down before.
+    Timers and paths start last, even if a probe fails. A member on which nothing had to be stopped is not probed.
+  - >-
+    A paused container comes back running. A health check is not awaited for a container that was already unhealthy. A
+    container that exits may be started again by its restart policy up to three times. An unlisted container that uses
+    the network of a listed one, as with C(network_mode: service:model), stops and comes back with it.
+  - The vacate applies no change in a Compose project's files, and does not repeat a completed set-up step, such as a
+    migration. It has Compose run the C(pre_stop) and C(post_start) hooks, and copy inline configs and secrets into a
+    new container. A service that asks for no GPU, beside one that does, may exit 0 as it comes back; that only draws
+    a warning.
+  - A container with C(start) does not have to exist. If the entry also has C(stop), the vacate runs that first, and
+    then stops the container if it is still up.
+  - A workload counts as started once C(start) has exited 0 and the workload runs. That may take up to
+    C(start_timeout).
+  - If C(start) is the server itself and never exits, the workload counts as started after two minutes, or after half
+    of C(start_timeout) if that is less.
+  - Whatever C(start) leaves running is in a systemd scope of its own. It outlives the connection and the host's
+    restore unit.
+  - If C(start) fails and leaves its container up, the next try stops that container first.
+  - C(stop) is skipped for a workload that is already down. If C(stop) fails but the workload is down afterwards, the
+    vacate goes on.
+  - A restore takes an entry's commands from the inventory if that entry has a C(start), and otherwise uses those that
+    the vacate began with.
+  - Abandoning ends the body's jobs, and allows each of its helpers and cleanup commands five seconds. It first makes
+    a removed container again, and puts back the restart policies. If the new units of a committed cutover can never
+    start, abandon the record too, and then cut back.
+  - Within one boot, deadlines go by uptime and not by the clock.
 author: gpufleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.admission.options

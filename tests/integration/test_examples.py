@@ -72,7 +72,7 @@ def test_vacating_and_recovery(controller, boot):
     token = controller.start(*vacate).ends(0).result["token"]
     restored = controller.start(*(word.replace("TOKEN", token) for word in restore)).ends(0)
     assert restored.result["restored"] == ["vllm.service"]
-    for command in (*commands("docs/recovery.md"), *commands("docs/status.md"), *commands("docs/history.md")):
+    for command in (*commands("docs/recovery.md"), *commands("docs/status.md")):
         controller.start(*command).ends(0)
     piped = controller.start("sh", "-c", *blocks("docs/status.md", "bash")).ends(0).output
     assert sorted(json.loads(piped)["hosts"]) == ["spark-1", "spark-2", "spark-3"]
@@ -89,7 +89,7 @@ def test_an_upgrade_in_place_rolls_both_members_back_and_then_succeeds(controlle
         host.write("/etc/vllm.env", "SIZE=99700")
         serve(host, "vllm", "EnvironmentFile=/etc/vllm.env\nExecStart=/usr/local/bin/gpu-hold $SIZE")
     controller.write("new_tag.yml", "- ansible.builtin.copy: {dest: /etc/vllm.env, content: 'SIZE={{ size }}'}")
-    play = json.dumps([{**json.loads(read_page(controller, "docs/maintenance.md"))[1], "hosts": "all"}])
+    play = json.dumps([{**json.loads(read_page(controller, "docs/cutover.md"))[0], "hosts": "all"}])
 
     def upgrade(sizes, code):
         for variables, size in zip(controller.hosts.values(), sizes):
@@ -117,7 +117,7 @@ def test_the_playbooks_and_the_reboot_of_maintenance(controller, boot):
     controller.write("new_driver.yml", "- ansible.builtin.reboot:")
     for command in commands("docs/maintenance.md"):
         controller.start(*command).ends(0)
-    play = json.dumps(json.loads(read_page(controller, "docs/maintenance.md"))[:1])
+    play = read_page(controller, "docs/maintenance.md")
     controller.play(play, "-i", "hosts.yml").ends(0)
     assert [(len(outcomes(host)), host.run("ls /patched")) for host in hosts] == [(4, "/patched"), (2, "/patched")]
 
@@ -129,7 +129,7 @@ def test_gating_leases_guarding_the_shell_and_placement(controller, boot):
     (controller.folder / "host_vars/spark-1.json").unlink()
     controller.variables["gpufleet_owned_by"] = "group-a"
     pages = [
-        f"docs/{name}.md" for name in ("installing", "gating", "leases", "guarding", "shell", "placement", "metrics")
+        f"docs/{name}.md" for name in ("installing", "gating", "leases", "guarding", "shell", "placement", "monitoring")
     ]
     controller.play(json.dumps([play for page in pages for play in json.loads(read_page(controller, page))])).ends(0)
     for command in (command for page in pages for command in commands(page)):

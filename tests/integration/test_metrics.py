@@ -92,5 +92,5 @@ def test_each_alert_fires_and_clears(spark):
     assert "SUCCESS: 9 rules found" in spark.run("promtool check rules --lint-fatal /tmp/gpufleet.rules.yml")
     assert "SUCCESS" in spark.run("promtool test rules /tmp/alerts.yml")
     assert re.findall(r"- alert: (\w+)", rules) == re.findall(r"- name: (\w+)", tests)
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     assert [name for name in re.findall(r"gpufleet_(\w+)", rules) if f"`{name}`" not in manual] == []

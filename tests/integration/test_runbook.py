@@ -1,4 +1,4 @@
-"""docs/runbook.md, as it is written. The lab has no Docker, so a drop-in replaces the unit's commands."""
+"""The cutover of docs/runbook.md, as written. The lab has no Docker, so a drop-in replaces the unit's commands."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from lab.image import ROOT
 from support.serving import IDLE, WORKER, http_server, serve
 from support.vacating import outcomes, running
 
-PAGE = (ROOT / "docs/runbook.md").read_text()
+PAGE = (ROOT / "docs/runbook.md").read_text().partition("\n## A rolling upgrade\n")[0]
 
 
 @pytest.mark.long

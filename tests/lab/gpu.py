@@ -1,4 +1,22 @@
-"""The stand-in GPU: building it, and the hardware that it can pose as."""
+"""The stand-in GPU: building it, and the hardware that it can pose as.
+
+Its `libcuda.so.1` has the calls that the doctor makes, and `cuda.c` lists its faults. `gpu-hold MIB[@GPU]` holds GPU
+memory while it lives, which on unified memory also lowers MemAvailable; `-g MIB` makes it grow by that much a second
+unless it is frozen, `-u MIB` adds managed memory, and its source lists its flags. `ram-hold MIB` takes real memory. The
+state is in `/var/lib/gpulab` on each host:
+
+- `devices`: a line for each GPU: UUID, MiB (0 for unified memory), name.
+- `traits`: lines of a GPU's index and one of `hidden`, `mig`, `prohibited`, `exclusive`, `reset`, `reboot`.
+- `driver/`: what `/proc/driver` shows. `EnableSystemMemoryPools: 529` in `nvidia/params` turns the pool on.
+- `drop_caches`: mounted over the kernel's. Writing to it empties the pool.
+- `idle`: MemTotal, MemAvailable and MemFree of the idle host, in kB.
+- `real`: the names of the programs whose real memory lowers MemAvailable. While it exists, so do the files in
+  `/dev/shm`.
+- `lowest`: the least MemAvailable since the boot, in kB.
+- `loadavg`: what `/proc/loadavg` shows.
+- `fault`: one of `mismatch`, `no-driver`, `no-permission`, `mig`, `reset`, `lost`, `off-the-bus`, `inforom`,
+  `old-driver`, `slow`, `hang`, `crash`, `silent`, `flood`.
+"""
 
 import subprocess
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""A night with nobody present: a pair under load meets a runaway notebook, a hang and a power cut."""
+"""A night with nobody present: a pair under load meets a runaway notebook, a hang and a power cut.
+
+So that it takes minutes, its rounds are 5 seconds apart and its probe has a `timeout` of 15 seconds.
+"""
 
 import sys
 import threading

@@ -1,1 +1,1 @@
-"""docs/rolling-upgrade.md, with a real HAProxy and real model servers."""
+"""The rolling upgrade of docs/runbook.md, with a real HAProxy and real model servers."""

@@ -21,7 +21,7 @@ from support.serving import WORKER, install
 
 from . import image
 
-PAGE = (lab_image.ROOT / "docs/rolling-upgrade.md").read_text()
+PAGE = (lab_image.ROOT / "docs/runbook.md").read_text().partition("\n## A rolling upgrade\n")[2]
 FILES = dict(re.findall(r"```\w+\n(?:#!.*?\n)?# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 COMMANDS = re.search(r"```sh\n(ansible.*?)```", PAGE, re.DOTALL)[1].replace("\\\n", "").splitlines()
 FOLDER = lab_image.ROOT / ".build/rolling"

@@ -2,6 +2,19 @@
 
 usage: sweep.py SCENARIO controller|host before|after, with the collection's code beside it.
 Prints the points that it covered.
+
+What is swept, and what must hold after each recovery:
+
+- A vacate of units: the same units run, and the same links exist, as before.
+- A cutover of units, through its trial and commit: the host is wholly on the old units or on the new. The two never
+  run, or are enabled, together.
+- Each of those with containers: the restart policies are right too.
+- A vacate whose body prunes its container: the container is back with its files, and nothing of its copy is left.
+- An upgrade in place with a fence and a drain, to its commit and to its rollback: the files match the version that
+  serves, and the member is back in service.
+
+`make test` sweeps the vacate and the cutover of units, each with one kind of death and one kind of recovery.
+`make test-long` runs the rest.
 """
 
 import functools

@@ -1,7 +1,8 @@
-"""The manual's links lead somewhere, and the messages that it quotes are the code's."""
+"""The manual is short, its links lead somewhere, and its messages and variables are the code's."""
 
 import ast
 import re
+import runpy
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from lab.image import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("roles/*/README.md"))]
+ROLE_TABLES = runpy.run_path(str(ROOT / "tools/role_tables.py"))
 
 
 def prose(page):
@@ -46,6 +48,35 @@ def test_a_missing_page_or_anchor_is_found(tmp_path):
         "[e](#comment) [two\nlines](gone.md) ![f](gone.png) [g](page.md#twice-2)\n\n[h]: other.md\n"
     )
     assert list(broken_links(page)) == ["#comment", "gone.md", "gone.png", "page.md#twice-2", "other.md"]
+
+
+def test_the_manual_has_at_most_30000_words():
+    """As `wc -w` counts them."""
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 30_000
+
+
+def test_the_readme_leads_to_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in table] == []
+
+
+@pytest.mark.parametrize("role", sorted(ROOT.glob("roles/*")), ids=lambda role: role.name)
+def test_a_roles_table_is_that_of_its_argument_spec(role):
+    assert (role / "README.md").read_text() == ROLE_TABLES["readme"](role), "run make role-tables"
+
+
+def test_a_stale_table_is_replaced_and_a_missing_one_is_refused(tmp_path):
+    begin, end = ROLE_TABLES["BEGIN"], ROLE_TABLES["END"]
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/argument_specs.yml").write_text(
+        "argument_specs: {main: {options: {a: {description: [Use C(x|y)., More.], default: false}}}}"
+    )
+    (tmp_path / "README.md").write_text(f"Before\n{begin}stale\n{end}After\n")
+    table = "| variable | meaning |\n|---|---|\n| `a` | Use `x\\|y`. By default `false`. |\n"
+    assert ROLE_TABLES["readme"](tmp_path) == f"Before\n{begin}\n{table}\n{end}After\n"
+    (tmp_path / "README.md").write_text("No table\n")
+    with pytest.raises(SystemExit, match="needs the lines"):
+        ROLE_TABLES["readme"](tmp_path)
 
 
 def as_a_play_reads(part):

@@ -1,6 +1,8 @@
 """The main job on a real kernel: 2 GiB of real memory, of which a model holds 1.2, half of that as shared memory.
 
 The kernel must kill nothing during any test but the last.
+
+It uses software emulation, so it needs no KVM. The image is kept in `.build/vm`, and all the tests share one guest.
 """
 
 import json

@@ -1,4 +1,12 @@
-"""Runaways on a real kernel, beside a model that leaves about 500 MiB: under the watcher, and then under earlyoom."""
+"""Runaways on a real kernel, beside a model that leaves about 500 MiB: under the watcher, and then under earlyoom.
+
+A client outside the guest asks the model four times a second. The watcher must end the runaway and nothing else, no
+request may fail or stall for 10 seconds, the kernel must kill nothing, and less than half of the swap may be used.
+
+Two more cases are the watcher's alone. A file of 1.5 GiB that is only mapped and read must end nothing. And where
+`MemoryMin` keeps 420 MiB of file cache, so that the kernel swaps while MemAvailable hovers above the level, the runaway
+must still die.
+"""
 
 import http.client
 import json

@@ -1,4 +1,27 @@
-"""The workload behind each GPU process of one host, as the entry that would list it. It reads, and changes nothing."""
+"""The workload behind each GPU process of one host, as the entry that would list it. It reads, and changes nothing.
+
+What is found, and what is written for it:
+
+- A GPU process in a service or a Podman quadlet: a `unit` entry, with `user` if it is a user's unit.
+- A GPU process in a container or a Compose project: a `container` or `compose` entry, after the unit or the unit's
+  script that runs it, if there is one.
+- A GPU process in a container that was made with `--rm`, or one that came from `exec` or a prompt: a `container` entry,
+  with `start` to fill in. It has the `user` whose script is still there, or whose home is mounted. sparkrun's
+  containers get a pattern.
+- Any other GPU process, as under tmux, `nohup`, a swarm or Kubernetes: a command workload, with `start` to fill in. Its
+  `running` and `stop` are suggestions.
+- Ollama or llama-swap, with or without a model, or another known server that is idle: its entry. The first two get
+  `on_demand`, and stand for the containers that they start.
+- A timer whose command or script names a workload and starts something: a `unit` entry, so that a vacate stops the
+  timer too.
+
+A small process gets an entry of `gpufleet_tolerate` instead, so that it does not occupy the host. That applies if it
+holds at most 1 GiB, is in no container, and is no known model server. Its cap is twice its size, rounded up to a power
+of two and to at least 64 MiB, so 200 MiB gives `512MiB`.
+
+Of a process's arguments it prints only the name of a Python script or module. In a comment `discover` offers the
+stopped containers that ask for a GPU, and the stopped units that run a known server.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""What was found on each host, as a file of host variables. Whatever is not a variable is a comment in it."""
+"""What was found on each host, as a file of host variables. Whatever is not a variable is a comment in it.
+
+Besides unread hosts and unlisted workloads, these are problems:
+
+- a listed container that needs `start`;
+- a stopped container that Docker would start whenever Docker itself starts;
+- members of a pair that disagree on `gpufleet_pair`, `gpufleet_start_order` or `gpufleet_owned_by`;
+- a host that it cannot reach.
+"""
 
 from __future__ import annotations
 

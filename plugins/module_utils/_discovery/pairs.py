@@ -1,4 +1,12 @@
-"""Which hosts serve one model together, from the connections between their workloads, and else from their ranks."""
+"""Which hosts serve one model together, from the connections between their workloads, and else from their ranks.
+
+Hosts are a pair if their workloads are connected, or if their process names carry the ranks of one server. The head has
+rank 0, or else the lowest listening port. Where that leaves a doubt, every candidate gets a blank.
+
+Where a pair's head has a launcher or a unit, that is taken to start the worker too. The head then starts first, as it
+does under Ray, and a worker that needs a `start` gets `[/bin/true]`. If the worker's own launcher still runs at a
+terminal there, as under tmux, it gets a blank instead.
+"""
 
 from __future__ import annotations
 

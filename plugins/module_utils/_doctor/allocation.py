@@ -1,4 +1,13 @@
-"""Holding a little memory on each GPU of a vacant host, and watching what the readers make of it."""
+"""Holding a little memory on each GPU of a vacant host, and watching what the readers make of it.
+
+The check is made on each usable GPU in turn, until one shows a problem. It needs room for 2 GiB. The child cannot
+outlive the check. The kernel kills it if the doctor dies, and in any case after 92 seconds. That limit grows with
+`--read-timeout`, up to five minutes.
+
+- A process that is stuck in the driver can outlast SIGKILL. The doctor then reports it, and does not wait for it to
+  end.
+- libcuda may load the kernel module `nvidia-uvm`, as it does for any CUDA program.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 Nothing is taken out of a finding: only what is listed here is let in. Text that a host has supplied passes only as a
 version, a GPU's model, or one of a fixed set of words. So a message never does, and a cause is told by its signs.
+
+The report has `format` (1), `release` and `hosts`, a list in the play's order, each with its `findings`. A finding has
+its `check`, `level` and `code`, and its figures. The cause of a failure is given as `signs`, fixed words such as
+`timeout` or `version_mismatch`.
 """
 
 from __future__ import annotations

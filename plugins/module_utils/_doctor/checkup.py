@@ -1,4 +1,9 @@
-"""The doctor's checks, in the order of its report."""
+"""The doctor's checks, in the order of its report.
+
+What makes a problem: a GPU that has failed, is in MIG mode or is prohibited; sources that differ in the same way three
+times running; a systemd that does not run or answer; saved settings or a host that cannot be read; and an obstacle to a
+vacate that waiting would not remove. A Docker that is down is not started.
+"""
 
 from __future__ import annotations
 

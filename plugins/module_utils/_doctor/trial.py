@@ -1,4 +1,10 @@
-"""Whether the readers told the truth about a process whose memory is known."""
+"""Whether the readers told the truth about a process whose memory is known.
+
+A context takes some hundred MiB itself, so the figures are compared before and after the allocation.
+
+The process's figure must grow by 1 GiB, within 64 MiB. Free memory must fall by as much, and return within the settle
+timeout, both within 256 MiB. Another process on the same GPU gives a warning in place of the two checks of free memory.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The whole reading: every part started side by side, under one time limit."""
+"""The whole reading: every part started side by side, under one time limit.
+
+The parent samples MemAvailable, and the lowest figure counts. Say that a job with a lease of 30 GiB takes all of it
+during the reading, and frees it again. One reader may see the 30 GiB as taken, and so no longer promised. A later
+sample alone would show them as available too, and they would be granted twice.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Asking after, and stopping, the units that the jobs of leases run in."""
+"""Asking after, and stopping, the units that the jobs of leases run in.
+
+A job's unit has the supervisor as its main process, and the command in the cgroup `job` below it. The logger and the
+sampler are forks of the supervisor, so that neither a full disk nor a hung driver can stall it. The command reaches the
+supervisor in a file, since systemd would expand its `$` and `%`. `ExecStopPost=` runs `on_abort` if the supervisor
+could not, and releases.
+"""
 
 from __future__ import annotations
 

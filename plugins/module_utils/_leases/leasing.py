@@ -1,4 +1,9 @@
-"""Taking a lease. The lease module, guarded commands, placement and `gpufleet run` all come through here."""
+"""Taking a lease. The lease module, guarded commands, placement and `gpufleet run` all come through here.
+
+It reads the host and waits outside the ledger's lock, and under it reads the ledger again. It reads the host anew if a
+plain lease has ended or the vacate record has changed meanwhile. A vacate writes its claim under that lock too. Expired
+leases are left out whenever the ledger is read, so nothing has to run for a lease to expire.
+"""
 
 from __future__ import annotations
 

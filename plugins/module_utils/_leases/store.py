@@ -1,4 +1,19 @@
-"""Changing the ledger, under its lock."""
+"""Changing the ledger, under its lock.
+
+The files of leases and jobs, with their modes:
+
+- `/var/lib/gpufleet/leases.json` (0644): `version` (1), `crc32` and `state`: the boot id, leases, waiters and counters.
+- `/run/gpufleet/leases.json` (0644): the same, always. The higher `revision` counts. A grant must reach the disk;
+  anything else may reach either.
+- `/run/gpufleet/jobs/ID/` (0700): a job's command, its supervisor's code, and its ending. For a command that waits,
+  also the queue's answer.
+- `/var/log/gpufleet/ID/` (0700): `stdout`, `stderr`, `job.json` (whose it is) and `result.json`.
+- `/run/gpufleet/waiting/` (0644): for each waiter of 0.2.0, its last answer and who has cancelled it. Any other waiter
+  has those in the ledger.
+- `/run/gpufleet/containers-ID.json` (0644): the cgroups of a job's containers.
+- `/etc/gpufleet/metrics.env` (0644): the file that `gpufleet-metrics.service` writes. So the unit itself never changes,
+  and needs no reload.
+"""
 
 from __future__ import annotations
 

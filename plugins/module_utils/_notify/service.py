@@ -1,4 +1,15 @@
-"""The units that start the sender. No process runs while there is nothing to send, and systemd needs no reload."""
+"""The units that start the sender. No process runs while there is nothing to send, and systemd needs no reload.
+
+Whoever logs an entry as root also leaves it in `/run/gpufleet-outbox`, if that folder is there. `gpufleet-notify.path`
+then starts the sender, which ends once it has nothing left to send or to fold.
+
+- `/var/lib/gpufleet/notify.json` (0600): `version` (1), the `release`, and the receivers as `notify`.
+- `/var/lib/gpufleet/notify.unsent` (0600): `version` (1) and, by a digest of each receiver, the messages that are
+  `unsent`.
+- `/var/lib/gpufleet/notify.pyz` (0644): the sender's code.
+
+Nothing waits for a receiver, and no receiver waits for another.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What there is to say of one host, as short lines, from its `host_occupancy` fact."""
+"""What there is to say of one host, as short lines, from its `host_occupancy` fact.
+
+`deadline in` is the time until this host restores by itself. For a member of a pair that starts after its peers, that
+is a little later than the `open until` of a refusal.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,34 @@
-"""The journal's entries, as data and as a table."""
+"""The journal's entries, as data and as a table.
+
+The figures in the `details` of each event:
+
+- `refused`: `verdict`, `need_memory`, `available`, `promised`, `headroom`, `occupant`.
+- `waiting`: the same, and `position`.
+- `admitted`: the same.
+- `granted`, `released`: `name`, `holder`, `job`.
+- `job_ended`, `cancelled`: `job`, `rc`, `cause`, `runtime`, `peak_memory`.
+- `vacate`, `hold`, `cutover`: `workloads`, `pair`, `deadline_at`, `memory`.
+- `drain`, `in_service`: `workloads`, `pair`.
+- `fence`: `workloads`, `pair`.
+- `failed`, `restore_blocked`: the same.
+- `skipped`: the same.
+- `body_ended`: the same.
+- `cannot_end`: `culprit`, `taken`, `available`.
+- `ended`, `would_end`: `victim`, `role`, `why`, `job`, `memory`, `taken`, `rate`, `available`, `spared`.
+- `restore`: `result`, `by`, `opened_at`, and `downtime` and `time_to_ready` in seconds.
+- `watchdog_restart`, `watchdog_gave_up`, `watchdog_stuck`: `pair`.
+- `unclean_boot`: `available`, `ran_out`, `culprit`.
+
+The JSON also has the `uid` that the journal vouches for. Any user can log `refused`, `waiting` and `admitted`, and the
+other events are shown only if root logged them. A wait is logged when it begins and when what it waits for changes.
+Check mode and renewals log nothing, and a journal that is down or slow never fails a task. journald would add the
+sender's arguments, so the `gpufleet` command sends its entries through `logger`.
+
+A vacate or a job that began under release 0.1.0 keeps that code on the host, and what that code does by itself is not
+logged.
+
+What `unclean_boot` says of the memory can be a minute old.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""One attempt at each of a host's probes, for `status` and the metrics."""
+"""One attempt at each of a host's probes, for `status` and the metrics.
+
+A probe that is a command runs as the login user, unless you add `--become`.
+"""
 
 from __future__ import annotations
 

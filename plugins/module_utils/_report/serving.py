@@ -1,4 +1,8 @@
-"""Whether a host's workloads are up, in one word."""
+"""Whether a host's workloads are up, in one word.
+
+A workload that is starting, paused or in a crash loop is not up. Timers, paths and sockets do not count. A workload
+that is down does not count either if it is optional, or is not meant to run.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""The host's own restore. It runs for as long as one record is open, and acts when that falls due."""
+"""The host's own restore. It runs for as long as one record is open, and acts when that falls due.
+
+Members cannot see each other, so they keep the start order by waiting. Both lift their fences at the deadline. The
+worker starts 15 seconds after it, and the head 30 seconds later. With no fence, they start at the deadline and 30
+seconds after it. With a deadline under two minutes, the step of 30 seconds shrinks to a quarter of the deadline.
+
+A claim that no stop follows is withdrawn after five minutes, or 45 seconds after its drain's `timeout`. A member of a
+pair also allows for its peers' drains, and for the stops before its own.
+
+The record's `due` begins as the deadline, and a restore that is under way moves it. A restore that lacks room looks
+again every five seconds.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""Ending what is left of a body that a restore cuts short: its marked processes, their descendants and containers."""
+"""Ending what is left of a body that a restore cuts short: its marked processes, their descendants and containers.
+
+The role's own restore kills nothing by the mark, so a body that ends by itself keeps its daemons. Any other restore
+does this before the cleanup and the memory guard:
+
+- A process that has the mark, or descends from one that has, gets SIGKILL.
+- The container of an attached `docker run`, `start -a`, `compose run` or `build`, or of Podman's: it kills it, and has
+  the engine stop it if it has a restart policy. The policy `always` becomes `no`.
+- A package manager, such as apt, dpkg or dnf: it waits. It spares the package manager's descendants, ancestors and
+  pipeline until then. With `force` it goes on, and leaves all those running.
+- sshd, a login shell, a container engine, or the restore itself with its ancestors: it spares them, even with the mark.
+
+The playbook waits for a package manager for `gpufleet_settle_timeout`. After that a host that is in no pair finishes by
+itself; for a pair, run the playbook again.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Telling a busy server from a hung one. A probe that gets no answer in time proves neither."""
+"""Telling a busy server from a hung one. A probe that gets no answer in time proves neither.
+
+While it waits for a probe, the member reads the server's metrics, at `/metrics`, `/v1/metrics` or `/prometheus/metrics`
+of the probe's URL, or at the drain's `idle.url`.
+
+- Its token counters move. It is busy, which counts as ready. A drain waits for it.
+- A counter that moves with each step stands still: vLLM, NIM, llama.cpp with `--metrics`, and SGLang with
+  `realtime_tokens_total`. It is hung after two minutes.
+- It does not even serve its metrics, and its processes use no processor time. It is hung after two minutes.
+- It has no counters, or only such as stand still during a prefill. It is hung after the probe's whole `timeout`. The
+  other pairs of the round wait meanwhile.
+
+A shorter `timeout` shortens each of these.
+"""
 
 from __future__ import annotations
 

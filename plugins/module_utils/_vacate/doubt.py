@@ -1,4 +1,9 @@
-"""Workloads that are up before a restore has started them, and that must stop so that their start runs."""
+"""Workloads that are up before a restore has started them, and that must stop so that their start runs.
+
+`running` can be fooled, as `pgrep -f llama-server` is by a `tail` of that server's log. So the restore runs `start`
+unless a GPU process or the entry's probe shows that the workload is back. The fence repeats a `stop` that changed
+nothing only when a new GPU process appears.
+"""
 
 from __future__ import annotations
 

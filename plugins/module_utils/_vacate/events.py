@@ -1,4 +1,7 @@
-"""The journal's entries for a vacate. They follow from the changes to its record, whoever makes those."""
+"""The journal's entries for a vacate. They follow from the changes to its record, whoever makes those.
+
+So the roles, the command and the host's own restore log alike.
+"""
 
 from __future__ import annotations
 

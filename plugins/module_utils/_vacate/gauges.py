@@ -1,4 +1,15 @@
-"""What a server's page of Prometheus metrics says of its work: the requests in flight, and its progress."""
+"""What a server's page of Prometheus metrics says of its work: the requests in flight, and its progress.
+
+The gauges of each server:
+
+- vLLM: `vllm:num_requests_running`, `vllm:num_requests_waiting`.
+- SGLang, with `--enable-metrics`: `sglang:num_running_reqs`, `sglang:num_queue_reqs`. These miss a prefill, so for ten
+  seconds no token may be in use or be counted.
+- llama.cpp, with `--metrics`: `llamacpp:requests_processing`, `llamacpp:requests_deferred`.
+- TGI: `tgi_batch_current_size`, `tgi_queue_size`. It has none before its first request, and is then known by `/info`.
+- NIM, at `/v1/metrics`: `num_requests_running`, `num_requests_waiting`.
+- trtllm-serve, at `/prometheus/metrics`: `trtllm_num_requests_running`, `trtllm_num_requests_waiting`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""The one process that is at work on the record, and who may take over from it."""
+"""The one process that is at work on the record, and who may take over from it.
+
+The lock is held only to change the owner and to save, and readers take none. An owner says when it is only waiting. A
+higher rank may then take over: the way down gives way to the host's own restore, and that to a caller's. Abandoning
+takes over at any time, and anybody may from a process that is dead or stopped. Whoever was overtaken finds that out
+before its next save or after its next pause, and begins its step anew. A step keeps the lock throughout if an older
+release opened the record, since that one's pinned code knows no owner, or if `/run` is full.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""What would make a vacate fail, found while the units still serve."""
+"""What would make a vacate fail, found while the units still serve.
+
+Sometimes the role cannot tell whose a process is. A unit that calls `docker run` has no GPU process of its own, for
+example, yet stopping it may end the one in the container. The role then goes ahead, and restores the pair if the host
+does not come vacant. It does so when a workload on this member, or on one that stops earlier:
+
+- has an `ExecStop=`, `ExecStopPost=`, `OnFailure=` or `OnSuccess=`;
+- is listed and has processes, but none on a GPU, as with `docker run` or `ssh`;
+- is a command workload, or a container with `stop`;
+- is a unit, or a container with `start`, that has any process at all. This last case covers only a GPU process that is
+  in a container, or is on a later member whose own units have no GPU process.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""All that the way back needs besides the record, and how a later call's options join what is stored."""
+"""All that the way back needs besides the record, and how a later call's options join what is stored.
+
+Each command is stored before it is needed, and a later claim only adds to the plan. A caller's settings, probes and
+entries correct the stored ones. A value that cannot be read costs no other, and a warning names it. The record lists
+the keys of the plan, so a loss can be named.
+"""
 
 from __future__ import annotations
 

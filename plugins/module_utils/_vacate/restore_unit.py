@@ -2,6 +2,12 @@
 
 The unit runs while the record is open and is wanted at boot. It is named after the token, so systemd has
 never seen it and loads it with no daemon-reload. It has no default dependencies, so no target waits for it.
+
+The restore unit is a small process and not a timer. So the claim can check that it runs before anything stops, it needs
+nothing more from the disk, and one unit serves the deadline, the retries and the next boot.
+
+It survives `systemctl isolate` and signals, and systemd restarts it if it is stuck for 30 seconds. This file speaks to
+systemd itself, since the restore is a systemd unit whatever it restores.
 """
 
 from __future__ import annotations

@@ -1,4 +1,18 @@
-"""Adding to a record the listed workloads that are down, for a restart to start. The others must stay down."""
+"""Adding to a record the listed workloads that are down, for a restart to start. The others must stay down.
+
+These are not meant to run:
+
+- A one-shot: it is a unit of `Type=oneshot` that does not remain active, or a container that exited 0 while other
+  listed containers ran on. If it ran for over an hour, a model must have run through its end.
+- A Compose service: it has never run, or somebody stopped it while the rest of its project served. `docker kill` counts
+  as a stop.
+- An optional entry: it has not crashed. A command workload and a container made with `--rm` leave no sign of a crash.
+- Any: its start would stop what serves, as with `Conflicts=`.
+- Any: a cutover has retired it, or its model does not serve. This draws no warning.
+
+A container that asks for a GPU is compared only with others that do. So a project's stopped model comes back if only
+its proxy has run since.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The files that a cutover's body will change: saved at the claim, and put back by a rollback."""
+"""The files that a cutover's body will change: saved at the claim, and put back by a rollback.
+
+A rollback puts back each file's bytes, owner and mode, and deletes those that did not exist before. A link is saved
+with its target.
+"""
 
 from __future__ import annotations
 

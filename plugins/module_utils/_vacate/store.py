@@ -1,6 +1,39 @@
 """Changes to the state file, one step at a time.
 
 A step owns the record, and takes the lock only for a moment at a time: to become the owner, and to save.
+
+The files of a vacate, with their modes:
+
+- `/var/lib/gpufleet/vacate.json` (0644): `version`, `crc32` and `state`: the open record, the last 10 outcomes, the
+  last 1,000 closed tokens, the last committed cutover and those tried since, the units that cutovers brought and
+  retired, the model that serves, the last times to ready, and the watchdog's count and notes.
+- `/run/gpufleet/vacate.json` (0644): the same, only while the disk cannot be written. The higher `revision` counts.
+- `/run/gpufleet/vacate.spare` (0600): reserved space. It is removed to make room for that copy if `/run` is full too.
+- `/run/gpufleet/vacate.owner` (0600): the process that is taking a step, its rank, and whether it is waiting.
+- `/var/lib/gpufleet/restore-TOKEN.output` (0600): what the programs printed that failed in the host's own last attempt.
+- `/run/gpufleet/commands/` (0644): for each workload, when its `start` began and how it ended, whether a stop is under
+  way, and whether its `running` is in doubt.
+- `/var/lib/gpufleet/copy-ID.json`, `.tar` (0600): `version` (1) and a container's `copy`; and the files that it has
+  written. Its `links` name the layers and volumes that are linked in the engine's folder.
+- `/var/lib/gpufleet/launcher-ID.json` (0600): `version` (1) and the `guess` of whether a launcher makes its container
+  anew.
+- `/var/lib/gpufleet/restore-TOKEN.pyz` (0644): the code that claimed the host. A user's fence runs it too.
+- `/var/lib/gpufleet/restore-TOKEN.json` (0600): `version` (1) and the restore plan, as `options`. It can hold secrets.
+- `/var/lib/gpufleet/restore-TOKEN.files` (0600): `version` (1) and a cutover's saved `files`.
+- `/var/lib/gpufleet/restore-TOKEN.hits` (0644): the starts that the fence has refused, until the play is told.
+- `/run/gpufleet/restore-TOKEN.alive` (0644): when the restore unit last showed life, for the fence.
+- `/etc/systemd/system/gpufleet-restore-TOKEN.service` (0644): runs that code; linked from `multi-user.target.wants`.
+- `/etc/systemd/system/gpufleet-fence-TOKEN.service` (0644): the fence, linked likewise. Each user with fenced units has
+  one in `/etc/systemd/user`, and the units that a later claim adds get one more.
+
+The spare, the copies, the guesses and all that is named after the token exist only while the record is open.
+
+Version 1 of `vacate.json` is written while a record that 0.1.0 opened is open, since the copy of 0.1.0 that restores it
+rejects any other key. Version 2 adds the memory levels around the stop, the uptime at the claim, how each unit comes
+back, the saved restart policies, the reason, the fence, the drain, a deadline for after a reboot, and what undoes an
+upgrade. Both versions have the flags `has_work`, `to_undo` and `to_switch`. They follow from `undo`, and where that key
+is missing, because 0.2.0 wrote the file last, `undo` follows from them. In both versions a name such as `docker/vllm`
+or `command/cluster` is a workload that is no systemd unit.
 """
 
 from __future__ import annotations

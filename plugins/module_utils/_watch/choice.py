@@ -1,4 +1,10 @@
-"""Whom the watcher ends. It goes by who causes the fall, and not by who is large or who once grew."""
+"""Whom the watcher ends. It goes by who causes the fall, and not by who is large or who once grew.
+
+The memory of work is its anonymous, shared, swapped and GPU memory, and never file cache. One large allocation is
+growth too. What work took before others took more than is left does not count, so a database that grew before the model
+loaded is no victim. Under `last_resort`, a culprit that has taken less than an eighth of that level lives until half of
+it is gone.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""Ending a piece of work, and telling everybody who should know."""
+"""Ending a piece of work, and telling everybody who should know.
+
+What is ended of each kind of victim:
+
+- A job: all of it, with its containers. Its result has `abort_reason: memory`.
+- A service or a container: all of it. Its manager is then told to stop it, so `Restart=always` and `--restart always`
+  do not bring it back until somebody starts it, or the host or Docker restarts. If its timer or socket brings it back
+  within ten minutes, that is stopped too. No unit and no policy is changed.
+- A session, or a service that runs other people's work, as cron does: the processes that grew, and not the shell. A
+  script that starts a second victim within ten minutes goes with it.
+- What a body starts after its vacate was cut short: those processes, as soon as memory falls under `abort_below`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,23 @@
 
 The unit's text never changes, so systemd needs no reload. It is wanted at boot either way, since a record can outlast
 one. A watcher that finds no work removes itself.
+
+The unit asks for no cgroup controller, since systemd would then renew the device filters of its neighbours, which can
+take the GPU from a container.
+
+A newer release replaces a running watcher, and an older one does not. Its files, with their modes:
+
+- `/var/lib/gpufleet/watcher.json` (0644): `version` (1), the options, the names of the workloads, and whether the role
+  has installed it.
+- `/var/lib/gpufleet/watcher.pyz` (0644): its code.
+- `/etc/systemd/system/gpufleet-watcher.service` (0644): runs that code; linked from `basic.target.wants`.
+- `/var/lib/gpufleet/watcher.last` (0644): `version` (1) and what it last saw. It goes when the watcher stops, so one
+  that a boot finds was left by a crash.
+- `/run/gpufleet/watcher.alive` (0644): its heartbeat, release and mode.
+- `/run/gpufleet/watcher.frozen` (0644): the cgroups that it has frozen, noted before it does so.
+- `/run/gpufleet/watcher.endings` (0644): its last ten endings, for a job's supervisor, the play and `status`.
+
+Those under `/run` have a fixed size and are written in place, so they need no free space.
 """
 
 from __future__ import annotations

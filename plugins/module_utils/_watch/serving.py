@@ -1,4 +1,12 @@
-"""Which work is a listed workload's, and whether that may serve just now."""
+"""Which work is a listed workload's, and whether that may serve just now.
+
+Serving work is the listed workloads, those of a cutover's trial, and the units and containers that their start brings
+up. Whatever `docker exec` starts in such a container is part of it. Where a workload's processes cannot be told, all
+GPU work that is no job's and no body's counts as serving. That is so for a command workload, for a unit that runs only
+shells and clients, and on a member of a pair that lists nothing. While no listed workload has a GPU process, it is also
+so for GPU work that appears within 20 minutes of a listed unit's start. A workload that is fenced, or that was started
+without the room that the memory guard asks for, does not serve.
+"""
 
 from __future__ import annotations
 

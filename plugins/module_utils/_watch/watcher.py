@@ -1,4 +1,25 @@
-"""The watcher's loop. It reads one figure, the more often the less room there is, and looks closer when that moves."""
+"""The watcher's loop. It reads one figure, the more often the less room there is, and looks closer when that moves.
+
+gauge -> brake -> scene -> work -> trends -> suspects -> choice -> ending
+
+The loop reads only MemAvailable, and takes a look when that has moved by a sixteenth or crosses the line, which is
+where the next choice may fall due. `scene.py` reads the cgroups, the driver and the stored state in forks, while the
+loop goes on reading and can apply the brake. `work.py` sorts processes into work, `roles.py` says which of it is a
+workload's, `trends.py` who has grown, and `choice.py` who is ended. `tracer.py` finds the cause of a fall that no
+figure explains. A cgroup that has used no processor time since the last look is neither read nor frozen.
+
+It reads MemAvailable at least four times a second, and every 2 ms as a fall nears a level. Memory that has gone to swap
+for a culprit's sake counts as gone, so a runaway is caught while MemAvailable still hovers.
+
+- A fast fall is frozen first. It freezes all work that has just run, and serving work only if the fall goes on. It then
+  kills the culprit and thaws the rest, within two seconds. If it dies meanwhile, systemd starts the next watcher, which
+  thaws them.
+- The driver gets 0.6 seconds. Without its figures, and for managed memory, which they leave out, the watcher thaws one
+  piece of work at a time, and sees with which the fall resumes. A fall under 60 MiB/s is too slow for that, and points
+  to the work that has the GPU open. Of several it takes the likeliest, at `last_resort`, and says so.
+- The driver's pool is emptied before each ending, and if that frees memory, nobody is ended. After unlisted GPU
+  processes have made way for a model, `last_resort` is halved for a minute, since their memory can return that late.
+"""
 
 from __future__ import annotations
 

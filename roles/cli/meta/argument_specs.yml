@@ -8,7 +8,7 @@ argument_specs:
       - It needs root.
     options:
       cli_state:
-        description: Whether the command is to be there.
+        description: Whether the command is to be C(present) or C(absent).
         type: str
         default: present
         choices: [present, absent]

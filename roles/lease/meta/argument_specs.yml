@@ -32,10 +32,10 @@ argument_specs:
         description: The memory that it needs on each GPU.
         type: raw
       lease_gpu_ids:
-        description: The GPUs that it needs, by index or UUID.
+        description: The GPUs that it needs, by index or UUID. By default all.
         type: raw
       lease_exclusive:
-        description: With V(false) it shares the host, and must state a need.
+        description: By default it is exclusive. With V(false) it shares the host, and must state a need.
         type: bool
       lease_resources:
         description: What else it needs, such as a count of C(gpus) or C(cpus).
@@ -47,19 +47,21 @@ argument_specs:
         description: The entry of C(gpufleet_treaties) whose terms apply.
         type: str
       lease_max_concurrent:
-        description: How many leases the host may have at once.
+        description:
+          - How many leases the host may have at once, where 0 is no limit. By default 1 on a Spark.
+          - That default holds on unified memory and where the GPUs are not read. Other hosts have no limit.
         type: raw
       lease_ttl:
-        description: When the lease ends if the controller dies. It must outlast the body. By default 4h.
+        description: When the lease ends if nothing releases it. It must outlast the body. By default 4h.
         type: raw
       lease_wait:
-        description: How long to queue for it.
+        description: How long to queue for it. By default it does not wait.
         type: raw
       lease_preempt:
-        description: Stop guarded commands of a lower priority, if it then fits.
+        description: Stop guarded commands of a lower priority, if it then fits. Off by default.
         type: bool
       lease_partial:
-        description: Where not all fits, take what does.
+        description: Where not all fits, take what does. Off by default.
         type: bool
       lease_on_refusal:
         description: With V(report) a refusal skips the body instead of failing the host.

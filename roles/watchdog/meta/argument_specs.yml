@@ -7,6 +7,17 @@ argument_specs:
       - Apply it to the machine that has Ansible and the inventory, which may be the head of a pair.
       - It first tries a round in check mode, with nobody present, and installs nothing if that fails.
       - It needs root, and never reloads systemd.
+      - A member whose only model is down and would not fit does not count as ready for C(min_serving). The same goes
+        for a project whose model stays down while the rest holds under half of its C(memory).
+      - A service that asks for no GPU beside one that does, and that exited with an error within an hour of its
+        start, may be a one-shot. It draws a warning, and no restart. A restart for another cause runs it again, and
+        only warns if it fails.
+      - A round leaves a pair at which another watchdog is at work. One that has died keeps the others away for at
+        most 30 minutes.
+      - It leaves a probe that fails within its C(timeout) of the start, unless a round has seen it pass since. A
+        command workload counts as started when the host's newest GPU process did.
+      - Once it has given up, each round fails. The hosts count the restarts for all watchdogs together. A host goes
+        on with its own retries of an open restore.
     options:
       watchdog_target:
         description: The pattern of the hosts to watch. It is needed unless O(watchdog_state=absent).
@@ -19,7 +30,7 @@ argument_specs:
         type: raw
         default: 2m
       watchdog_state:
-        description: Whether the timer is to be there.
+        description: With V(absent) the subject's timer is removed. A round that is under way goes on to its end.
         type: str
         default: present
         choices: [present, absent]
@@ -28,6 +39,7 @@ argument_specs:
         type: str
       watchdog_command:
         description:
-          - The C(ansible-playbook) command with its inventory, and no playbook. It runs in the user's home.
-          - By default it is that of this play, which is right wherever the role is applied to the controller itself.
+          - The C(ansible-playbook) command with its inventory, to run in the user's home. By default that of this
+            play.
+          - Give it, with no playbook, if you apply the role from another machine.
         type: raw

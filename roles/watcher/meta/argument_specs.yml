@@ -9,7 +9,7 @@ argument_specs:
       - It needs root, and never reloads systemd.
     options:
       watcher_state:
-        description: Whether it is to stay on. Otherwise it leaves the host once the collection has no work there.
+        description: With V(absent) the watcher leaves the host once the collection has no work there.
         type: str
         default: present
         choices: [present, absent]

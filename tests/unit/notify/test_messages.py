@@ -85,7 +85,7 @@ def test_which_entries_are_sent(event, details, events, sent_as):
 
 
 def test_every_event_of_the_history_can_be_chosen():
-    rows = (ROOT / "docs/history.md").read_text().partition("## Events")[2].partition("WHO is")[0].splitlines()
+    rows = (ROOT / "docs/status.md").read_text().partition("## Events")[2].partition("WHO is")[0].splitlines()
     named = {name for row in rows if row.startswith("| `") for name in row.split("|")[1].split("`")[1::2]}
     assert named ^ set(EVENTS) == {"not_notified", "rollback"}
 

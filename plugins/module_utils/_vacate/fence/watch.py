@@ -1,6 +1,13 @@
 """The fence's own process. While it lives the barrier stands, so it ends whenever it is in doubt of the collection.
 
 It never owns or writes the record.
+
+The fence takes no lock and never writes the record. It keeps extending its own start timeout, so systemd ends it if its
+process hangs.
+
+The restore lifts every member's fence once all have room, and before any starts. If one has no room, all are fenced
+again. At a boot, enabled units wait for the memory guard, and the boot still completes. A record that an older release
+opened without a fence gains none.
 """
 
 from __future__ import annotations

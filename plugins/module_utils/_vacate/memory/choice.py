@@ -1,4 +1,16 @@
-"""Which of the workloads that are down may start beside the rest. Nothing shows that these ever fitted."""
+"""Which of the workloads that are down may start beside the rest. Nothing shows that these ever fitted.
+
+- A workload's size is its entry's `memory`. A service takes what the rest of its project leaves of the project's
+  `memory`. With neither, on unified memory, the workloads together are taken to need 80% of the host: 97.4 GiB on a
+  121.7 GiB Spark.
+- Without a `memory` of its own, it starts beside a model only if the two belong together. They do if one starts or
+  `depends_on` the other, if both are enabled units and it did not make way for the other, or if they have run side by
+  side: for 20 minutes, unless it is a container that asks for no GPU. To size one service, also list it as a
+  `container`.
+- A model that is loading, or has lost its engine, holds nothing. So a running container counts as a model if it asks
+  for a GPU. So does any other running workload of unknown size, unless the two have run together or are both enabled.
+- Of two that do not both fit, a required one goes first, then one with a `memory`, and then the one that served last.
+"""
 
 from __future__ import annotations
 

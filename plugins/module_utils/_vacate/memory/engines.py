@@ -1,4 +1,17 @@
-"""Starting an engine that is down. It starts containers of its own accord, so those must fit first."""
+"""Starting an engine that is down. It starts containers of its own accord, so those must fit first.
+
+With an engine down, a vacate warns that it cannot change the restart policies. It refuses if a listed container still
+runs, or if Docker would start one and the fence is off. A restore waits for an engine that is starting, and fails on
+one that hangs.
+
+Before a restore or a rollback starts Docker, it checks that those containers fit, plus headroom. It then stops those
+that were down before, and checks the model's own room. A container that Docker would start counts as follows, and a
+host that is as empty as the stop left it always passes.
+
+- It was stopped by this vacate, or declares `memory`: that size.
+- It ran on through the stop, or asks for no GPU while another container does: a small helper.
+- Any other: a model. On unified memory the set then needs at least 80% of the host.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What holds the memory that a restore or a job lacks, in figures and in words."""
+"""What holds the memory that a restore or a job lacks, in figures and in words.
+
+The message names the three largest cgroups and the three largest files in tmpfs, but only the figures decide. What
+nobody accounts for is CUDA managed memory, memory that is still being freed, or the pool of the driver.
+"""
 
 from __future__ import annotations
 

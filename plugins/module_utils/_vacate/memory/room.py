@@ -1,4 +1,30 @@
-"""Whether the stopped units fit on the host again. Arithmetic decides; who holds the memory only explains."""
+"""Whether the stopped units fit on the host again. Arithmetic decides; who holds the memory only explains.
+
+The guard asks for a headroom of at most half of what was available while the model ran. A host that ran with 4 GiB
+available therefore needs only 2 GiB of headroom.
+
+Available means MemAvailable, less what is promised to a lease or to another workload that is loading, plus what ZFS
+would give back from its ARC. A unit that already runs again needs no room, but what it has yet to take back is
+promised.
+
+- Each discrete GPU is judged in the same way, with no headroom: a model that held 70 GiB there needs 70 GiB free. A
+  declared `memory` does not count on a host whose GPUs are all discrete.
+- If the body has started a listed unit that was down before, that unit is a leftover like any other.
+- The services that stop with a listed target count as listed.
+
+A host passes once it is as empty as the stop left it, with a tolerance of 1% of its memory and never more than the
+headroom. That level is never less than what was available before the stop plus what the model was seen to hold.
+
+A host that never came vacant was never measured, and neither was one that release 0.1.0 vacated. There the units stay
+down only if processes, shared memory, tmpfs and promises explain at least half of what is missing, or cannot be read.
+With 20 GiB missing, a 12 GiB build keeps the model down and a 3 GiB daemon does not.
+
+A member with no unit of its own needs what the pair's stop freed there. A member that cannot be reached, or has
+restored itself, holds nobody back.
+
+Where the driver's pool is left alone, unaccounted memory counts as available only if the whole host was read, and has
+no untolerated GPU process.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 A start runs in a scope of its own, so that what it leaves running outlives the connection and the restore unit. Its
 progress is in files under /run, because the call that begins it is seldom the one that sees it end.
+
+A `docker stop` or a `stop` command can go on after its caller has died, and no start would cancel it. So a file under
+`/run` marks a stop that is under way, and a restore that finds it finishes the stop before it starts anything.
 """
 
 from __future__ import annotations

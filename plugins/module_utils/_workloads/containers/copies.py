@@ -2,6 +2,21 @@
 
 A prune spares only what a running container uses. So a helper sleeps on the same image, with the same volumes.
 Hard links to their files outlast a clean-up that removes the helper too.
+
+A container's copy is made without `docker commit`, whose image would hold the container's variables and labels. Its
+helper joins no network, where it could take the model's address. Docker makes the container again from what `inspect`
+said. Podman does so from the command that made it, since its own descriptions leave options out.
+
+A helper container, `gpufleet-copy-ID`, sleeps on the image and the volumes. It has no network, no GPU and none of the
+model's labels or variables. The host starts it again after a reboot or a `docker rm`. The networks are saved as
+definitions, and one that is gone is made again.
+
+- Where a launcher makes the container, the copy keeps the image, the volumes and the networks for that launcher. If the
+  launcher runs `docker ps`, the helpers go for a minute before its start, so that it cannot take one for its model.
+- The images and volumes of a Compose project's other services are kept too. If your tasks remove a service that the
+  vacate had left running, a warning names it.
+- A cutover's new container has a copy, without the files that an earlier run of it wrote.
+- If a build has taken the image's tag, the container that is made again names its image by id.
 """
 
 from __future__ import annotations

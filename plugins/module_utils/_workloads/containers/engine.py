@@ -1,4 +1,10 @@
-"""Asking Docker or Podman through its own command, and never starting it by asking."""
+"""Asking Docker or Podman through its own command, and never starting it by asking.
+
+A Docker that is down is read from its files, under the `data-root` of `daemon.json` or in the usual place. If they are
+elsewhere, or the reader is not root, the host is not read. Docker would start a container that has ever run if its
+policy is `always`; if it is `on-failure`, unless it exited 0 or has used up its retries; and if it is `unless-stopped`,
+unless somebody stopped it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""Which systemd unit runs a container. Its processes are not in that unit's cgroup, so the unit's commands tell."""
+"""Which systemd unit runs a container. Its processes are not in that unit's cgroup, so the unit's commands tell.
+
+The collection connects a unit and a container through the unit's commands, the scripts that those name, or a `docker`
+or `podman` command that waits in the unit's cgroup. An unlisted GPU container that it can connect to a listed workload
+in that way, such as a swapper's model, is stopped with that workload, and only that workload's start brings it back.
+
+- The container's memory counts as the unit's, and the vacate records only the unit.
+- The vacate stops the unit, and then stops the container if it still runs.
+- The restore starts the unit. If the container ran before and the unit has not started it within 30 seconds, the
+  restore starts it. If the container was stopped before, the restore stops it again.
+"""
 
 from __future__ import annotations
 

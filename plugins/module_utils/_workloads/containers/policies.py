@@ -1,4 +1,23 @@
-"""Restart policies: set to `no` while a record is open, and otherwise what starts a container at boot."""
+"""Restart policies: set to `no` while a record is open, and otherwise what starts a container at boot.
+
+A change of policy can take the GPU from a running container that has `--memory`, so the policy goes back just before
+the start.
+
+What becomes of the policy depends on what happens next:
+
+- The container is about to start, or the record is abandoned: it is put back. If Docker is down when you abandon the
+  record, a warning gives the policy to set.
+- Your tasks have set a policy, or recreated the container with one: the new one stays.
+- Your tasks have recreated the container with none, as a clone of its `docker inspect` has: it gets the saved policy,
+  with a warning, unless it is from changed Compose files.
+- Its start keeps failing: it is `no` again until the next try.
+- Your tasks have renamed the container: it stays `no`, with a warning, since the container's replacement now serves.
+- A cutover replaces this container: it stays `no`.
+- A cutover commits to this container: it is put back. If it was `no`, it becomes `unless-stopped`, or `always` under
+  Podman, so that a boot starts the container.
+- A cutover tried this container, and rolls back: it is put back, unless a boot would then start the container beside
+  the old model. In that case it stays `no`, with a warning.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,15 @@
 
 A launcher's `run --name` fails while the stopped container has that name, and its `start` fails without it. Its text
 mostly tells which it is. Where the guess fails, the other way is tried.
+
+What the restore does first depends on what `start` runs:
+
+- `docker run --name`: it renames the stopped container to `gpufleet-old-NAME`, and removes that once the new one is
+  back.
+- `docker start`: it leaves the container in place, or makes it again from its copy.
+- Only `docker exec`: it starts the container.
+- Something that it cannot read: it guesses from how the container was last started, and tries the other way if the
+  start fails.
 """
 
 from __future__ import annotations
