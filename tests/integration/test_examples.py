@@ -75,7 +75,7 @@ def test_vacating_and_recovery(controller, boot):
     for command in (*commands("docs/recovery.md"), *commands("docs/status.md")):
         controller.start(*command).ends(0)
     piped = controller.start("sh", "-c", *blocks("docs/status.md", "bash")).ends(0).output
-    assert sorted(json.loads(piped)["hosts"]) == ["spark-1", "spark-2", "spark-3"]
+    assert sorted(json.loads(piped)["hosts"]) == ["spark-1", "spark-2"]  # Those of the page's hosts.yml.
 
 
 @pytest.mark.long
