@@ -59,10 +59,10 @@ def install(controller, tmp_path, source):
         controller.start("ansible-galaxy", "collection", "build", tree).ends(0)
         (what,) = tmp_path.glob("gpufleet-admission-*.tar.gz")
         with tarfile.open(what) as tarball:
-            assert what.stat().st_size < 640 << 10
+            assert what.stat().st_size < 768 << 10
             assert {name.partition("/")[0] for name in tarball.getnames()} == {
                 *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "COPYING"),
-                *("docs", "meta", "playbooks", "plugins", "roles"),
+                *("docs", "lint", "meta", "playbooks", "plugins", "roles"),
             }
     controller.start("ansible-galaxy", "collection", "install", what).ends(0)
     tree.rename(tmp_path / "gone")

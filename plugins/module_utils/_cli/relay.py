@@ -50,7 +50,8 @@ class Relay:
                 handlers[self._master] = self._show
                 handlers.update({0: self._read_keys} if self._modes and not self._typed else {})
             to_write = [self._master] if self._typed and self._master is not None else []
-            ready, is_writable, _ = select.select([*handlers, *others], to_write, [], max(0.0, end - time.monotonic()))
+            left = max(0.0, end - time.monotonic())
+            ready, is_writable = select.select([*handlers, *others], to_write, [], left)[:2]
             if is_writable:
                 self._type()
             for fd in (each for each in ready if each in handlers):
