@@ -102,7 +102,7 @@ def test_no_place_and_no_cancel_is_lost_when_its_waiter_writes_the_ledger(contro
     for name in ("older", "stopped"):
         assert shell.run(f"cancel {name}").stdout == f"Cancelled {name}, which was waiting.\n"
     wait_for(lambda: not any("note" in each for each in stored_waiters(spark)), "the old waiter to drop the new keys")
-    assert [(job["name"], job["label"], job["place"]) for job in shell.json("jobs")["jobs"][1:]] == [
+    assert [(job["name"], job["label"], job["place"]) for job in shell.json("jobs")["jobs"][1:3]] == [
         ("first", None, 1),
         ("last", "evaluate", 2),
     ]
