@@ -32,7 +32,7 @@ from .requests import QUEUE, QueuedJob, queued_ids, read_request, take_request
 from .service import remove_if_empty
 from .turns import Check, Turns, behind
 
-_TICK, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0, 15.0
+_TICK, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 1.0, 20.0
 _PAUSE_PER_ROUND, _WHEN_MEMORY_RETURNS = 300, 20  # As multiples of the time that the last round took.
 _NOTABLE = 256 * MIB
 _FOR_A_STOP = 3600.0  # How long the places last while the process is busy with a stop or a restore.
@@ -71,7 +71,7 @@ class QueueKeeper:
         now, stamps = self._machine.uptime(), [*map(_stamp, (QUEUE, VACATES.in_memory, VACATES.on_disk))]
         stamps, before = [*stamps, _stamp(LEASES.in_memory)], self._stamps
         self._stamps = stamps
-        if now >= self._due or stamps[:-1] != before[:-1] or any(map(self._is_deserted, self._jobs.values())):
+        if now >= self._due or stamps[:-1] != before[:-1] or self._deserted():
             return True
         if stamps != before and self._others_in(read_ledger(self._machine)) != self._others:
             return True
@@ -140,7 +140,7 @@ class QueueKeeper:
                 self._take_in(request.job)
             elif take_request(self._machine, job_id):
                 JobFiles(self._machine, job_id).keep_result(Ending(REFUSED, NOT_RUN, "Its request was damaged."))
-        for job in filter(self._is_deserted, self._jobs.values()):
+        for job in self._deserted():
             ids.discard(job.id)
             if take_request(self._machine, job.id):
                 JobFiles(self._machine, job.id).forget()
@@ -156,10 +156,11 @@ class QueueKeeper:
             self._last_detached = self._machine.uptime()
         self._jobs[job.id] = job
 
-    def _is_deserted(self, job: QueuedJob) -> bool:
-        return bool(
-            job.client and (job.boot != self._began.boot or start_time(self._machine, job.client[0]) != job.client[1])
-        )
+    def _deserted(self) -> list[QueuedJob]:
+        """List the jobs whose commands have ended while they waited."""
+        attended = [(job, job.client) for job in self._jobs.values() if job.client]
+        boot = self._began.boot
+        return [job for job, (pid, start) in attended if job.boot != boot or start_time(self._machine, pid) != start]
 
     def _keep_places(self, *lasting: float) -> Ledger:
         jobs = self._jobs.values()
