@@ -61,6 +61,11 @@ def reached_from(names):
     return found
 
 
+def code_of(name):
+    """Without its docstrings, which may explain what the code leaves to others."""
+    return re.sub(r'(?s)""".*?"""', "", FILES[name].read_text())
+
+
 def payload_of(module):
     return reached_from({"_ansible", *imports_of(ROOT / f"plugins/modules/{module}.py")[0]})
 
@@ -125,7 +130,7 @@ def test_the_gate_and_the_vacate_reach_systemd_only_through_the_runtime():
     """The host's own restore is a systemd unit, whatever it restores."""
     ours = [name for name in FILES if name.startswith(("_gate/", "_vacate/"))]
     assert [name for name in ours if any("/systemd/" in each for each in GRAPH[name])] == ["_vacate/restore_unit"]
-    assert [name for name in ours if re.search(SYSTEMDS_WORDS, FILES[name].read_text())] == ["_vacate/restore_unit"]
+    assert [name for name in ours if re.search(SYSTEMDS_WORDS, code_of(name))] == ["_vacate/restore_unit"]
 
 
 def test_the_vacate_never_asks_what_kind_of_runtime_a_unit_has():

@@ -59,7 +59,7 @@ def test_without_its_settings_the_host_is_examined_but_not_vacant(command, host)
     ("flags", "msg"),
     [
         ("--allocate=perhaps", "--allocate: 'perhaps' is not true or false"),
-        ("--alocate", "--alocate: is not a flag of this command"),
+        ("--alocate", "--alocate: is not a flag of this command; did you mean --allocate?"),
         ("--settle-timeout 0", "--settle-timeout: must be longer than 0"),
         ("--json --token a/b", "--token: 'a/b' is not 1 to 64 letters, digits, dashes and underscores"),
         ("--json --need-memory lots", "--need-memory: 'lots' is not a size such as 48GiB or 512MiB"),
