@@ -188,7 +188,8 @@ def test_the_first_cancel_marks_a_job_and_no_other():
     ledger = host.ledger
     for job, who in ((ids[0], "ops"), (ids[0], "oncall"), ("gone", "ops")):
         ledger = cancel_job(ledger, host.now, job, who)
-    assert [ledger.job(job)[1][-2:] for job in ids] == [("stopped", "The job was cancelled by ops."), (None, None)]
+    marks = [(job.ending, job.why) for _lease, job in map(ledger.job, ids)]
+    assert marks == [("stopped", "The job was cancelled by ops."), (None, None)]
 
 
 def test_a_release_is_logged_under_its_caller_but_not_in_check_mode(host):
