@@ -162,7 +162,10 @@ def test_entries_work_ad_hoc_in_an_ini_inventory_and_in_the_command_and_their_se
     misspelt = """workloads='{"container": "vllm", "start": "/bin/true", "evn": {"KEY": "hunter2"}}'"""
     assert controller.adhoc("spark", "admit", misspelt).ends(2).failure.startswith("workloads: unknown key 'evn'; ")
     assert "hunter2" not in "".join(run.output for run in runs) + spark.run("journalctl --quiet")
-    assert spark.run("grep -rl hunter2 /etc/gpufleet | xargs stat -c '%a %n'") == "600 /etc/gpufleet/workloads.json"
+    assert spark.run("grep -rl hunter2 /etc/gpufleet | sort | xargs stat -c '%a %n'").splitlines() == [
+        "600 /etc/gpufleet/vacating.json",
+        "600 /etc/gpufleet/workloads.json",
+    ]
 
 
 @pytest.mark.long

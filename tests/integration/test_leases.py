@@ -56,7 +56,10 @@ def test_playbooks_and_the_shell_share_one_ledger_and_one_verdict(controller, sh
     assert on_host["msg"] == "Queued behind the lease a of ci, which is exclusive. Wait, or use another host."
     assert "lease image (ci) exclusive, 48.0 GiB, 1h59m" in controller.playbook("status").ends(0).output
     refused = shell.run("run -- touch /ran")
-    assert (refused.returncode, refused.stderr) == (75, f"gpufleet: queued: {on_host['msg']}\n")
+    assert (refused.returncode, refused.stderr) == (
+        75,
+        f"gpufleet: queued: {on_host['msg']} To wait, pass --wait or --detach.\n",
+    )
 
     waiting = shell.start("run --wait 5m --holder shell -- echo ran")
     wait_for(lambda: shell.json("status")["waiters"], "the waiter")

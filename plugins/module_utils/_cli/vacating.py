@@ -88,7 +88,8 @@ def _take(asked: Mapping[str, Any], options: Mapping[str, Any]) -> int:
     asked = {**asked, "wait": options.get("wait")}
     alone = Alone(machine, asked, VACATE_CODE, waiting=lambda msg: progress.tell(msg, machine.uptime()))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A model can take longer to load than a connection lasts.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     caller_file.attend(machine, alone.token)
     try:
         failure = alone.go_down()

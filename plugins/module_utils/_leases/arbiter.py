@@ -84,7 +84,7 @@ def decide(reading: Reading, settings: Settings, request: Request, booking: Book
 
 
 def new_job(reading: Reading, booking: Booking) -> Job:
-    return Job(booking.job or "", reading.uptime + START_WITHIN, booking.floor, keeps_down=booking.keeps_down)
+    return Job(booking.job or "", reading.uptime + START_WITHIN, booking.floor)
 
 
 def _grant(
@@ -110,7 +110,7 @@ def _grant(
         need_memory=request.need_memory,
         need_gpu_memory=request.need_gpu_memory,
         amounts=demand.amounts,
-        asked=_terms(asked),
+        asked={**_terms(asked), **({"keeps down": True} if booking.keeps_down else {})},
         grant="full" if request is asked else "partial",
         granted_at=reading.read_at,
         since=own.since if own else now,

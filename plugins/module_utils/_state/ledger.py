@@ -24,7 +24,6 @@ class Job(NamedTuple):
     need_gpu_memory: int = 0
     ending: str | None = None  # Who has told it to stop: `preempted` or `restore`.
     why: str | None = None
-    keeps_down: bool = False  # No deadline of the vacate around it ends it.
 
 
 class Lease(NamedTuple):
@@ -57,6 +56,11 @@ class Lease(NamedTuple):
     def slurm_job(self) -> str | None:
         """The allocation that it was placed in."""
         return self.asked.get("slurm job")
+
+    @property
+    def keeps_down(self) -> bool:
+        """Whether its job has been promised that no deadline of the vacate around it ends it."""
+        return bool(self.asked.get("keeps down"))
 
     @property
     def title(self) -> str:

@@ -15,7 +15,7 @@ from .job_names import JOB_PREFIX, job_cgroup, job_containers_file, job_unit, jo
 from .ledger import CANCELLED, Counts, Job, Lease, Ledger, Waiter, WaiterKey, WaitNote
 from .state_file import RUN_FOLDER, StateFile
 
-_job = fields(Job, "id start_by floor amounts need_gpu_memory ending why keeps_down", gpus=each())
+_job = fields(Job, "id start_by floor amounts need_gpu_memory ending why", gpus=each())
 LEASE = fields(
     Lease,
     "name holder entry label priority treaty token exclusive whole_host unified need_memory need_gpu_memory amounts "

@@ -154,7 +154,7 @@ class AutoRestorer:
             return False
         with contextlib.suppress(ReadError):
             leases = [lease for lease in read_ledger(self._machine).leases if lease.token == self._token]
-            return any(job.keeps_down and not job.ending for lease in leases for job in lease.jobs)
+            return any(lease.keeps_down and not job.ending for lease in leases for job in lease.jobs)
         return False
 
     def _give_more_time(self, _context: VacateContext, record: Record) -> None:
