@@ -58,7 +58,7 @@ class Restore:
         self._keeps_deadline = True
         with self._noting_problems():
             self._clear_the_way()
-        self._note_no_problem()
+        self._note_room()
 
     def fence(self) -> None:
         """Raise the fence again, on a member that has to stay down."""

@@ -5,7 +5,11 @@ import os
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import DEADLINE
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.context import VacateContext
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.owner import OWNER_FILE
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore import Restore
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.store import RecordStore
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.commands import scripts
 from support.fake_docker import Docker
 from support.fake_host import BUILD
@@ -178,6 +182,15 @@ class TestAWorkerThatItsHeadStarts:
             "There is room now, but only a peer's command starts container llm. Run gpufleet.admission.restore."
         ]
         assert host.outcome == ("restored", "deadline")
+
+    def test_goes_on_saying_so_if_the_room_returns_as_the_fence_is_about_to_be_lifted(self, host, docker):
+        pid = host.spawn("python", BUILD, gpu=60)
+        host.pass_the_deadline()
+        host.end(pid)
+        context = VacateContext(RecordStore(host), {"patience": 0})
+        with context.store.step():
+            Restore(context, DEADLINE).prepare()
+        assert host.record.problem.startswith("There is room now, but only a peer's command starts container llm.")
 
     def test_tells_the_role_and_is_not_waited_for_after_its_head_has_failed(self, host, docker):
         assert host.does("read")["awaits_peer"] is True
