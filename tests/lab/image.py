@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".build" / "lab"
 LAYER, KEY, BYTECODE = LAB / "layer", LAB / "key", LAB / "bytecode"
 PROGRAMS = LAB / "programs"  # Every host has it as /opt/programs.
-# This machine's own release with earlyoom, and Debian 13 with the container engines, node_exporter and Slurm.
+# This machine's own release, and Debian 13 with the container engines, node_exporter and Slurm.
 BASE, DEBIAN_13 = LAB / "base", LAB / "base-debian13"
 # Debian's testing, which has the Docker of a Spark: 28, on containerd's image store, with Compose 2.40.
 DOCKER_28 = LAB / "base-docker28"
@@ -77,7 +77,7 @@ def make_key():
 def bootstrap():
     LAB.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        packages = f"{PACKAGES},{PEER}", f"{PACKAGES},{ENGINES},{SERVERS}", f"{PACKAGES},{ENGINES},mount,passwd"
+        packages = f"{PACKAGES},{PEER}", f"{PACKAGES},{ENGINES},{SERVERS},{PEER}", f"{PACKAGES},{ENGINES},mount,passwd"
         list(pool.map(bootstrap_one, (BASE, DEBIAN_13, DOCKER_28), (_own_suite(), "trixie", "forky"), packages))
     for base, features in ((DEBIAN_13, {}), (DOCKER_28, {"containerd-snapshotter": True})):
         settings = {"bridge": "none", "iptables": False, "features": features}
