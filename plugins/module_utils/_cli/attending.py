@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator
 from typing import Any
 
 from .._core.errors import ReadError, Refused
@@ -37,15 +36,6 @@ class Attendant:
         self._interrupted = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
-
-    @contextlib.contextmanager
-    def not_suspended(self) -> Iterator[None]:
-        """Put Ctrl-Z off until the job has been started or queued, and so is in nobody's way."""
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-        try:
-            yield
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def check_signals(self, *_news: object) -> None:
         if self._interrupted:

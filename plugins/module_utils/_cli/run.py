@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from .._jobs.queue.places import Wait
 from .._jobs.queue.service import submit
 from .._leases.options import BOOKING_OPTIONS
 from .._os.machine import Machine
+from .._os.signals import put_off
 from .._state.ledger import NOBODY
 from .._vacate.alone import Alone
 from .attending import Attendant
@@ -69,7 +71,7 @@ def run(options: Mapping[str, Any]) -> int:
             check_as_the_caller(options, caller)
         attendant = Attendant(machine, guard, relay, streams=not options["json"])
         vacate = _vacate_around(machine, options, guard.request.need_memory) if options.get("vacate") else None
-        with attendant.not_suspended():
+        with put_off(signal.SIGTSTP):  # Until the job has been started or queued, and so is in nobody's way.
             grant, why = _ask(machine, guard, attendant, asked, vacate, wait)
         if why and not (options["json"] or vacate):
             attendant.say_why(why)

@@ -17,6 +17,7 @@ from .._vacate import caller_file, steps
 from .._vacate.alone import Alone
 from .._vacate.options import parse_hold
 from .._workloads.entries import parse_model
+from .._workloads.models import name_models
 from .console import Progress, report, warn
 from .saved import read_vacating
 from .vacate_code import VACATE_CODE
@@ -42,7 +43,7 @@ def hold(options: Mapping[str, Any]) -> int:
 
 def switch(options: Mapping[str, Any]) -> int:
     machine, known = _as_root("switch"), parse_settings(options).models
-    choice = f"the models are {', '.join(known)}" if known else "no entry of gpufleet_workloads has a model"
+    choice = name_models(known)
     if len(options["argv"]) != 1:
         raise OptionError("switch", f"takes the name of one model; {choice}")
     model = parse_model("switch", options["argv"][0])

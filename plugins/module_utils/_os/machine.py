@@ -19,6 +19,7 @@ from .._core.errors import Refused
 from .._core.spelling import either
 from .cgroups import cgroup_root, read_cgroup
 from .children import in_the_background
+from .signals import put_off
 from .system import System
 
 PUBLIC, PRIVATE = 0o644, 0o600
@@ -107,20 +108,19 @@ class Machine(System):
         """
         _make_folder(os.path.dirname(path))
         fd = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-        try:
-            while True:
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                while_waiting()
-                self.sleep(0.05)
-            yield
-        finally:
-            # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
-            fcntl.flock(fd, fcntl.LOCK_UN)
-            os.close(fd)
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        with put_off(signal.SIGTSTP):
+            try:
+                while True:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    while_waiting()
+                    self.sleep(0.05)
+                yield
+            finally:
+                # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
+                fcntl.flock(fd, fcntl.LOCK_UN)
+                os.close(fd)
 
     def sync(self) -> None:
         os.sync()

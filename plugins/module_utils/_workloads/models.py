@@ -11,6 +11,11 @@ def models_of(entries: Sequence[ServingUnit]) -> list[str]:
     return list(dict.fromkeys(entry.model for entry in entries if entry.model))
 
 
+def name_models(known: Sequence[str]) -> str:
+    """Say which models there are to choose from."""
+    return f"the models are {', '.join(known)}" if known else "no entry of gpufleet_workloads has a model"
+
+
 def serving_model(
     entries: Sequence[ServingUnit],
     found: Mapping[UnitName, Sequence[Unit]],

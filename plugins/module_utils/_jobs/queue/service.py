@@ -56,7 +56,7 @@ def submit(
     wait: float,
     why: Wait,
     code: Callable[[], bytes],
-) -> QueuedJob:
+) -> None:
     """Hand the job to the queue, or raise Refused. Unless it is detached, it leaves the queue with this process."""
     job = _describe(machine, guard, options, wait)._replace(vacates=vacate is not None)
     try:
@@ -76,7 +76,6 @@ def submit(
         take_request(machine, job.id)
         guard.files.forget()
         raise Refused(f"The job could not be queued: {error}.") from None
-    return job
 
 
 def remove_if_empty(machine: Machine) -> bool:

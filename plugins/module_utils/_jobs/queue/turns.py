@@ -15,6 +15,7 @@ from ..._gate.reading import Reading
 from ..._gate.verdict import MEMORY_SHORT
 from ..._leases.arbiter import Decision
 from ..._os.machine import Machine
+from ..._os.signals import put_off
 from ..._state.ledger import EVERYONE, NOBODY
 from ..._state.ledger_file import read_ledger
 from ..._state.record_file import VACATES
@@ -135,20 +136,18 @@ class Turns:
         if system_state(self._machine) == "stopping":  # That is why the host is vacant.
             guard.leasing.withdraw()
             return Wait("The host is shutting down.", EVERYONE)
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        try:
-            if decision.lease is None or not take_request(self._machine, job.id):
-                guard.leasing.withdraw()
-                return None
-            guard.start(decision.lease)
-            if job.client:
-                result, outage = guard.leasing.result(decision), self._outage
-                warnings = [*(outage.warnings if is_shared else ()), *result["warnings"], *guard.warnings]
-                guard.files.tell(Grant({**result, "warnings": warnings}, decision.lease, is_shared, outage.stopped))
-        except Refused as error:
-            self._tell_of_refusal(job, str(error))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        with put_off(signal.SIGTERM):
+            try:
+                if decision.lease is None or not take_request(self._machine, job.id):
+                    guard.leasing.withdraw()
+                    return None
+                guard.start(decision.lease)
+                if job.client:
+                    result, outage = guard.leasing.result(decision), self._outage
+                    warnings = [*(outage.warnings if is_shared else ()), *result["warnings"], *guard.warnings]
+                    guard.files.tell(Grant({**result, "warnings": warnings}, decision.lease, is_shared, outage.stopped))
+            except Refused as error:
+                self._tell_of_refusal(job, str(error))
         return None
 
     def _vacate(self, request: Request, guard: Guard) -> Wait | None:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.quantities import span
+from ..._workloads.models import name_models
 from .. import steps
 from ..standing import giving_up
 from . import healing
@@ -113,8 +114,7 @@ class Progress(NamedTuple):
         known = list(dict.fromkeys(model for each in compared for model in each.get("models", ())))
         if self.rules.switch_to in (None, *known) or len(compared) < len(self.members):
             return None
-        choice = f"the models are {', '.join(known)}" if known else "no entry of gpufleet_workloads has a model"
-        return f"to: {self.rules.switch_to!r} is no model of {', '.join(self.members)}; {choice}"
+        return f"to: {self.rules.switch_to!r} is no model of {', '.join(self.members)}; {name_models(known)}"
 
     def likely_outage(self) -> str:
         """Say how long the outage is likely to be, if the members know."""
