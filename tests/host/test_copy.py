@@ -5,7 +5,7 @@ import pytest
 from lab.host import wait_for
 from support.direct import age
 from support.engines import FLAGS, IDLE, MODEL, Engine, holds_the_model, run_until_it_holds, script
-from support.serving import gpu_pids, serve
+from support.serving import gpu_pids, serve, suspend
 from support.vacating import outcomes, state, wait_until_closed
 
 pytestmark = pytest.mark.engines
@@ -310,10 +310,10 @@ def test_odd_containers_come_back_too(listing, spark, name):
     assert engine.shell("vllm", "stat -c %F /models /changed") == "symbolic link\ndirectory"
 
 
-@pytest.mark.long
 def remove_everything(engine):
     """As a thorough clean-up does, faster than the host could start the helper again."""
-    engine.host.run("systemctl kill --signal=STOP 'gpufleet-restore-*'; sleep 1")
+    suspend(engine.host, "gpufleet-restore-*")
+    engine.host.run("sleep 1")  # Docker finishes what the unit has just asked of it.
     engine(f"rm --force {engine('ps --all --quiet').replace(chr(10), ' ')}")
     engine(PRUNE)
     for volume in engine("volume ls --quiet").split():
@@ -372,7 +372,7 @@ def test_a_volume_that_somebody_has_replaced_is_left_as_it_is_and_named(listing,
     docker.serve("vllm", "-v weights:/weights")
     docker.shell("vllm", "touch /weights/old")
     entry = listing(VLLM).in_body()
-    spark.run("systemctl kill --signal=STOP 'gpufleet-restore-*'; sleep 1")
+    suspend(spark, "gpufleet-restore-*")
     docker("rm --force $(docker ps --all --quiet); docker volume rm weights")
     docker(f"run --rm {FLAGS} -v weights:/weights model:1 touch /weights/new")
     spark.run("systemctl kill --signal=CONT 'gpufleet-restore-*'")

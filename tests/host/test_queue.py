@@ -3,7 +3,7 @@
 import pytest
 
 from lab.host import wait_for
-from support.serving import WORKER, serve, stray
+from support.serving import WORKER, serve, stray, suspend
 from support.shell import ended
 
 PAUSE = "until [ -e /go ]; do sleep 0.1; done"
@@ -23,9 +23,8 @@ def test_one_process_keeps_all_and_a_job_past_the_limit_is_refused_at_once(shell
     ]
     assert [job["id"] for job in shell.json("jobs")["jobs"]] == [urgent, *ids]
 
-    spark.run(
-        "systemctl kill --signal=STOP gpufleet-queue; cd /var/lib/gpufleet/queue; seq -f %g.json 995 | xargs touch"
-    )
+    suspend(spark, "gpufleet-queue")
+    spark.run("cd /var/lib/gpufleet/queue; seq -f %g.json 995 | xargs touch")
     shell.detach("last", "echo last >>/ran")
     full = shell.run("run --detach --name late -- true")
     assert (full.returncode, full.stderr) == (

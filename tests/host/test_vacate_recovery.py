@@ -4,7 +4,7 @@ import pytest
 
 from lab.host import wait_for
 from support.direct import age
-from support.serving import IDLE, WORKER, gpu_pids, install, serve, stray
+from support.serving import IDLE, WORKER, gpu_pids, install, serve, stray, suspend
 from support.vacating import outcomes, running, state, wait_until_closed
 
 
@@ -181,7 +181,7 @@ def test_the_restore_unit_survives_isolate_and_signals_and_runs_roots_own_python
     wait_for(
         lambda: spark.run(f"systemctl show --value -p NRestarts -p SubState {unit}").split() == ["1", "running"], "it"
     )
-    spark.run(f"systemctl kill --signal=STOP {unit}")
+    suspend(spark, unit)
     age(spark)
     wait_until_closed(spark)
     assert (outcomes(spark), "vllm.service" in running(spark)) == ([("restored", "deadline")], True)

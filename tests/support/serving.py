@@ -64,3 +64,9 @@ def http_server(host):
     """The line for a unit that answers on the host's own port 8000."""
     host.write("/opt/server.py", Path(__file__).with_name("server.py").read_text())
     return "ExecStart=/usr/bin/python3 /opt/server.py"
+
+
+def suspend(host, unit):
+    """Send SIGSTOP to a unit of the collection between two of its steps, so that it keeps no lock meanwhile."""
+    locks = " ".join(f"flock /run/gpufleet/{name}.lock" for name in ("queue", "vacate", "leases"))
+    host.run(f"umask 077; {locks} systemctl kill --signal=STOP '{unit}'")
