@@ -59,7 +59,7 @@ class Attendant:
                 self._files.forget()
                 raise Refused(ending.msg)
             elif now > queued_at + _TO_BE_TOLD:
-                raise Refused(f"The queue has not said what became of the job; see journalctl -u {UNIT}.")
+                raise Refused(f"The queue has not said what became of the job; see journalctl -u {UNIT.name}.")
             if now >= next_look:
                 next_look = now + _BETWEEN_LOOKS
                 self._show_place()
@@ -92,7 +92,7 @@ class Attendant:
         record = VACATES.read(machine).record
         if not (record and record.token == token):
             # The queue clears up for a moment before it tells, and leaves only after that.
-            is_there = machine.exists(f"/etc/systemd/system/{UNIT}") and (record is None)
+            is_there = machine.exists(UNIT.file) and (record is None)
             return None if is_there else {"restored": True, "msg": "The outage is over."}
         if record.restored_by:
             self.say_why(record.problem or f"Starting {', '.join(record.names)}.")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from .._os.machine import Machine
+from .._workloads.systemd.own_unit import OwnUnit
 from .._workloads.systemd.systemctl import manager_of
 from .members import SOCKET
 
 PROGRAM = "/usr/local/bin/gpufleet"
-_UNITS, _UNIT, _TO_ANSWER = "/etc/systemd/system", "gpufleet-cli.socket", 60.0
-_BOOT_LINK = f"{_UNITS}/sockets.target.wants/{_UNIT}"
+_UNIT, _TO_ANSWER = OwnUnit("gpufleet-cli.socket", wanted_by="sockets.target"), 60.0
 # The text names no group, so it never changes. Whoever is no member is turned away before anything is read.
 UNIT_FILES = {
-    f"{_UNITS}/{_UNIT}": f"""\
+    _UNIT.file: f"""\
 [Unit]
 Description=The gpufleet command without sudo, for the members of cli_group
 
@@ -24,7 +24,7 @@ MaxConnections=256
 MaxConnectionsPerSource=64
 TriggerLimitIntervalSec=0
 """.encode(),
-    f"{_UNITS}/gpufleet-cli@.service": f"""\
+    OwnUnit("gpufleet-cli@.service").file: f"""\
 [Unit]
 Description=One gpufleet command of a member of cli_group
 CollectMode=inactive-or-failed
@@ -39,16 +39,15 @@ Slice=system.slice
 
 
 def is_listening(machine: Machine) -> bool:
-    return machine.exists(SOCKET) and machine.exists(_BOOT_LINK)
+    return machine.exists(SOCKET) and _UNIT.is_enabled(machine)
 
 
 def listen(machine: Machine) -> None:
-    manager_of(machine, None, _TO_ANSWER).call(["restart"], [_UNIT])
-    if not machine.exists(_BOOT_LINK):
-        machine.link(f"{_UNITS}/{_UNIT}", _BOOT_LINK)
+    manager_of(machine, None, _TO_ANSWER).call(["restart"], [_UNIT.name])
+    _UNIT.enable(machine)
 
 
 def stop_listening(machine: Machine) -> None:
-    if machine.exists(f"{_UNITS}/{_UNIT}"):
-        machine.remove(_BOOT_LINK)
-        manager_of(machine, None, _TO_ANSWER).call(["stop"], [_UNIT])
+    if machine.exists(_UNIT.file):
+        machine.remove(_UNIT.boot_link)
+        manager_of(machine, None, _TO_ANSWER).call(["stop"], [_UNIT.name])

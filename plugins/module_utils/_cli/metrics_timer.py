@@ -12,15 +12,15 @@ from typing import Any
 from .._core.errors import OptionError, ReadError, Refused
 from .._os.machine import PUBLIC, Machine
 from .._workloads.systemd.control import Control
+from .._workloads.systemd.own_unit import OwnUnit
 from .._workloads.systemd.systemctl import variable_line
 from .._workloads.units import UnitName
 
 _SERVICE, _TIMER = UnitName("gpufleet-metrics.service"), UnitName("gpufleet-metrics.timer")
-_UNITS, _SETTING = "/etc/systemd/system", "/etc/gpufleet/metrics.env"
-_LINK = f"{_UNITS}/timers.target.wants/{_TIMER.name}"
+_TIMER_FILES, _SETTING = OwnUnit(_TIMER.name, wanted_by="timers.target"), "/etc/gpufleet/metrics.env"
 _FIRST_RUN = 300.0
 _TEXTS = {
-    f"{_UNITS}/{_SERVICE.name}": f"""\
+    OwnUnit(_SERVICE.name).file: f"""\
 [Unit]
 Description=Write the metrics of gpufleet.admission
 StartLimitIntervalSec=0
@@ -33,7 +33,7 @@ TimeoutStartSec={_FIRST_RUN:g}
 SyslogLevel=warning
 LogLevelMax=notice
 """,
-    f"{_UNITS}/{_TIMER.name}": """\
+    _TIMER_FILES.file: """\
 [Unit]
 Description=Write the metrics of gpufleet.admission twice a minute
 
@@ -67,15 +67,14 @@ def _install(machine: Machine, file: str, check_mode: bool) -> dict[str, Any]:
     wanted = {**_TEXTS, _SETTING: variable_line("METRICS_FILE", file)}
     stale = {path: text for path, text in wanted.items() if machine.read_optional(path) != text}
     is_up = not control.status([_TIMER], strict=True)[_TIMER].is_down
-    changed = bool(stale) or not (is_up and machine.exists(_LINK) and machine.exists(file))
+    changed = bool(stale) or not (is_up and _TIMER_FILES.is_enabled(machine) and machine.exists(file))
     advice = f"{folder} was not there. Start node_exporter with --collector.textfile.directory={folder}."
     warnings = [] if machine.exists(folder or "/") else [advice]
     if changed and not check_mode:
         machine.check_root()
         for path, text in stale.items():
             machine.write(path, text.encode(), PUBLIC)
-        if not machine.exists(_LINK):
-            machine.link(f"{_UNITS}/{_TIMER.name}", _LINK)
+        _TIMER_FILES.enable(machine)
         if before not in (None, file):
             machine.remove(before)
         control.start_and_wait(_SERVICE, _FIRST_RUN)
@@ -85,7 +84,8 @@ def _install(machine: Machine, file: str, check_mode: bool) -> dict[str, Any]:
 
 def _remove(machine: Machine, check_mode: bool) -> dict[str, Any]:
     """Remove the timer and its metrics, or node_exporter would serve them for ever."""
-    paths = [path for path in (_LINK, *_TEXTS, _file_now(machine), _SETTING) if path and machine.exists(path)]
+    own = (_TIMER_FILES.boot_link, *_TEXTS, _file_now(machine), _SETTING)
+    paths = [path for path in own if path and machine.exists(path)]
     if paths and not check_mode:
         machine.check_root()
         with contextlib.suppress(ReadError):

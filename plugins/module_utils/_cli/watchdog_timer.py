@@ -12,13 +12,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.errors import OptionError, ReadError, Refused
-from .._os.machine import PRIVATE, PUBLIC, Machine
+from .._os.machine import PRIVATE, Machine
 from .._workloads.systemd.control import Control
-from .._workloads.systemd.systemctl import unit_word, variable_line
+from .._workloads.systemd.own_unit import UNITS_FOLDER, OwnUnit, file_word
+from .._workloads.systemd.systemctl import variable_line
 from .._workloads.units import UnitName
 
-_UNITS, _SETTINGS = "/etc/systemd/system", "/etc/gpufleet"
-_WANTS = f"{_UNITS}/timers.target.wants"
+_SETTINGS = "/etc/gpufleet"
 _TO_TRY, _LINES = 1800.0, 12
 _ADVICE = (
     "There, target and subject are watchdog_target and watchdog_subject. If a host could not be reached or changed, "
@@ -56,6 +56,11 @@ class Run(NamedTuple):
     env: Mapping[str, str]  # It can hold secrets.
     interval: float
 
+    @property
+    def for_systemd(self) -> list[str]:
+        """The words, with no variable for systemd to fill in."""
+        return [word.replace("$", "$$") for word in self.argv]
+
 
 class WatchdogTimer:
     """A machine has one for each subject."""
@@ -67,8 +72,8 @@ class WatchdogTimer:
 
     def install(self, run: Run, check_mode: bool) -> dict[str, Any]:
         name = f"{self._prefix}-{_digest((_SERVICE_TEXT, _TIMER_TEXT, run._replace(env={})))}"
-        timer, link = UnitName(f"{name}.timer"), f"{_WANTS}/{name}.timer"
-        is_up = not self._control.status([timer], strict=True)[timer].is_down and self._machine.exists(link)
+        timer, files = UnitName(f"{name}.timer"), _timer_of(name)
+        is_up = not self._control.status([timer], strict=True)[timer].is_down and files.is_enabled(self._machine)
         has_variables = self._machine.read_optional(f"{_SETTINGS}/{name}.env") == _variables(run)
         changed = not (is_up and has_variables and self._installed() == [name])
         if changed and not check_mode:
@@ -77,8 +82,7 @@ class WatchdogTimer:
                 self._try(f"{name}-trial", run)
                 self._write(name, run)
                 self._control.start_and_wait(timer)
-                if not self._machine.exists(link):
-                    self._machine.link(f"{_UNITS}/{timer.name}", link)
+                files.enable(self._machine)
                 self._remove([each for each in self._installed() if each != name])
             except (OSError, ReadError) as error:
                 raise Refused(f"The watchdog was not installed: {error}") from None
@@ -93,17 +97,16 @@ class WatchdogTimer:
 
     def _write(self, name: str, run: Run) -> None:
         self._machine.write(f"{_SETTINGS}/{name}.env", _variables(run).encode(), PRIVATE)
-        command = " ".join(unit_word(word.replace("$", "$$")) for word in run.argv).replace("%", "%%")
+        command = " ".join(map(file_word, run.for_systemd))
         settings = "\n".join(_settings(name, run)).replace("%", "%%")
-        texts = {"service": _SERVICE_TEXT.format(settings=settings, command=command)}
-        for kind, text in {**texts, "timer": _TIMER_TEXT.format(interval=run.interval)}.items():
-            self._machine.write(f"{_UNITS}/{name}.{kind}", text.encode(), PUBLIC)
+        OwnUnit(f"{name}.service").write(self._machine, _SERVICE_TEXT.format(settings=settings, command=command))
+        _timer_of(name).write(self._machine, _TIMER_TEXT.format(interval=run.interval))
 
     def _try(self, name: str, run: Run) -> None:
         """Run a round in check mode, as the timer will: with no SSH agent, and nobody to type a password."""
         argv = ["systemd-run", "--quiet", "--wait", "--pipe", "--collect", f"--unit={name}"]
         argv += [f"--property={line}" for line in _settings(name, run)]
-        argv += ["--", *(word.replace("$", "$$") for word in run.argv), "--check"]
+        argv += ["--", *run.for_systemd, "--check"]
         self._machine.write(f"{_SETTINGS}/{name}.env", _variables(run).encode(), PRIVATE)
         try:
             done = self._machine.run(argv, _TO_TRY)
@@ -119,16 +122,17 @@ class WatchdogTimer:
 
     def _installed(self) -> list[str]:
         pattern = rf"({re.escape(self._prefix)}-[0-9a-f]{{8}})\.service"
-        return sorted(match[1] for name in self._machine.list_dir(_UNITS) if (match := re.fullmatch(pattern, name)))
+        names = self._machine.list_dir(UNITS_FOLDER)
+        return sorted(match[1] for name in names if (match := re.fullmatch(pattern, name)))
 
     def _remove(self, names: Sequence[str]) -> None:
         """Remove them. A round that is under way goes on to its end, since it may have a pair down."""
         for name in names:
             with contextlib.suppress(ReadError):
                 self._control.stop([UnitName(f"{name}.timer")])
-            for path in (f"{_WANTS}/{name}.timer", f"{_UNITS}/{name}.timer", f"{_SETTINGS}/{name}.env"):
-                self._machine.remove(path)
-            self._machine.remove(f"{_UNITS}/{name}.service")
+            _timer_of(name).remove(self._machine)
+            self._machine.remove(f"{_SETTINGS}/{name}.env")
+            OwnUnit(f"{name}.service").remove(self._machine)
 
 
 def check_run(machine: Machine, run: Run) -> Run:
@@ -144,6 +148,10 @@ def check_run(machine: Machine, run: Run) -> Run:
             "and give this variable if that is not the one that you run the role from",
         )
     return run._replace(argv=[machine.which(run.argv[0]) or "", *run.argv[1:]])
+
+
+def _timer_of(name: str) -> OwnUnit:
+    return OwnUnit(f"{name}.timer", wanted_by="timers.target")
 
 
 def _variables(run: Run) -> str:

@@ -15,10 +15,10 @@ from .._vacate import slurm
 from .._vacate.context import VacateContext
 from .._vacate.errors import Busy
 from .._vacate.preflight import NOWHERE
-from .._vacate.restore_unit import UNITS_FOLDER
 from .._vacate.result import listed
 from .._vacate.store import RecordStore
 from .._vacate.vacate import Place, Vacate
+from .._workloads.systemd.own_unit import UNITS_FOLDER
 from .findings import OK, PROBLEM, WARNING, Finding
 
 

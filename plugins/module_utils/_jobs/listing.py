@@ -119,7 +119,7 @@ def _from_log(machine: Machine, job_id: str) -> JobEntry | None:
     info, ending = files.kept_info(), files.kept_result()
     if ending is None:
         if is_queued(machine, job_id):
-            return _entry(job_id, info, WAITING, f"It is yet to be given its place by {UNIT}.")
+            return _entry(job_id, info, WAITING, f"It is yet to be given its place by {UNIT.name}.")
         if read_cgroup(machine, job_unit_cgroup(job_id)):  # It is between two steps.
             return _entry(job_id, info, RUNNING, "")
         ending = files.kept_result()

@@ -23,17 +23,13 @@ from .._os.machine import OUTBOX, PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
 from .._state.watcher_files import WATCHER_UNIT
 from .._workloads.systemd.control import Control
-from .._workloads.systemd.systemctl import unit_word
+from .._workloads.systemd.own_unit import OwnUnit, file_word
 from .._workloads.units import UnitName
 from .options import parse_notify
 from .settings_file import SETTINGS_FILE, UNSENT_FILE, encode_receivers
 
-_SERVICE, _PATH = UnitName("gpufleet-notify.service"), UnitName("gpufleet-notify.path")
-_UNITS, _CODE_FILE = "/etc/systemd/system", f"{FOLDER}/notify.pyz"
-_LINKS = {
-    f"{_UNITS}/basic.target.wants/{_PATH.name}": f"{_UNITS}/{_PATH.name}",
-    f"{_UNITS}/multi-user.target.wants/{_SERVICE.name}": f"{_UNITS}/{_SERVICE.name}",
-}
+_SERVICE, _PATH = OwnUnit("gpufleet-notify.service"), OwnUnit("gpufleet-notify.path", wanted_by="basic.target")
+_CODE_FILE = f"{FOLDER}/notify.pyz"
 _PATH_TEXT = f"""\
 [Unit]
 Description=Watch for events to notify of (gpufleet.admission)
@@ -94,24 +90,24 @@ class Notifier:
         if not self._receivers:
             return not self._machine.exists(_CODE_FILE)
         is_current = self._machine.read_optional(SETTINGS_FILE).encode() == encode_receivers(self._notify)
-        return is_current and all(map(self._machine.exists, (OUTBOX, _CODE_FILE, *_LINKS)))
+        return is_current and all(map(self._machine.exists, (OUTBOX, _CODE_FILE, _PATH.boot_link, _SERVICE.boot_link)))
 
     def _install(self) -> None:
         machine = self._machine
-        python = unit_word(trusted_python(machine, self.warnings)).replace("%", "%%")
+        python = file_word(trusted_python(machine, self.warnings))
         machine.write(_CODE_FILE, self._code(), PUBLIC)
         machine.write(SETTINGS_FILE, encode_receivers(self._notify), PRIVATE)
-        for unit, text in ((_SERVICE, _SERVICE_TEXT.format(python=python)), (_PATH, _PATH_TEXT)):
-            if machine.read_optional(f"{_UNITS}/{unit.name}") != text:
-                machine.write(f"{_UNITS}/{unit.name}", text.encode(), PUBLIC)
-        Control(machine).start_and_wait(_PATH)
-        for link, target in _LINKS.items():
-            if not machine.exists(link):
-                machine.link(target, link)
+        _SERVICE.write(machine, _SERVICE_TEXT.format(python=python))
+        _PATH.write(machine, _PATH_TEXT)
+        Control(machine).start_and_wait(UnitName(_PATH.name))
+        _PATH.enable(machine)
+        _SERVICE.enable(machine)
 
     def _remove(self) -> None:
         with contextlib.suppress(ReadError):
-            Control(self._machine).stop([_PATH, _SERVICE])
+            Control(self._machine).stop([UnitName(_PATH.name), UnitName(_SERVICE.name)])
         self._machine.remove_folder(OUTBOX)
-        for path in (*_LINKS, *_LINKS.values(), SETTINGS_FILE, UNSENT_FILE, _CODE_FILE):
+        _PATH.remove(self._machine)
+        _SERVICE.remove(self._machine)
+        for path in (SETTINGS_FILE, UNSENT_FILE, _CODE_FILE):
             self._machine.remove(path)

@@ -24,7 +24,8 @@ from .._workloads.registry import Workloads
 from .._workloads.runtime import ANSWER_TIME
 from .._workloads.systemd.barrier import Barrier
 from .._workloads.systemd.control import Control
-from .._workloads.systemd.systemctl import manager_of, unit_word
+from .._workloads.systemd.own_unit import OwnUnit, file_word
+from .._workloads.systemd.systemctl import manager_of
 from .._workloads.tools import Tools
 from .._workloads.units import UnitName, restore_unit_name
 from .fence.files import FenceFiles
@@ -34,7 +35,6 @@ from .store import SPARE
 WATCHDOG = 30
 _TO_CLEAR_AWAY = 5.0  # An engine that hangs must not hold up the end of a record.
 _SPARE_SIZE = 256 * KIB
-UNITS_FOLDER = "/etc/systemd/system"
 _UNIT_TEXT = """\
 [Unit]
 Description=Restore what gpufleet.admission stopped, at the deadline or at boot
@@ -66,8 +66,7 @@ class RestoreUnit:
         self.code = f"{FOLDER}/restore-{token}.pyz"
         self.saved_files = f"{FOLDER}/restore-{token}.files"
         self._output = f"{FOLDER}/restore-{token}.output"
-        self._unit_file = f"{UNITS_FOLDER}/{self.unit.name}"
-        self._boot_link = f"{UNITS_FOLDER}/multi-user.target.wants/{self.unit.name}"
+        self._files = OwnUnit(self.unit.name)
 
     def arm(self, python: str, code: bytes, users: Iterable[str]) -> None:
         """Install and start the unit. It returns once the pinned code has reported in, and so is known to run."""
@@ -75,7 +74,7 @@ class RestoreUnit:
         text = _UNIT_TEXT.format(
             managers="".join(f" user@{account.uid}.service" for account in accounts),
             folder=FOLDER,
-            python=unit_word(python).replace("%", "%%"),
+            python=file_word(python),
             code=self.code,
             token=self._token,
             watchdog=WATCHDOG,
@@ -83,9 +82,9 @@ class RestoreUnit:
         try:
             self._sweep()
             self._machine.write(self.code, code, PUBLIC)  # A user's manager runs it too, for the fence.
-            self._machine.write(self._unit_file, text.encode(), PUBLIC)
+            self._files.write(self._machine, text)
             self.start()
-            self._machine.link(self._unit_file, self._boot_link)
+            self._files.enable(self._machine)
         except (OSError, ReadError) as error:
             self.disarm()
             cause = error.strerror if isinstance(error, OSError) else error
@@ -120,15 +119,8 @@ class RestoreUnit:
                 Workloads(Tools(self._machine, _TO_CLEAR_AWAY, {}, warnings)).clear_away()
             Barrier(self._machine, self._token).remove()
             fence = FenceFiles(self._machine, self._token)
-            own = (
-                self._boot_link,
-                self._unit_file,
-                plan_path(self._token),
-                self.saved_files,
-                self._output,
-                fence.hits,
-                fence.heartbeat,
-            )
+            self._files.remove(self._machine)
+            own = (plan_path(self._token), self.saved_files, self._output, fence.hits, fence.heartbeat)
             for path in (*own, *spare, self.code):
                 self._machine.remove(path)
         if stop:

@@ -40,7 +40,8 @@ from .._os.machine import PUBLIC, Machine
 from .._os.proc import read_memory
 from .._state.state_file import FOLDER, RUN_FOLDER
 from .._state.watcher_files import HEARTBEAT_FILE, WATCHER_UNIT, Heartbeat, read_heartbeat
-from .._workloads.systemd.systemctl import manager_of, unit_word
+from .._workloads.systemd.own_unit import OwnUnit, file_word
+from .._workloads.systemd.systemctl import manager_of
 from .freezer import PATIENT_WATCHDOG
 from .notes import FROZEN_FILE, reserve_notes
 from .options import OFF, parse_watch_options
@@ -49,8 +50,7 @@ from .settings_file import SETTINGS_FILE, WatcherSettings, encode_settings, own_
 CODE_FILE = f"{FOLDER}/watcher.pyz"
 NO_MORE_WORK = 3  # The watcher's exit code, after which it is not restarted.
 _LOCK = f"{RUN_FOLDER}/watcher.lock"
-_UNIT_FILE = f"/etc/systemd/system/{WATCHER_UNIT}"
-_BOOT_LINK = f"/etc/systemd/system/basic.target.wants/{WATCHER_UNIT}"
+_UNIT = OwnUnit(WATCHER_UNIT, wanted_by="basic.target")
 _TO_START, _LARGEST_CODE = 90.0, 1 << 24
 _UNIT_TEXT = f"""\
 [Unit]
@@ -121,7 +121,7 @@ class WatcherService:
         """Keep it on for good, with just these settings. Tells whether that changes anything."""
         machine, code, stored = self._machine, self._code(), read_settings(self._machine)
         found = machine.read_file(CODE_FILE, _LARGEST_CODE)
-        is_current = bool(found and is_same(found.data, code) and _running(machine) and machine.exists(_BOOT_LINK))
+        is_current = bool(found and is_same(found.data, code) and _running(machine) and _UNIT.is_enabled(machine))
         wanted = self._asked._replace(unified=self._is_unified(stored), always=True)
         changes = not is_current or stored != wanted
         if changes and not check_mode:
@@ -180,14 +180,12 @@ class WatcherService:
 
     def _start(self, code: bytes) -> None:
         machine = self._machine
-        python = unit_word(trusted_python(machine, self.warnings)).replace("%", "%%")
+        python = file_word(trusted_python(machine, self.warnings))
         reserve_notes(machine)
         machine.write(CODE_FILE, code, PUBLIC)
-        if machine.read_optional(_UNIT_FILE) != (text := _UNIT_TEXT.format(python=python)):
-            machine.write(_UNIT_FILE, text.encode(), PUBLIC)
+        _UNIT.write(machine, _UNIT_TEXT.format(python=python))
         manager_of(machine, None, _TO_START).call(["restart"], [WATCHER_UNIT])
-        if not machine.exists(_BOOT_LINK):
-            machine.link(_UNIT_FILE, _BOOT_LINK)
+        _UNIT.enable(machine)
 
 
 @contextlib.contextmanager
@@ -203,14 +201,14 @@ def nobody_sets_it_up(machine: Machine) -> Iterator[None]:
 
 def remove_watcher(machine: Machine) -> None:
     """Remove all but its code, which the unit runs once more as it stops."""
-    for path in (HEARTBEAT_FILE, _BOOT_LINK, _UNIT_FILE, SETTINGS_FILE, FROZEN_FILE):
+    for path in (HEARTBEAT_FILE, _UNIT.boot_link, _UNIT.file, SETTINGS_FILE, FROZEN_FILE):
         with contextlib.suppress(OSError):
             machine.remove(path)
 
 
 def remove_unused_code(machine: Machine) -> None:
     with contextlib.suppress(OSError, Refused), nobody_sets_it_up(machine):
-        if not machine.exists(_UNIT_FILE):
+        if not machine.exists(_UNIT.file):
             machine.remove(CODE_FILE)
 
 

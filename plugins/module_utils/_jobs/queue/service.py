@@ -15,19 +15,19 @@ from ..._core.version import VERSION
 from ..._leases.store import LedgerStore
 from ..._os.interpreter import trusted_python
 from ..._os.lineage import start_time
-from ..._os.machine import PRIVATE, PUBLIC, Machine
+from ..._os.machine import PRIVATE, Machine
 from ..._state.ledger_file import read_ledger
 from ..._state.state_file import FOLDER, RUN_FOLDER
-from ..._workloads.systemd.systemctl import manager_of, unit_word
+from ..._workloads.systemd.own_unit import OwnUnit, file_word
+from ..._workloads.systemd.systemctl import manager_of
 from ..guard import Guard
 from .places import Wait, with_places
 from .requests import QUEUE, QueuedJob, Request, queued_ids, save_request, take_request
 
 LIMIT, OF_A_MEMBER = 1000, 250
-UNIT, IS_EMPTY = "gpufleet-queue.service", 3  # After that exit code it is not restarted.
+IS_EMPTY = 3  # After that exit code it is not restarted.
 _CODE_FILE, _RELEASE_FILE, _LOCK = f"{FOLDER}/queue.pyz", f"{QUEUE}/release", f"{RUN_FOLDER}/queue.lock"
-_UNIT_FILE = f"/etc/systemd/system/{UNIT}"
-_BOOT_LINK = f"/etc/systemd/system/multi-user.target.wants/{UNIT}"
+UNIT = OwnUnit("gpufleet-queue.service")
 _TO_ANSWER = 90.0
 _TERMS = (*HOST_OPTIONS, *POLICY_OPTIONS, *REQUEST_OPTIONS, "caller", "preempt", "partial", "abort_below")
 _UNIT_TEXT = f"""\
@@ -71,7 +71,7 @@ def submit(
             is_new = _set_up(machine, code, guard.warnings)
             LedgerStore(machine).amend(lambda ledger, now: with_places(ledger, now, [job], {job.id: why}))
             save_request(machine, Request(job, options, vacate))
-            manager_of(machine, None, _TO_ANSWER).call(["restart" if is_new else "start", "--no-block"], [UNIT])
+            manager_of(machine, None, _TO_ANSWER).call(["restart" if is_new else "start", "--no-block"], [UNIT.name])
     except (OSError, ReadError) as error:
         take_request(machine, job.id)
         guard.files.forget()
@@ -83,8 +83,8 @@ def remove_if_empty(machine: Machine) -> bool:
     with machine.lock(_LOCK, tuple):
         if queued_ids(machine):
             return False
-        for path in (_BOOT_LINK, _UNIT_FILE, _CODE_FILE):
-            machine.remove(path)
+        UNIT.remove(machine)
+        machine.remove(_CODE_FILE)
         with contextlib.suppress(OSError):
             machine.remove_folder(QUEUE)
         return True
@@ -115,12 +115,11 @@ def _describe(machine: Machine, guard: Guard, options: Mapping[str, Any], wait: 
 
 def _set_up(machine: Machine, code: Callable[[], bytes], warnings: list[str]) -> bool:
     """Put this release's code and the unit in place, and tell whether a process that runs has to make way."""
-    if all(map(machine.exists, (_CODE_FILE, _BOOT_LINK))) and machine.read_optional(_RELEASE_FILE) == VERSION:
+    if all(map(machine.exists, (_CODE_FILE, UNIT.boot_link))) and machine.read_optional(_RELEASE_FILE) == VERSION:
         return False
-    python = unit_word(trusted_python(machine, warnings)).replace("%", "%%")
+    python = file_word(trusted_python(machine, warnings))
     machine.write(_CODE_FILE, code(), PRIVATE)
-    machine.write(_UNIT_FILE, _UNIT_TEXT.format(python=python).encode(), PUBLIC)
+    UNIT.write(machine, _UNIT_TEXT.format(python=python))
     machine.write(_RELEASE_FILE, VERSION.encode(), PRIVATE)
-    if not machine.exists(_BOOT_LINK):
-        machine.link(_UNIT_FILE, _BOOT_LINK)
+    UNIT.enable(machine)
     return True

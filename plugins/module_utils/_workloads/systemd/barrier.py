@@ -18,11 +18,12 @@ from ..._core.errors import ReadError
 from ..._os.machine import PUBLIC, Machine
 from ..runtime import ANSWER_TIME
 from ..units import DOWN_STATES, SYSTEMD, UnitName
+from .own_unit import UNITS_FOLDER, file_word
 from .reader import has_processes
-from .systemctl import manager_of, unit_word
+from .systemctl import manager_of
 
 STANDS_FOR = 300  # Its process has to ask for more time within this many seconds.
-_SYSTEM, _USERS = "/etc/systemd/system", "/etc/systemd/user"
+_SYSTEM, _USERS = UNITS_FOLDER, "/etc/systemd/user"
 _WANTS = {_SYSTEM: "multi-user.target.wants", _USERS: "default.target.wants"}
 _NEEDRESTART = "/etc/needrestart/conf.d"
 _PART_OF_THE_BOOT = ("mount", "automount", "swap", "device", "slice", "scope")  # The barrier comes after these.
@@ -80,9 +81,7 @@ class Barrier:
             text = _TEXT.format(
                 conditions=f"ConditionUser={uid}" if user else f"After=local-fs.target\nRequiresMountsFor={folder}",
                 units="".join(f"Before={each}\n" for each in keeps_down),
-                command=" ".join(
-                    unit_word(word).replace("%", "%%") for word in command(name == f"{self._stem}.service")
-                ),
+                command=" ".join(map(file_word, command(name == f"{self._stem}.service"))),
                 timeout=STANDS_FOR,
                 precedence="" if user else "OOMScoreAdjust=-1000\n",
             )
