@@ -37,8 +37,7 @@ def find_queued(demand: Demand, settings: Settings) -> Queued | None:
         *(_spent(each) for each in limits(demand, settings) if each.asked > each.room),
     ]
     if ahead:
-        who = f"{ahead[0].name} of {ahead[0].holder}" + (f" and {len(ahead) - 1} more" if ahead[1:] else "")
-        found.append(Queued("waiter", f"Queued behind the request {who}. {_WAIT}"))
+        found.append(Queued("waiter", f"{behind(ahead[0].name, ahead[0].holder, len(ahead) - 1)} {_WAIT}"))
     if not found:
         return None
     first = min(found, key=lambda each: not each.permanent)
@@ -96,6 +95,10 @@ def _by_leases(demand: Demand, settings: Settings) -> Iterator[Queued]:
     if limit and len(leases) >= limit and not demand.own:
         text = f"Queued behind {_named(leases)}, since {option('max_concurrent')} is {limit}. {_next_step(leases)}"
         yield Queued("max_concurrent", text, _tenants(leases))
+
+
+def behind(name: str, holder: str, more: int = 0) -> str:
+    return f"Queued behind the request {name} of {holder}{f' and {more} more' if more else ''}."
 
 
 def _overlaps(demand: Demand, lease: Lease) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from ..._core.errors import ReadError, Refused
 from ..._core.quantities import MIB
-from ..._gate.queue import in_order
+from ..._gate.queue import behind, in_order
 from ..._gate.reading import Reading
 from ..._leases.store import LedgerStore
 from ..._os.lineage import start_time
@@ -30,7 +30,7 @@ from .outage import Outage
 from .places import Wait, with_places, without_places
 from .requests import QUEUE, QueuedJob, queued_ids, read_request, take_request
 from .service import remove_if_empty
-from .turns import Check, Turns, behind
+from .turns import Check, Turns
 
 _TICK, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 1.0, 20.0
 _PAUSE_PER_ROUND, _WHEN_MEMORY_RETURNS = 300, 20  # As multiples of the time that the last round took.

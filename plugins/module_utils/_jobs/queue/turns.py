@@ -10,7 +10,7 @@ from typing import Any
 from ..._core.errors import OptionError, ReadError, Refused
 from ..._core.options import HOST_OPTIONS
 from ..._gate import messages
-from ..._gate.queue import waiters_ahead
+from ..._gate.queue import behind, waiters_ahead
 from ..._gate.reading import Reading
 from ..._gate.verdict import MEMORY_SHORT
 from ..._leases.arbiter import Decision
@@ -173,7 +173,3 @@ class Turns:
         if failure := outage.stop(lambda: is_queued(machine, job.id)):
             self.give_up(job, f"{failure} {outage.close()}")
         return None
-
-
-def behind(name: str, holder: str) -> str:
-    return f"Queued behind the request {name} of {holder}."
