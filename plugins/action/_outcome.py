@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ansible.utils.display import Display
 
+from ..module_utils._vacate.turns import reports
 from ..module_utils._vacate.turns.answers import as_message
 from ..plugin_utils._action import FleetAction, Result
 from ..plugin_utils._private import shown_always
@@ -22,9 +23,9 @@ class ActionModule(FleetAction):
             turn_log.note_passed(host, args["passed"])
             return {}
         progress = turn_log.progress()
-        if failure := progress.ending(host):
+        if failure := reports.ending(progress, host):
             return {"failed": True, "msg": as_message(failure)}
-        result = {"msg": progress.summary(self._task.check_mode)}
+        result = {"msg": reports.summary(progress, self._task.check_mode)}
         if not result["msg"] or turn_log.leader("summary", host) != host:
             return result
         if plan["cutover"] and progress.is_current and (plan["tasks"] or plan["role"]):

@@ -10,6 +10,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._vacate.options import CUTOVER_OPTIONS
 from ..module_utils._vacate.steps import STOP
+from ..module_utils._vacate.turns import reports
 from ..module_utils._vacate.turns.answers import NO_RESULT
 from ..module_utils._vacate.turns.outcome import outcome_after
 from ..module_utils._vacate.turns.progress import Turn
@@ -30,8 +31,8 @@ class ActionModule(StepAction):
         if options is None:
             return {"skipped": True, "msg": "What has happened since makes this turn needless."}
         is_first_stop = turn["state"] == STOP and turn["member"] == progress.members[0]
-        if is_first_stop and progress.rules.switch_to and progress.likely_outage() and not self._task.check_mode:
-            Display().display(f"switch: [{turn['member']}] {progress.likely_outage()}", stderr=True)
+        if is_first_stop and progress.rules.switch_to and reports.likely_outage(progress) and not self._task.check_mode:
+            Display().display(f"switch: [{turn['member']}] {reports.likely_outage(progress)}", stderr=True)
         self._turn_options = {**_role_options(plan, turn_log.plans().get(turn["member"])), **options}
         result: Result = dict(NO_RESULT)  # A task's `timeout` ends the call with an exception that must pass.
         try:

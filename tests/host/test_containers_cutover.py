@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns import reports
 from support.direct_vacate import DirectRunner
 from support.engines import MODEL, Engine, holds_the_model, install_launcher
 from support.serving import WORKER, gpu_pids, install
@@ -51,7 +52,7 @@ def test_from_a_unit_to_a_container_and_back(cutover, docker, spark):
     assert cutover("unit=vllm", "container=v2").failure == []
     assert (after_a_reboot(spark, docker), unit()) == ({"v2": "unless-stopped"}, ("inactive", "disabled"))
     # The inventory still lists the unit alone, and the host knows better.
-    assert cutover("unit=vllm", "container=v2").progress.summary() == "spark: Already serves container v2."
+    assert reports.summary(cutover("unit=vllm", "container=v2").progress) == "spark: Already serves container v2."
     assert cutover("unit=vllm", "unit=vllm").failure == []
     assert (after_a_reboot(spark, docker), unit()) == ({}, ("active", "enabled"))
 

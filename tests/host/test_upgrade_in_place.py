@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns import reports
 from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
@@ -34,7 +35,7 @@ def test_an_environment_file_needs_no_reload(upgrade, spark):
     serve(spark, "vllm", FROM_ENV)
     cutover = upgrade.in_body(cutover_files=[ENV])
     spark.write(ENV, "SIZE=90000")
-    assert cutover.succeeds().progress.summary().startswith("spark: Upgraded vllm.service. Downtime: spark ")
+    assert reports.summary(cutover.succeeds().progress).startswith("spark: Upgraded vllm.service. Downtime: spark ")
     assert (sizes(spark), outcomes(spark)) == ("90000 MiB", [("cut_over", "bracket")])
     upgrade.assert_as_before()
 

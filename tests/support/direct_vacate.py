@@ -2,6 +2,7 @@
 
 import os
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns import reports
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.progress import (
     BODY,
     CHECKS,
@@ -54,7 +55,7 @@ class Entry:
             self.try_new_units()
         self._take(START)
         self._take(CLOSE)
-        self.failure = self.progress.ending(self.progress.members[0]) or self.refusal
+        self.failure = reports.ending(self.progress, self.progress.members[0]) or self.refusal
         return self
 
     def succeeds(self):

@@ -15,6 +15,7 @@ from .._watch.service import WatcherService
 from . import steps
 from .dispatcher import Result, StepDispatcher
 from .options import CUTOVER_OPTIONS, PROTOCOL_OPTIONS, PUBLIC_OPTIONS
+from .turns import reports
 from .turns.progress import BODY, CHECKS, CLOSE, DOWN, START, TRIAL, PlaybookRules, Progress
 
 _HERE = "this host"
@@ -88,15 +89,15 @@ class Alone:
         """Commit, roll back or restore, unless the host is held. Returns why that has failed, if it has."""
         self._take_turns(START)
         self._take_turns(CLOSE)
-        return _here(self._progress.ending(_HERE))
+        return _here(reports.ending(self._progress, _HERE))
 
     def summary(self) -> str:
-        return _here([self._progress.summary()])[0].replace(f"Downtime: {_HERE} ", "Downtime: ")
+        return _here([reports.summary(self._progress)])[0].replace(f"Downtime: {_HERE} ", "Downtime: ")
 
     def _take_turns(self, stage: str) -> None:
         for turn in self._progress.turns(stage):
             if options := self._progress.options(stage, turn):
-                if turn.state == steps.STOP and (outage := self._progress.likely_outage()):
+                if turn.state == steps.STOP and (outage := reports.likely_outage(self._progress)):
                     self._waiting(outage)
                 answer = {"stage": stage, "member": _HERE, **options, **self.take(**options)}
                 self._progress = self._progress.after(stage, turn, answer)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns import reports
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.answers import kept
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.turns.progress import (
     BODY,
@@ -62,7 +63,7 @@ def test_a_pair_is_checked_and_claimed_whole_stops_in_order_and_starts_in_revers
     assert entry.take(DOWN) == "checked a, checked b, claimed a, claimed b, stopped a, stopped b, working b"
     assert entry.take(START) == "prepared a, started b, started a"
     assert entry.take(CLOSE) == "restored b, restored a"
-    assert (entry.progress.failure(DOWN), entry.progress.ending("a")) == ([], [])
+    assert (entry.progress.failure(DOWN), reports.ending(entry.progress, "a")) == ([], [])
     # Neither waits for its units to stay up before the other has started.
     assert [entry.options_of(f"started {member}") for member in "ba"] == [
         [{"state": "started", "together": True, "patience": 0, "roll_forward": []}],
@@ -115,7 +116,7 @@ def test_a_stage_that_was_never_taken_has_failed():
     entry.take(DOWN)
     entry.passes(BODY)
     assert (entry.progress.failure(DOWN), entry.progress.failure(TRIAL)) == ([], silence)
-    assert entry.progress.ending("a") == silence[::-1]
+    assert reports.ending(entry.progress, "a") == silence[::-1]
 
 
 def test_no_member_starts_until_all_have_room():
@@ -124,7 +125,7 @@ def test_no_member_starts_until_all_have_room():
     assert entry.take(START) == "prepared a, prepared b"
     assert entry.take(CLOSE) == "prepared a, started b, started a, restored b, restored a"
     assert ["patience" in options for options in entry.options_of("prepared a")] == [True, False]
-    assert entry.progress.ending("a") == []
+    assert reports.ending(entry.progress, "a") == []
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_a_member_that_stays_full_holds_the_pair_down(full, taken):
     entry = Entry(answers={full: [FULL, FULL]})
     entry.take(DOWN)
     assert [entry.take(START), entry.take(CLOSE)] == [taken, taken]
-    assert entry.progress.ending("a") == [
+    assert reports.ending(entry.progress, "a") == [
         f"{full[-1]}: No room.",
         "No member was started; gpufleet.admission.restore starts them. None starts by itself before noon; "
         "at its deadline each judges only itself.",
@@ -151,7 +152,7 @@ def test_a_lost_member_holds_nobody_back_and_its_peer_does_not_wait_for_a_probe_
     entry.take(DOWN)
     assert entry.take(START, CLOSE) == "prepared a, started b, started a, started b, restored b, restored a"
     assert entry.options_of("restored a")[0]["patience"] == 0
-    assert entry.progress.ending("a") == [f"b: {WAITS}", "a: Is restored."]
+    assert reports.ending(entry.progress, "a") == [f"b: {WAITS}", "a: Is restored."]
 
 
 @pytest.mark.parametrize("first", [FAILED, {"deferred": True}])
@@ -159,20 +160,20 @@ def test_a_member_that_has_not_started_all_is_started_again_after_its_peer(first
     entry = Entry(answers={"started b": [first]})
     entry.take(DOWN, START)
     assert entry.take(CLOSE) == "started b, restored b, restored a"
-    assert ("patience" in entry.options_of("restored a")[0], entry.progress.ending("a")) == (False, [])
+    assert ("patience" in entry.options_of("restored a")[0], reports.ending(entry.progress, "a")) == (False, [])
 
 
 def test_the_summary_has_each_members_ending_and_downtime():
     entry = Entry(answers={"restored a": [{"downtime": 125.4}], "restored b": [{"downtime": 0.2}]})
     entry.take(DOWN, START, CLOSE)
-    assert entry.progress.summary() == "b: Is restored. a: Is restored. Downtime: b 0s, a 2m5s."
+    assert reports.summary(entry.progress) == "b: Is restored. a: Is restored. Downtime: b 0s, a 2m5s."
 
 
 def test_the_summary_leaves_out_a_member_that_has_no_record_and_in_check_mode_says_what_would_stop():
     entry = Entry(answers={"restored b": [{"phase": None}]})
     entry.take(DOWN, START, CLOSE)
-    assert entry.progress.summary() == "a: Is restored."
-    assert entry.progress.summary(check_mode=True) == "a: Is stopped. b: Is stopped."
+    assert reports.summary(entry.progress) == "a: Is restored."
+    assert reports.summary(entry.progress, check_mode=True) == "a: Is stopped. b: Is stopped."
 
 
 @pytest.mark.parametrize(
@@ -199,14 +200,14 @@ def test_a_cutover_commits_once_every_host_has_passed(has_checks):
         entry.take(START, CLOSE)
         == "proven b, proven a, " * has_checks + "committed a, committed b, restored b, restored a"
     )
-    assert entry.progress.ending("a") == []
+    assert reports.ending(entry.progress, "a") == []
 
 
 def test_a_last_probe_with_no_answer_rolls_the_pair_back():
     entry = tried(has_checks=True, answers={"proven a": [{}, SILENT]})
     entry.passes(CHECKS)
     assert entry.take(START, CLOSE) == "proven b, proven a, prepared a, started b, started a, restored b, restored a"
-    assert entry.progress.ending("a") == ["b: Is proven.", f"a: {NO_RESULT}"]
+    assert reports.ending(entry.progress, "a") == ["b: Is proven.", f"a: {NO_RESULT}"]
 
 
 def test_a_host_that_fails_the_body_keeps_the_trial_from_beginning():
@@ -225,7 +226,7 @@ def test_a_host_that_fails_the_checks_rolls_the_pair_back_and_keeps_its_own_erro
     entry.passes(CHECKS, hosts=["a"])
     assert entry.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a"
     assert entry.options_of("restored b")[0]["roll_forward"] == []
-    assert [entry.progress.ending(host) for host in "ab"] == [
+    assert [reports.ending(entry.progress, host) for host in "ab"] == [
         ["b did not get past the checks, so the pair rolls back."],
         [],
     ]
@@ -282,7 +283,7 @@ def test_a_hold_leaves_the_pair_down_unless_it_fails():
     )
     for entry in (held, failed):
         entry.take(DOWN)
-    assert (held.take(START, CLOSE), held.progress.ending("a")) == ("", [])
+    assert (held.take(START, CLOSE), reports.ending(held.progress, "a")) == ("", [])
     assert failed.take(START, CLOSE) == "prepared a, started b, started a, restored b, restored a"
 
 
@@ -359,7 +360,11 @@ def test_a_stalled_restore_is_taken_up_in_order_unless_a_peer_is_in_use_or_block
 )
 def test_a_second_watchdog_leaves_the_pair_to_the_first(standing, taken, why):
     entry = restart(standing, healths="unready ready", more={"taken a": [{"is_ours": False}]})
-    assert (entry.take(DOWN, START, CLOSE), entry.progress.ending("a"), entry.progress.summary()) == (taken, [], why)
+    assert (entry.take(DOWN, START, CLOSE), reports.ending(entry.progress, "a"), reports.summary(entry.progress)) == (
+        taken,
+        [],
+        why,
+    )
 
 
 @pytest.mark.parametrize(
@@ -368,8 +373,8 @@ def test_a_second_watchdog_leaves_the_pair_to_the_first(standing, taken, why):
 def test_the_count_of_any_member_makes_it_give_up_but_only_on_a_pair_that_is_unready(standing, gives_up):
     entry, ready = restart(b=standing, healths="unready ready"), restart(b=standing)
     assert (entry.take(DOWN, START, CLOSE) == f"{EXAMINES}, given_up a, given_up b") == gives_up
-    assert bool(entry.progress.ending("a")) == gives_up
-    assert (ready.take(DOWN, START, CLOSE), ready.progress.ending("a")) == (EXAMINES, [])
+    assert bool(reports.ending(entry.progress, "a")) == gives_up
+    assert (ready.take(DOWN, START, CLOSE), reports.ending(ready.progress, "a")) == (EXAMINES, [])
 
 
 @pytest.mark.parametrize(
@@ -394,7 +399,7 @@ def test_a_pair_that_runs_different_models_is_told_of():
     entry = restart(*({"model": name, "models_running": [name]} for name in ("chat", "coder")))
     mixture = "Different models run: a runs chat; b runs coder. Run gpufleet.admission.switch."
     assert (entry.take(DOWN, START, CLOSE), entry.calls[-1][1]["why"]) == (f"{EXAMINES}, left a", mixture)
-    assert entry.progress.summary() == f"b: Is examined. a: Is examined. {mixture}"
+    assert reports.summary(entry.progress) == f"b: Is examined. a: Is examined. {mixture}"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The decisions of the roles that take a pair down and bring it back: whose turn is next, and what came of it all.
+"""The decisions of the roles that take a pair down and bring it back: whose turn is next, and whether they go on.
 
 A role goes through stages, and each stage is a list of turns: one step on one member. The list is
 drawn up when its stage begins, on the hope that all goes well, and each turn is looked at again when it comes.
@@ -11,10 +11,8 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..._core.quantities import span
 from ..._workloads.models import name_models
 from .. import steps
-from ..standing import giving_up
 from . import healing
 from .answers import NO_RESULT, Answer, OwnSentence, has_nothing_to_start, has_started, lines_of
 
@@ -78,16 +76,16 @@ class Progress(NamedTuple):
     def options(self, stage: str, turn: Turn) -> dict[str, Any] | None:
         """What the turn passes to the module, or None if what has happened since makes it needless."""
         if turn.state == steps.ABANDON:  # A switch is the way out of a restore whose model cannot start.
-            goes_on = self._round.has_failed_to_start and not (self._failed(stage) or self._why_no_such_model())
+            goes_on = self.healing_round.has_failed_to_start and not (self._failed(stage) or self._why_no_such_model())
             return {"state": turn.state, "token": None, "any_token": True} if goes_on else None
         if steps.STEPS[turn.state].is_back:
             options = self._on_the_way_back(stage, turn)
-            whichever = {"token": None, "any_token": True} if self._finishes else {}
+            whichever = {"token": None, "any_token": True} if self.finishes else {}
             return options and {**options, **whichever, "roll_forward": self._to_roll_forward()}
         if stage == CLOSE:
-            return {"state": turn.state, **self._round.closing(turn.state, turn.member, self._failed(DOWN))}
+            return {"state": turn.state, **self.healing_round.closing(turn.state, turn.member, self._failed(DOWN))}
         # On the way down the first failure ends the stage.
-        more = self._round.options(turn.state, turn.member) if self.rules.restarts else {}
+        more = self.healing_round.options(turn.state, turn.member) if self.rules.restarts else {}
         if self._failed(stage) or more is None or (self.is_current and not self.rules.restarts):
             return None
         options = self._on_the_way_down(turn)
@@ -98,7 +96,7 @@ class Progress(NamedTuple):
             return None
         if turn.member not in self.members:
             return {"state": turn.state} if self._is_short_of_serving() else None
-        if self._latest(steps.CLAIM).keys() == set(self.members) and self._is_short_of_serving():
+        if self.latest(steps.CLAIM).keys() == set(self.members) and self._is_short_of_serving():
             return None
         if turn.state == steps.CHECK:
             return {
@@ -110,24 +108,15 @@ class Progress(NamedTuple):
         return {"state": turn.state, **({"await_units": True} if turn.again and turn.state == steps.TRY else {})}
 
     def _why_no_such_model(self) -> str | None:
-        compared = self._latest(steps.COMPARE).values()
+        compared = self.latest(steps.COMPARE).values()
         known = list(dict.fromkeys(model for each in compared for model in each.get("models", ())))
         if self.rules.switch_to in (None, *known) or len(compared) < len(self.members):
             return None
         return f"to: {self.rules.switch_to!r} is no model of {', '.join(self.members)}; {name_models(known)}"
 
-    def likely_outage(self) -> str:
-        """Say how long the outage is likely to be, if the members know."""
-        times = [each["last_start"] for each in self.answers if each.get("last_start") is not None]
-        if not times or self.rules.stays_down:
-            return ""
-        return (
-            f"The last start took {span(max(1, round(max(times))))}, so the outage is likely to last about that long."
-        )
-
     def _peers_take(self, member: str) -> float:
         """How long the turns of others may take between this member's claim and its stop."""
-        checked = self._latest(steps.CHECK)
+        checked = self.latest(steps.CHECK)
         drains = [each.get("drain_time", 0) for name, each in checked.items() if name != member]
         stops = [checked.get(name, {}).get("stop_time", 0) for name in self.members[: self.members.index(member)]]
         return float(max(drains, default=0) + sum(stops) + _TO_EXAMINE * sum(map(len, self.rules.others)))
@@ -148,7 +137,7 @@ class Progress(NamedTuple):
         if self.lacking_room():
             return None
         # A head cannot come ready without its worker, so that wait is left to the host.
-        is_stuck = not all(map(has_started, self._latest(steps.START, steps.RESTORE).values()))
+        is_stuck = not all(map(has_started, self.latest(steps.START, steps.RESTORE).values()))
         if is_stuck and (turn.again or turn.state == steps.RESTORE):
             return {"state": turn.state, "patience": 0}
         return {"state": turn.state, **({"await_units": True} if turn.again else {})}
@@ -157,21 +146,21 @@ class Progress(NamedTuple):
     def is_current(self) -> bool:
         """Whether there is nothing to stop: the new units serve on every member, or a restart has no need to."""
         if self.rules.restarts:
-            return self._round.decision.action in (healing.LEAVE, healing.FINISH, healing.GIVE_UP)
-        return [each.get("current") for each in self._latest(steps.COMPARE).values()] == [True] * len(self.members)
+            return self.healing_round.decision.action in (healing.LEAVE, healing.FINISH, healing.GIVE_UP)
+        return [each.get("current") for each in self.latest(steps.COMPARE).values()] == [True] * len(self.members)
 
     @property
-    def _round(self) -> healing.Round:
+    def healing_round(self) -> healing.Round:
         return healing.Round(self.members, self.answers, self.rules.only_unready)
 
     @property
-    def _finishes(self) -> bool:
+    def finishes(self) -> bool:
         """Whether a restart has found the pair's restore stalled, and takes that up."""
-        return self.rules.restarts and self._round.decision.action == healing.FINISH and not self._failed(DOWN)
+        return self.rules.restarts and self.healing_round.decision.action == healing.FINISH and not self._failed(DOWN)
 
     @property
     def _takes_any_record(self) -> bool:
-        return self.role == "restore" or self._finishes
+        return self.role == "restore" or self.finishes
 
     @property
     def is_held(self) -> bool:
@@ -187,14 +176,14 @@ class Progress(NamedTuple):
         """The answers of the members that have no room. One that cannot be reached keeps nobody down."""
         asked = [each for each in self.answers if each["state"] == steps.PREPARE or each.get("together")]
         latest = {each["member"]: each for each in asked}
-        if len(latest) == len(self._to_restore()) and all(map(has_nothing_to_start, latest.values())):
+        if len(latest) == len(self.to_restore()) and all(map(has_nothing_to_start, latest.values())):
             return []
         return [each for each in latest.values() if not (each.get("has_room") or each.get("unreachable"))]
 
     def failure(self, stage: str) -> list[str]:
         """Why the role cannot go on after this stage, as lines that name the members. Empty if it can."""
         if stage == TRIAL and self.behind(BODY):
-            return [_left_behind(self.behind(BODY), BODY)]
+            return [left_behind(self.behind(BODY), BODY)]
         if failed := self._failed(stage):
             latest = {each["member"]: each for each in self.answers if _step(each) == _step(failed[0])}
             return lines_of(list(latest.values()))
@@ -203,56 +192,8 @@ class Progress(NamedTuple):
         if stage == DOWN and self._is_short_of_serving():
             return self._too_few_serving()
         if stage in _LAST_STATE and not self.is_current:
-            return lines_of(self._unanswered(_LAST_STATE[stage], self.members))
+            return lines_of(self.unanswered(_LAST_STATE[stage], self.members))
         return []
-
-    def ending(self, host: str) -> list[str]:
-        """Why the role fails at its end on this host. One that has failed before keeps its own error, if it can."""
-        if self.is_held:
-            return []
-        if self.rules.restarts and (decision := self._round.decision).action == healing.GIVE_UP:
-            return [OwnSentence(f"{giving_up(', '.join(self.members))} {decision.why}")]
-        if lacking := self.lacking_room():
-            deadlines = [
-                each["deadline_at"] for each in self.answers if each.get("deadline_at") and each["stage"] == CLOSE
-            ]
-            held = (
-                f" None starts by itself before {min(deadlines)}; at its deadline each judges only itself."
-                if deadlines
-                else ""
-            )
-            return [
-                *lines_of(self._in_start_order(lacking)),
-                f"No member was started; gpufleet.admission.restore starts them.{held}",
-            ]
-        closing = self._in_start_order(
-            [*self._latest(steps.RESTORE).values(), *self._unanswered(steps.RESTORE, self._to_restore())]
-        )
-        problem = lines_of(closing) if not all(each.get("done") for each in closing) else []
-        if host not in self.passed.get(CHECKS, ()):
-            return problem
-        return [
-            *([_left_behind(self.behind(CHECKS), CHECKS)] if self.behind(CHECKS) else self.failure(START)),
-            *problem,
-        ]
-
-    def summary(self, check_mode: bool = False) -> str:
-        """What was down and for how long, or in check mode what would change."""
-        would = [each for each in self.answers if each["state"] in (steps.STOP, steps.COMMIT)]
-        if would and (check_mode or self.is_held):
-            return " ".join([*lines_of(would), self.likely_outage()]).rstrip()
-        is_idle = self.is_current and not self._finishes
-        if is_idle and self.rules.restarts and self._round.decision.why:
-            return self._round.decision.why
-        last = self._latest(steps.COMPARE, steps.EXAMINE) if is_idle else self._latest(steps.RESTORE)
-        # A member that refused the claim has nothing to say of a record.
-        told = [each for each in last.values() if each.get("phase") or self.is_current or self.role == "restore"]
-        answers = self._in_start_order(told)
-        times = [
-            f"{each['member']} {span(round(each['downtime']))}" for each in answers if each.get("downtime") is not None
-        ]
-        downtime, mixture = times and f"Downtime: {', '.join(times)}.", self.rules.restarts and self._round.mixture
-        return " ".join(map(str, filter(None, [*lines_of(answers), downtime, mixture])))
 
     def _down(self) -> list[Turn]:
         """List the way down. The whole pair is checked before any claim, so that it holds none while it waits."""
@@ -280,7 +221,7 @@ class Progress(NamedTuple):
         if self.is_current or self.behind(BODY):
             return []
         # A head may start its worker, so all have room first. The first to start sees to its own.
-        order, compared = self.start_order, self._latest(steps.COMPARE)
+        order, compared = self.start_order, self.latest(steps.COMPARE)
         return [
             *(Turn(steps.CLEAR, member) for member in order[1:]),
             *(Turn(steps.TRY, member) for member in order),
@@ -296,7 +237,7 @@ class Progress(NamedTuple):
         return [*reading, *self._starting(again=False)]
 
     def _close(self) -> list[Turn]:
-        order, started = self._to_restore(), self._latest(steps.START)
+        order, started = self.to_restore(), self.latest(steps.START)
         if self._is_half_started():
             turns = [
                 *(Turn(steps.PREPARE, member, True) for member in order),
@@ -304,27 +245,30 @@ class Progress(NamedTuple):
                 *(Turn(steps.START, member) for member in order),
             ]
         elif self.lacking_room() or not started:
-            turns = self._starting(again=bool(self._latest(steps.PREPARE)))
+            turns = self._starting(again=bool(self.latest(steps.PREPARE)))
         else:
             # A worker can fail to start for as long as its head is down. And a member's probe may need a unit of its
             # peer's that waits behind another's probe.
             left = [member for member, each in started.items() if each.get("deferred") or not each.get("done")]
             turns = [Turn(steps.START, member, True) for member in left]
         only_cordoned = [
-            member for member, each in self._latest(steps.CORDON).items() if each.get("done") and member not in order
+            member for member, each in self.latest(steps.CORDON).items() if each.get("done") and member not in order
         ]
-        is_committed = all(self._latest(steps.COMMIT).get(member, {}).get("done") for member in order)
+        is_committed = all(self.latest(steps.COMMIT).get(member, {}).get("done") for member in order)
         fenced = {each["member"] for each in self.answers if each.get("fenced")} if self.lacking_room() else ()
         return [
             *([] if is_committed else turns),
             *(Turn(steps.RESTORE, member) for member in (*order, *only_cordoned)),
             *(Turn(steps.FENCE, member) for member in order if member in fenced and order[1:]),
-            *(Turn(*each) for each in (self._round.last_turns(self._failed(DOWN)) if self.rules.only_unready else ())),
+            *(
+                Turn(*each)
+                for each in (self.healing_round.last_turns(self._failed(DOWN)) if self.rules.only_unready else ())
+            ),
         ]
 
     def _starting(self, again: bool) -> list[Turn]:
         """List the starts. A head may start its worker, so they come once the work has ended and all have room."""
-        order = self._to_restore()
+        order = self.to_restore()
         if not order[1:] and not self._takes_any_record:
             return []  # A lone host does it all as it closes.
         return [
@@ -334,17 +278,17 @@ class Progress(NamedTuple):
 
     def _is_half_started(self) -> bool:
         """Whether a member has started by itself, so that its command will not start the worker that waits for it."""
-        found = self._latest(steps.READ).values()
+        found = self.latest(steps.READ).values()
         is_split = any(each.get("awaits_peer") for each in found) and any(each.get("has_started") for each in found)
-        return is_split or self._finishes
+        return is_split or self.finishes
 
     def _first(self, stage: str) -> str | None:
         """The member whose start decides whether the pair's begins, in a stage that has prepared the others."""
         is_prepared = any(each["state"] == steps.PREPARE and each["stage"] == stage for each in self.answers)
-        return self._to_restore()[0] if is_prepared else None
+        return self.to_restore()[0] if is_prepared else None
 
-    def _to_restore(self) -> list[str]:
-        claimed = self._latest(steps.CLAIM)
+    def to_restore(self) -> list[str]:
+        claimed = self.latest(steps.CLAIM)
         return [member for member in self.start_order if self._takes_any_record or member in claimed]
 
     def _is_decided(self) -> bool:
@@ -355,14 +299,14 @@ class Progress(NamedTuple):
         committed = {
             each.get("committed", self.token) for each in self.answers if each["state"] in (steps.READ, steps.COMMIT)
         }
-        return sorted(each for each in committed if each and (self._finishes or self.token in (None, each)))
+        return sorted(each for each in committed if each and (self.finishes or self.token in (None, each)))
 
     def _failed(self, stage: str) -> list[Answer]:
         own = [each for each in self.answers if each["stage"] == stage and not steps.STEPS[each["state"]].is_back]
         return [each for each in own if not each.get("done") and each["member"] in self.members]
 
     def _health_of(self, members: Sequence[str]) -> list[str | None]:
-        examined = self._latest(steps.EXAMINE)
+        examined = self.latest(steps.EXAMINE)
         return [examined.get(member, {}).get("health") for member in members]
 
     def _serving(self) -> list[Sequence[str]]:
@@ -373,21 +317,18 @@ class Progress(NamedTuple):
         return len(self._serving()) < self.rules.min_serving
 
     def _too_few_serving(self) -> list[str]:
-        others = [each for each in self._latest(steps.EXAMINE).values() if each["member"] not in self.members]
+        others = [each for each in self.latest(steps.EXAMINE).values() if each["member"] not in self.members]
         return [
             f"Not taken down, since min_serving is {self.rules.min_serving}, "
             f"and {len(self._serving())} of the other {len(self.rules.others)} can be seen to serve.",
             *(f"{each['member']}: {each['msg']}" for each in others if each.get("health") != "ready"),
         ]
 
-    def _unanswered(self, state: str, members: Sequence[str]) -> list[Answer]:
-        return [{"member": member, **NO_RESULT} for member in members if member not in self._latest(state)]
+    def unanswered(self, state: str, members: Sequence[str]) -> list[Answer]:
+        return [{"member": member, **NO_RESULT} for member in members if member not in self.latest(state)]
 
-    def _latest(self, *states: str) -> dict[str, Answer]:
+    def latest(self, *states: str) -> dict[str, Answer]:
         return {each["member"]: each for each in self.answers if each["state"] in states}
-
-    def _in_start_order(self, answers: Sequence[Answer]) -> list[Answer]:
-        return sorted(answers, key=lambda each: self.start_order.index(each["member"]))
 
 
 def unfinished_before(pairs: Sequence[Sequence[str]], host: str, lost: Sequence[str]) -> list[str]:
@@ -400,5 +341,5 @@ def _step(answer: Answer) -> tuple[str, str]:
     return answer["stage"], answer["state"]
 
 
-def _left_behind(members: Sequence[str], stage: str) -> str:
+def left_behind(members: Sequence[str], stage: str) -> str:
     return OwnSentence(f"{', '.join(members)} did not get past {stage}, so the pair rolls back.")
