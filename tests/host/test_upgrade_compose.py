@@ -1,5 +1,7 @@
 """Upgrades in place of Compose projects, on the Docker that a Spark has."""
 
+import json
+
 import pytest
 
 from support.direct import age
@@ -45,6 +47,19 @@ def test_inline_configs_and_secrets_are_there_after_the_upgrade_and_after_the_ro
         assert to_version(upgrade, spark, version) == outcome
         assert docker.shell("llm-model-1", "cat /c /run/secrets/s") == "config 22"
     assert (holds_the_model(spark), docker.litter()) == (True, [])
+
+
+def test_a_rollback_puts_back_the_files_of_include_and_extends(upgrade, docker, spark):
+    base = {"services": {"base": {"environment": {"V": "1"}}}}
+    spark.write("/opt/llm/shared/base.yaml", json.dumps(base))
+    model = {"command": VERSIONED["command"], "extends": {"file": "shared/base.yaml", "service": "base"}}
+    docker.compose("llm", {"model": model}, "config")
+    spark.run("cd /opt/llm; mv compose.yml model.yml; echo 'include: [model.yml]' >compose.yml; docker compose up -d")
+    assert holds_the_model(spark)
+    entry = upgrade.in_body()
+    spark.run("""cd /opt/llm; sed -i 's/"1"/"bad"/' shared/base.yaml; sed -i s/99700/1/ model.yml""")
+    entry.finish()
+    assert (outcomes(spark)[0][0], version_of(docker), holds_the_model(spark)) == ("rolled_back", "1", True)
 
 
 def test_a_secret_from_somebodys_shell_refuses_an_upgrade_and_outlives_a_removal(upgrade, direct, docker, spark):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import json
+import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,6 +20,7 @@ from .container import Container
 from .owners import mentions, read_commands, services_named
 from .reader import member
 
+_YAML_FILE, _COMPOSE_FILE = r"[\w./@+-]+\.ya?ml\b", r"""\b(services|include)["']?\s*:"""
 _WAY_BACK = "give its entry a start command that creates it, or give cutover_rollback the commands that do"
 
 
@@ -37,7 +40,8 @@ class Compose(ComposeStart):
                 )
             if service:
                 services.append(self._completed(service))
-                own += [*service.files, *(service.env_files or [f"{service.folder}/.env"]), *self._env_files(service)]
+                own += [*self._with_included(service.files), *(service.env_files or [f"{service.folder}/.env"])]
+                own += self._env_files(service)
         return Upgrade(tuple(dict.fromkeys(own)), services=tuple(services))
 
     def _completed(self, service: Service) -> Service:
@@ -185,6 +189,17 @@ class Compose(ComposeStart):
             text = self._compose(service, ["config", "--environment"], ANSWER_TIME) if names else ""
             return [name for name in names if f"\n{name}=" not in f"\n{text}"]
         return []
+
+    def _with_included(self, files: Sequence[str]) -> list[str]:
+        """Add the Compose files that these name in an `include` or an `extends`, which no output of Compose lists."""
+        found = list(files)
+        for path in found:  # It grows meanwhile.
+            text = self.machine.read_optional(path)
+            for word in re.findall(_YAML_FILE, text) if re.search("include|extends", text) else ():
+                other = os.path.normpath(os.path.join(os.path.dirname(path), word))
+                if other not in found and re.search(_COMPOSE_FILE, self.machine.read_optional(other)):
+                    found.append(other)
+        return found
 
     def _env_files(self, service: Service) -> list[str]:
         """List the files of its `env_file`, which Compose shows only where it fills in no variables."""
