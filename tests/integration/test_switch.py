@@ -124,3 +124,31 @@ def test_a_switch_is_the_way_out_of_a_restore_whose_model_cannot_start(controlle
     controller.playbook("switch", "-e", "target=all to=coder").ends(0)
     assert (spark.run("systemctl is-active coder"), len(gpu_pids(spark)), state(spark)["record"]) == ("active", 1, None)
     assert ", which ends the switch to coder by root." in history(spark, "restore")[-1][1]
+
+
+@pytest.mark.long
+def test_a_project_that_has_never_served_is_saved_by_any_vacate_and_forgotten_once_it_is_unlisted(controller, spark):
+    def copies():
+        return spark.run("ls /var/lib/gpufleet/model-*", check=False).split()
+
+    docker = Engine(spark)
+    docker.compose(
+        "llm", {"model": {"command": MODEL, "restart": "always"}, "proxy": {"stop_signal": "KILL"}}, "create"
+    )
+    chat = {"unit": "chat", "model": "chat"}
+    serve(spark, "chat")
+    install(spark, "other", f"ExecStart={MODEL}")
+    controller.variables.update(gpufleet_workloads=[chat, {"compose": "llm", "model": "llm"}], gpufleet_stable_for=0.2)
+    controller.playbook("restart", "-e", "target=all").ends(0)
+    docker("system prune --force")
+
+    check = controller.playbook("switch", "-e", "target=all to=llm", "--check").ends(0)
+    assert ("Compose project llm has been removed, and will be made again" in check.output, docker.all()) == (True, {})
+    controller.playbook("switch", "-e", "target=all to=llm").ends(0)
+    assert docker.all() == dict.fromkeys(["llm-model-1", "llm-proxy-1"], ("running", "unless-stopped"))
+    assert (len(gpu_pids(spark)), len(copies())) == (1, 2)
+
+    controller.playbook("switch", "-e", "target=all to=chat").ends(0)
+    controller.variables["gpufleet_workloads"] = [chat, {"unit": "other", "model": "other"}]
+    controller.playbook("switch", "-e", "target=all to=other").ends(0)
+    assert copies() == []

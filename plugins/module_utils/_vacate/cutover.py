@@ -14,6 +14,7 @@ from .._state import undo_steps
 from .._state.record import CLAIMED, COMMITTING, TRYING, VACATED, CutoverAttempt, Record
 from .._workloads.plans import CutoverPlan, Footprint, Upgrade, with_their_containers
 from .._workloads.units import ACTIVE, ServingUnit, UnitName, is_up, merged
+from . import pruned
 from .context import VacateContext
 from .errors import Unfinished
 from .fence.steps import lift_fence
@@ -208,11 +209,17 @@ class Cutover(Vacate):
     def _entries(self) -> tuple[ServingUnit, ...]:
         """The new units under their own names, as the reading has them."""
         found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
-        asked = [entry for entry in self._asked if not (self._model and entry.optional and found[entry.unit].defect)]
+        absent = [entry for entry in self._asked if self._model and found[entry.unit].defect]
+        left_out = [it for it in absent if pruned.will_be_made(self._context, it, self._if_untouched) or it.optional]
+        asked = [entry for entry in self._asked if entry not in left_out]
         if unit := next((entry.unit for entry in asked if found[entry.unit].defect), None):
             whose = f"the model {self._model}" if self._model else self._option_of(unit)
             raise Refused(f"{unit.title} of {whose} {found[unit].defect}.{self._if_untouched}")
         return merged(entry._replace(unit=found[entry.unit].own_name) for entry in asked)
+
+    def _remake_successors(self) -> None:
+        for entry in self._asked if self._model else ():
+            pruned.make_again(self._context, entry, self._if_untouched)
 
     @property
     def _if_untouched(self) -> str:

@@ -15,6 +15,8 @@ The files of a vacate, with their modes:
   way, and whether its `running` is in doubt.
 - `/var/lib/gpufleet/copy-ID.json`, `.tar` (0600): `version` (1) and a container's `copy`; and the files that it has
   written. Its `links` name the layers and volumes that are linked in the engine's folder.
+- `/var/lib/gpufleet/model-ID.json`, `.tar` (0600): the same for the container of a named model. These outlast the
+  record.
 - `/var/lib/gpufleet/launcher-ID.json` (0600): `version` (1) and the `guess` of whether a launcher makes its container
   anew.
 - `/var/lib/gpufleet/restore-TOKEN.pyz` (0644): the code that claimed the host. A user's fence runs it too.
@@ -26,7 +28,7 @@ The files of a vacate, with their modes:
 - `/etc/systemd/system/gpufleet-fence-TOKEN.service` (0644): the fence, linked likewise. Each user with fenced units has
   one in `/etc/systemd/user`, and the units that a later claim adds get one more.
 
-The spare, the copies, the guesses and all that is named after the token exist only while the record is open.
+The spare, `copy-ID`, the guesses and all that is named after the token exist only while the record is open.
 
 Version 1 of `vacate.json` is written while a record that 0.1.0 opened is open, since the copy of 0.1.0 that restores it
 rejects any other key. Version 2 adds the memory levels around the stop, the uptime at the claim, how each unit comes

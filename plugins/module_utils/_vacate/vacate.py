@@ -77,6 +77,7 @@ class Vacate:
         """
         self.check_owner()
         with self._store.step(self._check_state) as state:
+            self._remake_successors()
             record = self._checked(state.record and self._own(CLAIMED, STOPPING, VACATED), peers_stop_scope)[0]
             if state.record:
                 self._restore_unit.start()  # In case somebody has stopped it.
@@ -222,6 +223,7 @@ class Vacate:
         """Make the copies at the claim, while the whole pair serves. That time does not count against the caller."""
         began = self._machine.uptime()
         self._keep_copies(record)
+        self._context.workloads.keep_models(self._context.settings.units, bool(self._context.asked.switch_to))
         return record._replace(stop_by=record.stop_by and record.stop_by + self._machine.uptime() - began)
 
     def _keep_copies(self, record: Record) -> None:
@@ -237,6 +239,9 @@ class Vacate:
                 workloads.of(unit).keep_copy_of_stopped(unit)
         if record.phase == CLAIMED:
             workloads.keep_rest_of_projects()
+
+    def _remake_successors(self) -> None:
+        """Do nothing. A switch overrides this to make again what a prune has taken of its model."""
 
     def _save_files(self, record: Record) -> None:
         """Do nothing. A cutover overrides this to save its files."""

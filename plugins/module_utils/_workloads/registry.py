@@ -136,6 +136,22 @@ class Workloads:
     def keep_rest_of_projects(self) -> None:
         self._containers.copies.keep_rest_of_projects()
 
+    def keep_models(self, entries: Sequence[ServingUnit], forgets_others: bool) -> None:
+        """Save the containers of the named models among these, for a later switch."""
+        named = self.with_engines(entry.unit for entry in entries if entry.model)
+        for unit in named:
+            self._containers.model_copies.keep(unit)
+        if forgets_others:
+            self._containers.model_copies.forget_all_but(named)
+
+    def is_only_a_copy(self, entry: UnitName) -> bool:
+        """Tell whether a named model's entry has been removed. Raises ReadError if it could not be made again."""
+        return self.of(entry).has_engine and self._containers.model_copies.check(entry)
+
+    def remake_model(self, entry: UnitName) -> None:
+        if self.of(entry).has_engine:
+            self._containers.model_copies.make_again(entry)
+
     def lacks_helpers(self) -> bool:
         return self._containers.copies.lacks_helpers()
 

@@ -119,11 +119,7 @@ class Copies:
         self, engine: Engine, unit: UnitName, container: Container, for_upgrade: bool = False, **more: Any
     ) -> Copy | None:
         """Save the definition and start the helper. Returns the copy if the container's own image is there."""
-        described = engine.describe("container", container.id) or {"Id": container.id}
-        names = set((described.get("NetworkSettings") or {}).get("Networks") or ()) - {*BUILT_IN_NETWORKS}
-        networks = [found for name in sorted(names) if (found := engine.describe("network", name))]
-        copy = Copy(UnitName(container.name, unit.user, unit.runtime), described, networks, container.image_id, **more)
-        copy = save_copy(self._machine, copy._replace(volumes=_ages_of_volumes(engine, copy)))
+        copy = save_copy(self._machine, describe(engine, unit, container)._replace(**more))
         if image := engine.describe("image", copy.image):
             if engine.name == DOCKER:  # containerd's image store forgets an image when a build takes its last tag.
                 engine.call("tag", "--", copy.image, copy.tag)
@@ -308,6 +304,15 @@ class Copies:
                 hard_links.remove(engine, copy)
             except ReadError as error:
                 self._warnings.append(f"The folder {copy.helper} among the files of {engine.title} stays: {error}.")
+
+
+def describe(engine: Engine, unit: UnitName, container: Container) -> Copy:
+    """Make a copy that has the container's definition, and none of its files."""
+    described = engine.describe("container", container.id) or {"Id": container.id}
+    names = set((described.get("NetworkSettings") or {}).get("Networks") or ()) - {*BUILT_IN_NETWORKS}
+    networks = [found for name in sorted(names) if (found := engine.describe("network", name))]
+    copy = Copy(UnitName(container.name, unit.user, unit.runtime), described, networks, container.image_id)
+    return copy._replace(volumes=_ages_of_volumes(engine, copy))
 
 
 def _written(engine: Engine, container: Container) -> int:

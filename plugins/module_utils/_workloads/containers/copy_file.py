@@ -13,6 +13,7 @@ from ..units import UnitName
 from .container import HELPER, Container, parse_inspect
 
 FOLDER = "/var/lib/gpufleet"
+OF_THE_RECORD, OF_A_MODEL = "copy", "model"
 
 
 class Copy(NamedTuple):
@@ -29,6 +30,7 @@ class Copy(NamedTuple):
     goes_with: str | None = None  # The workload in whose Compose project it ran on, if it is none itself.
     links: Mapping[str, Any] = {}  # The layers and volumes whose files get hard links.
     has_links: bool = False  # All of those have been made.
+    series: str = OF_THE_RECORD  # How the names of its files begin.
 
     @property
     def container(self) -> Container:
@@ -49,11 +51,11 @@ class Copy(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{FOLDER}/copy-{self.id[:12]}.json"
+        return f"{FOLDER}/{self.series}-{self.id[:12]}.json"
 
     @property
     def archive(self) -> str:
-        return f"{FOLDER}/copy-{self.id[:12]}.tar"
+        return f"{FOLDER}/{self.series}-{self.id[:12]}.tar"
 
 
 def save_copy(machine: Machine, copy: Copy) -> Copy:
@@ -61,10 +63,10 @@ def save_copy(machine: Machine, copy: Copy) -> Copy:
     return copy
 
 
-def load_copies(machine: Machine) -> list[Copy]:
+def load_copies(machine: Machine, series: str = OF_THE_RECORD) -> list[Copy]:
     """Read the copies. One that is damaged is passed over, since it must not keep the others down."""
     copies = []
-    for path in files_named(machine, r"copy-\w+\.json"):
+    for path in files_named(machine, rf"{series}-\w+\.json"):
         with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
             data = json.loads(machine.read(path))["copy"]
             copies.append(Copy(**{**data, "unit": UnitName(*data["unit"])}))

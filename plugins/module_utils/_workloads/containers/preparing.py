@@ -73,7 +73,7 @@ class Preparer:
             elif container or _take_back(engine, unit.name):
                 return
             if copy and not engine.inspect([copy.id, *filter(None, [copy.remade])]):  # Or somebody has renamed it.
-                self._remake(engine, unit, copy)
+                self.make_again(engine, unit, copy)
 
     def try_another_way(self, unit: UnitName, launcher: str | None, may_remake: bool) -> bool:
         """Change what may have made its start fail, and tell whether there was anything."""
@@ -132,8 +132,9 @@ class Preparer:
         else:
             engine.call("rename", "--", container.id, SET_ASIDE + container.name)
 
-    def _remake(self, engine: Engine, unit: UnitName, copy: Copy) -> None:
-        name, names = _UNFINISHED + copy.id[:12], {each.id: each.unit.name for each in load_copies(self._machine)}
+    def make_again(self, engine: Engine, unit: UnitName, copy: Copy) -> None:
+        name = _UNFINISHED + copy.id[:12]
+        names = {each.id: each.unit.name for each in load_copies(self._machine, copy.series)}
         try:
             engine.run("rm", "--", name, timeout=ANSWER_TIME)
             new = remake.create(engine, copy, name, names)

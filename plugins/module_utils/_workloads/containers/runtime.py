@@ -22,6 +22,7 @@ from .control import by_engine
 from .copies import Copies
 from .engine import DAEMON, Engine, NoAnswer, read_config
 from .launchers import foreground_script, makes_it_anew, watching_script
+from .model_copies import ModelCopies
 from .preparing import Preparer
 from .reader import is_listed_as, member
 from .visitors import find_server, from_exec
@@ -37,6 +38,7 @@ class Containers(Compose, Runtime):
         super().__init__(tools)
         self.copies = Copies(self)
         self.preparer = Preparer(self, self.copies)
+        self.model_copies = ModelCopies(self, self.copies, self.preparer)
         self._met: dict[str, Container | None] = {}  # The containers that are not looked for, by cgroup.
 
     def plan_stop(

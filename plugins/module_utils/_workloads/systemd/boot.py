@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 from ..._core.errors import ReadError
 from ..._os.machine import Machine
 from ..._os.system import quoted
 from ..runtime import ANSWER_TIME
 from ..units import UnitName
+from .own_unit import UNITS_FOLDER
 from .systemctl import Systemctl, manager_of
 
 _NOT_FOUND = "not-found"
@@ -43,9 +46,31 @@ class BootLinks:
     def set_boot(self, unit: UnitName, starts: bool) -> None:
         verb, opposite = ("enable", "disabled") if starts else ("disable", "enabled")
         if self.starts_at_boot(unit) is (not starts):
-            self._manager(unit).call([verb, "--no-reload"], [unit.name])
+            with self._keeping_its_link(unit):
+                self._manager(unit).call([verb, "--no-reload"], [unit.name])
             if self.enablement(unit) == opposite:
                 raise ReadError(f"{unit} is {opposite} after systemctl {verb}")
+
+    @contextlib.contextmanager
+    def _keeping_its_link(self, unit: UnitName) -> Iterator[None]:
+        """Put back the link to a unit file that is kept elsewhere. `disable` removes that, and with it the unit."""
+        account = self._machine.account(unit.user) if unit.user else None
+        path = f"{f'{account.home}/.config/systemd/user' if account else UNITS_FOLDER}/{unit.name}"
+        target = self._target_of(path)
+        try:
+            yield
+        finally:
+            if target and not self._target_of(path):
+                # As its user, who could have put a link in the place of the folder.
+                done = self._machine.run(["ln", "-sT", "--", target, path], ANSWER_TIME, account)
+                if done.code:
+                    raise self._machine.failure("ln", done)
+
+    def _target_of(self, path: str) -> str | None:
+        try:
+            return self._machine.read_link(path)
+        except OSError:
+            return None
 
     def _manager(self, unit: UnitName) -> Systemctl:
         return manager_of(self._machine, unit.user, ANSWER_TIME)

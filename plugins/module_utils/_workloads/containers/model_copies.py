@@ -1,0 +1,104 @@
+"""Copies of the containers of named models, so that a switch can return to one that a prune has removed.
+
+Unlike a record's copies these last. So they have no helper and no hard links, which would keep an image or a volume on
+the disk after its owner had removed it. Every claim brings them up to date, and a switch drops those of the models that
+are no longer listed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Collection
+
+from ..._core.errors import ReadError
+from ..units import INACTIVE, WHOLE_PROJECT, UnitName
+from .container import NO_RESTART, Container, services_of
+from .control import Control
+from .copies import Copies, describe
+from .copy_file import OF_A_MODEL, Copy, load_copies, save_copy
+from .engine import Down, Engine, NotInstalled
+from .preparing import Preparer
+from .reader import member
+
+
+class ModelCopies:
+    def __init__(self, control: Control, copies: Copies, preparer: Preparer) -> None:
+        self._control, self._machine, self._copies, self._preparer = control, control.machine, copies, preparer
+
+    def keep(self, entry: UnitName) -> None:
+        """Save the entry's containers. If they are gone already, what was saved of them stays."""
+        if entry.is_pattern or not self._control.wants_copy(entry):
+            return
+        try:
+            with contextlib.suppress(Down, NotInstalled), self._control.engine(entry) as engine:
+                engine.check_up()
+                old = self._of(entry)
+                if containers := [] if self._missing(entry) else self._containers(entry):
+                    ids = [self._keep(engine, entry, each, old) for each in containers if not each.auto_remove]
+                    self._remove([each for each in old if each.id not in ids])
+        except (OSError, ReadError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self._control.warnings.append(f"{entry.title} could not be saved for a later switch: {cause}.")
+
+    def forget_all_but(self, entries: Collection[UnitName]) -> None:
+        self._remove([each for each in load_copies(self._machine, OF_A_MODEL) if each.unit.entry not in entries])
+
+    def check(self, entry: UnitName) -> bool:
+        """Tell whether it has to be made again, and raise ReadError if its image has gone too."""
+        missing = self._missing(entry)
+        for copy in missing:
+            with self._control.engine(entry) as engine:
+                if engine.describe("image", copy.image) is None:
+                    raise ReadError(f"its image {copy.container.image} has gone too; get that back, or create it anew")
+        return bool(missing)
+
+    def make_again(self, entry: UnitName) -> None:
+        """Create those of its containers that are gone. Nothing starts."""
+        for copy in self._missing(entry) if self.check(entry) else ():
+            self._control.warnings += self._copies.losses(copy)
+            with self._control.engine(entry) as engine:
+                self._preparer.make_again(engine, copy.unit, copy)
+
+    def _keep(self, engine: Engine, entry: UnitName, container: Container, old: Collection[Copy]) -> str:
+        """Save one, and return the id of its copy. Only the record's copy of one that runs can have its files."""
+        for copy in old if container.state == INACTIVE else ():
+            if _is_current(copy, engine, container):
+                return copy.id
+        own = next((each for each in load_copies(self._machine) if each.id == container.id), None)
+        copy = own or describe(engine, entry, container)._replace(is_partial=container.has_run)
+        # Until a switch to it has been committed, no boot may start it.
+        host = {**copy.described["HostConfig"], "RestartPolicy": {"Name": NO_RESTART}}
+        kept = copy._replace(
+            unit=member(entry, container), described={**copy.described, "HostConfig": host}, series=OF_A_MODEL
+        )
+        self._machine.remove(kept.archive)
+        if kept.has_files:
+            os.link(copy.archive, kept.archive)
+        return save_copy(self._machine, kept).id
+
+    def _missing(self, entry: UnitName) -> list[Copy]:
+        """List the copies that have no container, unless the entry has one that did not come from its copies."""
+        copies = sorted(self._of(entry), key=lambda each: each.container.created)
+        there = {each.id for each in self._containers(entry)} if copies else set()
+        return [each for each in copies if each.remade not in there] if there <= {it.remade for it in copies} else []
+
+    def _containers(self, entry: UnitName) -> list[Container]:
+        found = self._control.matches(entry)
+        return services_of(found, self._control.definition(entry).services) if entry.project == WHOLE_PROJECT else found
+
+    def _of(self, entry: UnitName) -> list[Copy]:
+        return [each for each in load_copies(self._machine, OF_A_MODEL) if each.unit.entry == entry]
+
+    def _remove(self, copies: Collection[Copy]) -> None:
+        for copy in copies:
+            self._machine.remove(copy.archive)
+            self._machine.remove(copy.path)
+
+
+def _is_current(copy: Copy, engine: Engine, container: Container) -> bool:
+    """Tell whether the copy is of this stopped container, which has not been started since."""
+    if container.id != copy.id:
+        return container.id == copy.remade and not container.has_run
+    now = engine.describe("container", container.id)
+    return bool(now and now["State"]["StartedAt"] == copy.described["State"]["StartedAt"])

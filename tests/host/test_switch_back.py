@@ -1,0 +1,62 @@
+"""A switch can return to the model that it has stopped, whatever has been cleaned up since."""
+
+import pytest
+
+from support.engines import Engine, holds_the_model
+from support.serving import WORKER, as_user, gpu_pids, install, linger
+
+CHAT = {"unit": "chat", "model": "chat"}
+REMADE = "had been removed, and was made again from its copy."
+
+
+def switch(shell, model, code=0):
+    done = shell.run(f"switch {model}")
+    assert done.returncode == code, done.stderr
+    return done.stderr
+
+
+def copies(spark):
+    return spark.run("cd /var/lib/gpufleet; stat -c '%a %n' model-* | sed 's/-[0-9a-f]*//'", check=False).splitlines()
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("name", ["docker", pytest.param("podman", marks=pytest.mark.long)])
+def test_a_pruned_container_is_made_again_with_its_files(shell, spark, name):
+    engine = Engine(spark, name)
+    engine.serve("coder", "--restart always -e KEY=hunter2 -v weights:/weights")
+    engine.shell("coder", "echo warm >/cache; echo big >/weights/file")
+    install(spark, "chat", WORKER)
+    shell.install(workloads=[CHAT, {"container": "coder", "engine": name, "model": "coder"}], stable_for=0.2)
+    switch(shell, "chat")
+    assert (engine.litter(), copies(spark)) == ([], ["600 model.json", "600 model.tar"])
+
+    engine("system prune --force")
+    assert engine.all() == {}
+    assert REMADE in switch(shell, "coder")
+    assert (engine.running(), len(gpu_pids(spark)), engine.litter()) == ({"coder"}, 1, [])
+    assert engine.shell("coder", "cat /cache /weights/file; echo $KEY").split() == ["warm", "big", "hunter2"]
+
+    switch(shell, "chat")
+    engine("system prune --force --all")
+    serving = gpu_pids(spark)
+    assert "model:1 has gone too; get that back, or create it anew. Nothing was stopped." in switch(shell, "coder", 1)
+    assert gpu_pids(spark) == serving
+
+
+@pytest.mark.parametrize("user", [None, pytest.param("svc", marks=pytest.mark.long)])
+def test_a_unit_whose_file_is_a_link_is_still_there_once_it_has_been_disabled(shell, spark, user):
+    spark.write("/opt/coder.service", f"[Service]\n{WORKER}\n[Install]\nWantedBy=default.target\n")
+    install(spark, "chat", WORKER)
+    if user:
+        linger(spark, user)
+
+    def systemctl(words):
+        return spark.run(as_user(user, f"systemctl --user {words}") if user else f"systemctl {words}")
+
+    systemctl("enable --quiet --now /opt/coder.service")
+    assert holds_the_model(spark)
+    shell.install(workloads=[CHAT, {"unit": "coder", "model": "coder", "user": user}], stable_for=0.2)
+    switch(shell, "chat")
+    assert systemctl("is-enabled coder || true") == "linked"
+    switch(shell, "coder")
+    assert (systemctl("is-enabled coder"), systemctl("is-active coder")) == ("enabled", "active")
