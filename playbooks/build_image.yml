@@ -36,6 +36,11 @@
       check_mode: true
       when: vacate | default(false) | bool
 
+    - name: Check the program
+      ansible.builtin.fail:
+        msg: "{{ __build_result.cannot_run }} Nothing was stopped."
+      when: vacate | default(false) | bool and __build_result.cannot_run | default(none) is not none
+
     - name: Vacate the pair around the build
       ansible.builtin.include_role:
         name: gpufleet.admission.vacate

@@ -28,7 +28,7 @@ notes:
     While the job runs, the host's headroom is at least its C(abort_below). With C(abort_below: 20GiB), another
     request for 30 GiB needs 50 GiB, so that admitting it does not get the job killed.
   - The job may lock any amount of memory, as RDMA needs. C(systemctl isolate) and needrestart leave it alone.
-  - If the user is logged in when the job starts, they count as logged in until it ends.
+  - A user who is logged in at any time while their job runs stays so until it ends, for the sake of its shared memory.
   - An attached container is found by the name in the command line of its client, or else by its image and start time.
     If a client outside the job matches equally well, it is ended only as a culprit. So is a builder in a container
     that started before the job.
@@ -144,6 +144,12 @@ admitted:
   description: Whether the job was let on. The other keys of M(gpufleet.admission.lease) are returned too.
   type: bool
   returned: always
+cannot_run:
+  description: Why the program could not be run as the host is now, or null. That fails nothing,
+    since an earlier task may install it.
+  type: str
+  returned: in check mode, when the host was judged
+  version_added: 0.3.0
 aborted:
   description: Whether the job was ended for it.
   type: bool
@@ -251,6 +257,8 @@ def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
     guard.check_folder()
     decision = guard.leasing.preview() if check_mode else guard.leasing.acquire(wait, options["polled"])
     result = {"aborted": False, **guard.leasing.result(decision)}
+    if check_mode:
+        result["cannot_run"] = guard.why_it_cannot_run()
     if decision.lease is None:
         return {**result, "changed": bool(result["preempted"]), "failed": options["on_refusal"] == "fail"}
     if check_mode:

@@ -166,6 +166,7 @@ def test_ctrl_c_stops_a_members_job_and_with_leave_it_may_vacate(members, spark)
     assert members.run("run -- true", "ana").stderr == "gpufleet: run: needs root: use sudo\n"
 
 
+@pytest.mark.long
 def test_a_members_job_keeps_its_shared_memory_when_the_member_logs_out(members, spark):
     for name in ("ana", "ben"):
         terminal = members.terminal(name)
@@ -176,6 +177,20 @@ def test_a_members_job_keeps_its_shared_memory_when_the_member_logs_out(members,
     wait_for(lambda: spark.run("ls /dev/shm") == "ana", "logind to clear up after ben")
     spark.run("sleep 2; ls /dev/shm/ana; touch /go")
     wait_for(lambda: not spark.run("ls /dev/shm"), "ana's last session to end with her job")
+
+
+def test_a_job_that_starts_while_its_member_is_away_keeps_its_shared_memory_through_their_next_visit(members, spark):
+    members.detach("night", f"touch /dev/shm/ana; {PAUSE}", user="ana")
+    wait_for(lambda: spark.run("ls /dev/shm") == "ana", "the job")
+    assert spark.run("loginctl list-sessions --no-legend") == ""
+    for name in ("ana", "ben"):
+        terminal = members.terminal(name)
+        terminal.enter(f"touch /dev/shm/{name}")
+        terminal.drop()
+    wait_for(lambda: spark.run("ls /dev/shm") == "ana", "logind to clear up after ben")
+    spark.run("sleep 2; ls /dev/shm/ana; touch /go")
+    wait_for(lambda: not spark.run("ls /dev/shm"), "ana's last session to end with her job")
+    assert spark.run("systemctl list-units --all --no-legend 'gpufleet-login-*'") == ""
 
 
 def test_a_job_that_waits_is_dropped_once_its_member_has_left_the_group(members, spark):

@@ -153,6 +153,7 @@ def test_build_image_is_refused_beside_the_model_and_runs_inside_a_vacate(alone,
         build(vacate=True, build_max_runtime="soon").ends(2).failure.startswith("max_runtime: 'soon' is not a duration")
     )
     assert build(vacate=True, build_chdir="/nope").ends(2).failure.startswith("chdir: '/nope' is not")
+    assert build(vacate=True, argv="./bulid.sh").ends(2).failure == "'./bulid.sh': was not found. Nothing was stopped."
     assert spark.run("ls -I 'watcher.*' /var/lib/gpufleet") == "leases.json"
     assert build(vacate=True).ends(0).results("Build")["spark"]["declared_memory"] == 48 * GIB
     assert build(vacate=True).ends(0).turns == []

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from .._core.commands import split_words
@@ -19,6 +18,7 @@ from .._gate.verdict import QUEUED
 from .._jobs.files import Grant
 from .._jobs.guard import Guard
 from .._jobs.job import COMMAND_OPTIONS, GRANTED_DEVICES, REFUSED
+from .._jobs.program import why_it_cannot_run
 from .._jobs.queue.outage import why_not
 from .._jobs.queue.places import Wait
 from .._jobs.queue.service import submit
@@ -89,25 +89,8 @@ def check_as_the_caller(options: Mapping[str, Any], caller: Caller) -> None:
         raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
     if options.get("vacate"):
         program = asked["argv"][0]
-        path = [os.path.join(folder, each) for each in os.get_exec_path({**os.environ, **asked["env"]})]
-        if problem := _why_it_cannot_run(os.path.join(folder, program) if "/" in program else program, path):
+        if problem := why_it_cannot_run(program, folder, {**os.environ, **asked["env"]}):
             raise OptionError(repr(program), f"{problem}. Nothing was stopped.")
-
-
-def _why_it_cannot_run(program: str, path: Sequence[str]) -> str | None:
-    found = shutil.which(program, path=os.pathsep.join(path))
-    if found is None:
-        return "is not executable; run chmod +x on it" if os.path.isfile(program) else "was not found"
-    with contextlib.suppress(OSError), open(found, "rb") as file:
-        start = file.read(256)
-        if not start.startswith(b"#!"):
-            return None if b"\0" in start else "needs a first line such as #!/bin/sh"
-        first = start[2:].partition(b"\n")[0]
-        if first.endswith(b"\r"):
-            return "has the line ends of Windows; run dos2unix on it"
-        if not os.path.isfile(interpreter := os.fsdecode(b"".join(first.split()[:1]))):
-            return f"begins with #!{interpreter}, which is not there"
-    return None
 
 
 def _vacate_around(machine: Machine, options: Mapping[str, Any], need: int) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from .._leases.leasing import Leasing
 from .._leases.options import parse_booking
 from .._leases.store import LOCK_WITHIN
 from .._options.settings import parse_settings
+from .._os.accounts import environment_of
 from .._os.cgroups import read_cgroup
 from .._os.interpreter import trusted_python
 from .._os.machine import Machine
@@ -26,12 +27,12 @@ from .._os.system import quoted
 from .._state.job_names import JOB_SLICE, job_unit, job_unit_cgroup
 from .._state.ledger import Lease
 from .._watch.service import WatcherService
-from .._workloads.systemd.reader import lingers
 from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import DOWN_STATES, UNKNOWN
 from .advice import advise
 from .files import STREAMS, JobFiles, JobSpec
 from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, JobInfo, parse_command
+from .program import why_it_cannot_run
 
 _START_WITHIN = int(LOCK_WITHIN) + 60
 _UNIT = (
@@ -48,7 +49,6 @@ _UNIT = (
     "IgnoreOnIsolate=yes",
     "OOMScoreAdjust=-1000",
 )
-_FIRST_USER = 1000
 _TO_ANSWER = 30.0
 _CAPTURED = 64 * KIB
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
@@ -99,6 +99,11 @@ class Guard:
         if not (os.path.isabs(folder) and os.path.isdir(folder)):
             raise OptionError("chdir", f"{folder!r} is not the full path of a folder on this host")
 
+    def why_it_cannot_run(self) -> str | None:
+        program, env = self._command.argv[0], environment_of(self._account, self._command.env)
+        problem = why_it_cannot_run(program, self._command.chdir or "/", env)
+        return problem and f"{program!r}: {problem}."
+
     def start(self, lease: Lease) -> None:
         """Start the job's unit. From here on the job needs no caller."""
         grant = {"GPUFLEET_JOB": self.id, "GPUFLEET_GRANTED": json.dumps(lease.amounts)}
@@ -121,7 +126,6 @@ class Guard:
             self.leasing.withdraw()
             self.files.discard()
             raise Refused(f"The job could not be started: {error}") from None
-        self._keep_logged_in()
 
     def stop(self) -> None:
         stop_jobs(self._machine, [self.id], block=False)
@@ -198,24 +202,6 @@ class Guard:
             "supervise",
             self.id,
         ]
-
-    def _keep_logged_in(self) -> None:
-        """Give a user who is logged in one more session, for as long as the job runs.
-
-        logind's RemoveIPC= takes a user's shared memory at their last logout, and a job is no login.
-        """
-        name, uid, unit = self._account.name, self._account.uid, job_unit(self.id)
-        if uid < _FIRST_USER or lingers(self._machine, name) or not self._machine.exists(f"/run/user/{uid}"):
-            return
-        properties = (f"User={uid}", "PAMName=login", "Type=exec", f"BindsTo={unit}", f"After={unit}")
-        naming = [f"--unit=gpufleet-login-{self.id}", "--description=Keep the user of a guarded command logged in"]
-        argv = ["systemd-run", "--quiet", "--collect", *naming, *(f"--property={each}" for each in properties)]
-        with contextlib.suppress(ReadError):
-            if self._machine.run([*argv, "sleep", "infinity"], _TO_ANSWER).code and not self.files.ending():
-                self.warnings.append(
-                    f"When {name} logs out, systemd may delete their shared memory, the job's too. "
-                    f"Run loginctl enable-linger {name}."
-                )
 
     def _has_started(self) -> bool:
         end = self._machine.uptime() + _TO_ANSWER

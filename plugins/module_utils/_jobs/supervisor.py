@@ -32,6 +32,7 @@ from .events import of_ending
 from .files import JobFiles
 from .job import KILLED, MEMORY, SIGNAL, TIMEOUT, UNWATCHED, Ending, Peak
 from .log import CUT, LOST
+from .login import Login
 from .processes import JobProcesses
 from .sampler import Sampler
 
@@ -56,6 +57,7 @@ class Supervisor:
         listed, member = self._spec.listed, self._spec.info.member
         self._containers = JobContainers(machine, job_id, patterns, listed, member) if is_tracked else None
         self._processes = JobProcesses(machine, job_id, self._containers.cgroups if self._containers else tuple)
+        self._login = Login(machine, job_id, self._spec.command.user)
         self._told_to_stop = False
         self._lowest: int | None = None
         self._next_ping = self._next_check = self._next_start = 0.0
@@ -70,7 +72,8 @@ class Supervisor:
             if found is None or found[1].ending or self._told_to_stop:
                 ending = Ending(KILLED, *self._why_stopped())
             else:
-                ending = self._run()
+                warnings = self._login.keep()
+                ending = _warned(self._run(), *warnings)
         except (OSError, ReadError) as error:
             ending = Ending(KILLED, UNWATCHED, f"The job was ended because it could not be watched: {error}.")
             self._processes.kill()
@@ -94,6 +97,7 @@ class Supervisor:
                 ending = _warned(ending, f"The lease ends with the job, but that could not be written down: {error}")
         if self._containers:
             self._containers.end()
+        self._login.end()
         if options := self._spec.slurm_options:
             ending = _warned(ending, *Cordon(self._machine, parse_settings(options)).review_quietly())
         self._machine.log(of_ending(self._id, self._spec.info, ending).entry())
