@@ -11,6 +11,7 @@ from lab.image import ROOT
 from support.engines import Engine, holds_the_model
 from support.tour import take_tour
 from support.vacating import outcomes
+from support.watching import FAST, leaving
 
 WHERE = "- {name: where, ansible.builtin.debug: {msg: '{{ role_path }}'}}"
 
@@ -70,9 +71,12 @@ def install(controller, tmp_path, source):
 
 
 @pytest.mark.parametrize("source", ["tarball", pytest.param("git", marks=pytest.mark.long)])
-def test_an_install_works_from_outside_the_checkout(alone, controller, tmp_path, source):
+def test_an_install_runs_a_watched_vacate_from_outside_the_checkout(alone, controller, watched, tmp_path, source):
     role = install(controller, tmp_path, source)
-    assert take_tour(alone, WHERE).results("where")["spark"]["msg"] == role
+    runaway = f"- {{name: runaway, ansible.builtin.command: gpu-hold -g {FAST} {leaving(30)}, failed_when: false}}"
+    run = take_tour(alone, f"{WHERE}\n{runaway}")
+    assert (run.results("where")["spark"]["msg"], run.results("runaway")["spark"]["rc"]) == (role, -9)
+    assert watched.ended()["msg"] in " ".join(run.output.split())
 
 
 @pytest.mark.long

@@ -1,3 +1,3 @@
 """The release. A test keeps it equal to that of galaxy.yml, which a host never sees."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
