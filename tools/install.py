@@ -87,7 +87,8 @@ def options_of(variables: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None and not is_valid(spec := INSTALL_OPTIONS[NAMES[name]], value):
             kinds = {"bool": ["true", "false"], "str": ["a string"]}
             raise OptionError(name, f"must be {' or '.join(spec.get('choices') or kinds[spec['type']])}")
-    return with_defaults({NAMES[name]: value for name, value in variables.items()}, INSTALL_OPTIONS)
+    options = with_defaults({NAMES[name]: value for name, value in variables.items()}, INSTALL_OPTIONS)
+    return {**options, "group_may_vacate": bool(options["group_may_vacate"])}  # So that no cli_group means no members.
 
 
 def completed(machine: Machine, variables: dict[str, Any]) -> dict[str, Any]:

@@ -42,9 +42,10 @@ options:
     type: str
     version_added: 0.3.0
   group_may_vacate:
-    description: They may also stop the model for a job, and switch it.
+    description:
+      - They may also stop the model for a job, and switch it.
+      - With neither this nor O(group), the members stay as they are. V(false) with no O(group) leaves none.
     type: bool
-    default: false
     version_added: 0.3.0
   max_log_size:
     description: When a job's stdout or stderr reaches this size, its older half is cut from the log. V(0) is no limit.

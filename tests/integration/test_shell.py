@@ -13,6 +13,7 @@ def test_members_jobs_outlast_maintain_with_a_reboot_and_run_in_an_open_hold(con
     drain = {"begin": [["sh", "-c", "echo out >>/lb"]], "end": [["sh", "-c", "echo in >>/lb"]]}
     controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2, gpufleet_drain=drain)
     assert controller.play(INSTALL).ends(0).result["changed"]
+    controller.play("- {hosts: spark, roles: [gpufleet.admission.metrics]}").ends(0)  # It installs the command too.
     assert not controller.play(INSTALL).ends(0).result["changed"]
     assert shell.run("run --vacate -- cat /lb", "ana").stdout == "in\nout\n"
 

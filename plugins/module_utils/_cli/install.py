@@ -21,10 +21,10 @@ from .bundle import bundle, is_same_bundle
 from .completion import COMPLETION, SCRIPT
 from .main import main
 from .member_socket import PROGRAM, UNIT_FILES
-from .members import MEMBERS, Members, encode_members
+from .members import MEMBERS, Members, encode_members, read_members
 from .saved import SAVED_OPTIONS, SETTINGS, VACATING, VACATING_OPTIONS, WORKLOADS, encode_saved
 
-GROUP_OPTIONS: Options = {"group": {"type": "str"}, "group_may_vacate": {"type": "bool", "default": False}}
+GROUP_OPTIONS: Options = {"group": {"type": "str"}, "group_may_vacate": {"type": "bool"}}
 INSTALL_OPTIONS: Options = {**NOTIFY_OPTIONS, **SAVED_OPTIONS, **VACATING_OPTIONS, **GROUP_OPTIONS}
 _FILES = (WORKLOADS, VACATING, SETTINGS, PROGRAM, COMPLETION, MEMBERS, *UNIT_FILES)
 _MODES = {PROGRAM: 0o755, WORKLOADS: PRIVATE, VACATING: PRIVATE}
@@ -35,7 +35,7 @@ def install(machine: Machine, options: Mapping[str, Any], present: bool, check_m
     parse_watch_options(options)
     parse_vacate_options(options)
     parse_pair(options, None)
-    members = _members(options) if present else None
+    members = _members(machine, options) if present else None
     warnings: list[str] = []
     wanted: dict[str, bytes | None] = dict.fromkeys(_FILES)
     if present:
@@ -54,8 +54,11 @@ def install(machine: Machine, options: Mapping[str, Any], present: bool, check_m
     return {"changed": changes, "path": PROGRAM, "diff": diff, "warnings": warnings}
 
 
-def _members(options: Mapping[str, Any]) -> Members | None:
+def _members(machine: Machine, options: Mapping[str, Any]) -> Members | None:
+    """Find who is to use it without sudo. A caller that says nothing of that, as the role metrics, changes nothing."""
     group = stripped(options["group"])
+    if group is None and options["group_may_vacate"] is None:
+        return read_members(machine)
     if group is None:
         if options["group_may_vacate"]:
             raise OptionError("cli_group_may_vacate", "needs cli_group, which names the group")
@@ -64,7 +67,7 @@ def _members(options: Mapping[str, Any]) -> Members | None:
         grp.getgrnam(group)
     except (KeyError, ValueError):
         raise OptionError("cli_group", f"this host has no group {group!r}; make it first") from None
-    return Members(group, options["group_may_vacate"])
+    return Members(group, bool(options["group_may_vacate"]))
 
 
 def _program(machine: Machine, options: Mapping[str, Any], warnings: list[str]) -> bytes:
