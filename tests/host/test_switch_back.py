@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.engines import Engine, holds_the_model
+from support.engines import MODEL, Engine, holds_the_model
 from support.serving import WORKER, as_user, gpu_pids, install, linger
 
 CHAT = {"unit": "chat", "model": "chat"}
@@ -41,6 +41,26 @@ def test_a_pruned_container_is_made_again_with_its_files(shell, spark, name):
     serving = gpu_pids(spark)
     assert "model:1 has gone too; get that back, or create it anew. Nothing was stopped." in switch(shell, "coder", 1)
     assert gpu_pids(spark) == serving
+
+
+@pytest.mark.long
+@pytest.mark.engines
+def test_a_prune_after_the_claim_or_of_one_service_loses_nothing_and_a_docker_that_is_down_stays_down(shell, spark):
+    docker = Engine(spark)
+    docker.compose("llm", {"model": {"command": MODEL}, "proxy": {"stop_signal": "KILL"}})
+    assert holds_the_model(spark)
+    install(spark, "chat", WORKER)
+    drain = {"begin": [["sh", "-c", "test ! -e /clean || docker rm llm-model-1"]], "end": [["true"]]}
+    shell.install(workloads=[CHAT, {"compose": "llm", "model": "llm"}], stable_for=0.2, drain=drain)
+    switch(shell, "chat")
+
+    spark.run("systemctl stop docker.service 2>&1")
+    assert "cannot be looked up while Docker is down. Nothing was stopped." in switch(shell, "llm", 1)
+    assert spark.run("systemctl is-active docker || true") == "inactive"
+
+    spark.run("systemctl start docker; touch /clean")
+    assert REMADE in switch(shell, "llm")
+    assert (docker.running(), len(gpu_pids(spark))) == ({"llm-model-1", "llm-proxy-1"}, 1)
 
 
 @pytest.mark.parametrize("user", [None, pytest.param("svc", marks=pytest.mark.long)])

@@ -34,3 +34,8 @@ class Failure(NamedTuple):
 
     cause: str
     permanent: bool = False
+
+
+def cause_of(error: Exception) -> str:
+    """Give the cause without an OSError's number and path, for the end of a sentence."""
+    return str(error.strerror if isinstance(error, OSError) else error).rstrip(".")

@@ -195,7 +195,6 @@ def _is_overloaded(reading: Reading, settings: Settings) -> bool:
 def _warnings(host: Pool, reading: Reading, request: Request) -> tuple[str, ...]:
     gpus = judged_gpus(reading, request) if request.gpu_count != 0 else []
     warnings = [f"The work must do without one GPU: {messages.unusable(gpu)}." for gpu in gpus if not gpu.usable]
-    unified = any(gpu.unified for gpu in reading.gpus or ())
-    if unified and reading.memory and reading.memory.free < host.need:
+    if reading.is_unified and reading.memory and reading.memory.free < host.need:
         warnings.append(messages.page_cache(reading.memory, host.need))
     return tuple(warnings)

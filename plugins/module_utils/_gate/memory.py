@@ -83,7 +83,7 @@ def processes_under(lease: Lease, reading: Reading) -> list[Process]:
 
 def used_by(lease: Lease, reading: Reading, gpu: Gpu | None) -> int:
     """What its jobs are known to hold of a GPU's memory, or of the host's."""
-    gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.uses_host_memory]
+    gpus = [gpu] if gpu else reading.gpus_in_host
     resident = 0 if gpu else sum(reading.job_memory.get(job.id, 0) for job in lease.jobs)
     return resident + sum(memory_on(process, gpus) or 0 for process in processes_under(lease, reading))
 
@@ -93,7 +93,7 @@ def holdings(reading: Reading, gpu: Gpu | None) -> list[tuple[Process, int | Non
     if gpu:
         held = [(process, memory_on(process, [gpu])) for process in processes_on(reading, [gpu])]
     else:
-        in_host = [each for each in reading.gpus or () if each.uses_host_memory]
+        in_host = reading.gpus_in_host
         processes = {process.pid: process for process in (*reading.largest, *(reading.gpu_processes or ()))}
         held = [(each, total([memory_on(each, in_host), each.host_memory or 0])) for each in processes.values()]
     notable = [(process, size) for process, size in held if size is None or size >= NOTABLE]

@@ -125,8 +125,7 @@ def _occupies(unit: Unit, reading: Reading, request: Request) -> bool:
     if request.exclusive:
         return True
     # A model that is still loading has yet to take its memory. GPUs that went unread may be unified.
-    unified = reading.gpus is None or any(gpu.unified for gpu in reading.gpus)
-    return unified and unit.declared_memory is None and not unit.key.is_trigger
+    return reading.may_be_unified and unit.declared_memory is None and not unit.key.is_trigger
 
 
 def _unit_occupant(unit: Unit, reading: Reading) -> Occupant:

@@ -91,7 +91,7 @@ def _by_leases(demand: Demand, settings: Settings) -> Iterator[Queued]:
         yield Queued("exclusive", text, _tenants(overlapping))
     limit = settings.policy.max_concurrent
     if limit is None:
-        limit = int(reading.gpus is None or any(gpu.unified for gpu in reading.gpus))  # Unread GPUs may be unified.
+        limit = int(reading.may_be_unified)
     if limit and len(leases) >= limit and not demand.own:
         text = f"Queued behind {_named(leases)}, since {option('max_concurrent')} is {limit}. {_next_step(leases)}"
         yield Queued("max_concurrent", text, _tenants(leases))

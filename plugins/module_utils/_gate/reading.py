@@ -44,3 +44,17 @@ class Reading(NamedTuple):
     slurm_jobs: tuple[SlurmJob, ...] | None = None
     uptime: float = 0
     failures: tuple[Failure, ...] = ()
+
+    @property
+    def is_unified(self) -> bool:
+        return any(gpu.unified for gpu in self.gpus or ())
+
+    @property
+    def may_be_unified(self) -> bool:
+        """Tell whether it is, or its GPUs went unread."""
+        return self.gpus is None or self.is_unified
+
+    @property
+    def gpus_in_host(self) -> list[Gpu]:
+        """The GPUs that use the host's memory."""
+        return [gpu for gpu in self.gpus or () if gpu.uses_host_memory]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import re
 import stat
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 from .machine import PRIVATE
+from .proc import mount_path
 from .system import System
 
 _KINDS = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
@@ -28,7 +28,7 @@ def pack(system: System, pid: int, paths: Sequence[str], target: str, limit: int
     Beyond `limit` bytes, or half of the disk's free space, the largest files are left out.
     """
     mounts = [line.split()[4] for line in system.read(f"/proc/{pid}/mountinfo").splitlines()]
-    elsewhere = tuple(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), f"{each}/") for each in mounts)
+    elsewhere = tuple(mount_path(f"{each}/") for each in mounts)
     space = os.statvfs(os.path.dirname(target))
     room, sizes = min(limit, space.f_bavail * space.f_frsize // 2), {}
     for path in (path for path in paths if not f"{path}/".startswith(elsewhere)):

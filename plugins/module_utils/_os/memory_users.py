@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 from .._core.figures import NOTABLE, Group, MemoryUsers
 from .._core.quantities import KIB
+from .lineage import all_pids
+from .proc import mount_path
 from .processes import Describer, parse_cgroup
 from .system import System, quoted
 
@@ -29,7 +31,7 @@ def _read(system: System) -> MemoryUsers:
 
 def _groups(system: System) -> Iterator[Group]:
     members: dict[str | None, list[tuple[int, int, int]]] = {}
-    for pid in (int(name) for name in system.list_dir("/proc") if name.isdecimal()):
+    for pid in all_pids(system):
         sizes = dict(re.findall(r"(?m)^Rss(Anon|Shmem):\s+([0-9]+) kB$", system.read_optional(f"/proc/{pid}/status")))
         if len(sizes) == 2:  # A kernel thread has none.
             cgroup = parse_cgroup(system.read_optional(f"/proc/{pid}/cgroup"))
@@ -46,6 +48,4 @@ def _tmpfs_files(system: System) -> Iterator[tuple[str, int]]:
     mounts = dict(re.findall(r"(?m)^\S+ (\S+) (\S+) ", system.read_optional("/proc/self/mounts")))
     for folder in (path for path, kind in mounts.items() if kind in ("tmpfs", "ramfs")):
         with contextlib.suppress(OSError):
-            # The kernel writes a space in a path as an octal escape.
-            path = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), folder)
-            yield from itertools.islice(system.files_below(path), _FILES_SEEN)
+            yield from itertools.islice(system.files_below(mount_path(folder)), _FILES_SEEN)

@@ -20,6 +20,10 @@ def read_memory(system: System) -> Memory:
     )
 
 
+def read_available(system: System) -> int:
+    return parse_figure(system.read_needed("/proc/meminfo"), "MemAvailable")
+
+
 def parse_memory(meminfo: str, driver_params: str = "", arcstats: str = "") -> Memory:
     pools = re.search(r"^EnableSystemMemoryPools: *0*[1-9]", driver_params, re.MULTILINE)
     size, available, free = (parse_figure(meminfo, name) for name in ("MemTotal", "MemAvailable", "MemFree"))
@@ -68,3 +72,8 @@ def parse_cpus(online: str) -> int:
             raise ReadError(f"the list of online CPUs is not understood: {quoted(online)!r}")
         count += size
     return count
+
+
+def mount_path(text: str) -> str:
+    """Decode a path in a list of mounts, where the kernel writes a space as an octal escape."""
+    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), text)

@@ -24,7 +24,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .._core.errors import ReadError
-from .._os.lineage import start_time
+from .._os.lineage import all_pids, start_time
 from .._os.marks import RPM_DATABASE, holders_of, is_package_manager, read_marks
 from .._os.system import System, quoted
 from .._workloads.containers import attached
@@ -210,7 +210,7 @@ def _in_words(found: _Found) -> str:
 def _read_table(system: System) -> dict[int, _Process]:
     """Read every living process, from the one file that does not block on a process that is stuck."""
     table = {}
-    for pid in (int(name) for name in system.list_dir("/proc") if name.isdecimal()):
+    for pid in all_pids(system):
         head, _bracket, tail = system.read_optional(f"/proc/{pid}/stat").rpartition(")")
         fields = tail.split()
         if fields[19:] and fields[0] != "Z":

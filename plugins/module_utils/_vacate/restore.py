@@ -289,8 +289,7 @@ class Restore:
 
     @property
     def _probe(self) -> Probe | None:
-        """Give the probe of the side that now serves."""
-        return self._context.plan.successor_ready if self._record.committed else self._context.plan.ready
+        return self._context.plan.probe_of(self._record.committed)
 
     def _await_ready(self) -> None:
         if (probe := self._probe) and self._record.had_outage and self._startup.main:

@@ -57,6 +57,10 @@ class RestorePlan(NamedTuple):
     def settle_timeout(self) -> float:
         return self.stop_timeout or SETTLE_TIMEOUT
 
+    def probe_of(self, is_committed: bool) -> Probe | None:
+        """Give the probe of the side that is to serve."""
+        return self.successor_ready if is_committed else self.ready
+
 
 def parse_plan(given: Mapping[str, Any]) -> RestorePlan:
     options = with_defaults(given, KEYS)

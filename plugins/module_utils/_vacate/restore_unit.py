@@ -16,7 +16,7 @@ import contextlib
 import re
 from collections.abc import Iterable
 
-from .._core.errors import ReadError, Refused
+from .._core.errors import ReadError, Refused, cause_of
 from .._core.quantities import KIB
 from .._os.machine import PRIVATE, PUBLIC, Machine
 from .._state.state_file import FOLDER
@@ -87,8 +87,9 @@ class RestoreUnit:
             self._files.enable(self._machine)
         except (OSError, ReadError) as error:
             self.disarm()
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise Refused(f"The host's own restore could not be armed: {cause}. Nothing was stopped.") from None
+            raise Refused(
+                f"The host's own restore could not be armed: {cause_of(error)}. Nothing was stopped."
+            ) from None
         with contextlib.suppress(OSError):
             self._machine.write(SPARE, bytes(_SPARE_SIZE), PRIVATE)
 

@@ -91,7 +91,7 @@ def check_spares_stay_down(context: VacateContext, record: Record, reading: Read
     returning = {each.unit: each for each in with_their_containers(record.units)}
     owners = [each for each in reading.units if each.key in returning and (each.running or returning[each.key].revived)]
     spares = [(owner, run) for owner in owners for run in owner.runs if run.key not in returning]
-    if not (spares and any(gpu.unified for gpu in reading.gpus or ())):
+    if not (spares and reading.is_unified):
         return
     chooser = Chooser(reading, context.settings, record.units, {}, record.margin)
     for owner, spare in spares:

@@ -17,6 +17,7 @@ The files of a vacate, with their modes:
   written. Its `links` name the layers and volumes that are linked in the engine's folder.
 - `/var/lib/gpufleet/model-ID.json`, `.tar` (0600): the same for the container of a named model. These outlast the
   record.
+- `/run/gpufleet/copies.aside` (0600): when the helpers last made way for a launcher.
 - `/var/lib/gpufleet/launcher-ID.json` (0600): `version` (1) and the `guess` of whether a launcher makes its container
   anew.
 - `/var/lib/gpufleet/restore-TOKEN.pyz` (0644): the code that claimed the host. A user's fence runs it too.

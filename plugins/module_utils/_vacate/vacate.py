@@ -122,6 +122,7 @@ class Vacate:
     def stop(self) -> None:
         with self._store.step(self._check_state):
             self.drain(patience=None)
+            self._remake_successors()  # A prune may have come since the claim.
             survey = self._survey(self._own(CLAIMED, STOPPING, VACATED))
             record = self._extended(self._with_revived(survey))
             self._keep_copies(record)  # Of what has started since the claim.

@@ -100,8 +100,7 @@ class Watchdog:
 
     def _answers_now(self) -> bool:
         """Tell whether the probe that a restore has given up on passes after all. The host is then about to close."""
-        plan, is_committed = self._context.plan, self._store.record.committed
-        return not why_unready(self._context, plan.successor_ready if is_committed else plan.ready)
+        return not why_unready(self._context, self._context.plan.probe_of(self._store.record.committed))
 
     def _recent(self, notes: WatchdogNotes) -> tuple[float, ...]:
         """List the restarts that count. All that have failed to close the open record do, however long ago."""

@@ -30,7 +30,7 @@ from functools import partial
 from typing import Any
 
 from .._core.coerce import as_list
-from .._core.errors import ReadError, Refused
+from .._core.errors import ReadError, Refused, cause_of
 from .._core.version import VERSION
 from .._gpu.gpus import read_gpus
 from .._options.settings import parse_settings
@@ -103,7 +103,7 @@ class WatcherService:
             if is_unified or stored:
                 self._join(self._asked._replace(unified=is_unified))
         except (OSError, ReadError) as error:
-            self.warnings.append(f"The host is not watched, since its watcher did not start: {_cause(error)}.")
+            self.warnings.append(f"The host is not watched, since its watcher did not start: {cause_of(error)}.")
         return self.warnings
 
     def watch_over_job(self, is_unified: bool) -> None:
@@ -141,7 +141,7 @@ class WatcherService:
             with self._machine.lock(_LOCK, tuple):
                 self._apply(settings, code)
         except (OSError, ReadError) as error:
-            raise Refused(f"The watcher could not be {done}: {_cause(error)}.") from None
+            raise Refused(f"The watcher could not be {done}: {cause_of(error)}.") from None
 
     def _is_unified(self, stored: WatcherSettings | None) -> bool:
         """Ask the driver, unless that is known. One that does not answer may well be a Spark's."""
@@ -222,7 +222,3 @@ def _running(machine: Machine) -> Heartbeat | None:
 
 def _release(version: str) -> list[int]:
     return [int(part) for part in version.partition("-")[0].split(".")]
-
-
-def _cause(error: Exception) -> str:
-    return str(error.strerror if isinstance(error, OSError) else error).rstrip(".")

@@ -139,7 +139,7 @@ class Workloads:
     def keep_models(self, entries: Sequence[ServingUnit], forgets_others: bool) -> None:
         """Save the containers of the named models among these, for a later switch."""
         named = self.with_engines(entry.unit for entry in entries if entry.model)
-        for unit in named:
+        for unit in sorted(named, key=lambda unit: bool(unit.project)):  # A copy that names its project serves both.
             self._containers.model_copies.keep(unit)
         if forgets_others:
             self._containers.model_copies.forget_all_but(named)
@@ -162,8 +162,8 @@ class Workloads:
         self._containers.preparer.put_back_images(take_tags, but_for)
 
     def clear_away(self) -> None:
-        for name in (DOCKER, COMMAND):
-            self._runtimes[name].clear_away()
+        for runtime in self._runtimes.values():
+            runtime.clear_away()
 
     def barrier(self, token: str) -> Barrier:
         return Barrier(self._machine, token)

@@ -11,6 +11,7 @@ from .units import WHOLE_PROJECT, Run, Unit, UnitName
 
 SETTLE_TIMEOUT, START_TIMEOUT = 120.0, 1200.0
 ANSWER_TIME, LOG_LINES = 60.0, 10
+STANDS_FOR = 300  # The fence's process has to ask for more time within this many seconds.
 
 Failures = dict[UnitName, str]  # What became of each unit, such as "died and was restarted".
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from ..._core.errors import ReadError, Refused
+from ..._core.errors import ReadError, Refused, cause_of
 from ..._os.interpreter import trusted_python
 from ..._state.record import Record
 from ..._state.state_file import FOLDER
@@ -34,8 +34,7 @@ def raise_fence(context: VacateContext, record: Record) -> None:
         barrier.write(command, FOLDER, record.fence.parts)
         barrier.put_up(record.fence.parts)
     except (OSError, ReadError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise Refused(f"The fence could not be raised: {cause}.") from None
+        raise Refused(f"The fence could not be raised: {cause_of(error)}.") from None
 
 
 def lift_fence(context: VacateContext, record: Record) -> Record:

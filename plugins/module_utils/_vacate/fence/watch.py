@@ -1,7 +1,5 @@
 """The fence's own process. While it lives the barrier stands, so it ends whenever it is in doubt of the collection.
 
-It never owns or writes the record.
-
 The fence takes no lock and never writes the record. It keeps extending its own start timeout, so systemd ends it if its
 process hangs.
 
@@ -22,6 +20,7 @@ from ..._os.machine import Machine
 from ..._state.record import Record
 from ..._workloads.readers import unit_readers
 from ..._workloads.registry import Workloads
+from ..._workloads.runtime import STANDS_FOR
 from ..._workloads.tools import Tools
 from ..._workloads.units import ServingUnit, UnitName, definition_of, is_up
 from ..context import VacateContext
@@ -30,7 +29,6 @@ from ..plan_file import load_plan
 from ..store import LastKnownStore
 from .files import FenceFiles
 
-GIVES_WAY_AFTER = 300.0
 _POLL, _BETWEEN_SWEEPS, _AFTER_A_FAILURE = 0.25, 1.0, 10.0
 
 
@@ -61,7 +59,7 @@ class FenceWatch:
             self._kill_on_sight(record, record.fence.units)
         if self._works:
             self._turn_back(record, record.fence.parts)
-        self._machine.notify(f"STATUS=The fence stands.\nEXTEND_TIMEOUT_USEC={int(GIVES_WAY_AFTER * 1e6)}")
+        self._machine.notify(f"STATUS=The fence stands.\nEXTEND_TIMEOUT_USEC={int(STANDS_FOR * 1e6)}")
         if self._works and self._sweeps(record) and self._machine.uptime() >= self._next_sweep:
             self._sweep(record, record.fence.units)
         return True
@@ -73,7 +71,7 @@ class FenceWatch:
             self._gives_way(None, f"The fence gives way: {error}.")
             return None
         self._silent_since = max(self._began, self._files.silent_since() or self._silent_since)
-        if self._machine.uptime() - self._silent_since >= GIVES_WAY_AFTER:
+        if self._machine.uptime() - self._silent_since >= STANDS_FOR:
             self._gives_way(record, "The fence gives way, since the restore unit has been silent for five minutes.")
             return None
         is_ours = record and record.token == self._token and not self._store.gone

@@ -232,8 +232,7 @@ class Chooser:
 
 def a_models_share(reading: Reading) -> int:
     """Give the host memory that a set of workloads is taken to need where nobody has declared its size."""
-    is_unified = any(gpu.unified for gpu in reading.gpus or ())
-    return int(reading.memory.total * _A_MODELS_SHARE) if reading.memory and is_unified else 0
+    return int(reading.memory.total * _A_MODELS_SHARE) if reading.memory and reading.is_unified else 0
 
 
 def _overlap(unit: Unit, other: Unit) -> float:

@@ -110,7 +110,7 @@ def sizes_of(footprints: Iterable[Footprint]) -> dict[str, int]:
 
 def declared_size(memory: int | None, reading: Reading) -> int:
     """Give what a unit's `memory` claims of the host's memory, which is nothing where all GPUs have their own."""
-    return (memory or 0) if not reading.gpus or any(gpu.unified for gpu in reading.gpus) else 0
+    return (memory or 0) if not reading.gpus or reading.is_unified else 0
 
 
 def _sized(stopped: Stopped, unit: Unit, reading: Reading) -> Stopped:

@@ -84,7 +84,7 @@ def _shared(reading: Reading, gpu: Gpu | None) -> int:
 
 def _groups(reading: Reading, gpu: Gpu | None, users: MemoryUsers, back: Sequence[Unit] = ()) -> list[Group]:
     """Group the leftovers by cgroup: the unknown first, then the largest. The units that are back are no leftovers."""
-    gpus = [gpu] if gpu else [each for each in reading.gpus or () if each.uses_host_memory]
+    gpus = [gpu] if gpu else reading.gpus_in_host
     groups = {group.largest.cgroup: group for group in (() if gpu else users.groups)}
     on_gpus: dict[str | None, list[Group]] = {}
     for process in processes_on(reading, gpus):

@@ -1,8 +1,7 @@
 """What a restart does with one pair, from what its members have said. Nothing here knows Ansible.
 
 Before it acts, a round takes the pair on its first member, which succeeds only if nobody has acted there since the
-round looked. The timer's units are named after a digest of their text, so a change needs no reload. Their variables are
-in `/etc/gpufleet/gpufleet-watchdog-*.env`, for root alone.
+round looked.
 
 A head may have started at its deadline while its worker had no room. If only the head's command starts that worker,
 whose `start` is then `[/bin/true]`, the playbook stops the head again and starts the pair in order.

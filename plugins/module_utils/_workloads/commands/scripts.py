@@ -55,7 +55,7 @@ class Scripts:
 
     def __init__(self, machine: Machine, unit: UnitName, definition: Definition) -> None:
         self._machine, self._unit, self._definition = machine, unit, definition
-        self._id = hashlib.sha256(repr(tuple(unit)).encode()).hexdigest()[:12]
+        self._id = digest_of(unit)
         self._begun, self._ended, self._stopping = (f"{_FOLDER}/{self._id}.{end}" for end in ("start", "end", "stop"))
         self._doubted = f"{_FOLDER}/{self._id}.doubt"
         self._identifier = f"gpufleet-{unit.name}"
@@ -235,3 +235,8 @@ class Scripts:
     def _note(self, path: str, value: Any) -> None:
         with contextlib.suppress(OSError):  # A full /run must not keep the workload down.
             self._machine.write(path, json.dumps(value).encode(), PUBLIC)
+
+
+def digest_of(unit: UnitName) -> str:
+    """Give a word that stands for it in the names of files and units."""
+    return hashlib.sha256(repr(tuple(unit)).encode()).hexdigest()[:12]

@@ -15,8 +15,8 @@ from ..._core.errors import ReadError, Refused
 from ..plans import Service, Stopped, Upgrade
 from ..runtime import ANSWER_TIME, START_TIMEOUT
 from ..units import INACTIVE, UnitName
-from .compose_start import COMPLETED, ComposeStart, Config, inline_files, service_of
-from .container import Container
+from .compose_start import ComposeStart, Config, inline_files, service_of
+from .container import COMPLETED, Container
 from .owners import mentions, read_commands, services_named
 from .reader import member
 

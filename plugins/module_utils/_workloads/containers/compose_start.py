@@ -12,12 +12,11 @@ from ..commands.reader import surroundings
 from ..plans import Service
 from ..runtime import ANSWER_TIME
 from ..units import DOCKER, INACTIVE, UnitName
-from .container import Container
+from .container import COMPLETED, Container
 from .copy_file import load_copies
 from .policies import Policies
 
 Config = Mapping[str, Any]
-COMPLETED = "service_completed_successfully"
 _START_HOOKS, _STOP_HOOK = ("pre_start", "post_start"), "pre_stop"
 
 

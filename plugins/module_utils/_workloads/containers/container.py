@@ -16,6 +16,7 @@ HELPER = f"{OWN_CONTAINER}copy"  # The helpers of copies, and the tags of their 
 SET_ASIDE = f"{OWN_CONTAINER}old-"  # It stands before the name of a container that has made way for a launcher.
 PROJECT_LABEL = "com.docker.compose.project"
 SERVICE_LABEL = "com.docker.compose.service"
+COMPLETED = "service_completed_successfully"
 PAUSED, RESTARTING = "paused", "restarting"
 _STATES = {
     "running": ACTIVE,
@@ -172,7 +173,7 @@ def _container(data: Mapping[str, Any], container_id: str, status: str) -> Conta
         folder=labels.get(f"{PROJECT_LABEL}.working_dir"),
         one_off=labels.get("com.docker.compose.oneoff") == "True",
         needs=tuple(each[0] for each in needs),
-        awaits_end_of=tuple(each[0] for each in needs if each[1:2] == ["service_completed_successfully"]),
+        awaits_end_of=tuple(each[0] for each in needs if each[1:2] == [COMPLETED]),
         asks_for_gpu=devices or by_runtime,
         # Docker says so only in its own file. For a reader who may not open that, the signal's exit code stands in.
         was_stopped=data.get("HasBeenManuallyStopped", state.get("StoppedByUser", state.get("ExitCode") in (130, 143))),

@@ -27,7 +27,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..._core.errors import ReadError, Refused
+from ..._core.errors import ReadError, Refused, cause_of
 from ..._core.quantities import GIB, gib
 from ..._os.archives import pack
 from ..._os.machine import PRIVATE
@@ -112,8 +112,9 @@ class Copies:
         try:
             yield
         except (OSError, ReadError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            self._warnings.append(f"The copy of {unit} failed, so a prune could destroy it once it stops: {cause}.")
+            self._warnings.append(
+                f"The copy of {unit} failed, so a prune could destroy it once it stops: {cause_of(error)}."
+            )
 
     def _keep(
         self, engine: Engine, unit: UnitName, container: Container, for_upgrade: bool = False, **more: Any
@@ -207,7 +208,7 @@ class Copies:
         with contextlib.suppress(OSError):
             if copies:
                 self._machine.write(_ASIDE_FILE, b"%f" % self._machine.uptime(), PRIVATE)
-        for unit in {(each.unit.runtime, each.unit.user): each.unit for each in copies}.values():
+        for unit in _one_of_each_engine(copies):
             with contextlib.suppress(ReadError), self._control.engine(unit) as engine:
                 engine.check_up()
                 _remove_helpers(engine, engine.names(f"{HELPER}-"))
@@ -282,7 +283,7 @@ class Copies:
     def drop(self) -> None:
         """Remove every copy, and whatever an earlier record has left on the same engines."""
         copies = load_copies(self._machine)
-        for unit in {(each.unit.runtime, each.unit.user): each.unit for each in copies}.values():
+        for unit in _one_of_each_engine(copies):
             try:
                 with self._control.engine(unit) as engine:
                     own = [each for each in copies if each.unit[1:3] == unit[1:3]]
@@ -313,6 +314,10 @@ def describe(engine: Engine, unit: UnitName, container: Container) -> Copy:
     networks = [found for name in sorted(names) if (found := engine.describe("network", name))]
     copy = Copy(UnitName(container.name, unit.user, unit.runtime), described, networks, container.image_id)
     return copy._replace(volumes=_ages_of_volumes(engine, copy))
+
+
+def _one_of_each_engine(copies: list[Copy]) -> list[UnitName]:
+    return list({(each.unit.runtime, each.unit.user): each.unit for each in copies}.values())
 
 
 def _written(engine: Engine, container: Container) -> int:

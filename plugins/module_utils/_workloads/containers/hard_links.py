@@ -64,7 +64,7 @@ def remove(engine: Engine, copy: Copy) -> None:
 def put_back_volume(engine: Engine, copy: Copy, name: str) -> bool:
     """Make a removed volume again, unless a new one of its name has files. Tells whether it has done so."""
     volume = next((each for each in copy.links.get("volumes", ()) if each["Name"] == name), None)
-    if not (volume and copy.has_links and engine.system.exists(links := _place_of_volume(copy, volume))):
+    if not (volume and engine.system.exists(links := _place_of_volume(copy, volume))):
         return False
     if engine.describe("volume", name) is None:
         labels = [f"--label={key}={value}" for key, value in (volume.get("Labels") or {}).items()]
@@ -78,7 +78,7 @@ def put_back_volume(engine: Engine, copy: Copy, name: str) -> bool:
 def rebuild_image(engine: Engine, copy: Copy) -> str | None:
     """Load an image of one layer, with the files and the settings of the lost one, and give its id."""
     layers = copy.links.get("layers")
-    if not (layers and copy.has_links):
+    if not layers:
         return None
     folder = _folder(copy, layers[0])
     inside = ("env", f"--chdir={folder}")  # The names of a hundred layers must fit in one page.

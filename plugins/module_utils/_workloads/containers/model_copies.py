@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Collection
 
-from ..._core.errors import ReadError
+from ..._core.errors import ReadError, cause_of
 from ..units import INACTIVE, WHOLE_PROJECT, UnitName
 from .container import NO_RESTART, Container, services_of
 from .control import Control
 from .copies import Copies, describe
 from .copy_file import OF_A_MODEL, Copy, load_copies, save_copy
 from .engine import Down, Engine, NotInstalled
+from .launchers import makes_it_anew
 from .preparing import Preparer
 from .reader import member
 
@@ -29,17 +31,17 @@ class ModelCopies:
     def keep(self, entry: UnitName) -> None:
         """Save the entry's containers. If they are gone already, what was saved of them stays."""
         if entry.is_pattern or not self._control.wants_copy(entry):
+            self._remove(self._of(entry))
             return
         try:
             with contextlib.suppress(Down, NotInstalled), self._control.engine(entry) as engine:
                 engine.check_up()
                 old = self._of(entry)
                 if containers := [] if self._missing(entry) else self._containers(entry):
-                    ids = [self._keep(engine, entry, each, old) for each in containers if not each.auto_remove]
+                    ids = [self._keep(engine, entry, each, old) for each in containers if self._is_needed(entry, each)]
                     self._remove([each for each in old if each.id not in ids])
         except (OSError, ReadError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            self._control.warnings.append(f"{entry.title} could not be saved for a later switch: {cause}.")
+            self._control.warnings.append(f"{entry.title} could not be saved for a later switch: {cause_of(error)}.")
 
     def forget_all_but(self, entries: Collection[UnitName]) -> None:
         self._remove([each for each in load_copies(self._machine, OF_A_MODEL) if each.unit.entry not in entries])
@@ -77,18 +79,34 @@ class ModelCopies:
             os.link(copy.archive, kept.archive)
         return save_copy(self._machine, kept).id
 
+    def _is_needed(self, entry: UnitName, container: Container) -> bool:
+        """Tell whether its start expects it to be there. To a launcher that makes its own, it would be in the way."""
+        if self._control.definition(entry).start:
+            return not makes_it_anew(container, self._control.scripts(entry).start_text())
+        return not container.auto_remove
+
     def _missing(self, entry: UnitName) -> list[Copy]:
-        """List the copies that have no container, unless the entry has one that did not come from its copies."""
+        """List the copies that have no container, unless the entry has one that is newer than its copies."""
         copies = sorted(self._of(entry), key=lambda each: each.container.created)
-        there = {each.id for each in self._containers(entry)} if copies else set()
-        return [each for each in copies if each.remade not in there] if there <= {it.remade for it in copies} else []
+        if not (copies and self._control.look(entry)[1]):  # Any question would start an engine that is down.
+            return []
+        there = {each.id for each in self._containers(entry)}
+        if not there <= {known for each in copies for known in (each.id, each.remade)}:
+            return []
+        return [each for each in copies if not {each.id, each.remade} & there and not self._is_dropped(each.container)]
+
+    def _is_dropped(self, container: Container) -> bool:
+        """Tell whether it is of a service that its project's files no longer name."""
+        text = "".join(map(self._machine.read_optional, container.compose_files))
+        return bool(text) and not re.search(rf"include|\b{re.escape(container.service or '')}\b", text)
 
     def _containers(self, entry: UnitName) -> list[Container]:
         found = self._control.matches(entry)
         return services_of(found, self._control.definition(entry).services) if entry.project == WHOLE_PROJECT else found
 
     def _of(self, entry: UnitName) -> list[Copy]:
-        return [each for each in load_copies(self._machine, OF_A_MODEL) if each.unit.entry == entry]
+        copies = load_copies(self._machine, OF_A_MODEL)  # A project's container may be listed by itself too.
+        return [each for each in copies if entry in (each.unit.entry, each.unit._replace(project=None))]
 
     def _remove(self, copies: Collection[Copy]) -> None:
         for copy in copies:

@@ -16,7 +16,6 @@ What the restore does first depends on what `start` runs:
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import tarfile
 from collections.abc import Collection
@@ -24,6 +23,7 @@ from typing import NamedTuple
 
 from ..._core.errors import ReadError
 from ..._os.machine import PRIVATE
+from ..commands.scripts import digest_of
 from ..runtime import ANSWER_TIME
 from ..units import INACTIVE, OWN_CONTAINER, UnitName
 from . import remake
@@ -168,7 +168,7 @@ class Preparer:
 
 
 def _path(unit: UnitName) -> str:
-    return f"{FOLDER}/launcher-{hashlib.sha256(repr(tuple(unit)).encode()).hexdigest()[:12]}.json"
+    return f"{FOLDER}/launcher-{digest_of(unit)}.json"
 
 
 def _exists(engine: Engine, name: str) -> bool:

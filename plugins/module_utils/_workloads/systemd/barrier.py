@@ -16,13 +16,12 @@ from typing import NamedTuple
 
 from ..._core.errors import ReadError
 from ..._os.machine import PUBLIC, Machine
-from ..runtime import ANSWER_TIME
+from ..runtime import ANSWER_TIME, STANDS_FOR
 from ..units import DOWN_STATES, SYSTEMD, UnitName
 from .own_unit import UNITS_FOLDER, file_word
 from .reader import has_processes
 from .systemctl import manager_of
 
-STANDS_FOR = 300  # Its process has to ask for more time within this many seconds.
 _SYSTEM, _USERS = UNITS_FOLDER, "/etc/systemd/user"
 _WANTS = {_SYSTEM: "multi-user.target.wants", _USERS: "default.target.wants"}
 _NEEDRESTART = "/etc/needrestart/conf.d"

@@ -44,12 +44,12 @@ class BootLinks:
             raise ReadError(f"the file of {unit} is {'gone' if state == _NOT_FOUND else state}")
 
     def set_boot(self, unit: UnitName, starts: bool) -> None:
-        verb, opposite = ("enable", "disabled") if starts else ("disable", "enabled")
+        verb = "enable" if starts else "disable"
         if self.starts_at_boot(unit) is (not starts):
             with self._keeping_its_link(unit):
                 self._manager(unit).call([verb, "--no-reload"], [unit.name])
-            if self.enablement(unit) == opposite:
-                raise ReadError(f"{unit} is {opposite} after systemctl {verb}")
+            if _STARTS.get(state := self.enablement(unit)) is (not starts):
+                raise ReadError(f"{unit} is {state} after systemctl {verb}")
 
     @contextlib.contextmanager
     def _keeping_its_link(self, unit: UnitName) -> Iterator[None]:

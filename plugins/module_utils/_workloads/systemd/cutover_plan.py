@@ -42,7 +42,7 @@ def plan_cutover(
         units=tuple(units[unit] for unit in in_start_order(graph, [unit for unit in units if unit in graph])),
         retiring=tuple(retiring),
         pulled_in=tuple(unit for unit in to_keep_down(graph, new) if unit not in (*units, *helpers)),
-        were_disabled=tuple(unit for unit in new if enablement[unit] == "disabled"),
+        were_disabled=tuple(unit for unit in new if enablement[unit] in ("disabled", "linked")),
         were_enabled=tuple(unit for unit in serving if enablement[unit] == "enabled"),
     )
 
