@@ -252,8 +252,8 @@ from ..module_utils._os.machine import Machine
 
 def guarded_command(options: Mapping[str, Any], check_mode: bool) -> Result:
     guard, wait = Guard(Machine(), options, JOB_CODE), parse_duration("wait", options["wait"])
-    if guard.is_done_already(options["creates"]):
-        return {"rc": 0, "stdout": "", "stderr": "", "msg": f"Nothing was run, since {options['creates']} exists."}
+    if done := guard.why_needless(options["creates"]):
+        return {"rc": 0, "stdout": "", "stderr": "", "msg": done}
     guard.check_folder()
     decision = guard.leasing.preview() if check_mode else guard.leasing.acquire(wait, options["polled"])
     result = {"aborted": False, **guard.leasing.result(decision)}

@@ -1,5 +1,7 @@
 """The one process that keeps the queue."""
 
+import json
+
 import pytest
 
 from lab.host import wait_for
@@ -95,3 +97,16 @@ def test_the_ledgers_order_counts_where_commands_have_reached_the_queue_in_anoth
     direct.succeeds("lease", "name=whole holder=ci state=absent")
     shell.run("logs -f b")
     assert spark.run("cat /ran").split() == ["a", "b"]
+
+
+def test_a_job_whose_product_appears_while_it_waits_is_not_run(shell, spark):
+    pid = stray(spark, "2000")
+    for name in ("first", "second"):
+        shell.detach(name, f"echo {name} >>/made", "--creates /made")
+    third = shell.start("run --json --wait 1h --creates /made -- sh -c 'echo third >>/made'")
+    wait_for(lambda: len(shell.states()) == 3, "its place")
+    spark.run(f"kill {pid}")
+    done = ended(third)
+    assert (done.returncode, json.loads(done.stdout)["msg"]) == (0, "Nothing was run, since /made exists.")
+    wait_for(lambda: sorted(shell.states()) == [("first", "done"), ("second", "done")], "the two to be over")
+    assert (spark.run("cat /made"), shell.json("status")["waiters"]) == ("first", [])

@@ -15,6 +15,7 @@ from .._workloads.systemd.control import Control
 from .._workloads.systemd.own_unit import OwnUnit
 from .._workloads.systemd.systemctl import variable_line
 from .._workloads.units import UnitName
+from .member_socket import PROGRAM
 
 _SERVICE, _TIMER = UnitName("gpufleet-metrics.service"), UnitName("gpufleet-metrics.timer")
 _TIMER_FILES, _SETTING = OwnUnit(_TIMER.name, wanted_by="timers.target"), "/etc/gpufleet/metrics.env"
@@ -28,7 +29,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=oneshot
 EnvironmentFile={_SETTING}
-ExecStart=/usr/local/bin/gpufleet metrics --dest ${{METRICS_FILE}}
+ExecStart={PROGRAM} metrics --dest ${{METRICS_FILE}}
 TimeoutStartSec={_FIRST_RUN:g}
 SyslogLevel=warning
 LogLevelMax=notice

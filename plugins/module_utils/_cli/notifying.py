@@ -13,7 +13,10 @@ Body = Callable[[Mapping[str, Any], bool], dict[str, Any]]
 
 
 def with_notifications(body: Body, is_a_change: bool = False) -> Body:
-    """Set them up first, so that the work itself can be told of. Only a role that installs reports that as a change."""
+    """Set them up first, so that the work itself can be told of. Only a role that installs reports that as a change.
+
+    Without the option all stays as it is, since the caller may lack the inventory.
+    """
 
     def run(options: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
         if options["notify"] is None or (options.get("state") == "absent" and not is_a_change):
@@ -28,10 +31,8 @@ def with_notifications(body: Body, is_a_change: bool = False) -> Body:
         except OptionError as error:
             if check_mode or options.get("holder") != THE_WATCHDOG:
                 raise
-            has_changed, warnings = (
-                False,
-                [f"gpufleet_{error}"],
-            )  # With nobody present, a typo must not end the healing.
+            # With nobody present, a typo must not end the healing.
+            has_changed, warnings = False, [f"gpufleet_{error}"]
         result = body(options, check_mode)
         warnings = [*warnings, *result.get("warnings", ())]
         return {**result, "changed": result.get("changed", False) or has_changed, "warnings": warnings}

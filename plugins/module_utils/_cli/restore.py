@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.errors import OptionError, ReadError
+from .._core.errors import ReadError
 from .._core.options import HOST_OPTIONS, Options
 from .._core.quantities import counted
 from .._core.text import printable
 from .._jobs.queue.requests import count_vacating
-from .._os.machine import Machine
 from .._state.record_file import VACATES
 from .._vacate.dispatcher import StepDispatcher
 from .._vacate.steps import RESTORE
-from .bundle import bundle
 from .console import report, warn
-from .keep import main as keep
 from .saved import read_saved
+from .vacate_code import VACATE_CODE
+from .vacating import as_root
 
 RESTORE_FLAGS: Options = {
     "steal": {"type": "bool"},
@@ -30,9 +29,7 @@ _SLICE = 30
 
 
 def restore(options: Mapping[str, Any]) -> int:
-    machine = Machine()
-    if machine.uid() != 0:
-        raise OptionError("restore", "needs root: use sudo")
+    machine = as_root("restore")
     try:
         options = {**read_saved(machine), **options}
     except ReadError as error:
@@ -52,7 +49,7 @@ def restore(options: Mapping[str, Any]) -> int:
         "login": options["caller"],
         "patience": _SLICE,
     }
-    while (result := StepDispatcher(machine, step, lambda: bundle(keep)).call(check_mode=False))["pending"]:
+    while (result := StepDispatcher(machine, step, VACATE_CODE.keeper).call(check_mode=False))["pending"]:
         warn(f"waiting: {result['msg']}")
     own = {name: value for name, value in result.items() if name not in ("ansible_facts", "diff", "pending")}
     report(own, options["json"], "\n".join(map(printable, result["msg"].split("\n"))))

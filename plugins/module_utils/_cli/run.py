@@ -64,8 +64,8 @@ def run(options: Mapping[str, Any]) -> int:
         wait = parse_duration("wait", options.get("wait", _DETACHED_WAIT if options.get("detach") else 0))
         if machine.uid() != 0:
             raise OptionError("run", needs_root(machine))
-        if guard.is_done_already(options.get("creates")):
-            report({"rc": 0, "msg": f"Nothing was run, since {options['creates']} exists."}, options["json"])
+        if done := guard.why_needless(options.get("creates")):
+            report({"rc": 0, "msg": done}, options["json"])
             return 0
         if not caller.member:
             check_as_the_caller(options, caller)
@@ -135,6 +135,9 @@ def _ask(
 
 def _see_through(guard: Guard, attendant: Attendant, grant: Grant, as_json: bool, has_waited: bool) -> int:
     result = grant.result
+    if "rc" in result:  # What it creates has appeared while it waited.
+        report(result, as_json)
+        return 0
     if grant.lease is None:
         could_wait = result.get("verdict") == QUEUED and result["waiting_may_help"] and not has_waited
         hint = " To wait, pass --wait or --detach." if could_wait else ""

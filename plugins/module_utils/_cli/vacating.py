@@ -37,12 +37,12 @@ def hold(options: Mapping[str, Any]) -> int:
         raise OptionError("duration", "is needed, as in: gpufleet hold --duration 2h")
     own = {"hold": True, "reboot": True, "fence": True, "deadline": parse_hold(options["duration"])}
     variables = {name: options[name] for name in ("duration", "open", "reason") if options.get(name)}
-    asked = vacate_options(_as_root("hold"), options, "hold", variables)
+    asked = vacate_options(as_root("hold"), options, "hold", variables)
     return _take({**asked, **own, "open": options.get("open")}, options)
 
 
 def switch(options: Mapping[str, Any]) -> int:
-    machine, known = _as_root("switch"), parse_settings(options).models
+    machine, known = as_root("switch"), parse_settings(options).models
     choice = name_models(known)
     if len(options["argv"]) != 1:
         raise OptionError("switch", f"takes the name of one model; {choice}")
@@ -77,7 +77,7 @@ def _playbook_line(playbook: str, variables: Mapping[str, object]) -> str:
     )
 
 
-def _as_root(verb: str) -> Machine:
+def as_root(verb: str) -> Machine:
     machine = Machine()
     if machine.uid() != 0:
         raise OptionError(verb, "needs root: use sudo")

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core.errors import OptionError, ReadError, Refused
 from .._core.options import Options
+from .._jobs.job import REFUSED
 from .._os.system import System
 from .admit import ADMIT_FLAGS, admit
 from .caller import Caller
@@ -25,7 +26,7 @@ from .slurm_health import SLURM_HEALTH_FLAGS, slurm_health
 from .status import STATUS_FLAGS, status
 from .vacating import HOLD_FLAGS, SWITCH_FLAGS, hold, switch
 
-USAGE, NOT_READ, REFUSED, INTERRUPTED = 4, 6, 75, 130
+USAGE, NOT_READ, INTERRUPTED = 4, 6, 130
 
 _COMMON: Options = {"json": {"type": "bool"}, "help": {"type": "bool", "short": "h"}}
 _WITH_WORDS, _WITH_SETTINGS = ("run", "logs", "cancel", "switch"), ("status", "admit", "run", "hold", "switch")

@@ -1,6 +1,7 @@
 """The timer that runs the watchdog, on the machine that has the inventory.
 
-Its units are named after their text, so systemd has never seen a changed one, and loads it with no reload.
+Its units are named after their text, so systemd has never seen a changed one, and loads it with no reload. Their
+variables are in `/etc/gpufleet/gpufleet-watchdog-*.env`, for root alone.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ from .._workloads.systemd.systemctl import unit_word
 from .._workloads.units import DOWN_STATES, UNKNOWN
 from .advice import advise
 from .files import STREAMS, JobFiles, JobSpec
-from .job import GRANTED_DEVICES, KILLED, UNWATCHED, Ending, JobInfo, parse_command
+from .job import GRANTED_DEVICES, KILLED, NOT_RUN, REFUSED, UNWATCHED, Ending, JobInfo, parse_command
 from .program import why_it_cannot_run
 
 _START_WITHIN = int(LOCK_WITHIN) + 60
@@ -90,9 +90,9 @@ class Guard:
         whose = request.holder, who, request.subject
         return JobInfo(booking.name, booking.entry, *whose, booking.label, need, self._machine.clock(), self._member)
 
-    def is_done_already(self, pattern: str | None) -> bool:
-        """Whether something matches `creates`."""
-        return bool(pattern and glob.glob(os.path.join(glob.escape(self._command.chdir or "/"), pattern)))
+    def why_needless(self, creates: str | None) -> str | None:
+        is_done = creates and glob.glob(os.path.join(glob.escape(self._command.chdir or "/"), creates))
+        return f"Nothing was run, since {creates} exists." if is_done else None
 
     def check_folder(self) -> None:
         folder = self._command.chdir or "/"
@@ -124,8 +124,10 @@ class Guard:
         except (OSError, ReadError) as error:
             stop_jobs(self._machine, [self.id], block=True)
             self.leasing.withdraw()
+            ending = Ending(REFUSED, NOT_RUN, f"The job could not be started: {error}")
+            self.files.keep_result(ending)
             self.files.discard()
-            raise Refused(f"The job could not be started: {error}") from None
+            raise Refused(ending.msg) from None
 
     def stop(self) -> None:
         stop_jobs(self._machine, [self.id], block=False)

@@ -14,6 +14,7 @@ from typing import NoReturn
 from .._core.spelling import either
 from .._os.accounts import account_of, environment_of, identity_of
 from .._os.cgroups import cgroup_root, memory_of, read_cgroup
+from .._os.detached import NOT_RUNNABLE
 from .._os.lineage import start_time, with_descendants
 from .._os.machine import Machine
 from .._os.processes import host_memory
@@ -24,7 +25,7 @@ from .job import Command
 from .log import LogWriter
 from .terminal import Terminal, attach
 
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126
+_NOT_FOUND = 127
 
 
 class JobProcesses:
@@ -139,16 +140,16 @@ class JobProcesses:
             if command.terminal:
                 attach(Terminal(*command.terminal))
         except OSError as error:
-            _give_up(f"the job could not be set up: {error}", _NOT_RUNNABLE)
+            _give_up(f"the job could not be set up: {error}", NOT_RUNNABLE)
         try:
             os.chdir(command.chdir or "/")
         except OSError as error:
             remedy = either("set chdir", "pass --chdir")
-            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); {remedy}", _NOT_RUNNABLE)
+            _give_up(f"{account.name} cannot enter {command.chdir} ({error.strerror}); {remedy}", NOT_RUNNABLE)
         try:
             os.execvpe(command.argv[0], list(command.argv), environment_of(account, command.env))
         except OSError as error:
-            code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+            code = _NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
             _give_up(f"{command.argv[0]} could not be run: {error.strerror}", code)
 
 

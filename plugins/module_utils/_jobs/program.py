@@ -13,7 +13,9 @@ def why_it_cannot_run(program: str, folder: str, env: Mapping[str, str]) -> str 
     program = os.path.join(folder, program) if "/" in program else program
     found = shutil.which(program, path=path)
     if found is None:
-        return "is not executable; run chmod +x on it" if os.path.isfile(program) else "was not found"
+        if not os.path.isfile(os.path.join(folder, program)):
+            return "was not found"
+        return "is not executable; run chmod +x on it" if "/" in program else f"is not on the PATH; write ./{program}"
     with contextlib.suppress(OSError), open(found, "rb") as file:
         start = file.read(256)
         if not start.startswith(b"#!"):

@@ -20,7 +20,7 @@ from .._leases.store import LedgerStore
 from .._options.settings import parse_settings
 from .._os.machine import Machine
 from .._os.memory_users import read_memory_users
-from .._os.proc import parse_figure
+from .._os.proc import read_available
 from .._slurm.cordon import Cordon
 from .._state.ledger_file import read_ledger
 from .._state.watcher_files import WATCHER_UNIT, read_heartbeat, read_kills
@@ -222,7 +222,7 @@ class Supervisor:
         return manager_of(self._machine, None, _BETWEEN_STARTS).run(["start", "--no-block"], [WATCHER_UNIT]).code
 
     def _available(self) -> int:
-        available = parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")
+        available = read_available(self._machine)
         self._lowest = available if self._lowest is None else min(self._lowest, available)
         return available
 

@@ -17,7 +17,7 @@ from ..._gate.reading import Reading
 from ..._leases.store import LedgerStore
 from ..._os.lineage import start_time
 from ..._os.machine import Machine
-from ..._os.proc import parse_figure
+from ..._os.proc import read_available
 from ..._state.ledger import EVERYONE, Ledger
 from ..._state.ledger_file import LEASES, read_ledger
 from ..._state.record_file import VACATES
@@ -75,12 +75,12 @@ class QueueKeeper:
             return True
         if stamps != before and self._others_in(read_ledger(self._machine)) != self._others:
             return True
-        return now >= self._due_if_memory_returns and self._read_available() >= self._available + _NOTABLE
+        return now >= self._due_if_memory_returns and read_available(self._machine) >= self._available + _NOTABLE
 
     def _round(self) -> None:
         has_changed = True
         while has_changed:
-            began, self._available = self._machine.uptime(), self._read_available()
+            began, self._available = self._machine.uptime(), read_available(self._machine)
             self._load()
             before = self._keep_places()
             self._others, self._waits = self._others_in(before), {}
@@ -175,9 +175,6 @@ class QueueKeeper:
         own = {job.key for job in self._jobs.values()}
         leases = [(lease.name, lease.amounts, [job.id for job in lease.jobs]) for lease in ledger.leases]
         return leases, [(waiter.key, waiter.blocks) for waiter in ledger.waiters if waiter.key not in own]
-
-    def _read_available(self) -> int:
-        return parse_figure(self._machine.read_needed("/proc/meminfo"), "MemAvailable")
 
 
 def _stamp(path: str) -> int:

@@ -80,6 +80,9 @@ class Turns:
             is_shared = job.vacates and self._outage.takes_jobs
             options = {**request.options, **own, **({"token": self._outage.token} if is_shared else {})}
             guard, record = Guard(self._machine, options, self._code, job.id), VACATES.read(self._machine).record
+            if done := guard.why_needless(options.get("creates")):
+                self._skip(job, done)
+                return None
             if job.vacates and not (is_shared or (record and record.admits(job.caller))):
                 return self._vacate(request, guard)
             return self._ask(job, guard, options, is_shared)
@@ -96,12 +99,20 @@ class Turns:
     def forget(self, job: QueuedJob) -> None:
         self._last_waits.pop(job.id, None)
 
+    def _skip(self, job: QueuedJob, why: str) -> None:
+        if take_request(self._machine, job.id):
+            self._tell(job, {"rc": 0, "msg": why}, Ending(0, why=why))
+
     def _tell_of_refusal(self, job: QueuedJob, why: str, result: Mapping[str, Any] | None = None) -> None:
+        self._tell(job, result or {"admitted": False, "msg": why}, Ending(REFUSED, NOT_RUN, why))
+
+    def _tell(self, job: QueuedJob, result: Mapping[str, Any], ending: Ending) -> None:
+        """Tell of a job that has not run: the command that waits for it, or else whoever lists the jobs."""
         files = JobFiles(self._machine, job.id)
         if job.client:
-            files.tell(Grant(result or {"admitted": False, "msg": why}))
+            files.tell(Grant(result))
         else:
-            files.keep_result(Ending(REFUSED, NOT_RUN, why))
+            files.keep_result(ending)
             files.discard()
 
     def _waits_if_it_may(self, job: QueuedJob, wait: Wait) -> Wait | None:
