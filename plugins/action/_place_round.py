@@ -31,11 +31,7 @@ class ActionModule(FleetAction):
             "pause": self._pause,
             "conclude": self._conclude,
         }
-        if args.get("step") not in steps or "__place_plan" not in self._task_vars:
-            raise OptionError("step", "is for the role gpufleet.admission.place")
-        self._plan, last = self._task_vars["__place_plan"], self._task_vars.get("__place_outcome", {})
-        # An earlier entry of the role leaves its last round behind.
-        self._round = (last if last.get("entry") == self._plan["lease"]["entry"] else self._plan)["round"]
+        self._plan, self._round = _placing.plan_and_round(self._task_vars, args.get("step") in steps)
         return {"changed": False, **steps[args["step"]]()}
 
     def _choose(self) -> Result:

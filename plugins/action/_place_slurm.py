@@ -12,11 +12,12 @@ from ..module_utils._core.options import HOST_OPTIONS
 from ..module_utils._core.quantities import parse_timeout, span
 from ..module_utils._leases.options import TTL_OPTIONS
 from ..module_utils._options.settings import parse_node_name
-from ..module_utils._placement.routing import makes_offer, route_of
+from ..module_utils._placement.routing import makes_offer
 from ..module_utils._placement.shape import PLACED, QUEUED, REJECTED, Share
-from ..module_utils._placement.work import CPU, Route, parse_offers, parse_work
+from ..module_utils._placement.work import Route, parse_offers, parse_work
 from ..plugin_utils import _placing, _placing_slurm
 from ..plugin_utils._action import FleetAction, Result
+from ..plugin_utils._placing import lane_route, plan_and_round
 from ..plugin_utils._private import variables_of
 
 
@@ -26,16 +27,12 @@ class ActionModule(FleetAction):
 
     def act(self, args: Result) -> Result:
         steps = {"allocate": self._allocate, "release": self._release, "settle": self._settle, "muster": self._muster}
-        if args.get("step") not in steps or "__place_plan" not in self._task_vars:
-            raise OptionError("step", "is for the role gpufleet.admission.place")
-        self._plan, last = self._task_vars["__place_plan"], self._task_vars.get("__place_outcome", {})
+        self._plan, self._round = plan_and_round(self._task_vars, args.get("step") in steps)
         self._entry, self._work = self._plan["lease"]["entry"], parse_work(self._plan["request"])
-        # An earlier entry of the role leaves its last round behind.
-        self._round = (last if last.get("entry") == self._entry else self._plan)["round"]
         return {"changed": False, **steps[args["step"]]()}
 
     def _allocate(self) -> Result:
-        route, lease, slurm = route_of(self._work) or Route(CPU), self._plan["lease"], self._plan["slurm"]
+        route, lease, slurm = lane_route(self._work), self._plan["lease"], self._plan["slurm"]
         hosts, wait = self._candidates(route), max(0.0, self._round["start"] + self._round["wait"] - time.monotonic())
         ttl = lease.get("ttl") or self._own(self._task_vars["inventory_hostname"], "ttl").get("ttl")
         ttl = parse_timeout("gpufleet_ttl", ttl or TTL_OPTIONS["ttl"]["default"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..module_utils._core.errors import OptionError
 from ..module_utils._gate.verdict import UNOCCUPIED
 from ..module_utils._options.resources import parse_amounts
 from ..module_utils._placement.routing import route_of, shares_a_gpu
@@ -21,6 +22,19 @@ _SHORTEST_PAUSE = 2.0
 _GROWTH = 0.2
 
 
+def lane_route(work: Work) -> Route:
+    """Give the job's route. An unknown class is rejected later, and until then counts as work for a CPU."""
+    return route_of(work) or Route(CPU)
+
+
+def plan_and_round(variables: Result, is_a_step: bool) -> tuple[Result, Result]:
+    """Find the role's plan and its current round. An earlier entry of the role leaves its last round behind."""
+    if not is_a_step or "__place_plan" not in variables:
+        raise OptionError("step", "is for the role gpufleet.admission.place")
+    plan, last = variables["__place_plan"], variables.get("__place_outcome", {})
+    return plan, (last if last.get("entry") == plan["lease"]["entry"] else plan)["round"]
+
+
 def usual_terms(own: Result) -> dict[str, Any]:
     """Read from a host's inventory what its lease has unless the job says otherwise. The layout decides the rest."""
     usual = parse_amounts("resources", own.get("resources"))
@@ -34,7 +48,7 @@ def survey_options(work: Work, lease: Result) -> Result:
     return {
         **asking,
         **_terms(work, lease, 1, 1),
-        "shares_a_gpu": shares_a_gpu(route_of(work) or Route(CPU), work.shape),
+        "shares_a_gpu": shares_a_gpu(lane_route(work), work.shape),
     }
 
 
@@ -65,7 +79,7 @@ def release_options(lease: Result) -> Result:
 
 def _terms(work: Work, lease: Result, cpus: int, gpus: int) -> Result:
     """What to ask of one host. A job that is exclusive by default has its GPUs; one that says so has the host."""
-    route, shape = route_of(work) or Route(CPU), work.shape
+    route, shape = lane_route(work), work.shape
     counts = {} if shape.exclusive or shares_a_gpu(route, shape) else {"gpus": gpus if route.lane == GPU else 0}
     exclusive = route.lane == GPU if shape.exclusive is None else shape.exclusive
     return {"exclusive": exclusive, "resources": {**lease["resources"], "cpus": cpus, **counts}}

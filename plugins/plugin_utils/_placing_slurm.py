@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ..module_utils._placement.routing import route_of, shares_a_gpu
+from ..module_utils._placement.routing import shares_a_gpu
 from ..module_utils._placement.shape import PLACED, QUEUED, REJECTED, SHAPE_KEYS, Share
-from ..module_utils._placement.work import CPU, GPU, Route, Work
-from ._placing import Result, lease_options, one_line, settled
+from ..module_utils._placement.work import GPU, Work
+from ._placing import Result, lane_route, lease_options, one_line, settled
 
 _HOSTS_NAMED = 3
 
@@ -19,21 +19,21 @@ def shape_for_slurm(request: Result, work: Work, play_hosts: Collection[str]) ->
     Slurm cannot share a GPU, so a job that would is given one. The play's excluded hosts are no candidates.
     """
     shape = {key: request[key] for key in SHAPE_KEYS if key in request}
-    if _route(work).lane == GPU and not (work.shape.gpus or work.shape.gpus_per_node):
+    if lane_route(work).lane == GPU and not (work.shape.gpus or work.shape.gpus_per_node):
         shape["gpus_per_node"] = 1
     return {**shape, "exclude": [name for name in work.shape.exclude if name not in play_hosts]}
 
 
 def lease_in_allocation(work: Work, lease: Result, share: Share, job: str | None, gpu_ids: Sequence[int]) -> Result:
-    is_part = _route(work).lane == GPU and not work.shape.exclusive
-    ids = gpu_ids[:1] if shares_a_gpu(_route(work), work.shape) else gpu_ids
+    is_part = lane_route(work).lane == GPU and not work.shape.exclusive
+    ids = gpu_ids[:1] if shares_a_gpu(lane_route(work), work.shape) else gpu_ids
     return {**lease_options(work, lease, share, {"gpu_ids": ids if is_part else ()}, is_alone=True), "slurm_job": job}
 
 
 def after_gates(choice: Result, leases: Mapping[str, Result], last: Result, now: float) -> dict[str, Any]:
     """Conclude a round as `after_round` does.
 
-    As `after_round`. `refused` has the hosts to leave out: why, and whether waiting may bring each back.
+    `refused` has the hosts to leave out: why, and whether waiting may bring each back.
     """
     placement, earlier = dict(choice["placement"]), last["refused"]
     refused = {share["name"]: why for share in placement["hosts"] if (why := _refusal(choice, share, leases))}
@@ -67,7 +67,3 @@ def _refusal(choice: Result, share: Result, leases: Mapping[str, Result]) -> dic
     if choice["placement"]["lane"] == GPU and len(lease["granted"]["gpu_ids"] or ()) < share["gpus"]:
         return {"line": f"{name} has fewer usable GPUs than Slurm counts.", "waiting_may_help": False}
     return None
-
-
-def _route(work: Work) -> Route:
-    return route_of(work) or Route(CPU)

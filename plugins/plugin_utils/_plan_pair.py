@@ -92,7 +92,8 @@ def _vacate(action: PlanAction, role: str, pair: Sequence[str], holder: str) -> 
             action.check_spelling("vacate")
         parse_request(options)
         asked = parse_vacate_options(options)
-        body = extra.body if extra else action.body(role, required=role != "cutover", other_files=["verify_tasks"])
+        checks = ["verify_tasks"] if role == "cutover" else []
+        body = extra.body if extra else action.body(role, required=role != "cutover", other_files=checks)
     return {
         **_NO_BODY,
         **body,

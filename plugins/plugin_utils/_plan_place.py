@@ -9,12 +9,12 @@ from ..module_utils._core.errors import OptionError
 from ..module_utils._core.quantities import parse_duration, parse_ratio
 from ..module_utils._leases.options import parse_booking
 from ..module_utils._options.request import Request
-from ..module_utils._placement.routing import makes_offer, rejection, route_of
+from ..module_utils._placement.routing import makes_offer, rejection
 from ..module_utils._placement.shape import SHAPE_KEYS, parse_shape
-from ..module_utils._placement.work import CLOUD, CPU, GPU, Route, parse_offers, parse_work
+from ..module_utils._placement.work import CLOUD, GPU, parse_offers, parse_work
 from ._action import Result
 from ._cloud import parse_endpoints
-from ._placing import release_options, survey_options, usual_terms
+from ._placing import lane_route, release_options, survey_options, usual_terms
 from ._plan import PlanAction
 
 _LEASE = "name label holder subject need_memory need_gpu_memory gpu_ids resources priority treaty max_concurrent ttl"
@@ -47,7 +47,7 @@ def plan_placement(action: PlanAction) -> Result:
         wait = parse_duration("wait", given.get("wait", 0)) * (not action.task.check_mode)
         slurm = _for_slurm(given, asked)
         body = action.body("place", required=False)
-    route = route_of(work) or Route(CPU)
+    route = lane_route(work)
     if route.lane != GPU:
         lease["need_gpu_memory"] = 0
     elif "gpu_ids" not in given and not work.shape.exclusive:

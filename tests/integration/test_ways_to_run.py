@@ -146,3 +146,12 @@ def test_two_pairs_whose_heads_start_their_workers_are_told_apart_by_their_conne
         assert [each["gpufleet_workloads"][0]["start"] for each in found.values()] == ["FILL_IN", ["/bin/true"]] * 2
         vacate_and_restart(controller, hosts)
     assert [(docker.all(), len(gpu_pids(docker.host))) for docker in engines] == [({"node": ("running", "no")}, 1)] * 4
+
+
+@pytest.mark.long
+def test_two_servers_of_one_name_in_two_tmux_sessions_are_two_workloads(controller, spark):
+    starts = [f"tmux new-session -d -s {name} gpu-hold 40000" for name in "ab"]
+    for start in starts:
+        run_until_it_holds(spark, start)
+    found = entries(discover(controller, *starts)["spark"])
+    assert [(each["name"], each["stop"][-1]) for each in found] == [("gpu-hold", "=a"), ("gpu-hold-2", "=b")]

@@ -60,7 +60,8 @@ def as_argv(option: str, words: object) -> Argv:
     for word in words:
         # YAML has already turned `true` or `1.10` into something that does not print as it was typed.
         if isinstance(word, bool) or not isinstance(word, (str, int)) or "\0" in str(word):
-            raise OptionError(option, f"the word {word!r} is not plain text; quote it")
+            shown = f"the word {word!r}" if isinstance(word, (bool, float)) else "a word"  # Others can hold a secret.
+            raise OptionError(option, f"{shown} is not plain text; quote it")
     return tuple(map(str, words))
 
 

@@ -94,6 +94,7 @@ class _Discovery:
         self._services = Services(system, settings.read_timeout)
         self._problems = list(_problems_of(self._reading))
         self._servers = find_servers(system)
+        self._sessions: dict[UnitName, dict[Argv, int]] = {}
 
     def result(self) -> dict[str, Any]:
         reading, tolerate = self._reading, {}
@@ -196,6 +197,10 @@ class _Discovery:
             name or "model", None if process.user == "root" or process.container else process.user, COMMAND
         )
         commands = commands_for(self._system, process, swarm_service, self._settings.read_timeout)
+        if commands.get("stop", ("",))[0] == "tmux":  # Each session is a workload, whatever its server is called.
+            sessions = self._sessions.setdefault(workload, {})
+            if number := sessions.setdefault(commands["stop"], len(sessions)):
+                workload = workload._replace(name=f"{workload.name}-{number + 1}")
         blanks = tuple(key for key in COMMANDS if key not in commands)
         return _Behind(workload, None, blanks, "no unit or engine can start it again", commands=commands)
 

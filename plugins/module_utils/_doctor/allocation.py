@@ -53,8 +53,8 @@ def parse_allocation_options(options: Mapping[str, Any]) -> AllocationOptions:
     return AllocationOptions(request, parse_timeout("settle_timeout", options["settle_timeout"]))
 
 
-def refusal(code: str, why: str, **facts: object) -> Finding:
-    return Finding("allocation", REFUSED, code, f"Nothing was allocated. {why}", facts)
+def refusal(code: str, why: str, has_begun: bool = False, **facts: object) -> Finding:
+    return Finding("allocation", REFUSED, code, f"Nothing{' more' * has_begun} was allocated. {why}", facts)
 
 
 def check_allocation(machine: Machine, settings: Settings, asked: AllocationOptions) -> list[Finding]:
@@ -64,9 +64,8 @@ def check_allocation(machine: Machine, settings: Settings, asked: AllocationOpti
     while True:
         reading = read_with_slurm(machine, settings)
         gpus = [gpu for gpu in reading.gpus or () if gpu.usable and gpu.uuid not in done]
-        if refused := _why_not(reading, settings, asked.request, gpus):
-            rest = refused.msg.replace("Nothing", "Nothing more", 1) if done else refused.msg
-            return [*findings, refused._replace(msg=rest)]
+        if refused := _why_not(reading, settings, asked.request, gpus, has_begun=bool(done)):
+            return [*findings, refused]
         if reading.memory and gpus[0].unified and reading.memory.free < _NEED:
             findings.append(Finding("allocation", WARNING, "page_cache", messages.page_cache(reading.memory, _NEED)))
         pools = bool(reading.memory and reading.memory.driver_pools and gpus[0].unified)
@@ -76,17 +75,19 @@ def check_allocation(machine: Machine, settings: Settings, asked: AllocationOpti
             return findings
 
 
-def _why_not(reading: Reading, settings: Settings, request: Request, gpus: list[Gpu]) -> Finding | None:
+def _why_not(
+    reading: Reading, settings: Settings, request: Request, gpus: list[Gpu], has_begun: bool
+) -> Finding | None:
     if settings.gpu_check == "none":
         return refusal("no_gpu", f"The GPUs are not read, since {option('gpu_check')} is none.")
     if reading.gpus is not None and not gpus:
-        return refusal("no_gpu", "This host has no GPU that can be used.")
+        return refusal("no_gpu", "This host has no GPU that can be used.", has_begun)
     verdict = judge_occupancy(reading, settings._replace(max_load=0), request)
     if not verdict.admitted:
-        return refusal("not_vacant", verdict.msg, verdict=verdict.verdict, cause=verdict.cause)
+        return refusal("not_vacant", verdict.msg, has_begun, verdict=verdict.verdict, cause=verdict.cause)
     if gpus and gpus[0].compute_mode == "exclusive_process" and processes_on(reading, gpus[:1]):
         # To a gate it is free if MPS shares it out, but the holder does without MPS.
-        return refusal("not_vacant", f"GPU {gpus[0].index} takes one process at a time, and has one.")
+        return refusal("not_vacant", f"GPU {gpus[0].index} takes one process at a time, and has one.", has_begun)
     return None
 
 

@@ -46,8 +46,7 @@ def of_watcher(system: System, reading: Reading) -> Finding:
     if system.exists(SETTINGS_FILE):
         msg = f"The watcher should be on, and is not. Run systemctl start {WATCHER_UNIT}, and read its journal."
         return Finding("watcher", WARNING, "down", msg)
-    is_unified = any(gpu.unified for gpu in reading.gpus or ())
-    when = "the collection has work here" if is_unified else "a guarded command runs"
+    when = "the collection has work here" if reading.is_unified else "a guarded command runs"
     msg = f"The host is not watched now. It is whenever {when}, and always with the role watcher."
     return Finding("watcher", OK, "on_demand", msg)
 

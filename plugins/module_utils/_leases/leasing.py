@@ -61,6 +61,7 @@ class Leasing:
         self._key = self.booking.name, request.holder, self.booking.entry
         self.is_unified = False  # As the host was last read.
         self.serving: tuple[str, ...] = ()  # Likewise: the workloads that run, or that a vacate will bring back.
+        self._stale_at = 0.0  # Of the last reading.
         self._preempted: list[str] = []
         self._warnings: list[str] = []
         self._reclaimer = Reclaimer(machine, settings, self._warnings)
@@ -81,8 +82,9 @@ class Leasing:
         return self._renewal() or self._decide(self.read(), waits=False)
 
     def read(self) -> Reading:
+        self._stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
         reading = read_with_slurm(self._machine, self._settings)
-        self.is_unified = any(gpu.unified for gpu in reading.gpus or ())
+        self.is_unified = reading.is_unified
         stopped = {each.unit for each in reading.vacate.units} if reading.vacate else ()
         up = (unit.key for unit in reading.units if unit.running or unit.key in stopped)
         self.serving = tuple(str(unit) for unit in up if unit.is_program)
@@ -209,10 +211,9 @@ class Leasing:
         """Judge and reserve as one step. The host is read outside the lock, since that can take seconds."""
         try:
             while True:
-                stale_at = self._machine.uptime() + self._settings.read_timeout + _TO_LOCK
                 reading = None if self._renewal() else self._read()
                 with self._store.locked():
-                    current = reading and self._machine.uptime() < stale_at and self._brought_up_to_date(reading)
+                    current = reading and self._is_fresh and self._brought_up_to_date(reading)
                     decision = self._renewal() or (self._decide(current, waits) if current else None)
                     if decision:
                         self._check_not_cancelled(decision.ledger)
@@ -221,6 +222,10 @@ class Leasing:
         except ReadError as error:
             msg, may_help = messages.not_read(error.cause), not error.permanent
             return Decision(Verdict(NOT_READ, False, msg, (NOT_READ,), may_help, cause=error.cause), Ledger())
+
+    @property
+    def _is_fresh(self) -> bool:
+        return self._machine.uptime() < self._stale_at
 
     def _check_not_cancelled(self, ledger: Ledger) -> None:
         """Raise if this request was cancelled. One that has not waited is new, whatever became of its namesake."""
@@ -240,7 +245,7 @@ class Leasing:
         request = self._request._replace(exclusive=False, booking=None) if self._request.lease else self._request
         reasons = set(judge(reading, self._settings, request).reasons) - {QUEUED}
         if reasons == {MEMORY_SHORT} and self._reclaimer.empty_pool(reading):
-            return read_with_slurm(self._machine, self._settings)
+            return self.read()
         return reading
 
     def _brought_up_to_date(self, reading: Reading) -> Reading | None:

@@ -26,15 +26,19 @@ class Receiver(NamedTuple):
     call: Probe
     events: tuple[str, ...] = NEED_A_PERSON
     is_text: bool = False  # Otherwise it gets JSON.
+    twins: int = 0  # How many before it differ from it only in their headers or their format.
 
     @property
     def key(self) -> str:
         """What tells it from the others, whatever its place in the list. A corrected header does not change it."""
-        return hashlib.sha256(repr((self.call.url, self.call.argv, self.call.body, self.events)).encode()).hexdigest()
+        own = self.call.url, self.call.argv, self.call.body, self.events, self.twins
+        return hashlib.sha256(repr(own).encode()).hexdigest()
 
 
 def parse_notify(value: object) -> tuple[Receiver, ...]:
-    return tuple(map(_receiver, as_calls(value)))
+    receivers = list(map(_receiver, as_calls(value)))
+    keys = [each.key for each in receivers]
+    return tuple(each._replace(twins=keys[:at].count(each.key)) for at, each in enumerate(receivers))
 
 
 def as_calls(value: object) -> list[Any]:

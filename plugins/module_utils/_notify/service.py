@@ -72,11 +72,8 @@ class Notifier:
         ]
 
     def set_up(self, check_mode: bool) -> bool:
-        """Have the host tell just these receivers, and tell whether that changes anything. A failure is a warning.
-
-        Without the option it leaves all as it is, since the caller may lack the inventory.
-        """
-        if self._notify is None or self._machine.uid() != 0 or self._is_in_place():
+        """Have the host tell just these receivers, and tell whether that changes anything. A failure is a warning."""
+        if self._machine.uid() != 0 or self._is_in_place():
             return False
         try:
             if not check_mode:

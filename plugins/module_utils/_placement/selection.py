@@ -33,8 +33,6 @@ class Selector:
 
     def some(self, count: int) -> list[Room] | None:
         """Any `count` hosts that will do, if there are such."""
-        if count > len(self._rooms):
-            return None
         taken = dict.fromkeys(self._groups, 0)
         for room in self._roomiest[:count]:
             taken[room.gpus] += 1

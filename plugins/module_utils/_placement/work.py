@@ -118,8 +118,9 @@ def _route(option: str, value: object) -> Route:
 
 def _endpoint(entry: object) -> Endpoint:
     if not isinstance(entry, Mapping):
+        shown = str(entry).partition("?")[0]  # A query can hold a key.
         raise OptionError(
-            "endpoints", f"{entry!r} does not say whether it answered; write {{url: URL, answered: true}}"
+            "endpoints", f"{shown!r} does not say whether it answered; write {{url: URL, answered: true}}"
         )
     check_keys("endpoints", entry, ["url", "answered"], ["msg"])
     return Endpoint(str(entry["url"]), as_bool("endpoints.answered", entry["answered"]), stripped(entry.get("msg")))

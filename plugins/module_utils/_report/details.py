@@ -74,7 +74,7 @@ def _vacate(record: Fact) -> list[str]:
         "" if record["restored_by"] and record["seconds_left"] < 60 else f", deadline in {span(record['seconds_left'])}"
     )
     due = ", until its jobs have ended" if record["token"].startswith(FOR_JOBS) and not record["restored_by"] else due
-    names = [each["name"] for each in record["workloads"]] if "workloads" in record else record["units"]
+    names = [each["name"] for each in record["workloads"]]
     return [
         f"{'hold' if record.get('hold') else 'vacate'} {f'({who}) ' if who else ''}{record['phase']}{due}",
         *(["open to everybody's jobs"] if record.get("open") else []),

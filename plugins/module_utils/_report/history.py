@@ -5,8 +5,9 @@ The figures in the `details` of each event:
 - `refused`: `verdict`, `need_memory`, `available`, `promised`, `headroom`, `occupant`.
 - `waiting`: the same, and `position`.
 - `admitted`: the same.
-- `granted`, `released`: `name`, `holder`, `job`.
-- `job_ended`, `cancelled`: `job`, `rc`, `cause`, `runtime`, `peak_memory`.
+- `granted`, `cancelled`: `name`, `holder`, `job`.
+- `released`: `name`.
+- `job_ended`: `job`, `rc`, `cause`, `runtime`, `peak_memory`.
 - `vacate`, `hold`, `cutover`: `workloads`, `pair`, `deadline_at`, `memory`.
 - `drain`, `in_service`: `workloads`, `pair`.
 - `fence`: `workloads`, `pair`.

@@ -26,7 +26,7 @@ def memory_shares(reading: Reading) -> list[Share] | None:
     """
     if reading.memory is None:
         return None
-    in_host = [gpu for gpu in reading.gpus or () if gpu.uses_host_memory]
+    in_host = reading.gpus_in_host
     found, cgroups = [], [cgroup for unit in reading.units for cgroup in unit.cgroups]
     for unit in reading.units:
         on_gpus = sum(memory_on(each, in_host) or 0 for each in processes_of(reading, *unit.cgroups))

@@ -70,7 +70,7 @@ class Cordon:
             why = why or self._why_awaited() or self._why_promised(reading)
             node = read_node(slurm, self._node)
             if msg := self._change(slurm, node, why):
-                return Review(True, why is not None, msg)
+                return Review(True, why is not None or node._replace(flags=node.flags - {"drain"}).takes_no_jobs, msg)
         state = f"takes no jobs: {node.reason}" if node.takes_no_jobs else "is open to jobs"
         return Review(False, node.takes_no_jobs, f"The Slurm node {self._node} {state}.")
 

@@ -17,6 +17,7 @@ from .._gpu.gpus import read_gpus
 from .._options.settings import Settings
 from .._os.cgroups import services_after
 from .._os.children import Task
+from .._os.lineage import all_pids
 from .._os.machine import Machine
 from .._os.marks import holders_of, read_marks
 from .._os.proc import read_memory
@@ -190,5 +191,5 @@ def _read_gpu(system: System, settings: Settings) -> GpuFigures:
 
 
 def _read_tasks(system: System, tokens: Mapping[str, str]) -> dict[int, str]:
-    marks = read_marks(system, (int(name) for name in system.list_dir("/proc") if name.isdecimal()))
+    marks = read_marks(system, all_pids(system))
     return {pid: tokens[token] for pid, token in marks.items() if token in tokens}

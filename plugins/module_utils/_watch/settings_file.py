@@ -17,7 +17,7 @@ from .._workloads.units import UnitName
 from .options import OFF, WatchOptions, parse_watch_options
 
 SETTINGS_FILE = f"{FOLDER}/watcher.json"
-_OF_THE_HOST = ("tolerate", "gpu_check", "reclaim_pool", "trust_pid_namespace", "headroom")
+_OF_THE_HOST = ("tolerate", "gpu_check", "gpu_source", "reclaim_pool", "trust_pid_namespace", "headroom")
 
 
 class WatcherSettings(NamedTuple):
@@ -49,7 +49,10 @@ _CODEC = fields(
 def own_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the options that the watcher goes by, as far as they differ from their defaults."""
     specs = {**{name: HOST_OPTIONS[name] for name in _OF_THE_HOST}, **WATCH_OPTIONS}
-    return {name: value for name, value in with_defaults(given, specs).items() if value != specs[name].get("default")}
+    own = {name: value for name, value in with_defaults(given, specs).items() if value != specs[name].get("default")}
+    if own.get("gpu_source") == "nvml":
+        del own["gpu_source"]  # The watcher's Python may not be the one that has pynvml.
+    return own
 
 
 def encode_settings(settings: WatcherSettings) -> bytes:

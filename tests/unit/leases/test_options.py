@@ -43,6 +43,7 @@ def test_resources_as_people_type_them(typed):
         ({"argv": ["sleep", 1.10]}, "argv: the word 1.1 is not plain text; quote it"),
         ({"argv": None, "cmd": "echo 'a"}, "cmd: cannot be split into words: no closing quotation"),
         ({"env": {"A=B": "c"}}, "env: 'A=...' cannot be the name of a variable"),
+        ({"argv": ["curl", "-H", {"Authorization": "hunter2"}]}, "argv: a word is not plain text; quote it"),
         ({"env": {"A": True}}, "env: the value of A is not plain text; quote it"),
         ({"env": {"CUDA_VISIBLE_DEVICES": "0"}}, "env: CUDA_VISIBLE_DEVICES is set to the grant"),
         ({"abort_below": 4}, "abort_below: 4 is ambiguous"),

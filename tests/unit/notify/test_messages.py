@@ -92,7 +92,7 @@ def test_every_event_of_the_history_can_be_chosen():
 
 @pytest.mark.parametrize("typed", [URL, [URL], {"url": URL}, json.dumps([{"url": URL, "format": "JSON"}])])
 def test_a_receiver_as_people_type_it(typed):
-    ((call, events, is_text),) = parse_notify(typed)
+    ((call, events, is_text, _twins),) = parse_notify(typed)
     assert (call.url, call.timeout, events, is_text) == (URL, 60, NEED_A_PERSON, False)
 
 
@@ -110,3 +110,14 @@ def test_a_bad_receiver_is_refused_by_name_and_without_its_secret(keys, problem)
     with pytest.raises(OptionError) as raised:
         parse_notify([{"url": URL, **keys}])
     assert (str(raised.value)[: len(problem)], "hunter2" in str(raised.value)) == (problem, False)
+
+
+def test_receivers_that_differ_only_in_a_header_are_told_apart_and_keep_their_keys_when_it_is_corrected():
+    def keys(*tokens):
+        return [each.key for each in parse_notify([{"url": "http://a/", "headers": {"Key": it}} for it in tokens])]
+
+    assert (len({*keys("a", "b")}), keys("a", "b") == keys("c", "b"), keys("a") == keys("a", "b")[:1]) == (
+        2,
+        True,
+        True,
+    )
