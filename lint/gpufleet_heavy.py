@@ -12,6 +12,7 @@ BUILD, GPU_CONTAINER, SERVER, OWN = "an image build", "a GPU container", "a mode
 _ENGINE = r"(?:docker|podman|nerdctl|buildah)(?: -\S+(?: [^-\s]\S*)??)*"
 _COMPOSE = rf"(?:{_ENGINE} compose|docker-compose|podman-compose)(?: -\S+(?: [^-\s]\S*)??)*"
 _SERVER_NAMES = r"vllm|sglang|ollama|llama[-._]?(?:cpp|server|swap)|text-generation-inference|tritonserver|trtllm|nim"
+_SERVER = rf"(?:{_SERVER_NAMES})\b(?![\w.-]*(?:exporter|metrics|proxy|webui|\.timer))"  # As the name of what runs it.
 _SERVER_IMAGE = rf"(?:[\w.:-]+/)*(?:{_SERVER_NAMES})(?:-openai)?(?:/[\w./-]+)?(?:[:@]\S+)?"
 _GPU_FLAG = r"--gpus\b|--runtime[ =]nvidia\b|--device[ =](?:nvidia\.com/gpu|/dev/nvidia)"
 # Each is matched at the start of one simple command.
@@ -23,14 +24,16 @@ _COMMANDS = {
     r"(?:vllm serve|ollama (?:serve|run)|sparkrun run)(?: |$)": SERVER,
     r"(?:llama-server|trtllm-serve|text-generation-launcher|tritonserver)(?: |$)": SERVER,
     r"python[\d.]* (?:-\S+ )*-m (?:vllm\.entrypoints|sglang\.launch_server)": SERVER,
-    rf"systemctl (?:--\S+ )*(?:(?:re)?start|enable --now) (?:.* )?(?:{_SERVER_NAMES})\b": SERVER,
+    rf"systemctl (?:--\S+ )*(?:(?:re)?start|enable --now) (?:.* )?{_SERVER}": SERVER,
+    rf"{_ENGINE}(?: container)? (?:re)?start (?:.* )?{_SERVER}": SERVER,
+    rf"(?=.*[ /=]{_SERVER}){_COMPOSE} (?:up|(?:re)?start)(?: |$)(?!.*--no-start)": SERVER,
 }
 # What follows one of these, after its own options, may be a command in its turn.
 _WRAPPERS = (
     rf"(?:\w+=\S*|sudo|su|runuser|env|exec|nohup|setsid|time|timeout|nice|ionice|stdbuf|xargs|ssh|systemd-run|tmux|screen"
     rf"|(?:ba|da|z)?sh|uv|uvx|if|then|else|do|\{{|{_ENGINE}(?: container| compose)? (?:exec|run))(?: |$)"
 )
-_ONLY_ASKS = {"--help", "--version"}
+_ONLY_ASKS = {"--help", "--version", "nvidia-smi"}
 _RUNS_COMMANDS = ("command", "shell", "raw", "expect", "docker_container_exec", "podman_container_exec")
 
 
@@ -105,6 +108,8 @@ def _project(args: Mapping[str, Any]) -> str | None:
         return None
     if args.get("build") in ("always", True):
         return BUILD
+    if any(re.search(f"(?:^|/){_SERVER}", str(args.get(key))) for key in ("project_src", "project_name")):
+        return SERVER
     definition = args.get("definition")
     services = (definition.get("services") or {}).values() if isinstance(definition, Mapping) else ()
     found = (
@@ -122,7 +127,7 @@ def _podman_image(args: Mapping[str, Any]) -> str | None:
 
 def _service(args: Mapping[str, Any]) -> str | None:
     starts = args.get("state") in ("started", "restarted")
-    return SERVER if starts and re.match(rf"(?:{_SERVER_NAMES})\b", str(args.get("name"))) else None
+    return SERVER if starts and re.match(_SERVER, str(args.get("name"))) else None
 
 
 _MODULES: Mapping[str, Any] = {

@@ -5,13 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 _NOT_THE_PROJECTS = ("ansible_collections", "node_modules", "site-packages")
+_VARIABLE = r"\{\{ *([\w.]+) *\}\}"
 _FOLDERS = r"\{\{ *(?:playbook_dir|role_path) *\}\}/"
 
 
@@ -35,12 +36,33 @@ _Loader.add_constructor("tag:yaml.org,2002:map", _node)
 _Loader.add_multi_constructor("!", lambda _loader, _tag, node: node.value if isinstance(node.value, str) else None)
 
 
+def filled(value: Any, variables: Mapping[str, Any], depth: int = 4) -> Any:
+    """Put in the variables that stand alone between braces. Any other template stays as it is."""
+    if isinstance(value, Mapping):
+        return {key: filled(each, variables, depth) for key, each in value.items()}
+    if isinstance(value, list):
+        return [filled(each, variables, depth) for each in value]
+
+    def value_of(match: re.Match[str]) -> Any:
+        found: Any = variables
+        for key in match[1].split("."):
+            found = found.get(key) if isinstance(found, Mapping) else None
+        return match[0] if found is None else filled(found, variables, depth - 1)
+
+    if not (isinstance(value, str) and depth):
+        return value
+    whole = re.fullmatch(_VARIABLE, value)
+    return value_of(whole) if whole else re.sub(_VARIABLE, lambda match: str(value_of(match)), value)
+
+
 class Project:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._loaded: dict[Path, Any] = {}
         self.files = sorted(self._yaml_files())
         self._roles = {file.parents[1] for file in self.files if file.parent.name in ("tasks", "meta", "handlers")}
+        inventory = [self.load(file) for file in self.files if {"group_vars", "host_vars"} & {*file.parts[-3:-1]}]
+        self.inventory_variables = {key: it for each in inventory if isinstance(each, Node) for key, it in each.items()}
 
     def load(self, file: Path) -> Any:
         """Give the file's data. ansible-lint itself reports one that cannot be read."""

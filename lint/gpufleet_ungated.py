@@ -35,7 +35,7 @@ class UngatedRule(AnsibleLintRule):
             return f"{PATTERNS} has {error.pattern!r}, which is no regular expression: {error.msg}."
         walk.begin_at(path)  # It may lie outside the project.
         why = walk.ungated.get((path, task.line))
-        return bool(why) and f"This is {why}, and no gate comes before it. Put gpufleet.admission.admit there."
+        return bool(why) and f"{why} Make it a guarded_command, or put gpufleet.admission.admit before it."
 
 
 @functools.cache

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from gpufleet_heavy import why_heavy
-from gpufleet_project import Node, Project
+from gpufleet_gates import Gates, conditions_of
+from gpufleet_heavy import SERVER, why_heavy
+from gpufleet_project import Node, Project, filled
 
 _KEYWORDS = """
     name when register vars tags become become_user delegate_to environment args notify listen loop loop_control until
@@ -20,24 +23,17 @@ _BODY = r"(?:vacate|cutover|cutover_verify|lease|place|maintain)_(tasks|role)"
 _INCLUDES, _ROLES = ("include_tasks", "import_tasks"), ("include_role", "import_role")
 
 
-class Gates(NamedTuple):
-    """What has come before a task."""
-
-    passed: frozenset[str] = frozenset()  # Whom a gate has been passed for: "" for the host, or a `delegate_to`.
-    verdicts: frozenset[tuple[str, str]] = frozenset()  # The variable and the host of each verdict that is only told.
-    in_body: bool = False
-
-    def under(self, condition: object) -> Gates:
-        """Give the gates for what runs only if this holds."""
-        hosts = {host for name, host in self.verdicts if re.search(rf"\b{re.escape(name)}\b", str(condition))}
-        return self._replace(passed=self.passed | hosts)
-
-
 class Place(NamedTuple):
     file: Path
     playbook: Path  # Its folder.
     above: tuple[Path, ...] = ()  # The files that have included it.
     host: str = ""  # An inherited `delegate_to`.
+    caller: Path | None = None  # The file that has included it.
+    variables: Mapping[str, Any] = MappingProxyType({})
+
+    def knowing(self, variables: object, as_defaults: bool = False) -> Place:
+        more = variables if isinstance(variables, Mapping) else {}
+        return self._replace(variables={**more, **self.variables} if as_defaults else {**self.variables, **more})
 
     @property
     def folders(self) -> list[Path]:
@@ -45,7 +41,7 @@ class Place(NamedTuple):
 
 
 class Walk:
-    """`ungated` has each heavy task that some path reaches without a gate, by its file and line."""
+    """`ungated` has each heavy task that some path reaches without a gate: why, by its file and line."""
 
     def __init__(self, project: Project, patterns: Sequence[str]) -> None:
         self._project, self._patterns = project, patterns
@@ -102,8 +98,8 @@ class Walk:
     def _playbook(self, file: Path, earlier: dict[str, Gates], above: tuple[Path, ...]) -> None:
         """Walk its plays. A gate holds on in a later play that has the same hosts."""
         self._reached.add(file)
-        place = Place(file, file.parent)
         for play in _nodes(self._project.load(file)):
+            place = Place(file, file.parent, variables=self._project.inventory_variables).knowing(play.get("vars"))
             for other in (each for each in self._imports(play, file) if each not in (*above, file)):
                 self._playbook(other, earlier, (*above, file))
             if "hosts" in play:
@@ -125,8 +121,9 @@ class Walk:
     def _roles(self, entries: Any, place: Place, gates: Gates) -> Gates:
         for entry in _as_list(entries):
             given = entry if isinstance(entry, Mapping) else {"name": entry}
-            after = self._role({"name": given.get("role") or given.get("name")}, place, gates.under(given.get("when")))
-            gates = _after(gates, gates.under(given.get("when")), after)
+            name, conditions = given.get("role") or given.get("name"), conditions_of(given)
+            inside = place.knowing(given).knowing(given.get("vars"))
+            gates = gates.joined(conditions, self._role({"name": name}, inside, gates.under(conditions)))
         return gates
 
     def _role(self, args: Mapping[str, Any], place: Place, gates: Gates, role: Path | None = None) -> Gates:
@@ -135,6 +132,9 @@ class Walk:
         if role is None or role in place.above:
             return gates
         place = place._replace(above=(*place.above, role))
+        for folder in ("defaults", "vars"):
+            for file in project.part_of(role, folder):
+                place = place.knowing(project.load(file), as_defaults=folder == "defaults")
         for meta in map(project.load, project.part_of(role, "meta")):
             gates = self._roles(meta.get("dependencies") if isinstance(meta, Mapping) else None, place, gates)
         for file in project.part_of(role, "tasks", args.get("tasks_from") or "main"):
@@ -148,7 +148,10 @@ class Walk:
         if file in place.above:
             return gates
         self._reached.add(file)
-        return self._tasks(self._project.load(file), place._replace(file=file, above=(*place.above, file)), gates)
+        inside = place._replace(
+            file=file, above=(*place.above, file), caller=None if file == place.file else place.file
+        )
+        return self._tasks(self._project.load(file), inside, gates)
 
     def _tasks(self, tasks: Any, place: Place, gates: Gates) -> Gates:
         for task in _nodes(tasks):
@@ -157,52 +160,45 @@ class Walk:
 
     def _task(self, task: Node, place: Place, gates: Gates) -> Gates:
         module, args = _action(task)
-        place, own = place._replace(host=str(task.get("delegate_to", place.host))), gates.under(task.get("when"))
+        conditions = conditions_of(task)
+        own = gates.under(conditions)
+        place = place.knowing(task.get("vars"))._replace(host=str(task.get("delegate_to", place.host)))
         for topic in _as_list(task.get("notify")):
             self._notified.setdefault(str(topic), []).append(own)
         if "block" in task:
             after = self._tasks(task["block"], place, own)
             self._tasks(task.get("rescue"), place, own)  # It may be the gate that has failed.
             self._tasks(task.get("always"), place, own)
-            return gates if "rescue" in task or task.get("ignore_errors") else _after(gates, own, after)
+            return gates if "rescue" in task or task.get("ignore_errors") else gates.joined(conditions, after)
         if module in _ROLES:
-            return _after(gates, own, self._role(args, place, own))
+            return gates.joined(conditions, self._role(args, place, own))
         if module in _INCLUDES:
             afters = [self._file(file, place, own) for file in self._included(args, place)]
-            return _after(gates, own, min(afters, key=lambda each: len(each.passed), default=own))
-        if not (own.in_body or place.host in own.passed) and (why := why_heavy(module, args, self._patterns)):
-            self.ungated[place.file, task.line] = why
-        return _gated(task, module, args, place.host, gates)
+            return gates.joined(conditions, min(afters, key=lambda each: len(each.passed), default=own))
+        why = None if own.in_body else self._why_heavy(task, place)
+        if why and place.host not in own.passed:
+            self._flag(task, place, f"This is {why}, and no gate comes before it")
+        elif why and why != SERVER and place.host in own.serving:
+            self._flag(task, place, f"This is {why}, and a model server has started since its gate")
+        gates = gates._replace(serving=gates.serving | {place.host}) if why == SERVER else gates
+        return gates.after(task, module, args, place.host)
+
+    def _why_heavy(self, task: Node, place: Place) -> str | None:
+        """Judge the task with the values that the project gives its variables, for each item of its loop."""
+        items = filled(task.get("loop", task.get("with_items")), place.variables)
+        each_time = [{**place.variables, "item": item} for item in _as_list(items)] or [{**place.variables}]
+        found = (why_heavy(*_action(filled(task, variables)), self._patterns) for variables in each_time)
+        return next(filter(None, found), None)
+
+    def _flag(self, task: Node, place: Place, why: str) -> None:
+        way = f" on the way from {os.path.relpath(place.caller, self._project.root)}" if place.caller else ""
+        self.ungated[place.file, task.line] = f"{why}{way}."
 
     def _included(self, args: Mapping[str, Any], place: Place) -> list[Path]:
         return self._project.find(args.get("file") or args.get("_raw_params"), place.folders)
 
 
-def _gated(task: Node, module: str, args: Mapping[str, Any], host: str, gates: Gates) -> Gates:
-    """Give the gates after this task."""
-    if module in ("assert", "fail") or (module == "meta" and str(args.get("_raw_params")).startswith("end_")):
-        return gates.under([task.get("when"), args.get("that")])
-    if (module, args.get("state")) in (
-        ("lease", "absent"),
-        ("pair_vacated", "restored"),
-        ("pair_vacated", "abandoned"),
-    ):
-        return gates._replace(passed=gates.passed - {host})
-    if module not in ("admit", "lease", "pair_vacated", "host_occupancy") or _is_off(args.get("occupancy", True)):
-        return gates
-    goes_on = task.get("ignore_errors") or "failed_when" in task or args.get("on_refusal") == "report"
-    if goes_on or module == "host_occupancy":
-        names = filter(None, (task.get("register"), module == "host_occupancy" and module))
-        return gates._replace(verdicts=gates.verdicts | {(str(name), host) for name in names})
-    return gates._replace(passed=gates.passed | {host})
-
-
-def _after(before: Gates, inside: Gates, after: Gates) -> Gates:
-    """Give the gates after something conditional. What only its condition has passed ends with it."""
-    return after._replace(passed=after.passed - (inside.passed - before.passed))
-
-
-def _action(task: Node) -> tuple[str, dict[str, Any]]:
+def _action(task: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """Give the short name of the task's module, and its arguments in whichever way they are written."""
     key = next((str(key) for key in task if key not in _KEYWORDS.split() and not str(key).startswith("with_")), "")
     value = task.get(key)
@@ -215,10 +211,6 @@ def _action(task: Node) -> tuple[str, dict[str, Any]]:
         value = {"_raw_params": text, **({} if is_a_command else pairs)}
     more = task.get("args")
     return key.rpartition(".")[2], {**(more if isinstance(more, Mapping) else {}), **value}
-
-
-def _is_off(value: object) -> bool:
-    return str(value).lower() in ("false", "no")
 
 
 def _is_play(node: Node) -> bool:

@@ -17,7 +17,10 @@ HEAVY = [
     'shell: {cmd: "set -e\\n# first\\nbuildah bud \\\\\\n  ."}',
     "command: docker compose -f {{ folder }}/c.yml up -d --build",
     "raw: docker-compose build",
-    "command: docker run --rm --gpus all cuda nvidia-smi",
+    "command: docker run --rm --gpus all cuda python3 train.py",
+    "command: docker start vllm",
+    "command: docker compose -f /opt/vllm/compose.yml up -d",
+    "community.docker.docker_compose_v2: {project_src: /opt/vllm}",
     "command: podman run --device=nvidia.com/gpu=all cuda",
     "command: docker run -d vllm/vllm-openai:latest --model m",
     "shell: nohup vllm serve m >log 2>&1 &",
@@ -47,6 +50,11 @@ LIGHT = [
     "command: docker compose -f build.yml up -d --no-build",
     "command: docker build --help",
     "command: docker run --rm alpine true",
+    "command: docker run --rm --gpus all cuda nvidia-smi",
+    "command: docker start nginx",
+    "command: docker compose -f /opt/vllm/compose.yml up --no-start",
+    "command: systemctl restart vllm-exporter",
+    "command: make clean-image",
     "command: docker run -d --name vllm nginx",
     "command: docker pull vllm/vllm-openai:latest",
     "command: pkill -f 'vllm serve'",
@@ -92,6 +100,25 @@ FILES = """
 - hosts: e
   tasks: [{gpufleet.admission.lease: {name: a}}, GOOD, {gpufleet.admission.lease: {name: a, state: absent}}, BAD]
 - {hosts: f, tasks: [{gpufleet.admission.host_occupancy: {}}, BAD, {assert: {that: host_occupancy.vacant}}, GOOD]}
+- hosts: h
+  tasks:
+    - {gpufleet.admission.admit: {}, when: check}
+    - {block: [GATE], run_once: true}
+    - {block: [GOOD], when: [check, more]}
+    - {block: [GOOD], run_once: true}
+    - BAD
+- hosts: i
+  tasks:
+    - {gpufleet.admission.admit: {}, ignore_errors: true, register: gate}
+    - {block: [BAD], when: not gate.admitted}
+    - {block: [BAD], when: gate is failed}
+    - {block: [GOOD], when: "gate.verdict == 'unoccupied' and not dry"}
+    - {fail: {}, when: gate.admitted}
+    - BAD
+    - {fail: {}, when: "gate.verdict != 'unoccupied'"}
+    - GOOD
+- hosts: j
+  tasks: [GATE, {name: Passes, command: vllm serve m}, {name: Passes, command: docker restart vllm}, BAD, GATE, GOOD]
 - hosts: g
   tasks:
     - name: Excused  # noqa: gpufleet-ungated
@@ -132,6 +159,26 @@ cutover_verify_tasks: tasks/verify.yml
 - {hosts: a, roles: [bare, {role: gate}, after_gate]}
 - {hosts: b, tasks: [{include_role: {name: dependent}}, GOOD]}
 - {hosts: c, tasks: [{import_role: {name: gate, tasks_from: other}}, BAD]}
+--- variables.yml
+- hosts: a
+  vars: {engine: /usr/bin/docker, units: [{name: nginx}, {name: "{{ server }}"}], itself: "{{ itself }}"}
+  roles: [serves, {role: serves_too, unit: nginx}]
+  tasks:
+    - {name: Flagged, command: "{{ engine }} build ."}
+    - {name: Flagged, service: "name={{ item.name }} state=started", loop: "{{ units }}"}
+    - {name: Passes, service: "name={{ item }} state=started", loop: [nginx, "{{ itself }}"]}
+    - {name: Flagged, command: "docker run {{ flags }} a", vars: {flags: --gpus all}}
+    - {name: Passes, command: "docker run {{ flags }} a"}
+--- host_vars/a/main.yml
+server: sglang
+--- roles/serves/defaults/main.yml
+image: vllm/vllm-openai
+--- roles/serves/tasks/main.yml
+[{name: Flagged, command: "docker run {{ image }}:{{ tag }}"}]
+--- roles/serves_too/defaults/main.yml
+unit: vllm
+--- roles/serves_too/tasks/main.yml
+[{name: Passes, service: {name: "{{ unit }}", state: started}}]
 --- roles/in_body/tasks/main.yml
 [GOOD]
 --- roles/bare/tasks/main.yml
@@ -161,7 +208,6 @@ SHORT = {
 
 
 def write_project(folder):
-
     for name, text in re.findall(r"(?ms)^--- (\S+)\n(.*?)(?=^--- |\Z)", FILES):
         text = re.sub("|".join(SHORT), lambda word: SHORT[word[0]], text)
         plain, _play, commented = text.partition("- hosts: g\n")
@@ -207,8 +253,10 @@ def test_it_flags_just_the_heavy_tasks_that_no_gate_comes_before(project):
     found, flagged = lint(project), named(project, "Flagged")
     assert (sorted(flagged - found.keys()), sorted(found.keys() - flagged)) == ([], [])
     assert len(named(project, "Passes")) >= len(flagged) > 40
-    assert found["tasks/orphan.yml", 1] == (
-        "This is an image build, and no gate comes before it. Put gpufleet.admission.admit there."
+    remedy = "Make it a guarded_command, or put gpufleet.admission.admit before it."
+    assert (found["tasks/orphan.yml", 1], found["parts/both.yml", 1]) == (
+        f"This is an image build, and no gate comes before it. {remedy}",
+        f"This is an image build, and no gate comes before it on the way from includes.yml. {remedy}",
     )
 
 
