@@ -1,5 +1,7 @@
 """A switch can return to the model that it has stopped, whatever has been cleaned up since."""
 
+import re
+
 import pytest
 
 from support.engines import MODEL, Engine, holds_the_model
@@ -28,18 +30,22 @@ def test_a_pruned_container_is_made_again_with_its_files(shell, spark, name):
     install(spark, "chat", WORKER)
     shell.install(workloads=[CHAT, {"container": "coder", "engine": name, "model": "coder"}], stable_for=0.2)
     switch(shell, "chat")
-    assert (engine.litter(), copies(spark)) == ([], ["600 model.json", "600 model.tar"])
+    assert (engine.helpers(), copies(spark)) == ([], ["600 model.json", "600 model.tar"])
 
+    engine("import --message newer /image.tar model:1")
     engine("system prune --force")
     assert engine.all() == {}
-    assert REMADE in switch(shell, "coder")
-    assert (engine.running(), len(gpu_pids(spark)), engine.litter()) == ({"coder"}, 1, [])
+    assert re.search(f"{REMADE}\n.*That copy is of 20.*Z, and has no later change to container", switch(shell, "coder"))
+    assert (engine.running(), len(gpu_pids(spark)), engine.helpers()) == ({"coder"}, 1, [])
     assert engine.shell("coder", "cat /cache /weights/file; echo $KEY").split() == ["warm", "big", "hunter2"]
 
     switch(shell, "chat")
+    # Podman names the new container's image by the first tag, which therefore stays.
+    assert engine.litter() == (["gpufleet-model"] if name == "docker" else ["localhost/gpufleet-model"] * 2)
     engine("system prune --force --all")
     serving = gpu_pids(spark)
-    assert "model:1 has gone too; get that back, or create it anew. Nothing was stopped." in switch(shell, "coder", 1)
+    gone = r"has gone too. Get that back, or create the container anew; \S+ has its settings. Nothing was stopped."
+    assert re.search(gone, switch(shell, "coder", 1))
     assert gpu_pids(spark) == serving
 
 

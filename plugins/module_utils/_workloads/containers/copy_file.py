@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._os.machine import PRIVATE, Machine
-from ..units import UnitName
+from ..units import OWN_CONTAINER, UnitName
 from .container import HELPER, Container, parse_inspect
 
 FOLDER = "/var/lib/gpufleet"
@@ -30,7 +30,8 @@ class Copy(NamedTuple):
     goes_with: str | None = None  # The workload in whose Compose project it ran on, if it is none itself.
     links: Mapping[str, Any] = {}  # The layers and volumes whose files get hard links.
     has_links: bool = False  # All of those have been made.
-    series: str = OF_THE_RECORD  # How the names of its files begin.
+    series: str = OF_THE_RECORD  # How the names of its files and its tag begin.
+    saved_at: str | None = None  # Only a model's has it.
 
     @property
     def container(self) -> Container:
@@ -47,7 +48,7 @@ class Copy(NamedTuple):
 
     @property
     def tag(self) -> str:
-        return f"{HELPER}:{self.id[:12]}"
+        return f"{OWN_CONTAINER}{self.series}:{self.id[:12]}"
 
     @property
     def path(self) -> str:

@@ -1,8 +1,8 @@
 """Copies of the containers of named models, so that a switch can return to one that a prune has removed.
 
 Unlike a record's copies these last. So they have no helper and no hard links, which would keep an image or a volume on
-the disk after its owner had removed it. Every claim brings them up to date, and a switch drops those of the models that
-are no longer listed.
+the disk after its owner had removed it. The image only gets a tag, since a plain prune takes one that has lost its own
+to a pull. Every claim brings them up to date, and a switch drops those of the models that are no longer listed.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection
 
 from ..._core.errors import ReadError, cause_of
-from ..units import INACTIVE, WHOLE_PROJECT, UnitName
+from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, UnitName
 from .container import NO_RESTART, Container, services_of
 from .control import Control
 from .copies import Copies, describe
@@ -52,7 +52,10 @@ class ModelCopies:
         for copy in missing:
             with self._control.engine(entry) as engine:
                 if engine.describe("image", copy.image) is None:
-                    raise ReadError(f"its image {copy.container.image} has gone too; get that back, or create it anew")
+                    raise ReadError(
+                        f"its image, {copy.container.image} with the id {copy.image.removeprefix('sha256:')[:12]}, has "
+                        f"gone too. Get that back, or create the container anew; {copy.path} has its settings"
+                    )
         return bool(missing)
 
     def make_again(self, entry: UnitName) -> None:
@@ -61,6 +64,7 @@ class ModelCopies:
             self._control.warnings += self._copies.losses(copy)
             with self._control.engine(entry) as engine:
                 self._preparer.make_again(engine, copy.unit, copy)
+            self._control.warnings.append(f"That copy is of {copy.saved_at}, and has no later change to {copy.unit}.")
 
     def _keep(self, engine: Engine, entry: UnitName, container: Container, old: Collection[Copy]) -> str:
         """Save one, and return the id of its copy. Only the record's copy of one that runs can have its files."""
@@ -72,12 +76,17 @@ class ModelCopies:
         # Until a switch to it has been committed, no boot may start it.
         host = {**copy.described["HostConfig"], "RestartPolicy": {"Name": NO_RESTART}}
         kept = copy._replace(
-            unit=member(entry, container), described={**copy.described, "HostConfig": host}, series=OF_A_MODEL
+            unit=member(entry, container),
+            described={**copy.described, "HostConfig": host},
+            series=OF_A_MODEL,
+            saved_at=self._machine.timestamp(),
         )
         self._machine.remove(kept.archive)
         if kept.has_files:
             os.link(copy.archive, kept.archive)
-        return save_copy(self._machine, kept).id
+        save_copy(self._machine, kept)
+        engine.run("tag", "--", kept.image, kept.tag)  # containerd's image store may have forgotten it already.
+        return kept.id
 
     def _is_needed(self, entry: UnitName, container: Container) -> bool:
         """Tell whether its start expects it to be there. To a launcher that makes its own, it would be in the way."""
@@ -109,7 +118,20 @@ class ModelCopies:
         return [each for each in copies if entry in (each.unit.entry, each.unit._replace(project=None))]
 
     def _remove(self, copies: Collection[Copy]) -> None:
+        """Remove them, with their tags. One whose engine is down stays for the next time."""
         for copy in copies:
+            try:
+                with self._control.engine(copy.unit) as engine:
+                    engine.check_up()
+                    if engine.name == DOCKER:
+                        engine.run("rmi", "--force", "--no-prune", "--", copy.tag)
+                    else:
+                        # Its `rmi --force` would remove containers.
+                        engine.run("untag", copy.image, f"localhost/{copy.tag}")
+            except NotInstalled:
+                pass
+            except ReadError:
+                continue
             self._machine.remove(copy.archive)
             self._machine.remove(copy.path)
 
