@@ -15,7 +15,6 @@ build_ignore:
   - .*
   - "*.tar.gz"
   - Makefile
-  - docs/fleet.png
   - extensions
   - host_vars.json
   - pyproject.toml

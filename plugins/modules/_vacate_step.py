@@ -110,7 +110,7 @@ options:
     type: bool
     default: false
   cutover_units:
-    description: The new units.
+    description: The new workloads.
     type: raw
   cutover_workloads:
     description: The new workloads.

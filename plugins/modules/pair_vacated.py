@@ -54,7 +54,7 @@ notes:
   - A restore takes an entry's commands from the inventory if that entry has a C(start), and otherwise uses those that
     the vacate began with.
   - Abandoning ends the body's jobs, and allows each of its helpers and cleanup commands five seconds. It first makes
-    a removed container again, and puts back the restart policies. If the new units of a committed cutover can never
+    a removed container again, and puts back the restart policies. If the new workloads of a committed cutover can never
     start, abandon the record too, and then cut back.
   - Within one boot, deadlines go by uptime and not by the clock.
 author: gpufleet maintainers (!UNKNOWN)

@@ -102,7 +102,7 @@ def installing(spark, vacated):
 
 
 def test_it_waits_for_a_package_manager_and_then_the_host_finishes(alone, spark, installing):
-    problem = f"The units stay down until {installing}, a package manager of the body, has ended; force overrides."
+    problem = f"The workloads stay down until {installing}, a package manager of the body, has ended; force overrides."
     assert alone.restore(settle_timeout=1).failure == [f"spark: {problem}"]
     assert (sleepers(spark), gpu_pids(spark), state(spark)["record"]["problem"]) == ({901}, set(), problem)
     assert spark.run("ls /at-cleanup", check=False) == ""

@@ -227,7 +227,7 @@ def test_after_a_power_cut_the_container_waits_for_room_and_then_has_its_policy_
     )
     spark.run("systemctl enable --no-reload leftover")
     spark.power_cycle()
-    wait_for(lambda: "The units stay down" in (state(spark)["record"]["problem"] or ""), "the memory guard")
+    wait_for(lambda: "The workloads stay down" in (state(spark)["record"]["problem"] or ""), "the memory guard")
     assert docker.all() == {"vllm": ("exited", "no")}
     spark.run("systemctl stop leftover")
     wait_until_closed(spark)

@@ -59,7 +59,7 @@ def test_successor_that_fails_on_one_member_rolls_both_back(pair):
     run = pair.run(stable_for=1)
     assert run.failure[:3] == [
         "worker: Started worker-2.service.",
-        "head: The new units did not stay up: head-2.service is failed.",
+        "head: The new workloads did not stay up: head-2.service is failed.",
         "The last log lines of head-2.service:",
     ]
     assert "no such model" in run.failure
@@ -127,5 +127,5 @@ def test_second_cutover_works_while_the_inventory_lags_but_not_with_also(alone, 
 def test_what_a_new_unit_conflicts_with_returns_with_the_rollback(alone, spark):
     install(spark, "spark-2", "ExecStart=false", "Conflicts=exporter.service")
     serve(spark, "exporter", IDLE)
-    assert "Unit exporter.service conflicts with the new units" in alone.run().warnings
+    assert "Unit exporter.service conflicts with the new workloads" in alone.run().warnings
     alone.assert_as_before()

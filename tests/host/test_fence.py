@@ -82,7 +82,7 @@ def test_at_boot_an_enabled_unit_waits_for_the_memory_guard_and_the_boot_complet
     spark.run("systemctl enable --no-reload build vllm")
     spark.power_cycle()
     problem = wait_for(lambda: state(spark)["record"]["problem"], "the restore to be blocked")
-    assert problem.startswith("The units stay down: they need 97.4 GiB")
+    assert problem.startswith("The workloads stay down: they need 97.4 GiB")
     assert (refusal_of(spark, "systemctl start vllm"), runs(spark)) == ("Job for vllm.service canceled.", 1)
     spark.run("systemctl stop build")
     wait_until_closed(spark)

@@ -222,6 +222,6 @@ def test_an_upgrade_rolls_a_launcher_back_to_the_image_that_its_tag_had(direct, 
     direct.options.update(units=None, workloads=[{**VLLM, "start": "/opt/up.sh", "start_timeout": 3}])
     entry = cutover.in_body(cutover_in_place=True)
     docker.build("model:1", f"ENTRYPOINT {json.dumps(['/usr/bin/false'])}")
-    assert entry.finish().failure[0].startswith("spark: The new units did not stay up: container vllm ")
+    assert entry.finish().failure[0].startswith("spark: The new workloads did not stay up: container vllm ")
     assert (docker.inspect("vllm")["Image"], outcomes(spark)[0][0], docker.litter()) == (image, "rolled_back", [])
     assert (set(docker.all()), holds_the_model(spark)) == ({"vllm"}, True)

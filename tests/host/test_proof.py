@@ -84,7 +84,7 @@ def test_a_new_version_that_never_takes_the_gpu_is_rolled_back(direct, spark, in
     options = {"cutover_in_place": True, "cutover_files": ["/broken"]} if in_place else {"cutover_units": "next"}
     entry = DirectRunner(direct, "cutover").in_body(start_timeout=2, **options)
     spark.run("touch /broken")
-    assert entry.finish().failure[0] == never_back(name, f"unit: {name}", "The new units did not stay up")
+    assert entry.finish().failure[0] == never_back(name, f"unit: {name}", "The new workloads did not stay up")
     assert (outcomes(spark), holds_the_model(spark)) == ([("rolled_back", "bracket")], True)
 
 
@@ -144,7 +144,7 @@ def test_a_new_start_that_launches_the_server_and_exits_1_is_rolled_back(direct,
     entry = cutover.in_body(cutover_in_place=True, cutover_files=["/opt/up.sh"])
     spark.run("echo 'sleep 0.3; exit 1' >>/opt/up.sh")
     assert entry.finish().failure[0] == (
-        "spark: The new units did not stay up: workload llama has a start command that exited 1."
+        "spark: The new workloads did not stay up: workload llama has a start command that exited 1."
     )
     assert (outcomes(spark), holds_the_model(spark)) == ([("rolled_back", "bracket")], True)
 

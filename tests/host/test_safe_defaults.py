@@ -61,7 +61,7 @@ def test_docker_is_not_woken_until_what_it_would_start_fits(listing, docker, spa
     spark.run("systemctl stop docker.service")
     pid = stray(spark, "61440")
     assert blocked(spark) == (
-        "The units stay down: an engine that is down would start container old, so they need 97.4 GiB plus 6.1 GiB "
+        "The workloads stay down: an engine that is down would start container old, so they need 97.4 GiB plus 6.1 GiB "
         f"of headroom, and the host has 53.1 GiB available. Memory is held by gpu-hold (pid {pid}, user root, unit "
         "stray.scope) with 60.0 GiB. The host starts them by itself once they fit; force overrides."
     )
@@ -108,7 +108,7 @@ def test_a_rollback_does_not_wake_docker_until_what_it_would_start_fits(direct, 
     upgrade.in_body(cutover_in_place=True)
     spark.run("systemctl stop docker.service")
     pid = stray(spark, "61440")
-    assert blocked(spark).startswith("The units stay down: an engine that is down would start container old, so ")
+    assert blocked(spark).startswith("The workloads stay down: an engine that is down would start container old, so ")
     assert (docker_is(spark), gpu_pids(spark)) == ("inactive", {pid})
     spark.run("systemctl stop stray.scope")
     age(spark)

@@ -68,7 +68,7 @@ def test_a_bad_version_rolls_back_to_the_same_bytes(upgrade, spark, controller):
         f"[Service]\nExecStart=\nExecStart={'false' if controller == 'lives' else '/usr/local/bin/gpu-hold 5'}\n",
     )
     if controller == "lives":
-        assert cutover.finish().failure[0] == "spark: The new units did not stay up: vllm.service is failed."
+        assert cutover.finish().failure[0] == "spark: The new workloads did not stay up: vllm.service is failed."
     else:
         cutover.try_new_units()
         assert (cutover.refusal, sizes(spark)) == ([], "5 MiB")
@@ -120,7 +120,9 @@ def test_a_compose_image_tag(upgrade, direct, docker, spark, controller):
     cutover = upgrade.in_body()
     docker("import --change 'ENTRYPOINT [\"/usr/bin/false\"]' /image.tar model:1")
     if controller == "lives":
-        assert cutover.finish().failure[0].startswith("spark: The new units did not stay up: container stack-model-1")
+        assert (
+            cutover.finish().failure[0].startswith("spark: The new workloads did not stay up: container stack-model-1")
+        )
     else:
         direct.step("spark", f"state=cleared token={cutover.token}", members=["spark"])
         assert image_of("stack-model-1") != old

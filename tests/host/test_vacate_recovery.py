@@ -49,7 +49,7 @@ def test_leftover_blocks_the_restore_until_it_is_gone(alone, direct, spark):
     run = alone.in_body(settle_timeout=2)
     pid = stray(spark, "40000")
     problem = (
-        "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has 74.0 GiB available. "
+        "The workloads stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has 74.0 GiB available. "
         f"Memory is held by gpu-hold (pid {pid}, user root, unit stray.scope) with 39.1 GiB. "
         "The host starts them by itself once they fit; force overrides."
     )

@@ -125,7 +125,8 @@ def test_stop_that_exits_0_while_the_process_lives_never_starts_a_second_copy(al
         f"spark: Still occupied 2s after the stop by GPU process {who}, which holds 97.4 GiB. Nothing was killed."
     ]
     assert run.failure == [
-        "spark: The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has 15.7 GiB available. "
+        "spark: The workloads stay down: they need 97.4 GiB plus 6.1 GiB of headroom, "
+        "and the host has 15.7 GiB available. "
         f"Memory is held by {who} with 97.4 GiB. The host starts them by itself once they fit; force overrides."
     ]
     assert (gpu_pids(spark), run.reached_body) == ({pid}, False)

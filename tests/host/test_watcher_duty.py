@@ -117,7 +117,7 @@ def test_a_cutover_to_a_model_that_loads_more_than_the_host_has_rolls_back(direc
     install(watched.host, "huge", f"ExecStart=/usr/local/bin/gpu-hold -g 8000 {leaving(30)}\nRestart=always")
     runner = DirectRunner(direct, "cutover")
     entry = runner.run(cutover_units="huge")
-    assert entry.failure[0].startswith("spark: The new units did not stay up: huge.service ")
+    assert entry.failure[0].startswith("spark: The new workloads did not stay up: huge.service ")
     assert (watched.ended()["victim"], watched.ended()["msg"] in entry.warnings) == ("unit huge.service", True)
     assert outcomes(watched.host) == [("rolled_back", "bracket")]
     runner.assert_as_before()

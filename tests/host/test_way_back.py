@@ -13,7 +13,7 @@ from support.serving import WORKER, gpu_pids, install, lowest_available, serve, 
 from support.vacating import outcomes, running, state, wait_until_closed
 
 ENV, PLAN = "/etc/vllm.env", "/var/lib/gpufleet/restore-*.json"
-STAY_DOWN = "The units stay down; force starts them as they are."
+STAY_DOWN = "The workloads stay down; force starts them as they are."
 HOLD = {"hold": True, "reboot": True}
 
 
@@ -129,7 +129,7 @@ def test_the_command_checks_for_room_without_its_settings(alone, shell, spark):
     stray(spark, "60000")
     spark.run("rm /etc/gpufleet/settings.json")
     done = shell.run("restore")
-    assert (done.returncode, done.stdout.startswith("The units stay down: they need 97.4 GiB")) == (1, True)
+    assert (done.returncode, done.stdout.startswith("The workloads stay down: they need 97.4 GiB")) == (1, True)
     assert lowest_available(spark) > 6
 
 

@@ -99,7 +99,10 @@ def test_an_upgrade_in_place_rolls_both_members_back_and_then_succeeds(controlle
         return output, [host.run("cat /etc/vllm.env") for host in hosts]
 
     output, files = upgrade(["--bad", 90000], 2)
-    assert ("spark-1: The new units did not stay up: vllm.service is" in output, files) == (True, ["SIZE=99700"] * 2)
+    assert ("spark-1: The new workloads did not stay up: vllm.service is" in output, files) == (
+        True,
+        ["SIZE=99700"] * 2,
+    )
     output, files = upgrade([90000, 90000], 0)
     assert ("spark-2: Upgraded vllm.service. spark-1: Upgraded" in output, files) == (True, ["SIZE=90000"] * 2)
 

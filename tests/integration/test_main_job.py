@@ -57,9 +57,10 @@ def test_the_same_containers_serve_after_a_build_a_restart_and_an_expired_hold(c
     for host in hosts:
         age(host, 2 * 3600)
     problem = wait_for(lambda: state(worker)["record"]["problem"], "the worker to be blocked", 150)
-    assert (problem.startswith("The units stay down: they need 98.0 GiB"), gpu_pids(worker)) == (True, {leftover}), (
-        problem
-    )
+    assert (problem.startswith("The workloads stay down: they need 98.0 GiB"), gpu_pids(worker)) == (
+        True,
+        {leftover},
+    ), problem
     worker.run(f"kill {leftover}")
     run("restore")
     assert_the_same_serve(vacates=3)

@@ -46,7 +46,9 @@ def test_a_slow_stop_and_a_slow_start_show_progress(alone, spark):
     serve(spark, "vllm", f"{IDLE}\nExecStop={until.format('stop')}\nExecStartPost={until.format('start')}")
     spark.run("touch /slow-stop /slow-start")
     run = alone.run()
-    wait_for(lambda: "waiting: [spark] Stopping the units and reading the host as vacant, for 1" in run.output, "it")
+    wait_for(
+        lambda: "waiting: [spark] Stopping the workloads and reading the host as vacant, for 1" in run.output, "it"
+    )
     spark.run("rm /slow-stop")
     wait_for(lambda: run.results("body") and "waiting: [spark] " in run.output.partition(" : body]")[2], "it")
     spark.run("rm /slow-start")

@@ -144,6 +144,7 @@ def test_a_project_that_has_never_served_is_saved_by_any_vacate_and_forgotten_on
 
     check = controller.playbook("switch", "-e", "target=all to=llm", "--check").ends(0)
     assert ("Compose project llm has been removed, and will be made again" in check.output, docker.all()) == (True, {})
+    assert check.said("committed") == ["spark: Would enable Compose project llm, and disable chat.service."]
     controller.playbook("switch", "-e", "target=all to=llm").ends(0)
     assert docker.all() == dict.fromkeys(["llm-model-1", "llm-proxy-1"], ("running", "unless-stopped"))
     assert (len(gpu_pids(spark)), len(copies())) == (1, 2)
@@ -151,4 +152,4 @@ def test_a_project_that_has_never_served_is_saved_by_any_vacate_and_forgotten_on
     controller.playbook("switch", "-e", "target=all to=chat").ends(0)
     controller.variables["gpufleet_workloads"] = [chat, {"unit": "other", "model": "other"}]
     controller.playbook("switch", "-e", "target=all to=other").ends(0)
-    assert copies() == []
+    assert (copies(), docker.litter(), len(docker.all())) == ([], [], 2)

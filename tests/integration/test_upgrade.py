@@ -58,7 +58,7 @@ def test_its_record_lease_and_job_go_on_and_its_pinned_code_restores_after_a_pow
     del controller.env["SUDO_USER"]
     spark.run("systemctl stop gpufleet-restore-t")  # The old code would start the model over this leftover.
     blocked = controller.playbook("restore", "-e", "target=spark gpufleet_settle_timeout=1").ends(2).failure
-    assert blocked[0].startswith("spark: The units stay down: they need 97.4 GiB")
+    assert blocked[0].startswith("spark: The workloads stay down: they need 97.4 GiB")
     assert (versions(spark), spark.run("cksum /var/lib/gpufleet/restore-t.pyz")) == ([1, 1], pinned)
 
     spark.power_cycle()

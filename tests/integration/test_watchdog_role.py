@@ -70,7 +70,7 @@ def test_a_blocked_restore_is_finished_once_its_leftover_has_gone_and_a_hold_is_
     assert "No member was started" in unattended.ansible(
         "gpufleet.admission.restore -e target=all -e gpufleet_settle_timeout=1"
     )
-    assert unattended.receiver.await_text("restore_blocked").startswith("The units stay down: they need 97.4 GiB")
+    assert unattended.receiver.await_text("restore_blocked").startswith("The workloads stay down: they need 97.4 GiB")
     await_rounds(1)
     assert history(head, "watchdog") == []
     worker.run(f"kill {leftover}")

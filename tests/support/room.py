@@ -3,7 +3,7 @@
 from support.fake_host import WRAPPER
 
 BY_ITSELF = "The host starts them by itself once they fit; force overrides."
-NEED = "The units stay down: they need 90.0 GiB plus 6.0 GiB of headroom, and the host has"
+NEED = "The workloads stay down: they need 90.0 GiB plus 6.0 GiB of headroom, and the host has"
 POOL = "it may be in the NVIDIA driver's pool, which `echo 2 > /proc/sys/vm/drop_caches` as root gives back"
 
 

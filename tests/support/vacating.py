@@ -13,7 +13,7 @@ LOGINS = ("user@", "user-runtime-dir@")
 WATCHER = "gpufleet-watcher."  # It stays on while a restored model may load.
 FIRST_BOOT = ("ldconfig.", "systemd-journal-catalog-update.", "systemd-update-done.")
 
-NEED = "The units stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
+NEED = "The workloads stay down: they need 97.4 GiB plus 6.1 GiB of headroom, and the host has"
 NOTHING = "- {name: body, ansible.builtin.debug: {msg: ran}}"
 
 

@@ -86,7 +86,7 @@ def test_a_leftover_blocks_the_restore_until_it_is_gone(guest, controller, kind)
     leave, named, end = LEFTOVERS[kind]
     (failure,) = vacate(controller, [{"ansible.builtin.raw": leave}], settle_timeout=20).ends(2).failure
     assert failure.startswith(
-        "guest: The units stay down: they need 1.2 GiB plus 0.1 GiB of headroom, and the host has"
+        "guest: The workloads stay down: they need 1.2 GiB plus 0.1 GiB of headroom, and the host has"
     )
     assert re.search(f"Memory is held by {named}", failure), failure
     tries = "journalctl --quiet --since=-30s --unit='gpufleet-restore-*' --grep='stay down'"

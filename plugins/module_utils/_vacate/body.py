@@ -68,7 +68,7 @@ def end_body(context: VacateContext, had_jobs: bool) -> None:
     first = found.package_managers[0]
     who = f"{found.table[first].name} (pid {first})"
     if not (context.asked.force or context.store.record.starting):
-        problem = f"The units stay down until {who}, a package manager of the body, has ended"
+        problem = f"The workloads stay down until {who}, a package manager of the body, has ended"
         raise Blocked(f"{problem}; {forcing()} overrides.", (_PACKAGE_MANAGER, str(first)), RETRY_SOON)
     _tell(context, "skipped", f"The restore does not wait for {who}, a package manager of the body. Its task runs on.")
 

@@ -126,7 +126,7 @@ class ComingBack:
                 raise Refused(_still_split(attempt))
 
     def _take_up(self, attempt: CutoverAttempt) -> None:
-        """Try the new units again before the old are given up, since after a rollback they may no longer start."""
+        """Try the new workloads again before the old are given up, since after a rollback they may no longer start."""
         cutover = self._cutover(self._token_after(attempt.id), attempt)
         cutover.claim(self._code, None)
         try:

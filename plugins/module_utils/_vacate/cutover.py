@@ -34,7 +34,7 @@ from .undo_cutover import cutover_of
 from .upgrade import apply, why_no_reload
 from .vacate import Place, Vacate
 
-_HEADING = "The new units did not stay up"
+_HEADING = "The new workloads did not stay up"
 _REREAD = 1.0
 
 
@@ -53,7 +53,7 @@ class Cutover(Vacate):
         self._model = attempt.model if attempt else context.asked.switch_to
 
     def is_current(self) -> bool:
-        """Whether the new units already run, at boot too, and no other serving unit does."""
+        """Whether the new workloads already run, at boot too, and no other serving unit does."""
         self.check_owner()
         if self._context.asked.in_place:
             return False
@@ -207,7 +207,7 @@ class Cutover(Vacate):
 
     @cached_property
     def _entries(self) -> tuple[ServingUnit, ...]:
-        """The new units under their own names, as the reading has them."""
+        """The new workloads under their own names, as the reading has them."""
         found = self._context.workloads.status([entry.unit for entry in self._asked], strict=True)
         absent = [entry for entry in self._asked if self._model and found[entry.unit].defect]
         left_out = [it for it in absent if pruned.will_be_made(self._context, it, self._if_untouched) or it.optional]
@@ -227,7 +227,7 @@ class Cutover(Vacate):
         return "" if record and record.had_outage else " Nothing was stopped."
 
     def _settings(self) -> Settings:
-        """Read the new units too. One that runs is stopped and recorded like the old, so a rollback is exact."""
+        """Read the new workloads too. One that runs is stopped and recorded like the old, so a rollback is exact."""
         return self._context.settings.also_reading(entry.unit for entry in self._entries)
 
     def _survey(self, record: Record) -> Survey:
@@ -254,7 +254,7 @@ class Cutover(Vacate):
         size = sum(declared_size(entry.memory, reading) for entry in self._entries)
         if reading.memory and size > reading.memory.total:
             raise Refused(
-                f"Nothing was stopped, since the new units declare {gib(size)} of memory, and the host has "
+                f"Nothing was stopped, since the new workloads declare {gib(size)} of memory, and the host has "
                 f"{gib(reading.memory.total)} in all. Correct {self._option_of(self._entries[0].unit)}."
             )
 
@@ -305,7 +305,9 @@ class Cutover(Vacate):
         if sleepers := self._context.workloads.sleepers(units):
             if lack := why_no_room(self._context, record, record.units, sleepers=sleepers):
                 names = ", ".join(each.unit.label for each in sleepers)
-                raise Refused(f"The new units stay down: an engine that is down would start {names}, so {lack.text}.")
+                raise Refused(
+                    f"The new workloads stay down: an engine that is down would start {names}, so {lack.text}."
+                )
             wake_engines(self._context, units, sleepers)
 
     def _upgraded(self, record: Record) -> Record:
@@ -335,14 +337,14 @@ class Cutover(Vacate):
         try:
             self._context.workloads.check_can_boot(cutover_of(record).new)
         except ReadError as error:
-            self._fail(record, f"A reboot would not start the new units: {str(error).rstrip('.')}.")
+            self._fail(record, f"A reboot would not start the new workloads: {str(error).rstrip('.')}.")
 
     def _why_no_room(self, record: Record, reading: Reading) -> str | None:
-        """Say why the new units do not fit. One that declares no size is taken to be as large as the old units."""
+        """Say why the new workloads do not fit. One that declares no size is taken to be as large as the old units."""
         plan = cutover_of(record)
         if plan.is_in_place:
             lack = why_no_room(self._context, record._replace(units=plan.units), plan.units)
-            return lack and f"The new units stay down: {lack.text}."
+            return lack and f"The new workloads stay down: {lack.text}."
         sizes = {entry.unit: declared_size(entry.memory, reading) for entry in plan.serving}
         own = {each.unit: each.footprint for each in record.units}
         # A project's size is counted once, with its last container.
@@ -354,11 +356,11 @@ class Cutover(Vacate):
         if lack := why_no_room(
             self._context, record._replace(units=units, outside_processes=(), committed=True), units
         ):
-            return f"The new units stay down: {lack.text}."
+            return f"The new workloads stay down: {lack.text}."
         unsized = [unit for unit in plan.new if not unit.is_trigger and unit not in (*declared, *own)]
         if unsized and (lack := why_no_room(self._context, record._replace(committed=True), record.units)):
             return (
-                f"The new units stay down: {lack.text}. They are taken to be as large as the old ones, "
+                f"The new workloads stay down: {lack.text}. They are taken to be as large as the old ones, "
                 f"since {self._option_of(unsized[0])} declares no memory for {unsized[0].entry}."
             )
         return None

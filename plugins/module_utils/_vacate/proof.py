@@ -72,7 +72,7 @@ class Proof:
         ]
 
     def failing_to_replace(self, old: Sequence[Stopped]) -> list[UnitName]:
-        """List a trial's new units if they are to replace a model, and none has a GPU process or may do without."""
+        """List a trial's new workloads if they are to replace a model, and none has a GPU process or may do without."""
         names, settings = (
             [each.unit for each in self._units if each.listed and each.unit.is_program],
             self._context.settings,

@@ -253,7 +253,7 @@ class Restore:
             )
             names = ", ".join(each.unit.label for each in sleepers)
             cause = f"an engine that is down would start {names}, so " if sleepers else ""
-            problem = f"The units stay down: {cause}{lack.text}. {way_out}; {forcing()} overrides."
+            problem = f"The workloads stay down: {cause}{lack.text}. {way_out}; {forcing()} overrides."
             raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
 
     def _note_room(self) -> None:

@@ -33,7 +33,11 @@ def _step(name: str, step: Step) -> str:
 
 
 _STOPPING = Step(
-    "stop", "Stopping the units and reading the host as vacant", "Vacant; stopped {old}.", "Would stop {old}.", INACTIVE
+    "stop",
+    "Stopping the workloads and reading the host as vacant",
+    "Vacant; stopped {old}.",
+    "Would stop {old}.",
+    INACTIVE,
 )
 _ENDING_WORK = "Ending the body's work"
 
@@ -86,8 +90,8 @@ CLEAR = _step(
 TRY = _step(
     "tried",
     Step(
-        "start the new units on",
-        "Starting the new units",
+        "start the new workloads on",
+        "Starting the new workloads",
         "Started {new}.",
         "Would start {new}.",
         needs_cutover=True,
@@ -97,12 +101,17 @@ TRY = _step(
 PROVE = _step(
     "proven",
     Step(
-        "await", "Awaiting the new units", "Ready with {new}.", "Would await {new}.", needs_cutover=True, is_sliced=True
+        "await",
+        "Awaiting the new workloads",
+        "Ready with {new}.",
+        "Would await {new}.",
+        needs_cutover=True,
+        is_sliced=True,
     ),
 )
 COMMIT = _step(
     "committed",
-    Step("commit", "Committing to the new units", "Committed to {new}.", "Would {commit}.", needs_cutover=True),
+    Step("commit", "Committing to the new workloads", "Committed to {new}.", "Would {commit}.", needs_cutover=True),
 )
 
 # The way back.
@@ -127,13 +136,15 @@ STOP_AGAIN = _step(
 )
 START = _step(
     "started",
-    Step("start", "Starting the units", "Started {main}.", "Would start {old}.", ACTIVE, is_back=True, is_sliced=True),
+    Step(
+        "start", "Starting the workloads", "Started {main}.", "Would start {old}.", ACTIVE, is_back=True, is_sliced=True
+    ),
 )
 RESTORE = _step(
     "restored",
     Step(
         "await and close",
-        "Starting the units and awaiting them",
+        "Starting the workloads and awaiting them",
         would="Would start {old}.",
         leaves=ACTIVE,
         is_back=True,

@@ -45,7 +45,7 @@ def undo(context: VacateContext, steps: Sequence[str]) -> list[str]:
         step = UNDO_STEPS[name]
         problem, meaning = _attempt(context, step)
         if meaning == BLOCKS and not context.asked.force:
-            way_out = f"The units stay down; {option('force')} starts them as they are."
+            way_out = f"The workloads stay down; {option('force')} starts them as they are."
             raise Blocked(f"{problem} {way_out}", (name,), step.retry_in)
         if meaning == KEEPS_OPEN:
             problems.append(problem)

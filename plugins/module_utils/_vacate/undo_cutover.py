@@ -27,11 +27,11 @@ def cutover_of(record: Record) -> CutoverPlan:
 
 def stop_successors(context: VacateContext, record: Record) -> None:
     plan = cutover_of(record)
-    record = fence_again(context, record, sweeps=False)  # So that the new units get their own time to stop.
+    record = fence_again(context, record, sweeps=False)  # So that the new workloads get their own time to stop.
     if not plan.is_in_place:
         _keep_from_booting(context, record, plan)
     _make_way(context, [unit for each in reversed(plan.units) for unit in each.in_stop_order], "new")
-    context.stop_quietly(plan.pulled_in, "came up with the new units")
+    context.stop_quietly(plan.pulled_in, "came up with the new workloads")
 
 
 def undo_upgrade(context: VacateContext, record: Record) -> None:
@@ -70,7 +70,7 @@ def switch_boot(context: VacateContext, record: Record) -> None:
         context.workloads.switch_boot(plan.retiring, [unit for unit in plan.new if unit not in with_policy])
     except ReadError as error:
         raise Refused(
-            f"The new units serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
+            f"The new workloads serve, but a reboot would not yet start them: {str(error).rstrip('.')}."
         ) from None
 
 

@@ -81,7 +81,7 @@ class Runtime(ABC):
     def plan_cutover(
         self, plan: CutoverPlan, serving: Sequence[UnitName], helpers: Collection[UnitName]
     ) -> tuple[CutoverPlan, list[str]]:
-        """Complete a plan that has the new units, and as its `units` what is stopped. Returns warnings with it."""
+        """Complete a plan that has the new workloads, and as its `units` what is stopped. Returns warnings with it."""
 
     @abstractmethod
     def runs_commands_at_stop(self, unit: UnitName) -> bool:

@@ -3,13 +3,13 @@ argument_specs:
   main:
     short_description: Move a pair to new serving units, and roll back unless they prove themselves
     description:
-      - It vacates the pair, runs an optional body, starts the new units, awaits their probe and runs your checks.
+      - It vacates the pair, runs an optional body, starts the new workloads, awaits their probe and runs your checks.
         Only then does it disable the old units and enable the new. It needs root on every member.
       - The first six options are taken from each member's own variables.
       - A member that gives no answer to its commit may have committed, so the role rolls the others forward
         too.
       - A second run changes nothing, and warns that it skipped the body. The role knows that it is done when, on
-        every member, the new units run and are enabled, and no other serving unit runs or is enabled.
+        every member, the new workloads run and are enabled, and no other serving unit runs or is enabled.
       - New units that declare more than MemTotal are refused before anything stops.
       - A unit that only stopped along with the old ones, through C(PartOf=), starts again with the new. A unit that
         C(Conflicts=) with a new one comes back only in a rollback, and the role warns of that.
@@ -34,7 +34,7 @@ argument_specs:
         C(--no-deps). Your next C(docker compose up) may then recreate the upgraded service once more.
     options:
       cutover_units:
-        description: The member's new units, whose files must be on the host. They replace all of the old workloads.
+        description: The member's new workloads, whose files must be on the host. They replace all of the old workloads.
         type: raw
       cutover_workloads:
         description: The member's new workloads of any kind, given like C(gpufleet_workloads).

@@ -13,9 +13,9 @@
     - name: Note that the body has passed
       gpufleet.admission._outcome: {passed: the body}
 
-    - name: Try the new units
+    - name: Try the new workloads
       ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: turns}
-      vars: {__vacate_stage: trial, __vacate_title: Try the new units}
+      vars: {__vacate_stage: trial, __vacate_title: Try the new workloads}
 
     - name: Run the checks
       ansible.builtin.import_role: {name: gpufleet.admission.vacate, tasks_from: go_on}

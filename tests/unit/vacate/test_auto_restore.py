@@ -71,7 +71,7 @@ def test_it_logs_every_failure_and_backs_off(host):
         host.idle(seconds)
         counts.append(len(host.journal))
     assert counts == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert all(line.startswith("The units stay down: ") for line in host.journal)
+    assert all(line.startswith("The workloads stay down: ") for line in host.journal)
 
 
 def test_a_failing_unit_is_tried_less_and_less_often_up_to_an_hour(host, model):

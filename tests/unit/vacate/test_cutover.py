@@ -116,7 +116,7 @@ def test_a_new_unit_whose_file_has_gone_is_not_committed(host, new, version, ste
     host.systemd.version = version
     host.does(*TRIAL)
     new.enablement = "not-found"
-    assert host.refuses(step) == "A reboot would not start the new units: the file of new.service is gone."
+    assert host.refuses(step) == "A reboot would not start the new workloads: the file of new.service is gone."
     host.does("restored")
     assert serving(host) == OLD
 
@@ -125,7 +125,7 @@ def test_one_that_goes_after_the_commit_fails_the_restore_and_disables_nothing(h
     host.does(*TRIAL, "committed")
     new.enablement = "not-found"
     assert host.refuses("restored") == (
-        "The new units serve, but a reboot would not yet start them: the file of new.service is gone."
+        "The new workloads serve, but a reboot would not yet start them: the file of new.service is gone."
     )
     assert serving(host) == ({"new"}, {"model"})
     new.enablement = "disabled"
@@ -139,7 +139,7 @@ def test_the_old_units_never_start_beside_the_new_or_where_that_is_unread(host, 
     host.failing.add(failing)
     assert (
         host.refuses("restored")
-        == "The new unit new.service has not stopped. The units stay down; force starts them as they are."
+        == "The new unit new.service has not stopped. The workloads stay down; force starts them as they are."
     )
     host.failing.clear()
     host.does("restored")
@@ -151,7 +151,8 @@ def test_a_leftover_in_shared_memory_keeps_new_units_of_unknown_size_down(host, 
     host.tmpfs["/dev/shm/x"] = 50
     start = host.now
     assert host.refuses(step) == (
-        "The new units stay down: they need 90.0 GiB plus 6.0 GiB of headroom, and the host has 62.0 GiB available. "
+        "The new workloads stay down: they need 90.0 GiB plus 6.0 GiB of headroom, "
+        "and the host has 62.0 GiB available. "
         "Memory is held by the file /dev/shm/x with 50.0 GiB. They are taken to be as large as the old ones, since "
         "cutover_units declares no memory for new.service."
     )
@@ -169,7 +170,7 @@ def test_a_declared_size_counts_instead(host, new, declared, left, fits):
 def test_new_units_that_declare_more_than_the_host_has_stop_nothing(host):
     host.options["cutover_units"] = [{"name": "new", "memory": "121GiB"}]
     assert (host.call("claimed")["msg"], serving(host)) == (
-        "Nothing was stopped, since the new units declare 121.0 GiB of memory, and the host has 120.0 GiB in all. "
+        "Nothing was stopped, since the new workloads declare 121.0 GiB of memory, and the host has 120.0 GiB in all. "
         "Correct cutover_units.",
         OLD,
     )
@@ -205,7 +206,7 @@ def test_new_units_with_probes_of_their_own_start_one_at_a_time(host, new):
     host.does("proven")
     assert host.running == {"new", "api"}
     host.systemd.stop(new)
-    assert host.refuses("proven").startswith("The new units did not stay up: new.service is inactive.")
+    assert host.refuses("proven").startswith("The new workloads did not stay up: new.service is inactive.")
 
 
 def test_a_failed_trial_or_probe_is_final(host, new):
@@ -224,7 +225,7 @@ def test_what_a_new_unit_conflicts_with_returns_with_a_rollback_and_is_warned_of
     new.properties["Conflicts"] = "exporter.service model.service"
     host.add("exporter")
     assert host.does("claimed")["warnings"] == [
-        "Unit exporter.service conflicts with the new units, so only a rollback starts it again."
+        "Unit exporter.service conflicts with the new workloads, so only a rollback starts it again."
     ]
     assert host.does("stopped")["warnings"] == []
     host.does("tried", "proven", *["committed"] * commit, "restored")
@@ -328,7 +329,7 @@ def test_one_that_the_body_has_started_before_the_clearing_is(host, new):
 def test_memory_that_is_taken_after_the_clearing_keeps_the_new_units_down(host):
     host.does(*DOWN, "cleared")
     host.tmpfs["/dev/shm/x"] = 50
-    assert host.refuses("tried").startswith("The new units stay down: they need 90.0 GiB")
+    assert host.refuses("tried").startswith("The new workloads stay down: they need 90.0 GiB")
     assert host.running == set()
 
 
@@ -427,7 +428,7 @@ def test_in_a_rollback_the_fence_leaves_the_new_units_their_time_to_stop(host, n
     new.stop_takes = 999
     assert (
         host.refuses("restored")
-        == "The new unit new.service has not stopped. The units stay down; force starts them as they are."
+        == "The new unit new.service has not stopped. The workloads stay down; force starts them as they are."
     )
     host.idle(1)
     assert host.said_by_the_fence() == []
@@ -437,7 +438,7 @@ def test_an_old_unit_that_got_past_the_fence_still_needs_room_in_a_rollback(host
     host.does(*TRIAL, fence=True)
     host.tmpfs["/dev/shm/x"] = 20
     host.systemd.units["model.service"].state = "active"
-    assert host.refuses("restored").startswith("The units stay down: they need 90.0 GiB")
+    assert host.refuses("restored").startswith("The workloads stay down: they need 90.0 GiB")
     assert host.running == set()
 
 

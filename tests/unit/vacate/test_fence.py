@@ -146,7 +146,7 @@ def test_a_trial_lifts_it_and_a_rollback_raises_it_again(host, model):
     host.options.update(cutover_units="new", fence=True)
     assert (host.does("claimed", "stopped", "tried")["fenced"], host.running) == (False, {"new"})
     host.spawn("cc", BUILD, anon=20)
-    assert host.refuses("restored").startswith("The units stay down: they need 90.0 GiB")
+    assert host.refuses("restored").startswith("The workloads stay down: they need 90.0 GiB")
     assert (host.running, starts(host, model)) == (set(), False)
 
 
@@ -231,7 +231,7 @@ def test_a_unit_that_got_past_the_barrier_still_needs_room(host, model):
     host.does("vacated", fence=True)
     host.spawn("cc", BUILD, anon=60)
     model.state = "active"
-    assert host.refuses("restored").startswith("The units stay down: they need 90.0 GiB")
+    assert host.refuses("restored").startswith("The workloads stay down: they need 90.0 GiB")
     assert host.running == set()
 
 

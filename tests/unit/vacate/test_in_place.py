@@ -69,7 +69,7 @@ def test_the_failed_version_is_not_started_in_place_of_the_old(host, model, harm
     harm(host)
     problem = f"The upgrade could not be undone: {why}."
     assert (host.refuses("restored"), host.running) == (
-        f"{problem} The units stay down; force starts them as they are.",
+        f"{problem} The workloads stay down; force starts them as they are.",
         set(),
     )
     assert (host.does("restored", force=True)["warnings"], host.running) == ([problem], {"model"})

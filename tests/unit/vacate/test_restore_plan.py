@@ -8,7 +8,7 @@ from support.fake_docker import Docker
 
 PLAN = "/var/lib/gpufleet/restore-t.json"
 UNREADABLE, DAMAGED = f"{PLAN} cannot be read (Input/output error)", f"{PLAN} is missing or damaged"
-STAY_DOWN = "The units stay down; force starts them as they are."
+STAY_DOWN = "The workloads stay down; force starts them as they are."
 DRAIN = {"begin": [["out"]], "end": [["in"]]}
 
 

@@ -174,7 +174,8 @@ def test_unread_memory_does_not_fit(host, failing, cause):
     vacated(host)
     host.failing.add(failing)
     assert (
-        host.refuses("restored") == f"The units stay down: the host's memory could not be read ({cause}). {BY_ITSELF}"
+        host.refuses("restored")
+        == f"The workloads stay down: the host's memory could not be read ({cause}). {BY_ITSELF}"
     )
     host.does("restored", force=True)
 
@@ -206,13 +207,13 @@ def test_a_discrete_gpu_is_judged_on_its_own_and_needs_no_headroom(host):
     pid = host.spawn("python", BUILD, gpu=21, anon=5)
     host.tmpfs["/dev/shm/x"] = 5
     assert host.refuses("restored") == (
-        "The units stay down: they need 60.0 GiB, and GPU 0 has 59.0 GiB available. "
+        "The workloads stay down: they need 60.0 GiB, and GPU 0 has 59.0 GiB available. "
         f"Memory is held by python (pid {pid}, user root, unit build.service) with 21.0 GiB. {BY_ITSELF}"
     )
     host.processes[pid].gpu = 20
     host.failing.add("the GPUs")
     assert host.refuses("restored").startswith(
-        "The units stay down: GPU GPU-a could not be read (reading the GPUs took"
+        "The workloads stay down: GPU GPU-a could not be read (reading the GPUs took"
     )
     host.failing.clear()
     host.does("restored")
@@ -286,7 +287,8 @@ def test_an_idle_on_demand_server_starts_with_a_warning_where_much_is_gone(host)
         result = host.does("restored", token=token)
         assert len(result["warnings"]) == warnings
     assert result["warnings"] == [
-        "The units fit as they were at the stop, but the host has 52.0 GiB available where it had 112.0 GiB when it "
+        "The workloads fit as they were at the stop, "
+        "but the host has 52.0 GiB available where it had 112.0 GiB when it "
         "came vacant. A server that was idle then may not fit once it loads."
     ]
 
@@ -358,7 +360,7 @@ def test_a_kept_pool_that_a_stranger_may_have_taken_does_not_make_the_host_look_
     host.pools, host.options["reclaim_pool"] = True, False
     vacated(host, holds={"gpu": 0.25, "managed": 89.75})
     pid = host.spawn("python", BUILD, gpu=0.25, managed=60)
-    assert host.refuses("restored").startswith("The units stay down: they need ")
+    assert host.refuses("restored").startswith("The workloads stay down: they need ")
     host.end(pid)
     host.does("restored")
 

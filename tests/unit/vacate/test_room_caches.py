@@ -59,7 +59,7 @@ class TestTheDriversPool:
         else:
             host.failing.add("/var/lib/gpufleet/leases.json")
         assert host.refuses("restored").startswith(
-            "The units stay down: they need 40.0 GiB plus 6.0 GiB of headroom, and the host has 45.0 GiB available"
+            "The workloads stay down: they need 40.0 GiB plus 6.0 GiB of headroom, and the host has 45.0 GiB available"
         )
         host.tmpfs["/dev/shm/x"] = 26
         host.does("restored")

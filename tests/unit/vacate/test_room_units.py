@@ -152,11 +152,11 @@ def test_a_timer_beside_the_model_does_not_hide_that_memory_is_unread_or_much_is
     host.add("model.timer", Triggers="model.service")
     vacated(host, holds={"anon": 1})
     host.failing.add("/proc/meminfo")
-    assert host.refuses("restored").startswith("The units stay down: the host's memory could not be read (")
+    assert host.refuses("restored").startswith("The workloads stay down: the host's memory could not be read (")
     host.failing.clear()
     host.tmpfs["/dev/shm/x"] = 50
     (warning,) = host.does("restored")["warnings"]
-    assert warning.startswith("The units fit as they were at the stop, but the host has 62.0 GiB available")
+    assert warning.startswith("The workloads fit as they were at the stop, but the host has 62.0 GiB available")
 
 
 class TestADiscreteGpu:
@@ -184,7 +184,7 @@ class TestADiscreteGpu:
         vacated(host, holds={"gpu": 1})
         host.spawn("python", BUILD, gpu=taken)
         assert [text.partition(" where")[0] for text in host.does("restored")["warnings"]] == [
-            "The units fit as they were at the stop, but GPU 0 has 72.0 GiB available"
+            "The workloads fit as they were at the stop, but GPU 0 has 72.0 GiB available"
         ] * warnings
 
 
@@ -196,7 +196,7 @@ def test_of_two_containers_only_the_one_that_is_still_down_needs_room(host):
     host.refuses("started")
     host.failing.clear()
     host.tmpfs["/dev/shm/x"] = 27
-    assert host.refuses("restored").startswith("The units stay down: they need 30.0 GiB plus 6.0 GiB")
+    assert host.refuses("restored").startswith("The workloads stay down: they need 30.0 GiB plus 6.0 GiB")
     host.tmpfs["/dev/shm/x"] = 26
     host.does("restored")
 
@@ -218,7 +218,7 @@ def test_a_unit_that_never_ran_gets_no_allowance_on_a_host_that_is_nearly_as_emp
     host.serve("second", 86, running=False)
     vacated(host, holds={"gpu": 20})
     host.tmpfs["/dev/shm/x"] = 1
-    assert host.refuses("restored").startswith("The units stay down: they need 106.0 GiB plus 6.0 GiB")
+    assert host.refuses("restored").startswith("The workloads stay down: they need 106.0 GiB plus 6.0 GiB")
     host.tmpfs.clear()
     host.does("restored")
     assert host.running == {"model", "second"}

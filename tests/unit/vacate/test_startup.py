@@ -535,7 +535,7 @@ class TestAUnitThatRunsAContainer:
         host.does("vacated", fence=False)
         host.systemd.start(unit)
         host.tmpfs["/dev/shm/x"] = 17
-        assert host.refuses("restored").startswith("The units stay down: they need 90.0 GiB")
+        assert host.refuses("restored").startswith("The workloads stay down: they need 90.0 GiB")
         docker.start(llm)
         host.does("restored")
         assert docker.running == {"llm", "side"}

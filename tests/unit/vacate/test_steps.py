@@ -121,7 +121,7 @@ def test_a_member_with_no_unit_of_its_own_needs_room_for_the_worker_that_its_pee
     host.end(worker)
     host.does("stopped")
     host.tmpfs["/dev/shm/x"] = 50
-    assert host.refuses("prepared").startswith("The units stay down: they need 90.0 GiB plus 6.0 GiB of headroom")
+    assert host.refuses("prepared").startswith("The workloads stay down: they need 90.0 GiB plus 6.0 GiB of headroom")
     host.tmpfs.clear()
     host.does("prepared")
 

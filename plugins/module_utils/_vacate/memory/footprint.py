@@ -2,8 +2,8 @@
 
 What the stop gave back covers everything, including shared and managed memory. It is measured once, for all of the
 host's units together. It is the rise in MemAvailable from before the pair's first stop until the host is vacant and
-that figure is steady. The guard does not use it after a reboot, for a cutover's new units, or once the first unit is up
-again.
+that figure is steady. The guard does not use it after a reboot, for a cutover's new workloads, or once the first unit
+is up again.
 
 After the stop, the role waits up to a minute, or `vacate_settle_timeout` if that is less, for the memory that the units
 were seen to hold.

@@ -1,4 +1,4 @@
-"""The check before any start: the units stay down unless they fit."""
+"""The check before any start: the workloads stay down unless they fit."""
 
 from __future__ import annotations
 

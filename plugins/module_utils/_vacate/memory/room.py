@@ -123,7 +123,7 @@ class Room:
             then, now = levels.vacant.get(pool), self.available.get(pool)
             if then is not None and now is not None and then - now >= size // _MUCH:
                 return (
-                    f"The units fit as they were at the stop, but {where} has {gib(now)} available where it had "
+                    f"The workloads fit as they were at the stop, but {where} has {gib(now)} available where it had "
                     f"{gib(then)} when it came vacant. A server that was idle then may not fit once it loads."
                 )
         return None

@@ -19,8 +19,9 @@ def _word(before: Progress, member: str, state: str, answer: Answer) -> str | No
     is_first = all(each["member"] != member for each in before.answers)
     if answer.get("unreachable"):
         return "unreachable"
+    is_claimed = member in before.latest(steps.CLAIM)
     if steps.STEPS[state].only_looks and not is_first:
-        return None
+        return None if answer.get("done") or is_claimed else "refused"
     if answer.get("outcome"):
         return str(answer["outcome"])
     if answer.get("phase"):

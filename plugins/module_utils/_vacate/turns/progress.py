@@ -144,7 +144,7 @@ class Progress(NamedTuple):
 
     @property
     def is_current(self) -> bool:
-        """Whether there is nothing to stop: the new units serve on every member, or a restart has no need to."""
+        """Whether there is nothing to stop: the new workloads serve on every member, or a restart has no need to."""
         if self.rules.restarts:
             return self.healing_round.decision.action in (healing.LEAVE, healing.FINISH, healing.GIVE_UP)
         return [each.get("current") for each in self.latest(steps.COMPARE).values()] == [True] * len(self.members)

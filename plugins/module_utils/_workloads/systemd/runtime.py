@@ -81,7 +81,10 @@ class Systemd(Control, BootLinks, Runtime):
         left_down = [each.unit for each in plan.units if each.unit in ousted(graph, new, whole.retiring)]
         return whole, [
             *(f"Unit {unit} has no [Install] section, so it will not start at boot by itself." for unit in static),
-            *(f"Unit {unit} conflicts with the new units, so only a rollback starts it again." for unit in left_down),
+            *(
+                f"Unit {unit} conflicts with the new workloads, so only a rollback starts it again."
+                for unit in left_down
+            ),
         ]
 
     def plan_upgrade(self, units: Sequence[Stopped], files: Sequence[str], undoes: bool) -> Upgrade:
