@@ -22,7 +22,8 @@ READ = "stat -c '%N %a %u:%g' /opt/*/c /opt/l; cat /opt/*/c /named/w /unnamed/c 
 
 def serve_with_everything(engine):
     """A model with an image, a network, two volumes, a secret, and files that it has written and removed."""
-    engine.host.run("cd /image; mkdir -p stale; echo old | tee stale/file >changed; tar cf ../own.tar .")
+    # To docker diff, a file of the same size that was written in the same second as the image's is unchanged.
+    engine.host.run("cd /image; mkdir -p stale; echo old | tee stale/file >changed; tar cf ../own.tar --mtime=@1 .")
     engine("import --change 'LABEL com.docker.compose.project=llm' /own.tar own:1")
     engine("network create --subnet 192.0.2.0/24 --label a=b inner")
     engine.host.write("/opt/run/vars", "TOKEN=hunter2\n")

@@ -200,3 +200,16 @@ def test_a_job_that_waits_is_dropped_once_its_member_has_left_the_group(members,
     spark.run(f"gpasswd --delete ben research; kill {pid}")
     assert members.run("logs -f ana").stdout == "ana\n"
     assert members.run("logs ben").stderr == "gpufleet: ben may no longer run it without sudo.\n"
+
+
+@pytest.mark.long
+def test_one_member_cannot_fill_the_queue(members, spark):
+    stray(spark, "2000")
+    as_user(spark, "ana", "for each in $(seq 250); do gpufleet run --detach -- true >/dev/null 2>&1; done")
+    full = members.run("run --detach -- true", "ana")
+    assert (full.returncode, full.stderr) == (
+        75,
+        "gpufleet: ana has 250 jobs in the queue, which is the most for one member.\n",
+    )
+    members.detach("another", user="ben")
+    assert len(members.json("status")["waiters"]) == 251

@@ -118,6 +118,13 @@ def test_a_job_under_a_lease_has_it_emptied_too_but_a_waiter_not_at_every_turn(h
     assert host.dropped == [2] * 3
 
 
+def test_two_slow_readings_around_the_emptying_of_the_pool_do_not_make_the_second_stale(host):
+    host.pools, host.pool = True, 74
+    readings, read = count_readings(host), host.side_by_side
+    host.side_by_side = lambda *arguments: (host.sleep(12), read(*arguments))[1]
+    assert (bool(host.leasing(need_memory="48GiB").acquire(0).lease), len(readings)) == (True, 2)
+
+
 def test_a_pool_that_cannot_be_emptied_is_warned_of(host):
     host.pools, host.pool, host.failing = True, 74, {"drop_caches"}
     leasing = host.leasing(need_memory="48GiB")

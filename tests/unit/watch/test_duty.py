@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger i
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import Outcome, State
 from ansible_collections.gpufleet.admission.plugins.module_utils._watch.duty import Duty
 from ansible_collections.gpufleet.admission.plugins.module_utils._watch.options import parse_watch_options
+from ansible_collections.gpufleet.admission.plugins.module_utils._watch.settings_file import own_options
 
 GIB, CLOCK = 1 << 30, 1.8e9
 LEASE, JOB = (Ledger(leases=(SimpleNamespace(jobs=jobs),)) for jobs in ((), ("a job",)))
@@ -69,3 +70,8 @@ def test_protect_takes_words_and_refuses_what_could_match_nothing():
     assert [options.protects(name) for name in ("postgresql.service", "redis", "redis-cli")] == [True, True, False]
     with pytest.raises(OptionError, match=r"^protect: an entry is the plain name of a unit, a container or a program"):
         parse_watch_options({"protect": [{"container": "db"}]})
+
+
+@pytest.mark.parametrize(("source", "kept"), [("nvidia-smi", {"gpu_source": "nvidia-smi"}), ("nvml", {}), ("auto", {})])
+def test_it_avoids_a_pynvml_that_the_host_avoids_and_never_insists_on_one(source, kept):
+    assert own_options({"gpu_source": source}) == kept
