@@ -82,9 +82,12 @@ class Victims:
         return [each.pid for each in (*grown, *(each for each in new if (each.name, each.parent) in kinds))]
 
     def _looping_scripts(self, work: Work, grown: Collection[Member]) -> list[int]:
-        """Find the script that has started a victim before. A shell at which somebody types is none."""
+        """Find the nearest script that has started a victim before. A shell at which somebody types is none.
+
+        Between two of its commands, that is the victim itself.
+        """
         above: list[int] = []
-        parents = {each.parent for each in grown}
+        parents = {each.pid for each in grown}
         while parents := parents.intersection(work.members).difference(above):
             above += parents
             parents = {work.members[pid].parent for pid in parents}
