@@ -13,13 +13,15 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "plugins"))
 
+from module_utils._cli.bundle import is_same_bundle
 from module_utils._cli.console import say, warn
 from module_utils._cli.flags import did_you_mean
 from module_utils._cli.install import GROUP_OPTIONS, INSTALL_OPTIONS, install
 from module_utils._cli.notifying import with_notifications
 from module_utils._cli.saved import SETTINGS, is_valid
+from module_utils._cli.watcher_code import watcher_code
 from module_utils._core.errors import OptionError, ReadError, Refused
-from module_utils._core.options import with_defaults
+from module_utils._core.options import Options, with_defaults
 from module_utils._discovery.findings import discover
 from module_utils._discovery.host_vars import host_vars
 from module_utils._discovery.one_host import has_a_peer, variables_of
@@ -27,11 +29,14 @@ from module_utils._jobs.listing import list_jobs
 from module_utils._options.settings import parse_settings
 from module_utils._os.machine import PRIVATE, Machine
 from module_utils._state.record_file import VACATES
+from module_utils._watch.service import WatcherService
 from module_utils._workloads.entries import BLANK
 
 ROOT = Path(__file__).resolve().parents[1]
 FILE = ROOT / "host_vars.json"
+OPTIONS: Options = {**INSTALL_OPTIONS, "watcher_state": {"type": "str", "choices": ["present", "absent"]}}
 NAMES = {f"{'cli' if name in GROUP_OPTIONS else 'gpufleet'}_{name}": name for name in INSTALL_OPTIONS}
+NAMES["watcher_state"] = "watcher_state"
 LISTS = ("gpufleet_units", "gpufleet_optional_units", "gpufleet_workloads")
 
 
@@ -40,13 +45,10 @@ def main(machine: Machine, arguments: Sequence[str]) -> int:
         if machine.uid() != 0:
             raise Refused(f"It needs root: run sudo make {arguments[0]}.")
         if arguments[0] == "uninstall":
-            if VACATES.read(machine).record or any(job.is_live for job in list_jobs(machine)):
-                raise Refused("Nothing was removed, since a job, a hold or a vacate needs it; see gpufleet status.")
-            changed = install(machine, with_defaults({}, INSTALL_OPTIONS), present=False, check_mode=False)["changed"]
-            say("Removed the gpufleet command." if changed else "The gpufleet command is not installed.")
+            remove_all(machine)
             return 0
         options = options_of(completed(machine, read_variables(machine)))
-        result = with_notifications(lambda given, _check: install(machine, given, True, False), True)(options, False)
+        result = with_notifications(lambda given, _check: install_all(machine, given), True)(options, False)
     except OptionError as error:
         name = next((key for key, each in NAMES.items() if each == error.option.partition(".")[0]), error.option)
         warn(f"Nothing was installed. In {FILE}, {name}: {error.problem}")
@@ -58,6 +60,27 @@ def main(machine: Machine, arguments: Sequence[str]) -> int:
         warn(f"warning: {warning}")
     say(f"{'Installed' if result['changed'] else 'Up to date:'} {result['path']}, with the variables in {FILE}.")
     return 0
+
+
+def install_all(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Install the command, and do what the role `watcher` would if there is a `watcher_state`."""
+    watcher = WatcherService(machine, options, watcher_code)
+    result = install(machine, options, present=True, check_mode=False)
+    if options["watcher_state"] == "present":
+        result["changed"] |= watcher.install(is_same_bundle, check_mode=False)
+    elif options["watcher_state"] == "absent":
+        result["changed"] |= watcher.uninstall(check_mode=False)
+    return {**result, "warnings": list(dict.fromkeys((*result["warnings"], *watcher.warnings)))}
+
+
+def remove_all(machine: Machine) -> None:
+    if VACATES.read(machine).record or any(job.is_live for job in list_jobs(machine)):
+        raise Refused("Nothing was removed, since a job, a hold or a vacate needs it; see gpufleet status.")
+    options = with_defaults({}, OPTIONS)
+    changed = install(machine, options, present=False, check_mode=False)["changed"]
+    say("Removed the gpufleet command." if changed else "The gpufleet command is not installed.")
+    if WatcherService(machine, options, watcher_code).uninstall(check_mode=False):
+        say("The watcher is no longer always on.")
 
 
 def read_variables(machine: Machine) -> dict[str, Any]:
@@ -84,10 +107,10 @@ def options_of(variables: Mapping[str, Any]) -> dict[str, Any]:
         if BLANK in json.dumps(value):
             example = '["spark-1", "spark-2"]' if name == "gpufleet_pair" else '["/opt/launch.sh", "--detach"]'
             raise OptionError(name, f"still has {BLANK}; write a list there, such as {example}, and install again")
-        if value is not None and not is_valid(spec := INSTALL_OPTIONS[NAMES[name]], value):
+        if value is not None and not is_valid(spec := OPTIONS[NAMES[name]], value):
             kinds = {"bool": ["true", "false"], "str": ["a string"]}
             raise OptionError(name, f"must be {' or '.join(spec.get('choices') or kinds[spec['type']])}")
-    options = with_defaults({NAMES[name]: value for name, value in variables.items()}, INSTALL_OPTIONS)
+    options = with_defaults({NAMES[name]: value for name, value in variables.items()}, OPTIONS)
     return {**options, "group_may_vacate": bool(options["group_may_vacate"])}  # So that no cli_group means no members.
 
 

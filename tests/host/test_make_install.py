@@ -94,3 +94,25 @@ def test_it_installs_nothing_while_a_blank_is_left(terminal, docker, spark):
     assert last_words().startswith("Installed /usr/local/bin/gpufleet")
     spark.run(f"rm {VARIABLES}")
     assert last_words().startswith("gpufleet: The command is installed already, from an inventory or another clone")
+
+
+def test_watcher_state_keeps_the_watcher_on_until_it_is_taken_back(terminal, docker, spark):
+    def install(state):
+        spark.write(VARIABLES, json.dumps({**json.loads(spark.run(f"cat {VARIABLES}")), "watcher_state": state}))
+        return next(each for each in reversed(terminal.enter("sudo make install").splitlines()) if each[:5] != "make:")
+
+    def is_always_on():
+        return json.loads(spark.run("cat /var/lib/gpufleet/watcher.json || echo {}")).get("always", False)
+
+    docker.serve("vllm", "--restart always")
+    assert install("on").endswith("watcher_state: must be present or absent")
+    assert install(None).startswith("Installed")
+    assert spark.run("systemctl is-active gpufleet-watcher", check=False) == "inactive"
+    assert (install("present").split()[0], install("present").split(":")[0]) == ("Installed", "Up to date")
+    assert (spark.run("systemctl is-active gpufleet-watcher"), is_always_on()) == ("active", True)
+    assert [each["name"] for each in json.loads(spark.run("cat /var/lib/gpufleet/watcher.json"))["listed"]] == ["vllm"]
+    assert (install("absent").split()[0], is_always_on()) == ("Installed", False)
+    assert (install("present").split()[0], is_always_on()) == ("Installed", True)
+    assert terminal.enter("sudo make uninstall") == "Removed the gpufleet command.\nThe watcher is no longer always on."
+    spark.run("while [ -e /var/lib/gpufleet/watcher.pyz ]; do sleep 0.2; done")
+    assert (spark.run("find /etc/systemd -name 'gpufleet*'"), holds_the_model(spark)) == ("", True)
