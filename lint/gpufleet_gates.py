@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from gpufleet_project import as_list
+
 Conditions = frozenset[str]
 
 # Each of these turns a test of a verdict into its opposite.
@@ -59,9 +61,7 @@ class Gates(NamedTuple):
 
 
 def conditions_of(task: Mapping[str, Any]) -> Conditions:
-    when = task.get("when")
-    conditions = when if isinstance(when, list) else [] if when is None else [when]
-    return frozenset(map(str, [*conditions, *["run_once"] * bool(task.get("run_once"))]))
+    return frozenset(map(str, [*as_list(task.get("when")), *["run_once"] * bool(task.get("run_once"))]))
 
 
 def _is_off(value: object) -> bool:

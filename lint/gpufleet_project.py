@@ -36,6 +36,10 @@ _Loader.add_constructor("tag:yaml.org,2002:map", _node)
 _Loader.add_multi_constructor("!", lambda _loader, _tag, node: node.value if isinstance(node.value, str) else None)
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def filled(value: Any, variables: Mapping[str, Any], depth: int = 4) -> Any:
     """Put in the variables that stand alone between braces. Any other template stays as it is."""
     if isinstance(value, Mapping):

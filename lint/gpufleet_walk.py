@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gpufleet_gates import Gates, conditions_of
 from gpufleet_heavy import SERVER, why_heavy
-from gpufleet_project import Node, Project, filled
+from gpufleet_project import Node, Project, as_list, filled
 
 _KEYWORDS = """
     name when register vars tags become become_user delegate_to environment args notify listen loop loop_control until
@@ -114,12 +114,12 @@ class Walk:
         handlers, self._handlers = self._handlers, []
         for tasks, place in handlers:
             for handler in _nodes(tasks):
-                topics = [*_as_list(handler.get("name")), *_as_list(handler.get("listen"))]
+                topics = [*as_list(handler.get("name")), *as_list(handler.get("listen"))]
                 notifiers = [each for topic in topics for each in self._notified.get(str(topic), ())]
                 self._task(handler, place, gates._replace(in_body=all(each.in_body for each in notifiers or [gates])))
 
     def _roles(self, entries: Any, place: Place, gates: Gates) -> Gates:
-        for entry in _as_list(entries):
+        for entry in as_list(entries):
             given = entry if isinstance(entry, Mapping) else {"name": entry}
             name, conditions = given.get("role") or given.get("name"), conditions_of(given)
             inside = place.knowing(given).knowing(given.get("vars"))
@@ -163,7 +163,7 @@ class Walk:
         conditions = conditions_of(task)
         own = gates.under(conditions)
         place = place.knowing(task.get("vars"))._replace(host=str(task.get("delegate_to", place.host)))
-        for topic in _as_list(task.get("notify")):
+        for topic in as_list(task.get("notify")):
             self._notified.setdefault(str(topic), []).append(own)
         if "block" in task:
             after = self._tasks(task["block"], place, own)
@@ -186,7 +186,7 @@ class Walk:
     def _why_heavy(self, task: Node, place: Place) -> str | None:
         """Judge the task with the values that the project gives its variables, for each item of its loop."""
         items = filled(task.get("loop", task.get("with_items")), place.variables)
-        each_time = [{**place.variables, "item": item} for item in _as_list(items)] or [{**place.variables}]
+        each_time = [{**place.variables, "item": item} for item in as_list(items)] or [{**place.variables}]
         found = (why_heavy(*_action(filled(task, variables)), self._patterns) for variables in each_time)
         return next(filter(None, found), None)
 
@@ -215,10 +215,6 @@ def _action(task: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def _is_play(node: Node) -> bool:
     return bool({"hosts", "import_playbook", "ansible.builtin.import_playbook"} & node.keys())
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _nodes(data: Any, deep: bool = False) -> Iterator[Node]:

@@ -65,6 +65,11 @@ class Settings(NamedTuple):
         return self._replace(units=merged((*self.units, *(ServingUnit(unit, optional=True) for unit in units))))
 
 
+def for_another_python(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out a demand for NVML. The Python that root's units run on may not be the one that has pynvml."""
+    return {name: value for name, value in options.items() if (name, value) != ("gpu_source", "nvml")}
+
+
 def parse_settings(given: Mapping[str, Any]) -> Settings:
     options = with_defaults(given, HOST_OPTIONS)
     required = parse_units("units", options["units"])

@@ -240,7 +240,9 @@ class Cutover(Vacate):
             plan = self._plan_in_place(survey)
         else:
             begun = CutoverPlan(self._id, self._entries, record.units, model=self._model)
-            staying = [unit.key for unit in survey.reading.units if self._model and not unit.model]
+            absent = {entry.unit for entry in self._asked}.difference(new)
+            units = survey.reading.units if self._model else ()
+            staying = [unit.key for unit in units if not unit.model or unit.key.entry in absent]
             plan, warnings = self._context.workloads.plan_cutover(begun, survey.serving, record.helpers, staying)
             self._check_replaces_a_model(plan, survey.reading)
         if record.succession is None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import OptionError, Refused
+from .._options.settings import for_another_python
 from .._os.machine import PRIVATE, Machine
 from .._state.record import Record
 from .._state.state_file import FOLDER
@@ -30,9 +31,7 @@ def load_plan(machine: Machine, record: Record, given: Mapping[str, Any]) -> Res
         stored, cause = None, f"{path} cannot be read ({error.strerror})"
     if planned is None:
         planned = _MAY_HAVE_HAD if stored is None else ()
-    usable, rejected = _sorted_out(stored or {})
-    if usable.get("gpu_source") == "nvml":
-        del usable["gpu_source"]  # This Python may not be the one that has pynvml.
+    usable, rejected = _sorted_out(for_another_python(stored or {}))
     lost = [key for key in (*planned, *rejected) if key in rejected or key not in (stored or ())]
     return parse_plan(corrected(usable, given))._replace(lost={key: cause for key in lost if key not in given})
 

@@ -121,9 +121,7 @@ class Report:
             "new": listed(entry.unit for entry in self._context.asked.successors),
         }
         words, plan = (self.step.did, self.step.would), record.succession
-        new = [entry.unit for entry in self._context.asked.successors]
-        retiring = [unit for unit in (plan.retiring if plan else ()) if unit.entry not in new]
-        names["commit"] = f"enable {names['new']}, and disable {listed(retiring)}"
+        names["commit"] = f"enable {names['new']}, and disable {listed(plan.retiring if plan else ())}"
         if plan and plan.is_in_place:
             names["new"] = listed(stopped.unit for stopped in plan.units)
             names["commit"] = f"commit the upgrade of {names['new']}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._core.errors import OptionError
 from .._core.options import HOST_OPTIONS, WATCH_OPTIONS, with_defaults
-from .._options.settings import Settings, parse_settings
+from .._options.settings import Settings, for_another_python, parse_settings
 from .._os.system import System
 from .._state.codec import each, fields
 from .._state.state_file import FOLDER
@@ -49,10 +49,8 @@ _CODEC = fields(
 def own_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the options that the watcher goes by, as far as they differ from their defaults."""
     specs = {**{name: HOST_OPTIONS[name] for name in _OF_THE_HOST}, **WATCH_OPTIONS}
-    own = {name: value for name, value in with_defaults(given, specs).items() if value != specs[name].get("default")}
-    if own.get("gpu_source") == "nvml":
-        del own["gpu_source"]  # The watcher's Python may not be the one that has pynvml.
-    return own
+    options = for_another_python(with_defaults(given, specs))
+    return {name: value for name, value in options.items() if value != specs[name].get("default")}
 
 
 def encode_settings(settings: WatcherSettings) -> bytes:

@@ -146,7 +146,7 @@ class Workloads:
 
     def is_only_a_copy(self, entry: UnitName) -> bool:
         """Tell whether a named model's entry has been removed. Raises ReadError if it could not be made again."""
-        return self.of(entry).has_engine and self._containers.model_copies.check(entry)
+        return self.of(entry).has_engine and bool(self._containers.model_copies.missing(entry))
 
     def remake_model(self, entry: UnitName) -> None:
         if self.of(entry).has_engine:
@@ -162,7 +162,8 @@ class Workloads:
         self._containers.preparer.put_back_images(take_tags, but_for)
 
     def clear_away(self) -> None:
-        for runtime in self._runtimes.values():
+        kinds = {type(runtime): runtime for runtime in self._runtimes.values()}  # One pass clears every engine.
+        for runtime in kinds.values():
             runtime.clear_away()
 
     def barrier(self, token: str) -> Barrier:

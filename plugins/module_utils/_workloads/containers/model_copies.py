@@ -36,8 +36,8 @@ class ModelCopies:
         try:
             with contextlib.suppress(Down, NotInstalled), self._control.engine(entry) as engine:
                 engine.check_up()
-                old = self._of(entry)
-                if containers := [] if self._missing(entry) else self._containers(entry):
+                old, containers = self._of(entry), self._containers(entry)
+                if containers and not self._without_container(old, containers):
                     ids = [self._keep(engine, entry, each, old) for each in containers if self._is_needed(entry, each)]
                     self._remove([each for each in old if each.id not in ids])
         except (OSError, ReadError) as error:
@@ -46,9 +46,12 @@ class ModelCopies:
     def forget_all_but(self, entries: Collection[UnitName]) -> None:
         self._remove([each for each in load_copies(self._machine, OF_A_MODEL) if each.unit.entry not in entries])
 
-    def check(self, entry: UnitName) -> bool:
-        """Tell whether it has to be made again, and raise ReadError if its image has gone too."""
-        missing = self._missing(entry)
+    def missing(self, entry: UnitName) -> list[Copy]:
+        """List the copies that have to be made again, and raise ReadError if the image of one has gone too."""
+        copies = self._of(entry)
+        if not (copies and self._control.look(entry)[1]):  # Any question would start an engine that is down.
+            return []
+        missing = self._without_container(copies, self._containers(entry))
         for copy in missing:
             with self._control.engine(entry) as engine:
                 if engine.describe("image", copy.image) is None:
@@ -56,11 +59,11 @@ class ModelCopies:
                         f"its image, {copy.container.image} with the id {copy.image.removeprefix('sha256:')[:12]}, has "
                         f"gone too. Get that back, or create the container anew; {copy.path} has its settings"
                     )
-        return bool(missing)
+        return missing
 
     def make_again(self, entry: UnitName) -> None:
         """Create those of its containers that are gone. Nothing starts."""
-        for copy in self._missing(entry) if self.check(entry) else ():
+        for copy in self.missing(entry):
             self._control.warnings += self._copies.losses(copy)
             with self._control.engine(entry) as engine:
                 self._preparer.make_again(engine, copy.unit, copy)
@@ -94,15 +97,13 @@ class ModelCopies:
             return not makes_it_anew(container, self._control.scripts(entry).start_text())
         return not container.auto_remove
 
-    def _missing(self, entry: UnitName) -> list[Copy]:
-        """List the copies that have no container, unless the entry has one that is newer than its copies."""
-        copies = sorted(self._of(entry), key=lambda each: each.container.created)
-        if not (copies and self._control.look(entry)[1]):  # Any question would start an engine that is down.
-            return []
-        there = {each.id for each in self._containers(entry)}
+    def _without_container(self, copies: Collection[Copy], containers: Collection[Container]) -> list[Copy]:
+        """Pick the copies that have no container, the oldest first, unless a container is newer than the copies."""
+        there = {each.id for each in containers}
         if not there <= {known for each in copies for known in (each.id, each.remade)}:
             return []
-        return [each for each in copies if not {each.id, each.remade} & there and not self._is_dropped(each.container)]
+        gone = (each for each in copies if not {each.id, each.remade} & there and not self._is_dropped(each.container))
+        return sorted(gone, key=lambda each: each.container.created)
 
     def _is_dropped(self, container: Container) -> bool:
         """Tell whether it is of a service that its project's files no longer name."""
