@@ -75,3 +75,31 @@ def test_protect_takes_words_and_refuses_what_could_match_nothing():
 @pytest.mark.parametrize(("source", "kept"), [("nvidia-smi", {"gpu_source": "nvidia-smi"}), ("nvml", {}), ("auto", {})])
 def test_it_avoids_a_pynvml_that_the_host_avoids_and_never_insists_on_one(source, kept):
     assert own_options({"gpu_source": source}) == kept
+
+
+@pytest.mark.parametrize(
+    ("given", "error"),
+    [
+        ({"watch": "warn"}, "watch: 'warn' is not one of kill, report and off"),
+        ({"protect": "/usr/bin/redis"}, "protect: '/usr/bin/redis' is a path; give the program's base name"),
+        ({"last_resort": "7GiB"}, "last_resort: 7.0 GiB is above abort_below of 6.0 GiB"),
+        ({"last_resort": "9GiB", "abort_below": "8GiB"}, "last_resort: 9.0 GiB is above abort_below of 8.0 GiB"),
+        ({"last_resort": "8GiB", "abort_below": "8GiB"}, None),
+        ({"last_resort": "6GiB", "abort_below": "2GiB"}, None),
+        ({}, None),
+    ],
+)
+def test_a_bad_option_is_named(given, error):
+    def refusal():
+        try:
+            return parse_watch_options(given).check_against(6 * GIB)
+        except OptionError as raised:
+            return str(raised)
+
+    assert refusal() == error
+
+
+def test_a_protected_program_is_known_by_the_kernels_fifteen_characters():
+    options = parse_watch_options({"protect": ["redis", "prometheus-node-exporter"]})
+    names = {"redis": True, "prometheus-node": True, "prometheus": False, "prometheus-push": False}
+    assert {name: options.protects_program(name) for name in names} == names

@@ -82,3 +82,37 @@ def test_work_is_blamed_only_for_what_fell_while_it_ran():
 def test_an_unexplained_fall_is_forgotten_after_a_rest():
     looks = [look(9000, a=0), look(3000, at=1, a=0)]
     assert [culprits(after(*looks, look(2900, at=at, a=0))) for at in (61, 62)] == [{"": 6100}, {"": 100}]
+
+
+def test_blame_adds_the_unexplained_fall_to_the_works_own_and_leaves_nothing_to_lay_on_another():
+    trends = after(look(9000, a=0, b=0), look(8000, a=100, b=0))
+    blamed = blame(trends, "a")
+    assert (blamed["a"].growth, blamed["a"].taken, blamed["a"].is_guess) == (1000 * MIB, 1000 * MIB, False)
+    assert (blamed["a"].unexplained, blamed["b"].unexplained) == (0, 0)
+    assert (blamed[""].growth, blamed[""].taken, blamed[""].streak, blamed[""].is_certain) == (0, 0, 0, False)
+    assert blame(trends, "a", is_guess=True)["a"].is_guess
+    assert blame(after(look(9000, a=100), look(8000, a=0)), "a")["a"].growth == 1000 * MIB
+
+
+def test_memory_that_comes_back_is_unexplained_only_beyond_what_work_has_freed():
+    rises = [after(look(5000, a=300), look(5000 + rise, a=0))[""].growth for rise in (100, 300, 500)]
+    assert rises == [0, 0, -200 * MIB]
+
+
+def test_new_work_has_grown_by_just_its_size_and_shared_memory_by_its_change():
+    trends = after(look(5000, shared=50, a=Use(0, 50)), look(4000, shared=950, a=Use(0, 150), new=Use(100, 200, 300)))
+    assert {key: trend.growth for key, trend in trends.items()} == {"": 300 * MIB, "a": 100 * MIB, "new": 600 * MIB}
+    assert after(look(5000, a=Use()), look(4000, a=Use(0, 500)))["a"].growth == 0
+
+
+def test_nobody_has_grown_while_the_host_has_gained():
+    trends = after(look(5000, a=0), look(5100, a=900))
+    assert (trends["a"].growth, trends["a"].unexplained, trends["a"].streak) == (0, 0, 0)
+
+
+def test_growth_is_certain_at_once_if_no_more_was_freed_than_fell():
+    assert after(look(5000, a=0, b=100), look(4900, a=200, b=0))["a"].is_certain
+
+
+def test_under_sixteen_mib_the_figures_of_the_work_tell_the_fall():
+    assert [culprits(after(look(left, a=0), look(left, a=600))) for left in (15, 16)] == [{"a": 600}, {}]
