@@ -110,3 +110,13 @@ def test_a_job_whose_product_appears_while_it_waits_is_not_run(shell, spark):
     assert (done.returncode, json.loads(done.stdout)["msg"]) == (0, "Nothing was run, since /made exists.")
     wait_for(lambda: sorted(shell.states()) == [("first", "done"), ("second", "done")], "the two to be over")
     assert (spark.run("cat /made"), shell.json("status")["waiters"]) == ("first", [])
+
+
+def test_a_job_that_cannot_be_started_at_its_turn_is_listed_as_not_run(shell, spark):
+    pid = stray(spark, "2000")
+    shell.detach("build", "touch /ran")
+    spark.run(f"mount --bind -o ro /etc/systemd/system /etc/systemd/system; kill {pid}")
+    wait_for(lambda: shell.states() == [("build", "not_run")], "the job to be given up")
+    logs = shell.run("logs -f build")
+    assert (logs.returncode, "The job could not be started: " in logs.stderr) == (75, True)
+    assert (spark.run("ls /ran", check=False), shell.leases()) == ("", {})

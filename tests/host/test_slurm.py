@@ -1,5 +1,8 @@
 """A node of a real Slurm cluster: its jobs as occupants, the health check, and the drains of vacates and leases."""
 
+import json
+import shlex
+
 import pytest
 
 from lab.host import wait_for
@@ -234,3 +237,20 @@ def test_a_slurm_under_opt_is_found_and_a_crashed_models_node_stays_drained(clus
     assert reason_after_a_check() == "gpufleet: kept for unit vllm.service, which has crashed"
     node.run("systemctl reset-failed vllm")
     assert reason_after_a_check() is None
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_node_that_is_resumed_still_takes_no_jobs_while_it_is_down(cluster_of, direct, is_down):
+    cluster = cluster_of("one")
+    (node,) = cluster.nodes
+    direct.options["optional_units"] = "vllm"
+    direct.succeeds("cli_installed")
+    serve(node, "vllm")
+    assert json.loads(node.run("gpufleet slurm-health --json"))["drained"] is True
+    if is_down:
+        node.run("systemctl stop slurmd")
+        cluster.head.run(f"scontrol update node={node.name} state=down reason={shlex.quote(SERVING)}")
+    node.run("systemctl stop vllm")
+    review = json.loads(node.run("gpufleet slurm-health --json"))
+    assert (review["msg"], review["drained"]) == (f"Resumed the Slurm node {node.name}.", is_down)

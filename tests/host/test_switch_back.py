@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support.engines import MODEL, Engine, holds_the_model
-from support.serving import WORKER, as_user, gpu_pids, install, linger
+from support.serving import WORKER, as_user, gpu_pids, install, linger, serve
 
 CHAT = {"unit": "chat", "model": "chat"}
 REMADE = "had been removed, and was made again from its copy."
@@ -86,3 +86,34 @@ def test_a_unit_whose_file_is_a_link_is_still_there_once_it_has_been_disabled(sh
     assert systemctl("is-enabled coder || true") == "linked"
     switch(shell, "coder")
     assert (systemctl("is-enabled coder"), systemctl("is-active coder")) == ("enabled", "active")
+
+
+@pytest.mark.long
+def test_a_rollback_leaves_a_linked_unit_linked_so_that_it_can_be_tried_again(shell, spark):
+    unit = f"[Service]\nExecStartPre=test -e /mended\n{WORKER}\n[Install]\nWantedBy=default.target\n"
+    spark.write("/opt/coder.service", unit)
+    spark.run("systemctl link --quiet /opt/coder.service")
+    serve(spark, "chat")
+    shell.install(workloads=[CHAT, {"unit": "coder", "model": "coder"}], stable_for=0.2)
+    assert "Rolled back" in switch(shell, "coder", 1)
+    assert spark.run("systemctl is-enabled coder || true; systemctl is-active chat").split() == ["linked", "active"]
+    spark.run("touch /mended")
+    switch(shell, "coder")
+    assert spark.run("systemctl is-enabled coder; systemctl is-active coder").split() == ["enabled", "active"]
+
+
+@pytest.mark.long
+@pytest.mark.engines
+@pytest.mark.parametrize("case", ["launcher", "keep_copy off"])
+def test_no_copy_is_kept_where_a_launcher_makes_its_own_or_copies_are_off(shell, spark, case):
+    docker, coder = Engine(spark), {"container": "coder", "model": "coder"}
+    docker.serve("coder")
+    install(spark, "chat", WORKER)
+    shell.install(workloads=[CHAT, coder], stable_for=0.2)
+    switch(shell, "chat")
+    assert (copies(spark)[0], docker.litter()) == ("600 model.json", ["gpufleet-model"])
+    if case == "launcher":
+        coder["start"] = ["docker", "run", "-d", "--name", "coder", "model:1", "sleep", "1d"]
+    shell.install(workloads=[CHAT, coder], stable_for=0.2, keep_copy=case == "launcher")
+    assert shell.run("run --vacate -- true").returncode == 0
+    assert (copies(spark), docker.litter()) == ([], [])

@@ -144,6 +144,7 @@ def test_a_reason_says_how_much_is_in_use():
     [
         (FLEET, {"lane": "cpu"}, "lane: can only be gpu"),
         (FLEET, {"endpoints": ["http://a"]}, "endpoints: 'http://a' does not say whether it answered"),
+        (FLEET, {"endpoints": ["http://a?key=hunter2"]}, "endpoints: 'http://a' does not say whether it answered"),
         ([{**PLAIN, "offers": ["cpu", 4]}], {}, "hosts.plain.offers: must be a list of names"),
         ([{**PLAIN, "load": -0.5}], {}, "hosts.plain.load: -0.5 is negative"),
     ],
