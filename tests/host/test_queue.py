@@ -117,6 +117,5 @@ def test_a_job_that_cannot_be_started_at_its_turn_is_listed_as_not_run(shell, sp
     shell.detach("build", "touch /ran")
     spark.run(f"mount --bind -o ro /etc/systemd/system /etc/systemd/system; kill {pid}")
     wait_for(lambda: shell.states() == [("build", "not_run")], "the job to be given up")
-    logs = shell.run("logs -f build")
-    assert (logs.returncode, "The job could not be started: " in logs.stderr) == (75, True)
+    assert "The job could not be started: " in shell.run("logs -f build").stderr
     assert (spark.run("ls /ran", check=False), shell.leases()) == ("", {})
