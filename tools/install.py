@@ -29,7 +29,11 @@ from module_utils._jobs.listing import list_jobs
 from module_utils._options.settings import parse_settings
 from module_utils._os.machine import PRIVATE, Machine
 from module_utils._state.record_file import VACATES
+from module_utils._state.state_file import FOLDER
+from module_utils._watch.preflight import check_workloads
 from module_utils._watch.service import WatcherService
+from module_utils._watch.settings_file import read_settings
+from module_utils._workloads.containers.copy_file import OF_A_MODEL, load_copies
 from module_utils._workloads.entries import BLANK
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -63,24 +67,32 @@ def main(machine: Machine, arguments: Sequence[str]) -> int:
 
 
 def install_all(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Install the command, and do what the role `watcher` would if there is a `watcher_state`."""
-    watcher = WatcherService(machine, options, watcher_code)
+    """Install the command, and do what the role `watcher` would. With no `watcher_state`, one that is on stays on."""
+    watcher, stored = WatcherService(machine, options, watcher_code), read_settings(machine)
+    stays_on = options["watcher_state"] == "present" if options["watcher_state"] else bool(stored and stored.always)
+    if stays_on:
+        check_workloads(machine, options)
     result = install(machine, options, present=True, check_mode=False)
-    if options["watcher_state"] == "present":
+    if stays_on:
         result["changed"] |= watcher.install(is_same_bundle, check_mode=False)
-    elif options["watcher_state"] == "absent":
-        result["changed"] |= watcher.uninstall(check_mode=False)
+        say("The watcher is always on.")
+    elif watcher.uninstall(check_mode=False):
+        result["changed"] = True
+        say("The watcher is no longer always on.")
     return {**result, "warnings": list(dict.fromkeys((*result["warnings"], *watcher.warnings)))}
 
 
 def remove_all(machine: Machine) -> None:
     if VACATES.read(machine).record or any(job.is_live for job in list_jobs(machine)):
         raise Refused("Nothing was removed, since a job, a hold or a vacate needs it; see gpufleet status.")
-    options = with_defaults({}, OPTIONS)
+    options, is_watched = with_defaults({}, OPTIONS), read_settings(machine)
     changed = install(machine, options, present=False, check_mode=False)["changed"]
+    WatcherService(machine, options, watcher_code).uninstall(check_mode=False)
     say("Removed the gpufleet command." if changed else "The gpufleet command is not installed.")
-    if WatcherService(machine, options, watcher_code).uninstall(check_mode=False):
-        say("The watcher is no longer always on.")
+    if is_watched:
+        say("The watcher removes itself, but stays for 20 minutes after a restore, or 4 hours if that cut work short.")
+    if load_copies(machine, OF_A_MODEL):
+        say(f"The copies of the models' containers stay: {FOLDER}/{OF_A_MODEL}-*, and the images gpufleet-model.")
 
 
 def read_variables(machine: Machine) -> dict[str, Any]:
@@ -103,7 +115,8 @@ def read_variables(machine: Machine) -> dict[str, Any]:
 def options_of(variables: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in variables.items():
         if name not in NAMES:
-            raise OptionError(name, f"is no variable of the command{did_you_mean(name, NAMES)}")
+            hint = did_you_mean(name, NAMES) or did_you_mean(name.removeprefix("gpufleet_"), NAMES)
+            raise OptionError(name, f"is no variable of the command{hint}")
         if BLANK in json.dumps(value):
             example = '["spark-1", "spark-2"]' if name == "gpufleet_pair" else '["/opt/launch.sh", "--detach"]'
             raise OptionError(name, f"still has {BLANK}; write a list there, such as {example}, and install again")

@@ -53,6 +53,7 @@ from ..module_utils._cli.notifying import with_notifications
 from ..module_utils._cli.watcher_code import watcher_code
 from ..module_utils._core.options import HOST_OPTIONS, NOTIFY_OPTIONS, WATCH_OPTIONS, Options
 from ..module_utils._os.machine import Machine
+from ..module_utils._watch.preflight import check_workloads
 from ..module_utils._watch.service import WatcherService
 
 _OWN: Options = {
@@ -62,8 +63,10 @@ _OWN: Options = {
 
 
 def set_watcher(options: Mapping[str, Any], check_mode: bool) -> Result:
-    service = WatcherService(Machine(), options, watcher_code)
+    machine = Machine()
+    service = WatcherService(machine, options, watcher_code)
     if options["state"] == "present":
+        check_workloads(machine, options)
         changed, msg = service.install(is_same_bundle, check_mode), "The watcher is always on."
     else:
         changed, msg = service.uninstall(check_mode), "The watcher is on only while the collection has work here."

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from lab.host import wait_for
 from lab.image import ROOT
 from support.engines import holds_the_model, rank, script
 from support.shell import Shell
@@ -15,6 +16,10 @@ pytestmark = pytest.mark.engines
 VARIABLES = "/home/ops/clone/host_vars.json"
 # A lab host is a container, and its stand-in driver does see all of its processes.
 OF_THE_LAB = {"gpufleet_trust_pid_namespace": True}
+REMOVED = (
+    "Removed the gpufleet command.\n"
+    "The watcher removes itself, but stays for 20 minutes after a restore, or 4 hours if that cut work short."
+)
 
 
 @pytest.fixture
@@ -59,7 +64,7 @@ def test_the_readmes_two_commands_stop_the_model_run_a_script_and_bring_it_back(
     assert spark.run(f"stat -c %U:%a {VARIABLES}; find /home/ops/clone ! -user ops ! -name train.sh") == "ops:600"
     complete = "COMP_WORDS=(gpufleet run --va); COMP_CWORD=2; _gpufleet; echo $COMPREPLY"
     assert terminal.enter(f". /usr/local/share/bash-completion/completions/gpufleet; {complete}") == "--vacate"
-    assert terminal.enter("sudo make uninstall") == "Removed the gpufleet command."
+    assert terminal.enter("sudo make uninstall") == REMOVED
     assert spark.run("find /etc/gpufleet /usr/local -type f -path '*gpufleet*'") == ""
 
 
@@ -97,22 +102,44 @@ def test_it_installs_nothing_while_a_blank_is_left(terminal, docker, spark):
 
 
 def test_watcher_state_keeps_the_watcher_on_until_it_is_taken_back(terminal, docker, spark):
-    def install(state):
-        spark.write(VARIABLES, json.dumps({**json.loads(spark.run(f"cat {VARIABLES}")), "watcher_state": state}))
-        return next(each for each in reversed(terminal.enter("sudo make install").splitlines()) if each[:5] != "make:")
+    def install(**changes):
+        spark.write(VARIABLES, json.dumps({**json.loads(spark.run(f"cat {VARIABLES}")), **changes}))
+        lines = terminal.enter("sudo make install").splitlines()
+        return [line.partition(" /usr")[0] for line in lines if line.startswith(("The ", "Inst", "Up ", "gpufleet: "))]
 
-    def is_always_on():
-        return json.loads(spark.run("cat /var/lib/gpufleet/watcher.json || echo {}")).get("always", False)
+    def watcher():
+        stored = json.loads(spark.run("cat /var/lib/gpufleet/watcher.json || echo {}"))
+        return stored.get("always") and [each["name"] for each in stored["listed"]]
 
     docker.serve("vllm", "--restart always")
-    assert install("on").endswith("watcher_state: must be present or absent")
-    assert install(None).startswith("Installed")
-    assert spark.run("systemctl is-active gpufleet-watcher", check=False) == "inactive"
-    assert (install("present").split()[0], install("present").split(":")[0]) == ("Installed", "Up to date")
-    assert (spark.run("systemctl is-active gpufleet-watcher"), is_always_on()) == ("active", True)
-    assert [each["name"] for each in json.loads(spark.run("cat /var/lib/gpufleet/watcher.json"))["listed"]] == ["vllm"]
-    assert (install("absent").split()[0], is_always_on()) == ("Installed", False)
-    assert (install("present").split()[0], is_always_on()) == ("Installed", True)
-    assert terminal.enter("sudo make uninstall") == "Removed the gpufleet command.\nThe watcher is no longer always on."
-    spark.run("while [ -e /var/lib/gpufleet/watcher.pyz ]; do sleep 0.2; done")
-    assert (spark.run("find /etc/systemd -name 'gpufleet*'"), holds_the_model(spark)) == ("", True)
+    on = "The watcher is always on."
+    assert install(watcher_state="on")[0].endswith("watcher_state: must be present or absent")
+    assert (install(watcher_state=None), watcher()) == (["Installed"], None)
+    assert (install(watcher_state="present"), install()) == ([on, "Installed"], [on, "Up to date:"])
+    assert (spark.run("systemctl is-active gpufleet-watcher"), watcher()) == ("active", ["vllm"])
+
+    assert install(gpufleet_workloads=[{"container": "vlm"}]) == [
+        "gpufleet: Nothing was installed, since the watcher must know which models to spare: container vlm does not "
+        "exist (there is vllm); correct the name, make it optional, or give it a start command."
+    ]
+    assert (watcher(), spark.run("grep -c vllm /etc/gpufleet/settings.json")) == (["vllm"], "1")
+    both = [{"container": "vllm"}, {"container": "next", "optional": True}]
+    assert (install(watcher_state=None, gpufleet_workloads=both), watcher()) == ([on, "Installed"], ["vllm", "next"])
+
+    assert (install(watcher_state="absent"), bool(watcher())) == (
+        ["The watcher is no longer always on.", "Installed"],
+        False,
+    )
+    assert install(watcher_state="present") == [on, "Installed"]
+    assert terminal.enter("sudo make uninstall") == REMOVED
+    wait_for(lambda: not spark.run("find /etc/systemd /var/lib/gpufleet -name '*watcher*'"), "the watcher to leave")
+    assert holds_the_model(spark)
+
+
+@pytest.mark.long
+def test_uninstall_says_that_a_models_copy_stays(terminal, docker, spark):
+    docker.serve("vllm")
+    spark.write(VARIABLES, json.dumps({**OF_THE_LAB, "gpufleet_workloads": [{"container": "vllm", "model": "chat"}]}))
+    terminal.enter("sudo make install; sudo gpufleet run --vacate -- true")
+    stay = "The copies of the models' containers stay: /var/lib/gpufleet/model-*, and the images gpufleet-model."
+    assert (terminal.enter("sudo make uninstall"), docker.litter()) == (f"{REMOVED}\n{stay}", ["gpufleet-model"])

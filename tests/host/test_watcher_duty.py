@@ -7,7 +7,7 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
 from support.serving import gpu_pids, install, lowest_available, serve, stray
-from support.vacating import outcomes, snapshot, state, wait_until_closed
+from support.vacating import outcomes, problem_of, snapshot, state, wait_until_closed
 from support.watching import FAST, UNIT, Watched, in_words, leaving
 
 FILES = "find /etc/systemd /var/lib/gpufleet /run/gpufleet -name '*watcher*' ! -name '*.lock' ! -name '*.endings'"
@@ -79,6 +79,10 @@ def test_bad_options_are_refused_before_anything_changes(direct, alone, spark):
     assert direct.fails("lease", "name=one protect=/usr/bin/postgres")["msg"] == (
         "protect: '/usr/bin/postgres' is a path; give the program's base name"
     )
+    assert direct.fails("_watcher", "units=vlm")["msg"] == (
+        "Nothing was installed, since the watcher must know which models to spare: unit vlm.service does not exist; "
+        "correct the name, or move it to optional_units."
+    )
     assert direct.fails("_watcher", "last_resort=200GiB")["msg"] == (
         "last_resort: 200.0 GiB is above abort_below of 6.1 GiB"
     )
@@ -143,7 +147,7 @@ def test_a_workers_half_that_its_head_starts_beside_somebodys_work_is_stopped(di
     pair.in_body(fence=fence)
     work = stray(worker, "50176")
     age(worker)
-    wait_for(lambda: state(worker)["record"]["problem"], "the worker to find no room")
+    problem_of(worker)
     worker.run("sed -i 's/99700/-g 13352 -t 99700 30000/' /etc/systemd/system/vllm.service; systemctl daemon-reload")
     started = worker.run("systemctl start vllm 2>&1 && echo started", check=False)  # As the head's command does.
     if fence:

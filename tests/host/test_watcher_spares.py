@@ -1,4 +1,4 @@
-"""What the watcher must leave alone. Each case has its control, in which the same growth is ended."""
+"""What the watcher must leave alone. Its control is a like growth that is ended, here or among the runaways."""
 
 import pytest
 
@@ -54,7 +54,7 @@ def test_a_model_in_a_container_loads_until_2_gib_are_left(watched, kind):
         name = "--name inner" * (kind != "unnamed")
         install(watched.host, "vllm", f"ExecStart=/usr/bin/docker run --rm {name} {CONTAINER}")
         listed, start = {"unit": "vllm"}, "systemctl start vllm"
-    watched.watch(workloads=[listed])
+    watched.watch(workloads=[{**listed, "optional": "container" in listed}])
     loads_and_rests(watched, start)
 
 
@@ -81,7 +81,7 @@ def test_control_the_same_load_is_ended_where_it_is_not_listed(watched):
 
 
 def test_beside_the_model_a_small_task_a_package_upgrade_and_a_database_live(watched):
-    watched.watch(units="vllm")
+    watched.watch(optional_units="vllm")
     watched.service("db", "gpu-hold 8192")
     wait_for(lambda: gpu_pids(watched.host), "the database")
     serve(watched.host, "vllm", f"ExecStart=/usr/local/bin/gpu-hold -g 13352 -t {leaving(2.4) - 8192} {leaving(30)}")
@@ -99,7 +99,7 @@ def test_beside_the_model_a_small_task_a_package_upgrade_and_a_database_live(wat
 
 def test_a_database_that_grew_before_the_model_loaded_may_grow_a_little_more(watched):
     script(watched.host, "/opt/db.sh", "gpu-hold 8192 & until [ -e /more ]; do sleep 0.1; done; postgres -g 300 400")
-    watched.watch(units="vllm")
+    watched.watch(optional_units="vllm")
     watched.service("db", "/opt/db.sh")
     wait_for(lambda: gpu_pids(watched.host), "the database")
     serve(watched.host, "vllm", f"ExecStart=/usr/local/bin/gpu-hold -g 13352 -t {leaving(2.4) - 8192} {leaving(30)}")
@@ -179,6 +179,12 @@ def test_what_protect_lists_lives(watched, name):
     watched.service("db", "postgres -g 1000 1700")
     watched.settles_at(0.74)
     watched.assert_nothing_ended()
+
+
+def test_the_same_service_is_ended_if_protect_lists_another(watched):
+    watched.beside_a_model(protect=["redis"])
+    watched.service("db", "postgres -g 1000 1700")
+    assert (watched.ended()["victim"], watched.state_of("vllm")) == ("unit db.service", "active")
 
 
 @pytest.mark.engines
