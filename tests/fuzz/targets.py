@@ -14,6 +14,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.times imp
 from ansible_collections.gpufleet.admission.plugins.module_utils._gpu.nvidia_smi import parse_gpus, parse_processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import parse_command
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
+from ansible_collections.gpufleet.admission.plugins.module_utils._notify.options import EVENTS, parse_notify
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._os import proc, processes
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
@@ -27,6 +28,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.complet
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.drain.options import parse_drain
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.gauges import in_flight, progress
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.probe_options import Probe
+from ansible_collections.gpufleet.admission.plugins.module_utils._watch.options import parse_watch_options
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.containers import container
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from lab.image import ROOT
@@ -92,6 +94,19 @@ def drains(text):
     else:
         assert why_no_answer(Probe(1), text) in (None, "gave a completion that only repeats one character")
         assert min([*progress(text).values(), in_flight(text, ())]) >= 0
+
+
+def unattended(text):
+    """The receivers of notifications, or else the watcher's four options, one on each line."""
+    if text.startswith(("[", "{", "http")):
+        receivers = parse_notify(text)
+        assert len({each.key for each in receivers}) == len(receivers)
+        assert all(set(each.events) <= set(EVENTS) for each in receivers)
+    else:
+        options = parse_watch_options(dict(zip(("watch", "abort_below", "last_resort", "protect"), text.split("\n"))))
+        levels = options.levels(6 << 30)
+        assert 0 <= levels.last_resort <= levels.abort_below
+        assert options.protects_program("") == options.protects("")
 
 
 def journal(text):
@@ -173,6 +188,11 @@ SEEDS = {
         '# HELP a\nvllm:num_requests_running{model_name="a"} 1.0\ntgi_queue_size 2 1700000000\n',
         '{"begin": [["a", "b"]], "idle": {"url": "http://a/b", "metrics": ["c"]}, "timeout": "1m", '
         '"on_timeout": "stop", "end": [{"url": "http://a", "method": "PUT", "body": {}, "headers": {"a": "b"}}]}',
+    ],
+    unattended: [
+        '["http://a/b", ["logger", "-t"], {"url": "https://a", "format": "text", "events": ["ended", "all"]}]',
+        '{"url": "http://a", "body": {"chat_id": 7}, "headers": {"a": "b"}}',
+        "report\n4GiB\n512MiB\npost*, redis, [a-c]?",
     ],
     journal: [
         '12h ago\n0\na\ngranted\nops\nteam\nwhy\nGranted.\n{"job": "j", "name": "build"}',

@@ -11,10 +11,9 @@ from support.direct import age
 from support.engines import FLAGS, IDLE, Engine, script
 from support.serving import gpu_pids, install, serve
 from support.shell import ended
-from support.vacating import outcomes, state, wait_until_closed
+from support.vacating import BY_AN_OPERATOR, messages_of, outcomes, state, wait_until_closed
 
 ENDED = "The restore ended what was left of the body: "
-BY_AN_OPERATOR = [("restored", "operator")]
 
 
 def begin(host, command, token=None):
@@ -38,11 +37,6 @@ def pid_of(host, pattern):
     return host.run(f"pgrep -xf {shlex.quote(pattern)}")
 
 
-def history(host, event):
-    lines = host.run(f"journalctl --sync; journalctl --quiet -o json -t gpufleet GPUFLEET_EVENT={event}").splitlines()
-    return [json.loads(line)["MESSAGE"] for line in lines]
-
-
 @pytest.fixture
 def vacated(alone, spark):
     serve(spark, "vllm")
@@ -59,7 +53,7 @@ def test_a_restore_ends_the_bodys_processes_before_the_cleanup_and_no_others(alo
     assert (sleepers(spark), outcomes(spark)) == ({904, 905}, BY_AN_OPERATOR)
     assert re.findall(r"sleep (9\d\d)", spark.run("sort /at-cleanup")) == ["904", "905"]
     assert re.fullmatch(rf"{ENDED}(sleep \(pid \d+\)(, | and \d more\.)){{3}}", warnings)
-    assert [warnings in each for each in history(spark, "body_ended")] == [True]
+    assert [warnings in each for each in messages_of(spark, "body_ended")] == [True]
 
 
 def test_the_deadline_ends_a_build_that_holds_the_models_memory_and_one_that_keeps_forking(spark, vacated):
@@ -74,7 +68,7 @@ def test_the_deadline_ends_a_build_that_holds_the_models_memory_and_one_that_kee
 def test_a_body_that_ended_by_itself_keeps_its_daemons(spark, vacated):
     begin(spark, "exec sleep 901", vacated.token)
     await_sleepers(spark, 901)
-    assert (vacated.succeeds().warnings, sleepers(spark), history(spark, "body_ended")) == ("", {901}, [])
+    assert (vacated.succeeds().warnings, sleepers(spark), messages_of(spark, "body_ended")) == ("", {901}, [])
 
 
 def test_it_spares_itself_its_ancestors_sshd_and_a_login_shell(shell, spark, vacated):

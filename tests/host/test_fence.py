@@ -8,8 +8,8 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import once_told
 from support.engines import MODEL, holds_the_model, run_until_it_holds
-from support.serving import WORKER, as_user, gpu_pids, install, serve, stray
-from support.vacating import outcomes, running, state, wait_until_closed
+from support.serving import WORKER, as_user, gpu_pids, install, refusal_of, serve, stray
+from support.vacating import outcomes, problem_of, running, wait_until_closed
 
 COUNTED = f"ExecStartPre=sh -c 'echo ran >>/var/tmp/runs'\n{WORKER}"
 HIT = r"Something tried to start {} (at|\d+ times, the last at) \S+Z, and the fence kept it down\."
@@ -21,11 +21,6 @@ def runs(host):
 
 def logged(host, text):
     return host.run("journalctl --quiet --output=cat --identifier=gpufleet", check=False).count(text)
-
-
-def refusal_of(host, command):
-    """Its last line, since systemd 257 first warns of the test's own `enable --no-reload`."""
-    return host.run(f"({command}) 2>&1 && echo started || true").splitlines()[-1]
 
 
 def test_a_unit_stays_down_against_a_colleague_a_watchdog_a_proxy_and_isolate(alone, spark):
@@ -81,7 +76,7 @@ def test_at_boot_an_enabled_unit_waits_for_the_memory_guard_and_the_boot_complet
     install(spark, "build", "ExecStart=/usr/local/bin/gpu-hold 60000\nExecStartPost=sleep 0.5", early)
     spark.run("systemctl enable --no-reload build vllm")
     spark.power_cycle()
-    problem = wait_for(lambda: state(spark)["record"]["problem"], "the restore to be blocked")
+    problem = problem_of(spark)
     assert problem.startswith("The workloads stay down: they need 97.4 GiB")
     assert (refusal_of(spark, "systemctl start vllm"), runs(spark)) == ("Job for vllm.service canceled.", 1)
     spark.run("systemctl stop build")

@@ -5,9 +5,7 @@ import pytest
 from lab.host import wait_for
 from support.fleets import NASTY, TAMED
 from support.serving import gpu_pids, stray
-from support.shell import ended
-
-PAUSE = "until [ -e /go ]; do sleep 0.1; done"
+from support.shell import PAUSE, ended
 
 
 def events(shell):

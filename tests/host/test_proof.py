@@ -9,7 +9,7 @@ from support.direct import age
 from support.direct_vacate import DirectRunner, once_told
 from support.engines import MODEL, holds_the_model, run_until_it_holds, script
 from support.serving import IDLE, gpu_pids, install, serve
-from support.vacating import outcomes, state, wait_until_closed
+from support.vacating import outcomes, problem_of, state, wait_until_closed
 
 UNLESS_BROKEN = f"ExecStart=sh -c 'while [ -e /broken ]; do sleep 0.1; done; exec {MODEL}'"
 SERVER = "bash -c 'exec -a llama-server gpu-hold 99700'"
@@ -52,7 +52,7 @@ def test_the_hosts_own_restore_takes_the_same_proof(listing, spark):
     listing({"unit": "vllm", "start_timeout": 1}).in_body()
     spark.run("touch /broken")
     age(spark)
-    assert "on_demand: true" in wait_for(lambda: state(spark)["record"]["problem"], "the proof to fail")
+    assert "on_demand: true" in problem_of(spark)
     spark.run("rm /broken")
     assert holds_the_model(spark)
     assert listing({"unit": "vllm"}).restore().failure == []

@@ -6,9 +6,7 @@ import pytest
 
 from lab.host import wait_for
 from support.serving import WORKER, serve, stray, suspend
-from support.shell import ended
-
-PAUSE = "until [ -e /go ]; do sleep 0.1; done"
+from support.shell import PAUSE, ended
 
 
 def test_one_process_keeps_all_and_a_job_past_the_limit_is_refused_at_once(shell, spark):

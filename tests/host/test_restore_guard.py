@@ -6,10 +6,9 @@ import re
 from lab import gpu
 from lab.host import wait_for
 from support.direct_vacate import once_told
+from support.room import BY_ITSELF
 from support.serving import IDLE, gpu_pids, install, lowest_available, serve
 from support.vacating import NEED, wait_until_closed
-
-BY_ITSELF = "The host starts them by itself once they fit; force overrides."
 
 
 def test_many_small_processes_managed_memory_and_another_listed_unit_each_block(alone, direct, spark):

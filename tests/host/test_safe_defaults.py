@@ -8,17 +8,13 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
 from support.engines import IDLE, MODEL, Engine, holds_the_model
-from support.serving import gpu_pids, lowest_available, serve, stray
-from support.vacating import outcomes, state, wait_until_closed
+from support.serving import gpu_pids, lowest_available, refusal_of, serve, stray
+from support.vacating import outcomes, problem_of, wait_until_closed
 
 VLLM = {"container": "vllm"}
 SMALL = "/usr/local/bin/gpu-hold 20480"
 GROWING = "/usr/local/bin/gpu-hold -g 20480 1024"
 STOPPED_AGAIN = "Container old was down before the vacate, and has been stopped again."
-
-
-def start(host):
-    return host.run("systemctl start vllm 2>&1 && echo started || true").splitlines()[-1]
 
 
 def docker_is(host):
@@ -38,16 +34,16 @@ def with_an_old_model(docker, policy="always"):
 
 def blocked(host):
     age(host)
-    return wait_for(lambda: state(host)["record"]["problem"], "the restore to be blocked")
+    return problem_of(host)
 
 
 def test_a_listed_unit_cannot_be_started_unless_the_fence_is_off(alone, spark):
     serve(spark, "vllm")
     vacate = alone.in_body()
-    assert (start(spark), gpu_pids(spark)) == ("Job for vllm.service canceled.", set())
+    assert (refusal_of(spark, "systemctl start vllm"), gpu_pids(spark)) == ("Job for vllm.service canceled.", set())
     vacate.succeeds()
     vacate = alone.in_body(fence=False)
-    assert start(spark) == "started"
+    assert refusal_of(spark, "systemctl start vllm") == "started"
     vacate.succeeds()
     alone.assert_as_before()
 

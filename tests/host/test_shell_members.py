@@ -8,9 +8,8 @@ import pytest
 from lab.host import wait_for
 from support.engines import FLAGS, IDLE
 from support.serving import serve, stray
-from support.shell import ended
+from support.shell import PAUSE, ended
 
-PAUSE = "until [ -e /go ]; do sleep 0.1; done"
 SHARED = "--no-exclusive --need-memory 1GiB"
 # A client of the test's own, which leaves out what the command checks for itself.
 CLIENT = """

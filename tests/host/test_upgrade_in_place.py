@@ -7,7 +7,7 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
 from support.engines import MODEL, holds_the_model, script
-from support.serving import WORKER, as_user, install, serve, stray
+from support.serving import WORKER, as_user, gpu_sizes, install, serve, stray
 from support.vacating import outcomes, snapshot, state, wait_until_closed
 
 UNIT, ENV, DROP_IN = "/etc/systemd/system/vllm.service", "/etc/vllm.env", "/etc/systemd/system/vllm.service.d/new.conf"
@@ -23,7 +23,7 @@ def upgrade(direct, spark):
 
 def sizes(host):
     assert holds_the_model(host)
-    return host.run("nvidia-smi --query-compute-apps=used_gpu_memory --format=csv,noheader")
+    return gpu_sizes(host)
 
 
 def exactly(host, *paths):
@@ -154,11 +154,12 @@ def test_a_services_env_file_is_saved_and_a_file_that_was_missed_draws_a_warning
         return "V=1" in docker.inspect("stack-proxy-1")["Config"]["Env"], warnings
 
     spark.write("/opt/stack/proxy.env", "V=1")
-    spark.write("/opt/stack/base.yml", "services: {base: {init: false}}")
-    docker.compose("stack", {"proxy": {"env_file": "proxy.env", "extends": {"file": "base.yml", "service": "base"}}})
+    spark.write("/opt/stack/base.conf", "services: {base: {init: false}}")
+    extends = {"file": "base.conf", "service": "base"}  # Its name does not show it to be a file of Compose.
+    docker.compose("stack", {"proxy": {"env_file": "proxy.env", "extends": extends}})
     direct.options.update(units=None, workloads=[{"compose": "stack", "stop_timeout": 1}])
     assert rolled_back("/opt/stack/proxy.env", "V=2") == (True, "")
-    assert rolled_back("/opt/stack/base.yml", "services: {base: {environment: {V: 2}}}") == (
+    assert rolled_back("/opt/stack/base.conf", "services: {base: {environment: {V: 2}}}") == (
         False,
         "Container stack-proxy-1 is not rolled back whole: Compose reads a file that has changed and is not in "
         "cutover_files.",

@@ -1,6 +1,5 @@
 """The host alone finishes whatever later claims have added, or blocks and says why, and lets a caller in."""
 
-import json
 import threading
 
 import pytest
@@ -9,21 +8,12 @@ from lab.host import wait_for
 from support.direct import age
 from support.direct_vacate import DirectRunner
 from support.engines import holds_the_model, install_launcher, run_until_it_holds, script
-from support.serving import WORKER, gpu_pids, install, lowest_available, serve, stray
-from support.vacating import outcomes, running, state, wait_until_closed
+from support.serving import WORKER, gpu_pids, gpu_sizes, install, lowest_available, serve, stray
+from support.vacating import messages_of, outcomes, problem_of, running, state, wait_until_closed
 
 ENV, PLAN = "/etc/vllm.env", "/var/lib/gpufleet/restore-*.json"
 STAY_DOWN = "The workloads stay down; force starts them as they are."
 HOLD = {"hold": True, "reboot": True}
-
-
-def problem_of(host):
-    return wait_for(lambda: state(host)["record"]["problem"], "a problem")
-
-
-def logged(host, event):
-    lines = host.run(f"journalctl --quiet --output=json GPUFLEET_EVENT={event}").splitlines()
-    return [json.loads(line)["GPUFLEET_MSG"] for line in lines]
 
 
 @pytest.mark.engines
@@ -35,7 +25,7 @@ def test_a_container_that_a_second_hold_lists_is_fenced_and_back_at_the_deadline
     listing({"container": "vllm"}, {"container": "vllm_node", "start": ["/opt/launch.sh"]}).in_body(**HOLD)
     spark.run("/opt/launch.sh || true")
     wait_for(lambda: "vllm_node" not in docker.all(), "the fence")
-    assert logged(spark, "fence") == ["Stopping container vllm_node, which something has started."]
+    assert messages_of(spark, "fence") == ["Stopping container vllm_node, which something has started."]
     age(spark)
     wait_until_closed(spark)
     assert docker.all() == {"vllm": ("running", "always"), "vllm_node": ("running", "no")}
@@ -91,7 +81,7 @@ class TestAnUpgradeInPlaceWhoseOnlyWayBackIsItsRollback:
         spark.run("systemctl restart 'gpufleet-restore-*'")  # Or it would pause for half a minute.
         wait_until_closed(spark)
         assert holds_the_model(spark) and outcomes(spark)[0][0] == "rolled_back"
-        assert spark.run("nvidia-smi --query-compute-apps=used_gpu_memory --format=csv,noheader") == "99700 MiB"
+        assert gpu_sizes(spark) == "99700 MiB"
 
     def test_is_blocked_while_that_fails(self, upgrade, direct, spark):
         spark.run("touch /refuse")
@@ -107,7 +97,10 @@ class TestAnUpgradeInPlaceWhoseOnlyWayBackIsItsRollback:
         age(spark)
         cause = f"since {path} is missing or damaged."
         assert problem_of(spark) == f"The commands of cutover_rollback are lost and were not run, {cause} {STAY_DOWN}"
-        assert (gpu_pids(spark), logged(spark, "skipped")) == (set(), [f"The cleanup is lost and was not run, {cause}"])
+        assert (gpu_pids(spark), messages_of(spark, "skipped")) == (
+            set(),
+            [f"The cleanup is lost and was not run, {cause}"],
+        )
         spark.run(f"cp /plan {path}")
         self.assert_rolled_back(spark)
 

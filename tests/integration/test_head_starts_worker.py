@@ -7,7 +7,7 @@ from lab.network import Network
 from support.direct import age
 from support.engines import FLAGS, IDLE, MODEL, Engine, holds_the_model, run_until_it_holds, script
 from support.serving import gpu_pids, lowest_available, stray
-from support.vacating import state, wait_until_closed
+from support.vacating import problem_of, state, wait_until_closed
 
 # Its argument is how long the model takes before it holds its memory.
 HALF = f"""docker run -d --rm --name vllm_node {FLAGS} model:1 {IDLE}
@@ -41,7 +41,7 @@ def test_restore_starts_the_pair_in_order_once_the_room_has_returned(controller,
         pid = stray(worker, "50000")
         head.write("/delay", "600")
         age(worker)
-        assert f"(pid {pid}," in wait_for(lambda: state(worker)["record"]["problem"], "the worker to be blocked")
+        assert f"(pid {pid}," in problem_of(worker)
         age(head)
         wait_for(lambda: gpu_pids(head), "the head to start by itself")
         wait_for(

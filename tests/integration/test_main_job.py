@@ -2,11 +2,10 @@
 
 import pytest
 
-from lab.host import wait_for
 from support.direct import age
 from support.engines import Engine, holds_the_model, rank, serve_project
 from support.serving import gpu_pids, lowest_available, stray
-from support.vacating import outcomes, state
+from support.vacating import outcomes, problem_of, state
 
 pytestmark = pytest.mark.engines
 SERVING = {"llm-model-1", "llm-proxy-1"}
@@ -56,7 +55,7 @@ def test_the_same_containers_serve_after_a_build_a_restart_and_an_expired_hold(c
     leftover = stray(worker, "49000")
     for host in hosts:
         age(host, 2 * 3600)
-    problem = wait_for(lambda: state(worker)["record"]["problem"], "the worker to be blocked", 150)
+    problem = problem_of(worker, 150)
     assert (problem.startswith("The workloads stay down: they need 98.0 GiB"), gpu_pids(worker)) == (
         True,
         {leftover},

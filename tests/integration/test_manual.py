@@ -13,13 +13,11 @@ from support.engines import Engine, holds_the_model, run_until_it_holds, script
 from support.examples import commands
 from support.manual import STANDINS, Section, assert_shows, connect, install_standins
 from support.serving import gpu_pids, serve
-from support.vacating import outcomes, state
+from support.vacating import BY_AN_OPERATOR, RESTORED, outcomes, state
 
 pytestmark = pytest.mark.long
 TUTORIAL, RECIPES, TROUBLE = (f"docs/{name}.md" for name in ("tutorial", "recipes", "troubleshooting"))
 PROBED = [{"model": "chat", "prompt": "Hi", "max_tokens": 1}, None]
-RESTORED = [("restored", "bracket")]
-BY_AN_OPERATOR = [("restored", "operator")]
 
 
 def ask(url, data=None):

@@ -4,8 +4,7 @@ import threading
 import pytest
 
 from lab import gpu
-from lab.host import wait_for
-from support.placing import TELL, job, jobs, ledger, names, placements, until
+from support.placing import TELL, job, jobs, ledger, names, placements, two_jobs
 from support.serving import serve, stray
 
 GIB = 1 << 30
@@ -38,12 +37,7 @@ def test_two_identical_jobs_at_once(controller, four):
 
 
 def run_twice(controller, four, request_, cpus, running):
-    runs = [job(controller, body=until(controller, "go"), on_refusal="report", **request_) for _job in range(2)]
-    wait_for(
-        lambda: len(list(controller.folder.glob("in.*"))) + sum(r.process.poll() is not None for r in runs) == 2,
-        "both",
-        200,
-    )
+    runs = two_jobs(controller, request_)
     held = [sum(lease["amounts"]["cpus"] for lease in ledger(host)) for host in four]
     (controller.folder / "go").touch()
     states = sorted(placements(run.ends(0))[0]["state"] for run in runs)

@@ -24,6 +24,8 @@ def test_a_ray_pair_whose_launchers_remove_their_containers(controller, boot):
     engines = [Engine(host) for host in hosts]
     variables = f"-e PYTHONPATH={programs.from_pypi('ray')} "
     variables += "-e RAY_USAGE_STATS_ENABLED=0 -e RAY_AUTH_TOKEN=lab -e PYTHONUNBUFFERED=1"
+    # Ray gives its processes 30 seconds to start, in which each would otherwise compile all of it.
+    variables += " -e PYTHONPYCACHEPREFIX=/bytecode -v /var/tmp:/bytecode"
     around = f"{FLAGS} -v /opt:/opt:ro -v /etc/passwd:/etc/passwd:ro --tmpfs /tmp:exec {variables}"
     sizes = """--num-cpus=1 --object-store-memory=80000000 --resources='{"half": 1}'"""
     start = f"python3 -m ray.scripts.scripts start --block {sizes}"

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support.direct import age
-from support.serving import gpu_pids
+from support.serving import boot_id, gpu_pids
 from support.vacating import outcomes, started_at, wait_until_closed
 
 REBOOT = """
@@ -28,7 +28,7 @@ def pair(pair, controller):
 
 
 def boot_ids(pair):
-    return [host.run("cat /proc/sys/kernel/random/boot_id") for host in pair.hosts]
+    return [boot_id(host) for host in pair.hosts]
 
 
 @pytest.mark.parametrize("rebooting", [["head"], ["head", "worker"]], ids=len)

@@ -1,4 +1,4 @@
-"""The cutover of docs/runbook.md, as written. The lab has no Docker, so a drop-in replaces the unit's commands."""
+"""The cutover of docs/runbook.md, as written. With no Docker here, a drop-in replaces the unit's commands."""
 
 import json
 import re

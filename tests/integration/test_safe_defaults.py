@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.serving import serve
+from support.serving import boot_id, serve
 from support.vacating import outcomes
 
 LOOK = "- ansible.builtin.shell: systemctl is-active vllm >/seen || true\n"
@@ -12,10 +12,6 @@ REBOOT = "- ansible.builtin.reboot: {reboot_timeout: 120}\n- ansible.builtin.com
 def maintain(controller, tasks, words=""):
     controller.write("patch.yml", tasks)
     return controller.playbook("maintain", "-e", f"target=all maintain_tasks=patch.yml {words}").ends(0)
-
-
-def boot_id(host):
-    return host.run("cat /proc/sys/kernel/random/boot_id")
 
 
 @pytest.mark.long

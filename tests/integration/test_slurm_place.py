@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lab.host import wait_for
-from support.placing import TELL, job, jobs, ledger, names, placements, until
+from support.placing import TELL, job, jobs, ledger, names, placements, two_jobs, until
 from support.serving import serve, stray
 
 pytestmark = pytest.mark.engines
@@ -95,12 +95,7 @@ def test_every_layout_is_that_of_the_built_in_engine(placing, controller):
 )
 def test_two_identical_jobs_at_once(placing, controller, request_, cpus, running):
     cluster = placing("n1", "n2", "n3", gpus=4)
-    runs = [job(controller, body=until(controller, "go"), on_refusal="report", **request_) for _job in range(2)]
-    wait_for(
-        lambda: len(list(controller.folder.glob("in.*"))) + sum(r.process.poll() is not None for r in runs) == 2,
-        "both",
-        200,
-    )
+    runs = two_jobs(controller, request_)
     held = [sum(lease["amounts"]["cpus"] for lease in ledger(host)) for host in cluster.nodes]
     gpus = [index for lease in ledger(cluster.nodes[0]) for index in lease["gpus"]]
     assert (held, len(cluster.jobs()), len(gpus)) == (cpus, running, len(set(gpus)))

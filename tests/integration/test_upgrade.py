@@ -6,7 +6,7 @@ import pytest
 
 from lab.host import wait_for
 from support.interface import released
-from support.old_release import old_release
+from support.old_release import RELEASE_0_1, old_release
 from support.results import result_keys
 from support.serving import gpu_pids, serve, stray
 from support.vacating import outcomes, running, state
@@ -14,7 +14,7 @@ from support.vacating import outcomes, running, state
 
 @pytest.fixture
 def old(controller, tmp_path):
-    return old_release(controller, tmp_path, "7072489")
+    return old_release(controller, tmp_path, RELEASE_0_1)
 
 
 def versions(host):

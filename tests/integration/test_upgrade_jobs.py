@@ -7,10 +7,9 @@ import signal
 import pytest
 
 from lab.host import wait_for
-from support.old_release import old_release
+from support.old_release import RELEASE_0_2, old_release
 from support.shell import ended
 
-RELEASE = "51c65b4"
 INSTALL = "\n    - ansible.builtin.include_role: {name: gpufleet.admission.cli}"
 SHARED = "--no-exclusive --need-memory 2GiB"
 TRAIN = "echo started; until [ -e /go ]; do sleep 0.1; done; echo finished"
@@ -19,7 +18,7 @@ TRAIN = "echo started; until [ -e /go ]; do sleep 0.1; done; echo finished"
 @pytest.fixture
 def old(controller, tmp_path):
     controller.variables["gpufleet_holder"] = "team"
-    return old_release(controller, tmp_path, RELEASE)
+    return old_release(controller, tmp_path, RELEASE_0_2)
 
 
 def detach(shell, flags, script):

@@ -5,8 +5,8 @@ import pytest
 from lab.host import wait_for
 from support.direct import age
 from support.engines import Engine, holds_the_model, install_launcher, run_until_it_holds, script
-from support.old_release import old_release
-from support.serving import gpu_pids, serve
+from support.old_release import RELEASE_0_2, old_release
+from support.serving import gpu_pids, gpu_sizes, serve
 from support.vacating import outcomes, state, wait_until_closed
 
 ENV = "/etc/vllm.env"
@@ -16,7 +16,7 @@ FINISHERS = pytest.mark.parametrize("finisher", ["this code", "its pinned code"]
 @pytest.fixture
 def old(controller, tmp_path):
     controller.variables["gpufleet_stable_for"] = 0.2
-    return old_release(controller, tmp_path, "51c65b4")
+    return old_release(controller, tmp_path, RELEASE_0_2)
 
 
 def finish(finisher, controller, spark):
@@ -91,7 +91,7 @@ def test_an_upgrade_in_place_is_rolled_back_from_the_middle_of_its_trial(control
         ["SIZE=99700", "cleanup", "rollback"],
         True,
     )
-    assert spark.run("nvidia-smi --query-compute-apps=used_gpu_memory --format=csv,noheader") == "99700 MiB"
+    assert gpu_sizes(spark) == "99700 MiB"
     assert outcomes(spark)[0][0] == "rolled_back"
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from lab.host import wait_for
 from support.serving import IDLE, WORKER, install, serve, stray
-from support.vacating import NOTHING, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
+from support.vacating import NOTHING, RESTORED, RoleRunner, outcomes, running, snapshot, started_at, state, stopped_at
 
-RESTORED = [("restored", "bracket")]
 BUILD = """
     - {name: body, gpufleet.admission.admit: {need_memory: 48GiB, subject: group-a}}
     - name: look

@@ -1,7 +1,7 @@
 """Test hosts with real systemd and sshd, and a stand-in for the GPU. See docs/testing.md.
 
-The images are made with `mmdebstrap`. The hosts of a Slurm cluster are linked by veth pairs and a bridge, all inside
-their own namespaces.
+The images are made with `mmdebstrap`. Hosts that must reach each other are linked by veth pairs and a bridge, all
+inside their own namespaces.
 
 - This machine's own release has earlyoom, for the benchmarks. It is for the tests with no mark.
 - Debian 13 has Docker 26, Podman and Slurm. It is for the tests marked `engines`, or all with `LAB_IMAGE=debian13`.

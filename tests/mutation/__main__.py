@@ -41,6 +41,7 @@ POLICY = (
     "placement/test_capacity.py gate/test_idle.py slurm"
 )
 ARBITER = f"{POLICY} leases/test_arbiter_properties.py"
+WATCH = tests_of("watch", "choice trends victims serving watcher duty")
 GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases choice condition')}"
 STATE = f"state test_findings.py {tests_of('gate', 'host idle')}"
@@ -53,7 +54,7 @@ ACTS = (
 )
 # The tests that must catch a file's mutants.
 DECIDING = {
-    files_of("_watch", "choice trends victims duty options serving"): tests_of("watch", "choice trends watcher duty"),
+    files_of("_watch", "choice trends victims duty options serving"): WATCH,
     (*files_of("_core", "quantities coerce commands"), "_workloads/units", "_jobs/job"): f"{OPTIONS} {POLICY}",
     (*files_of("_options", "settings request resources"), "_leases/options"): f"{OPTIONS} {POLICY}",
     files_of("_placement", "shape work layout selection routing"): tests_of("placement", "routing layout"),

@@ -9,10 +9,10 @@ DRAIN = {"begin": [["/opt/lb", "out"]], "idle": {"url": "http://localhost:8000/m
 _GET = "python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())' http://localhost:8000"
 
 
-def serve_http(host, name="vllm"):
+def serve_http(host):
     """The file /refuse-out, or /refuse-in, makes that call of the load balancer fail."""
     http_server(host)
-    serve(host, name, "ExecStart=sh -c 'python3 /opt/server.py & exec gpu-hold 99700'")
+    serve(host, "vllm", "ExecStart=sh -c 'python3 /opt/server.py & exec gpu-hold 99700'")
     script(host, "/opt/lb", 'test ! -e /refuse-$1; echo "$1 $(systemctl is-active vllm || true)" >>/lb')
     wait_for(lambda: host.run(f"{_GET}/health", check=False), "the server")
 

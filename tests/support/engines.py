@@ -51,8 +51,8 @@ class Engine:
     def serve(self, name, flags="", command=MODEL):
         return self._until_it_holds(f"run -d --name {name} {FLAGS} {flags} model:1 {command}", command)
 
-    def exec(self, name, command=MODEL):
-        return self._until_it_holds(f"exec -d {name} {command}", command)
+    def exec(self, name):
+        return self._until_it_holds(f"exec -d {name} {MODEL}", MODEL)
 
     def compose(self, project, services, verb="up -d", **top):
         common = {"image": "model:1", "network_mode": "host", "pid": "host", "volumes": VOLUMES, "command": IDLE}

@@ -6,6 +6,8 @@ import pytest
 
 from lab.image import ROOT
 
+RELEASE_0_1, RELEASE_0_2 = "7072489", "51c65b4"
+
 
 def old_release(controller, tmp_path, commit):
     """Unpack that commit, and return `play(tasks)`, which runs the tasks on the host `spark` and expects success."""

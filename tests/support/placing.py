@@ -2,6 +2,8 @@
 
 import json
 
+from lab.host import wait_for
+
 TELL = """
     - name: body
       ansible.builtin.debug: {msg: {rank: "{{ place_rank }}", peers: "{{ place_peers }}", share: "{{ place_share }}"}}
@@ -42,3 +44,14 @@ def until(controller, name):
     """Tasks that say that they run, and wait for a file."""
     script = f"cd {controller.folder}; touch in.$$; timeout 300 sh -c 'until [ -e {name} ]; do sleep 0.1; done'"
     return f"- {{name: body, ansible.builtin.raw: {json.dumps(script)}, delegate_to: localhost, run_once: true}}"
+
+
+def two_jobs(controller, request_):
+    """Start both, and wait until each is in its body, which lasts until there is a file `go`, or has ended."""
+    runs = [job(controller, body=until(controller, "go"), on_refusal="report", **request_) for _job in range(2)]
+    wait_for(
+        lambda: len(list(controller.folder.glob("in.*"))) + sum(r.process.poll() is not None for r in runs) == 2,
+        "both",
+        200,
+    )
+    return runs

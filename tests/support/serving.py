@@ -70,3 +70,16 @@ def suspend(host, unit):
     """Send SIGSTOP to a unit of the collection between two of its steps, so that it keeps no lock meanwhile."""
     locks = " ".join(f"flock /run/gpufleet/{name}.lock" for name in ("queue", "vacate", "leases"))
     host.run(f"umask 077; {locks} systemctl kill --signal=STOP '{unit}'")
+
+
+def refusal_of(host, command):
+    """Its last line, since systemd 257 first warns of the test's own `enable --no-reload`."""
+    return host.run(f"({command}) 2>&1 && echo started || true").splitlines()[-1]
+
+
+def boot_id(host):
+    return host.run("cat /proc/sys/kernel/random/boot_id")
+
+
+def gpu_sizes(host):
+    return host.run("nvidia-smi --query-compute-apps=used_gpu_memory --format=csv,noheader")

@@ -7,6 +7,8 @@ import subprocess
 from lab.host import wait_for
 from support.terminal import Terminal
 
+PAUSE = "until [ -e /go ]; do sleep 0.1; done"
+
 
 class Shell:
     def __init__(self, direct, host):

@@ -20,7 +20,7 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._watch.settings
 from ansible_collections.gpufleet.admission.plugins.module_utils._watch.watcher import Watcher
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 
-MIB, GIB = 1 << 20, 1 << 30
+MIB = 1 << 20
 _LONG_AGO = "InactiveExitTimestampMonotonic=-9000000000"
 ROOT, BOOT = "/sys/fs/cgroup", 1000.0
 

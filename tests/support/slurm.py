@@ -31,13 +31,13 @@ PROGRAM = "/usr/local/sbin/gpufleet-slurm-health"
 class Cluster:
     """The hosts must be on a `Network`, in this order."""
 
-    def __init__(self, hosts, gpus=1, lines=""):
+    def __init__(self, hosts, gpus=1):
         self.hosts, (*self.nodes, self.head) = hosts, hosts
         names = {"controller": self.head.name, "nodes": ",".join(host.name for host in self.nodes)}
         addresses = "".join(f"192.0.2.{number} {host.name}\n" for number, host in enumerate(hosts, 1))
         for host in hosts:
             host.write("/etc/hosts", f"127.0.0.1 localhost\n{addresses}")
-            host.write("/etc/slurm/slurm.conf", CONF.format(gpus=gpus, **names) + lines)
+            host.write("/etc/slurm/slurm.conf", CONF.format(gpus=gpus, **names))
             host.write("/etc/slurm/cgroup.conf", "CgroupPlugin=disabled\n")
             host.write("/etc/slurm/gres.conf", f"Name=gpu File=/var/lib/gpulab/nvidia[0-{gpus - 1}]\n")
             host.run(f"cd /var/lib/gpulab; seq -f nvidia%g 0 {gpus - 1} | xargs -n1 ln -s /dev/null")

@@ -7,6 +7,8 @@ import textwrap
 from lab.host import wait_for
 from support.serving import as_user
 
+BY_AN_OPERATOR = [("restored", "operator")]
+RESTORED = [("restored", "bracket")]
 LIST = "list-units --plain --no-legend --state=active,activating,deactivating --type=service,socket,timer,path,target"
 # A login brings these, and so does each SSH connection.
 LOGINS = ("user@", "user-runtime-dir@")
@@ -125,3 +127,13 @@ class RoleRunner(Snapshots):
     def assert_nothing_stopped(self, run):
         assert run.results("body") == {}
         self.assert_never_stopped()
+
+
+def problem_of(host, seconds=90):
+    """Wait until the open record has a problem."""
+    return wait_for(lambda: state(host)["record"]["problem"], "a problem on the record", seconds)
+
+
+def messages_of(host, event):
+    lines = host.run(f"journalctl --sync; journalctl --quiet -o json -t gpufleet GPUFLEET_EVENT={event}").splitlines()
+    return [json.loads(line)["GPUFLEET_MSG"] for line in lines]

@@ -2,7 +2,7 @@
  *
  * Keeps the file `meminfo` true to the holds on unified memory. The file `idle` has the idle host's MemTotal,
  * MemAvailable and MemFree in kB. A lab host has `meminfo` mounted over /proc/meminfo.
- * The files in /dev/shm count too, and so does the real memory of the programs that the file `real` names.
+ * With a file `real`, the real memory of the programs that it names counts too, and so do the files in /dev/shm.
  * The file `lowest` has the least MemAvailable so far.
  *
  * While the driver's `params` turn pools on, freed memory goes to a pool, from which later holds are served. Writing

@@ -15,11 +15,6 @@ from lab import gpu
 GONE = 4194303
 
 
-@pytest.fixture(params=["nvml", "nvidia-smi"])
-def source(request):
-    return request.param
-
-
 @pytest.fixture
 def verdict(host, source):
     return lambda **options: host.verdict(gpu_source=source, **options)

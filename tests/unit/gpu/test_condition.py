@@ -21,11 +21,6 @@ CAUSES = {
 }
 
 
-@pytest.fixture(params=["nvml", "nvidia-smi"])
-def source(request):
-    return request.param
-
-
 @pytest.fixture
 def ask(host, source):
     """For a lease, on a host with two GPUs."""

@@ -6,3 +6,8 @@ from support.fake_host import FakeHost
 @pytest.fixture
 def host():
     return FakeHost()
+
+
+@pytest.fixture
+def model(host):
+    return host.serve()

@@ -87,9 +87,9 @@ def server(host, monkeypatch):
     return paths
 
 
-def judged(host, ready=None):
+def judged(host):
     began = host.now
-    condition = busy.Server(host, parse_settings(host.options)).condition(parse_nested_probe("ready", ready or READY))
+    condition = busy.Server(host, parse_settings(host.options)).condition(parse_nested_probe("ready", READY))
     return "busy" if condition.is_busy else condition.why_unready, round((host.now - began) / 30) * 30
 
 

@@ -36,11 +36,6 @@ class Node:
 
 
 @pytest.fixture
-def model(host):
-    return host.serve()
-
-
-@pytest.fixture
 def node(host):
     node = Node()
     host.run_with = node.run

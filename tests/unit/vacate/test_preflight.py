@@ -95,6 +95,7 @@ def test_a_wrapper_that_is_still_starting_is_waited_for(host):
 def test_any_other_unit_that_is_still_starting_is_stopped(host, traits):
     host.systemd.start(host.serve(takes=30, running=False, **traits))
     host.does("vacated")
+    assert host.systemd.units["model.service"].state == "inactive"
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,6 @@ STAY_DOWN = "The workloads stay down; force starts them as they are."
 DRAIN = {"begin": [["out"]], "end": [["in"]]}
 
 
-@pytest.fixture
-def model(host):
-    return host.serve()
-
-
 def edit(host, **options):
     stored = json.loads(host.files[PLAN])
     host.files[PLAN] = json.dumps({**stored, "options": {**stored["options"], **options}}).encode()

@@ -315,7 +315,7 @@ class TestAHostThatNeverCameVacant:
     def test_holders_block_from_half_of_what_is_missing(self, host, kind):
         host.in_transit -= 18
         setattr(host.processes[self.stray], kind, 18)
-        host.refuses("restored")
+        assert "held by stray" in host.refuses("restored")
         setattr(host.processes[self.stray], kind, 17.9)
         host.in_transit += 0.1
         host.does("restored")
@@ -332,7 +332,7 @@ class TestAHostThatNeverCameVacant:
     @pytest.mark.parametrize("failing", ["the GPUs", "the holders"])
     def test_unread_holders_block(self, host, failing):
         host.failing.add(failing)
-        host.refuses("restored")
+        assert "The workloads stay down: they need 80.0 GiB" in host.refuses("restored")
         host.failing = {"/proc/loadavg"}
         host.does("restored")
 

@@ -130,6 +130,7 @@ def test_a_wrapper_that_the_body_restarted_does_not_keep_its_sidecar_down(host):
     host.spawn("again", f"/system.slice/docker-{'f' * 64}.scope", gpu=90)
     host.systemd.units["model.service"].state = "active"
     host.does("restored")
+    assert host.systemd.units["api.service"].state == "active"
 
 
 def test_an_idle_server_is_warned_of_on_a_discrete_gpu_too_and_a_replaced_gpu_keeps_nothing_down(host):
