@@ -276,11 +276,13 @@ SCENARIOS = {each.__name__: each for each in (vacate, cutover, containers, copy,
 def main(scenario, recovery, when):
     points = []
     for point in itertools.count(("before", "after").index(when), 2):
-        token = f"t{point}"
-        where = SCENARIOS[scenario](point, token, recovery)
-        if where is None:
+        # A run has fewer points if the restore unit clears its files away at the same time, so one is no proof.
+        for token in (f"t{point}", f"u{point}"):
+            if where := SCENARIOS[scenario](point, token, recovery):
+                points.append(where.replace(token, "TOKEN"))
+                break
+        else:
             return print(json.dumps(points))
-        points.append(where.replace(token, "TOKEN"))
 
 
 if __name__ == "__main__":
