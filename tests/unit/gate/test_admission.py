@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import Failure
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.figures import GpuUse, Memory, Process
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import GIB, MIB
+from ansible_collections.gpufleet.admission.plugins.module_utils._gate.occupants import is_small
 from support.readings import GB10, h100, process, record, spark, unit, verdict_on
 
 IN_UNIT = "/system.slice/vllm.service"
@@ -261,3 +262,9 @@ def test_a_process_on_several_gpus_occupies_each_with_its_part():
 def test_an_open_vacate_is_named_by_its_subject_or_else_its_token():
     names = [verdict_on(spark(vacate=record(subject=subject))).occupant.name for subject in ("group-a", None)]
     assert names == ["group-a", "t"]
+
+
+@pytest.mark.parametrize(("gpu", "tenth"), [(GB10, 12 * GIB), (h100(0), 8 * GIB)])
+def test_a_small_process_is_seen_to_hold_at_most_a_tenth_of_its_gpu(gpu, tenth):
+    processes = process(tenth), process(tenth + 1), process(None), process(1, gpu=1)
+    assert [is_small(each, spark(gpus=(gpu,))) for each in processes] == [True, False, False, False]

@@ -15,7 +15,12 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._gpu.nvidia_smi
     parse_processes,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
-from ansible_collections.gpufleet.admission.plugins.module_utils._os.proc import parse_cpus, parse_load, parse_memory
+from ansible_collections.gpufleet.admission.plugins.module_utils._os.proc import (
+    mount_path,
+    parse_cpus,
+    parse_load,
+    parse_memory,
+)
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import parse_show
 from support.fake_machine import FakeMachine
 
@@ -198,3 +203,7 @@ def test_only_the_field_that_an_older_driver_lacks_is_left_out():
     machine._nvidia_smi = older_driver
     assert [gpu.uuid for gpu in ask_nvidia_smi(machine).gpus] == ["GPU-a"]
     assert asked[1] == "--query-gpu=index,uuid,memory.total,memory.free,compute_mode,mig.mode.current,name"
+
+
+def test_a_mounts_path_has_octal_escapes():
+    assert mount_path(r"/mnt/my\040models\134x") == "/mnt/my models\\x"

@@ -276,3 +276,14 @@ def test_a_wait_is_logged_again_for_another_occupant_or_lease_and_not_for_other_
     host.end(other)
     host.leasing("first").acquire(0)
     assert waits_for() == ("queued exclusive first", 3)
+
+
+def test_a_waiter_asks_again_only_if_a_reading_has_news_for_it(host):
+    first, second = host.leasing("first"), host.leasing("second")
+    first.acquire(0)
+    assert second.same_answer(second.read()) is None
+    assert second.acquire(60, polled=True).verdict.verdict == "queued"
+    ledger = read_ledger(host)
+    assert (second.same_answer(second.read()).verdict.verdict, read_ledger(host)) == ("queued", ledger)
+    first.give_back(False)
+    assert second.same_answer(second.read()) is None

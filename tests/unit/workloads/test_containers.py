@@ -183,3 +183,35 @@ def test_which_unit_runs_a_container(command, runs_it):
 def test_what_docker_starts_with_itself(policy, ending, starts):
     container = Container("", "vllm", "inactive", policy=policy, last_run=Run(1, 2))._replace(**ending)
     assert container.starts_with_docker is starts
+
+
+@pytest.mark.parametrize(
+    ("traits", "may_be"),
+    [
+        ({"is_attached": True}, True),
+        ({"is_podmans": True}, True),
+        ({}, False),
+        ({"is_attached": True, "project": "llm"}, False),
+        ({"is_attached": True, "state": "inactive"}, False),
+    ],
+)
+def test_which_containers_may_have_a_client_waiting_for_them(traits, may_be):
+    assert Container("", "vllm", "active")._replace(**traits).may_be_attached is may_be
+
+
+def test_a_start_within_half_a_minute_of_its_making_is_the_launch():
+    made = Container("", "vllm", "active", created=100)
+    assert [made._replace(last_run=run).is_as_launched for run in (Run(129), Run(130), None)] == [True, False, False]
+
+
+def test_what_a_container_shares_and_how_it_was_stopped():
+    data = json.loads(sample("docker-inspect"))
+    data[0].update(RestartCount=2, Image="sha256:1", ExecIDs=["e1"])
+    data[0]["HostConfig"].update(NetworkMode="container:vpn", IpcMode="host", MemoryReservation=1)
+    data[0]["Config"]["Labels"]["com.docker.swarm.service.name"] = "web"
+    data[0]["Config"].update(AttachStderr=False, OpenStdin=True, Entrypoint=["/init"], Cmd=["bash"])
+    (found,) = parse_inspect(json.dumps(data))
+    assert (found.joins, found.swarm_service, found.execs, found.image_id) == (("vpn",), "web", ("e1",), "sha256:1")
+    assert (found.restarts, found.has_memory_limit, found.is_attached, found.is_shell) == (2, True, True, True)
+    endings = [[{**data[0], "State": {"Status": "exited", "ExitCode": code}}] for code in (130, 137, 143)]
+    assert [parse_inspect(json.dumps(each))[0].was_stopped for each in endings] == [True, False, True]

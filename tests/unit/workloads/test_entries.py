@@ -168,3 +168,58 @@ def test_how_each_kind_is_named():
         "engine": "podman",
         "project": "stack",
     }
+
+
+@pytest.mark.parametrize(("typed", "name"), [(" Qwen/Qwen3-8B:fp8 ", "Qwen/Qwen3-8B:fp8"), (70, "70")])
+def test_a_models_name_is_text(typed, name):
+    assert parse_settings({"workloads": {"container": "vllm", "model": typed}}).models == [name]
+
+
+@pytest.mark.parametrize(
+    ("typed", "problem"),
+    [
+        (True, "is not a plain name; quote it"),
+        (3.1, "is not a plain name; quote it"),
+        ("a b", "'a b' is not a model's name: use letters, digits and . : / + - _"),
+    ],
+)
+def test_a_models_name_that_yaml_has_changed_or_that_is_two_words_is_refused(typed, problem):
+    with pytest.raises(OptionError) as error:
+        parse_settings({"workloads": {"container": "vllm", "model": typed}})
+    assert str(error.value) == f"workloads.vllm.model: {problem}"
+
+
+def test_a_pattern_needs_its_start_command_and_never_names_the_collections_own_containers():
+    with pytest.raises(OptionError) as error:
+        parse_settings({"workloads": {"container": "g*_solo"}})
+    assert (
+        str(error.value) == "workloads: container g*_solo is a pattern, so it needs the start command that launches it"
+    )
+    (entry,) = parse_settings({"workloads": {"container": "g*_solo", "start": "launch"}}).units
+    names = "g1_solo", "g1_node", "gpufleet-old-g1_solo", None
+    assert list(map(entry.unit.names, names)) == [True, False, False, False]
+    assert list(map(VLLM.names, ("vllm", "vllm-2"))) == [True, False]
+
+
+def test_how_messages_name_each_kind():
+    kinds = UnitName("a.service"), VLLM, STACK
+    assert [(each.title, each.short_name, each.listed_in) for each in kinds] == [
+        ("Unit a.service", "a.service", "units"),
+        ("Container vllm", "container vllm", "workloads"),
+        ("Compose project stack (podman, user svc)", "Compose project stack (podman, user svc)", "workloads"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "has_moved_on"),
+    [
+        ({"units": "newest"}, True),
+        ({"units": "new"}, False),
+        ({"units": "old newest"}, False),
+        ({"units": "new", "optional_units": "newest"}, False),
+        ({"units": "newest", "optional_units": "old"}, True),
+    ],
+)
+def test_an_inventory_that_is_ahead_of_the_latest_cutover(options, has_moved_on):
+    serving, retired = [ServingUnit(UnitName("new.service"))], [UnitName("old.service")]
+    assert parse_settings(options).has_moved_on(serving, retired) is has_moved_on

@@ -4,8 +4,11 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors im
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.children import Completed
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account, System
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.systemd.systemctl import (
+    Systemctl,
     parse_show,
     show_units,
+    unit_word,
+    variable_line,
 )
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import UnitName
 
@@ -63,3 +66,14 @@ def test_a_stray_line_or_a_second_value_is_not_read(line):
 def test_an_answer_for_fewer_units_than_were_asked_is_not_read():
     with pytest.raises(ReadError, match=r"^systemctl answered for 1 of 2 units$"):
         parse_show(SHOWN, ["a.service", "b.service"])
+
+
+def test_a_failed_change_names_its_verb():
+    assert Systemctl(Answering(stdout="done")).call(["stop", "--no-block"], ["a.service"]) == "done"
+    with pytest.raises(ReadError, match=r"^systemctl stop exited 1"):
+        Systemctl(Answering(code=1, stderr="No")).call(["stop", "--no-block"], ["a.service"])
+
+
+def test_a_users_text_stays_text_in_systemds_files():
+    assert unit_word('a "b" \\') == r'"a \"b\" \\"'
+    assert variable_line("KEY", '"$a` \\') == r'KEY="\"\$a\` \\"' + "\n"
