@@ -70,7 +70,9 @@ def test_a_detached_job_gives_up_is_refused_at_once_or_waits_on_after_a_reboot(s
     first = shell.detach("first", PAUSE, "--env KEY=s3cret")
     never = shell.run("run --detach --need-memory 1TiB --wait 0 -- true")
     assert (never.returncode, never.stdout, never.stderr[:23]) == (75, "", "gpufleet: memory_short:")
-    shell.detach("impatient", flags="--wait 2s")
+    brief = shell.detach("impatient", flags="--wait 2s")
+    at_once = f"while [ -e /var/lib/gpufleet/queue/{brief}.json ]; do :; done; echo /var/log/gpufleet/{brief}/r*"
+    assert spark.run(at_once) == f"/var/log/gpufleet/{brief}/result.json"  # Or it is listed as lost for a moment.
     assert (
         shell.run("logs -f impatient")
         .stderr.splitlines()[-1]

@@ -123,9 +123,9 @@ class Guard:
                 raise ReadError(f"systemd-run exited {done.code}: {quoted(done.stderr)}")
         except (OSError, ReadError) as error:
             stop_jobs(self._machine, [self.id], block=True)
-            self.leasing.withdraw()
             ending = Ending(REFUSED, NOT_RUN, f"The job could not be started: {error}")
             self.files.keep_result(ending)
+            self.leasing.withdraw()
             self.files.discard()
             raise Refused(ending.msg) from None
 

@@ -81,7 +81,7 @@ class Turns:
             options = {**request.options, **own, **({"token": self._outage.token} if is_shared else {})}
             guard, record = Guard(self._machine, options, self._code, job.id), VACATES.read(self._machine).record
             if done := guard.why_needless(options.get("creates")):
-                self._skip(job, done)
+                self._take_out(job, {"rc": 0, "msg": done}, Ending(0, why=done))
                 return None
             if job.vacates and not (is_shared or (record and record.admits(job.caller))):
                 return self._vacate(request, guard)
@@ -93,18 +93,16 @@ class Turns:
             return None
 
     def give_up(self, job: QueuedJob, why: str, result: Mapping[str, Any] | None = None) -> None:
-        if take_request(self._machine, job.id):
-            self._tell_of_refusal(job, why, result)
+        self._take_out(job, result or {"admitted": False, "msg": why}, Ending(REFUSED, NOT_RUN, why))
 
     def forget(self, job: QueuedJob) -> None:
         self._last_waits.pop(job.id, None)
 
-    def _skip(self, job: QueuedJob, why: str) -> None:
+    def _take_out(self, job: QueuedJob, result: Mapping[str, Any], ending: Ending) -> None:
+        if not job.client and is_queued(self._machine, job.id):
+            JobFiles(self._machine, job.id).keep_result(ending)  # With neither this nor a request, it looks lost.
         if take_request(self._machine, job.id):
-            self._tell(job, {"rc": 0, "msg": why}, Ending(0, why=why))
-
-    def _tell_of_refusal(self, job: QueuedJob, why: str, result: Mapping[str, Any] | None = None) -> None:
-        self._tell(job, result or {"admitted": False, "msg": why}, Ending(REFUSED, NOT_RUN, why))
+            self._tell(job, result, ending)
 
     def _tell(self, job: QueuedJob, result: Mapping[str, Any], ending: Ending) -> None:
         """Tell of a job that has not run: the command that waits for it, or else whoever lists the jobs."""
@@ -158,7 +156,7 @@ class Turns:
                     warnings = [*(outage.warnings if is_shared else ()), *result["warnings"], *guard.warnings]
                     guard.files.tell(Grant({**result, "warnings": warnings}, decision.lease, is_shared, outage.stopped))
             except Refused as error:
-                self._tell_of_refusal(job, str(error))
+                self._tell(job, {"admitted": False, "msg": str(error)}, Ending(REFUSED, NOT_RUN, str(error)))
         return None
 
     def _vacate(self, request: Request, guard: Guard) -> Wait | None:
