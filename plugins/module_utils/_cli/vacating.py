@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from .._os.machine import Machine
 from .._vacate import caller_file, steps
 from .._vacate.alone import Alone
 from .._vacate.options import parse_hold
+from .._vacate.store import RecordStore
 from .._workloads.entries import parse_model
 from .._workloads.models import name_models
 from .console import Progress, report, warn
@@ -92,14 +94,15 @@ def _take(asked: Mapping[str, Any], options: Mapping[str, Any]) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     caller_file.attend(machine, alone.token)
-    try:
-        failure = alone.go_down()
-        failure = _joined(failure, alone.come_back(), alone.summary)
-    except KeyboardInterrupt:
+    failure = None
+    with contextlib.suppress(KeyboardInterrupt):  # A handler would keep the step's frames alive, with their locks.
+        failure = _joined(alone.go_down(), alone.come_back(), alone.summary)
+    if failure is None:
         warn("Interrupted, so what served comes back. If you interrupt this too, the host goes on by itself.")
+        RecordStore(machine).disown()
         warn(alone.take(steps.RESTORE)["msg"])
         caller_file.leave(machine, alone.token)
-        raise
+        raise KeyboardInterrupt
     caller_file.leave(machine, alone.token)
     lines = failure or [alone.summary()]
     result = {"done": not failure, "msg": "\n".join(lines), "warnings": alone.warnings}

@@ -107,20 +107,18 @@ class Machine(System):
         Ctrl-Z takes effect once it has been let go.
         """
         _make_folder(os.path.dirname(path))
-        fd = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
-        with put_off(signal.SIGTSTP):
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE), "rb") as file, put_off(signal.SIGTSTP):
             try:
                 while True:
                     with contextlib.suppress(BlockingIOError):
-                        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         break
                     while_waiting()
                     self.sleep(0.05)
                 yield
             finally:
                 # Explicitly, since a fork that has yet to let go of its descriptors shares the lock.
-                fcntl.flock(fd, fcntl.LOCK_UN)
-                os.close(fd)
+                fcntl.flock(file, fcntl.LOCK_UN)
 
     def sync(self) -> None:
         os.sync()

@@ -42,6 +42,7 @@ or `command/cluster` is a workload that is no systemd unit.
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -168,6 +169,12 @@ class RecordStore:
                 self.save_best_effort(change(state))
         finally:
             self.rank = rank
+
+    def disown(self) -> None:
+        """Give up a step that an interrupt has cut short. Its process lives on, so all others would wait for it."""
+        with self.machine.lock(_LOCK, lambda: None):
+            if (owner := read_owner(self.machine)) and owner.pid == os.getpid():
+                write_owner(self.machine, None)
 
     def flush(self) -> None:
         """Put what could only be noted in memory on the disk, or raise."""

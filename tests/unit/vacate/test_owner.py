@@ -2,12 +2,19 @@
 
 import contextlib
 import os
+import sys
 
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._state.record import DEADLINE
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.context import VacateContext
-from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.owner import OWNER_FILE
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.owner import (
+    GOING_DOWN,
+    OWNER_FILE,
+    read_owner,
+    this_process,
+    write_owner,
+)
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore import Restore
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.store import RecordStore
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.commands import scripts
@@ -221,3 +228,42 @@ def test_a_claim_that_no_stop_follows_is_withdrawn(host, model, peers_take, laps
         "This vacate was withdrawn by the host, since no stop followed its claim in time, so the work did not have the "
         "host to itself."
     )
+
+
+def is_interrupted_at(point, store):
+    """Take a step, and raise what Ctrl-C raises just before one of the store's lines."""
+    lines = iter(range(point))
+
+    def trace(frame, event, _argument):
+        if event == "line" and frame.f_code.co_filename.endswith("_vacate/store.py") and next(lines, None) is None:
+            raise KeyboardInterrupt
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            with store.step():
+                store.pause(0)
+            return False
+        return True
+    finally:
+        sys.settrace(before)
+
+
+def test_a_process_that_is_interrupted_at_any_line_does_not_wait_for_itself(host, model):
+    host.does("vacated")
+    point, left_behind = 0, 0
+    while is_interrupted_at(point, RecordStore(host)):
+        point, left_behind = point + 1, left_behind + (OWNER_FILE in host.files)
+        RecordStore(host).disown()
+        assert read_owner(host) is None
+    assert 0 < left_behind < point
+    host.does("restored")
+    assert host.running == {"model"}
+
+
+def test_an_interrupted_process_leaves_anothers_step_alone(host, model):
+    write_owner(host, other := this_process(host, GOING_DOWN)._replace(pid=PID + 1))
+    RecordStore(host).disown()
+    assert read_owner(host) == other
