@@ -11,7 +11,6 @@ import importlib.machinery
 import json
 import os
 import resource
-import signal
 import sys
 import tempfile
 import zlib
@@ -22,9 +21,9 @@ import pytest
 from lab.image import ROOT
 
 from .mutants import mutants
-from .reach import Reach, Recorder, Selection
+from .reach import Reach, Recorder, Selection, allow
 
-SECONDS = 60
+TO_COLLECT = 10
 
 
 def tests_of(folder, names):
@@ -109,9 +108,8 @@ def start(files, plugin, path=None, tree=None):
         importlib.machinery.SourceFileLoader.get_code = lambda loader, name: (
             code if loader.path.endswith(path) else get_code(loader, name)
         )
-        # By processor time, or a busy machine would kill mutants that no test does.
-        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
-        signal.alarm(3 * SECONDS)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        allow(TO_COLLECT)
     resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
     for fd in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), fd)

@@ -2,11 +2,21 @@
 
 import ast
 import inspect
+import math
 import os
+import resource
+import signal
 import sys
+import time
 from collections import defaultdict
 
 AT_IMPORT = "import"
+
+
+def allow(seconds):
+    """End this process if it needs more from now on. By processor time, or a busy machine would kill mutants."""
+    resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(time.process_time() + seconds), resource.RLIM_INFINITY))
+    signal.alarm(math.ceil(10 * seconds))
 
 
 class Recorder:
@@ -49,18 +59,22 @@ class Reach:
                 self._tests[path, int(figure)].add(test)
 
     def tests_of(self, path, tree, line):
-        """Those that run any part of the statement around this line, the quick ones first."""
+        """Those that run any part of the statement around this line, with their seconds, the quick ones first."""
         around = (
             node for node in ast.walk(tree) if isinstance(node, ast.stmt) and node.lineno <= line <= node.end_lineno
         )
         statement = max(around, key=lambda node: node.lineno, default=None)
         lines = range(statement.lineno, statement.end_lineno + 1) if statement else [line]
         tests = {test for each in lines for test in self._tests[path, each]}
-        return sorted(self._seconds if AT_IMPORT in tests else tests, key=lambda test: (self._seconds[test], test))
+        in_order = sorted((self._seconds[test], test) for test in (self._seconds if AT_IMPORT in tests else tests))
+        return {test: seconds for seconds, test in in_order}
 
 
 class Selection:
-    """A plugin for pytest, which runs only these tests, in this order."""
+    """A plugin for pytest, which runs only these tests, in this order.
+
+    Each has its own time limit. One for the whole run would kill a mutant for being met by many tests.
+    """
 
     def __init__(self, tests):
         self._tests = tests
@@ -69,3 +83,6 @@ class Selection:
         by_name = {item.nodeid: item for item in items}
         # A mutant can change the name of a case.
         items[:] = [by_name[test] for test in self._tests] if by_name.keys() >= set(self._tests) else items
+
+    def pytest_runtest_logstart(self, nodeid):
+        allow(5 + 3 * self._tests.get(nodeid, max(self._tests.values())))
