@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import as_mapping, as_yaml
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.coerce import as_mapping, as_yaml, plain
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
 from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantities import (
     GIB,
@@ -13,11 +13,14 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._core.quantitie
     parse_size,
     span,
 )
-from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import Ending, parse_command
+from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.job import KILLED, REFUSED, Ending, parse_command
 from ansible_collections.gpufleet.admission.plugins.module_utils._leases.options import parse_booking
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.request import Booking, Request, parse_request
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.resources import parse_amounts, parse_policy
-from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import (
+    for_another_python,
+    parse_settings,
+)
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import (
     COMMAND,
     DOCKER,
@@ -27,6 +30,9 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.unit
     as_entry,
     could_be_listed,
     engine_of,
+    is_up,
+    merged,
+    only_units,
     parse_units,
 )
 
@@ -159,3 +165,47 @@ def test_a_cgroup_tells_what_could_be_listed():
     assert list(map(could_be_listed, names)) == [True, False, False]
     cgroups = "/system.slice/docker-1.scope", "/user.slice/user@1000.service/libpod-1.scope", "/kubepods/1"
     assert list(map(engine_of, cgroups)) == [(DOCKER, None), (PODMAN, "1000"), (None, None)]
+
+
+def test_a_result_has_only_lists_and_mappings():
+    assert plain({"a": (1, UnitName("b"))}) == {
+        "a": [1, {"name": "b", "user": None, "runtime": "systemd", "project": None}]
+    }
+
+
+def test_a_unit_that_is_stopping_or_unread_is_not_up():
+    states = "active", "activating", "deactivating", "unknown", "failed"
+    assert list(filter(is_up, states)) == ["active", "activating"]
+
+
+def test_a_container_is_no_unit_and_keeps_its_model_if_it_is_listed_twice():
+    unit, container = UnitName("a.service"), UnitName("a", None, DOCKER)
+    assert only_units([container, unit]) == [unit]
+    assert merged([ServingUnit(container), ServingUnit(container, model="chat")])[0].model == "chat"
+
+
+@pytest.mark.parametrize(("source", "kept"), [("nvml", {}), ("nvidia-smi", {"gpu_source": "nvidia-smi"})])
+def test_only_a_demand_for_nvml_is_kept_from_another_python(source, kept):
+    assert for_another_python({"gpu_source": source, "units": "a"}) == {**kept, "units": "a"}
+
+
+def test_each_way_to_ask_for_a_gpu_counts_alone():
+    asked = {}, {"resources": {"gpus": 1}}, {"gpu_ids": "0"}, {"need_gpu_memory": "1GiB"}
+    assert [parse_request(each).asks_for_a_gpu for each in asked] == [False, True, True, True]
+
+
+def test_the_exit_codes_of_a_refusal_and_of_a_kill_are_those_of_the_manual():
+    assert (REFUSED, KILLED) == (75, 137)
+
+
+def test_a_variable_that_is_mistyped_is_named_without_its_value():
+    for env, message in [
+        ({"A=s3cret": "x"}, "env: 'A=...' cannot be the name of a variable"),
+        ({"": "x"}, "env: '' cannot be the name of a variable"),
+    ]:
+        with pytest.raises(OptionError) as error:
+            parse_command({"cmd": "a", "env": env})
+        assert str(error.value) == message
+    with pytest.raises(OptionError) as error:
+        parse_command({"cmd": "a", "env": "A=b s3cret"})
+    assert "s3cret" not in str(error.value)
