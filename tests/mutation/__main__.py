@@ -125,11 +125,10 @@ def path_of(name):
 
 
 def reach_of(names, tests):
-    with tempfile.TemporaryFile("a+") as log:
-        recorder = Recorder(map(path_of, names), log)
+    with tempfile.NamedTemporaryFile("r") as log:
+        recorder = Recorder(map(path_of, names), log.name)
         if os.waitpid(start([f"tests/unit/{test}" for test in tests.split()], recorder), 0)[1]:
             sys.exit(f"The tests of {', '.join(names)} fail as it is.")
-        log.seek(0)
         return Reach(log.read())
 
 

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import math
-import os
 import resource
 import signal
 import sys
@@ -20,7 +19,7 @@ def allow(seconds):
 
 
 class Recorder:
-    """A plugin for pytest. It writes to a file, which the forks of a test inherit."""
+    """A plugin for pytest. It opens its log for each line, since the forks of a test close what they inherit."""
 
     def __init__(self, paths, log):
         self._paths, self._log, self._test, self._seen = tuple(paths), log, AT_IMPORT, set()
@@ -34,7 +33,11 @@ class Recorder:
         sys.settrace(self._trace)
 
     def pytest_runtest_logreport(self, report):
-        os.write(self._log.fileno(), f"seconds\t{report.duration}\t{report.nodeid}\n".encode())
+        self._note("seconds", report.duration, report.nodeid)
+
+    def _note(self, *fields):
+        with open(self._log, "a") as log:
+            log.write("\t".join(map(str, fields)) + "\n")
 
     def _trace(self, frame, _event, _argument):
         place = frame.f_code.co_filename, frame.f_lineno
@@ -45,7 +48,7 @@ class Recorder:
             path = next(path for path in self._paths if place[0].endswith(path))
             # What runs outside a function stays for all tests, whichever of them has imported the file.
             test = self._test if frame.f_code.co_flags & inspect.CO_OPTIMIZED else AT_IMPORT
-            os.write(self._log.fileno(), f"{path}\t{place[1]}\t{test}\n".encode())
+            self._note(path, place[1], test)
         return self._trace
 
 
