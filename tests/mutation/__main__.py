@@ -66,7 +66,7 @@ DECIDING = {
     files_of("_leases", "arbiter ending"): f"{ARBITER} {GPUS}",
     (*files_of("_leases", "partial preemption under_lease"), "_placement/capacity"): f"{ARBITER} {GPUS}",
     files_of("_leases", "leasing store"): "leases/test_leasing.py slurm report",
-    files_of("_workloads", "entries containers/container"): tests_of("workloads", "entries containers"),
+    files_of("_workloads", "entries containers/container"): tests_of("workloads", "entries containers idle_containers"),
     (*files_of("_slurm", "output rule"), *files_of("_placement", "slurm_nodes slurm_request")): "slurm",
     ("_core/times", "_report/history"): "report/test_history.py",
     files_of("_doctor", "bug_report trial"): tests_of("doctor", "trial allocation command"),

@@ -121,3 +121,27 @@ def test_receivers_that_differ_only_in_a_header_are_told_apart_and_keep_their_ke
         True,
         True,
     )
+
+
+def test_the_oldest_goes_first_and_age_counts_from_the_entry():
+    now = 1.8e9
+    box = Mailbox([message("New.", "ended", now), message("Old.", at=now - 1)])
+    assert box.take(0, now).text("spark", now) == "spark: Old."
+
+
+def test_repeats_go_at_the_first_pace_again_after_two_quiet_spells():
+    def second_and_third(pause):
+        return deliveries(lambda now: [message(at=now)] * (now in (0, pause, pause + 1)), 500)[0][1:]
+
+    assert (second_and_third(119), second_and_third(120)) == ([(119, 1), (419, 1)], [(120, 1), (180, 1)])
+    _found, box = deliveries(lambda now: [message()], 1)
+    assert (box.is_idle(119), box.is_idle(120)) == (False, True)
+
+
+def test_a_body_goes_only_with_json_and_a_receiver_is_no_number():
+    assert parse_notify({"url": URL, "body": {"chat_id": 7}})[0].call.body == {"chat_id": 7}
+    with pytest.raises(OptionError) as raised:
+        parse_notify([URL, 7])
+    assert (
+        str(raised.value) == "notify: is a list of URLs, of commands, or of mappings such as {url: URL, format: text}"
+    )

@@ -4,6 +4,9 @@ import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._gate.host import read_host
 from ansible_collections.gpufleet.admission.plugins.module_utils._options.settings import parse_settings
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.models import serving_model
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import Run, ServingUnit
+from support.readings import unit
 
 SWITCH = ("claimed", "stopped", "tried", "proven", "committed", "restored")
 ENTRIES = [{"unit": "chat", "model": "chat"}, {"unit": "coder", "model": "coder"}, {"unit": "proxy"}]
@@ -119,3 +122,26 @@ def test_a_workload_that_has_left_the_inventory_is_not_started_again(host, how):
     host.options["workloads"] = [entries[0], {**entries[1], "unit": "second"}] if how == "switch" else "unit=second"
     assert (serving(host)[1], host.does("examined", token="u")["health"]) == (["second.service"], "ready")
     assert (restart(host)[0], host.running) == ([], {"second"})
+
+
+def down_since(end):
+    return {"state": "inactive", "processes": 0, "last_run": Run(0, end)}
+
+
+@pytest.mark.parametrize(
+    ("chat", "coder", "known", "retired", "model"),
+    [
+        ({"state": "activating"}, {}, "chat", (), "coder"),
+        ({}, {}, "coder", (), "coder"),
+        ({}, {}, "chat", (), "chat"),
+        (down_since(2), down_since(1), "coder", (), "coder"),
+        (down_since(1), down_since(2), None, (), "coder"),
+        (down_since(1), down_since(2), None, ("coder",), "chat"),
+        (down_since(1), down_since(2), None, ("chat", "coder"), None),
+    ],
+)
+def test_which_of_two_models_serves(chat, coder, known, retired, model):
+    units = {"chat": unit("chat.service", **chat), "coder": unit("coder.service", **coder)}
+    entries = [ServingUnit(each.key, model=name) for name, each in units.items()]
+    found = {each.key: [each] for each in units.values()}
+    assert serving_model(entries, found, known, [units[name].key for name in retired]) == model
