@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.steps import CHECK
 from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.units import START_SCOPE
 from support.fake_host import BUILD, WRAPPER
 from support.room import NEED, vacated
@@ -234,3 +235,17 @@ def test_what_a_start_command_has_brought_back_is_no_leftover(host, unit, done):
     host.spawn("again", f"/system.slice/{unit}", gpu=90)
     host.systemd.units["model.service"].state = "active"
     assert host.call("restored")["done"] == done
+
+
+@pytest.mark.parametrize(("declared", "room"), [(None, 106), ("100GiB", 116)])
+def test_a_check_tells_the_largest_need_that_the_stop_would_make_room_for(host, declared, room):
+    host.options["units"] = [{"name": "model", "memory": declared}]
+    host.serve()
+    assert host.call(CHECK, check_mode=True)["room"] == room << 30
+
+
+def test_it_tells_none_if_some_unit_shows_nothing_of_what_it_holds(host):
+    host.options["units"] = "model wrapper"
+    host.serve()
+    host.add("wrapper", **WRAPPER)
+    assert host.call(CHECK, check_mode=True)["room"] is None
