@@ -3,11 +3,16 @@
 import contextlib
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError
+from ansible_collections.gpufleet.admission.plugins.module_utils._core.errors import OptionError, ReadError
+from ansible_collections.gpufleet.admission.plugins.module_utils._state.ledger import Ledger
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate import auto_restore
 from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.auto_restore import AutoRestorer
+from ansible_collections.gpufleet.admission.plugins.module_utils._vacate.restore import Restore
+from ansible_collections.gpufleet.admission.plugins.module_utils._workloads.registry import Workloads
 from support.fake_host import BUILD, WANTED_AT_BOOT
 
 STATE, SPARE = "/var/lib/gpufleet/vacate.json", "/run/gpufleet/vacate.spare"
@@ -400,3 +405,64 @@ def test_a_fence_that_a_caller_raises_again_before_the_deadline_stays_up(host):
     assert (host.does("read")["fenced"], host.does("fenced")["fenced"]) == (False, True)
     host.idle(5)
     assert host.does("read")["fenced"] is True
+
+
+class TestAJobThatWasPromisedTheHost:
+    def lease(self, keeps_down=True, ending=None, token="t"):
+        job = SimpleNamespace(ending=ending)
+        self.ledger = Ledger(leases=(SimpleNamespace(token=token, keeps_down=keeps_down, jobs=(job,)),))
+
+    @pytest.fixture(autouse=True)
+    def vacated(self, host, monkeypatch):
+        self.ledger = Ledger()
+        monkeypatch.setattr(auto_restore, "read_ledger", lambda _machine: self.ledger)
+        host.does("vacated", deadline=100)
+
+    def test_moves_the_deadline_on_by_a_minute_at_a_time_for_as_long_as_it_runs(self, host):
+        due = host.record.due
+        self.lease()
+        host.idle(due - 20.5 - host.now)
+        assert host.record.due == due
+        host.idle(1)
+        assert host.record.due == pytest.approx(due + 40, abs=0.5)
+        host.idle(300)
+        assert host.running == set()
+        self.ledger = Ledger()
+        host.idle(65)
+        assert (host.running, host.outcome) == ({"model"}, ("restored", "deadline"))
+
+    @pytest.mark.parametrize("traits", [{"keeps_down": False}, {"ending": "cancelled"}, {"token": "other"}])
+    def test_no_other_job_does(self, host, traits):
+        self.lease(**traits)
+        host.idle(106)
+        assert host.running == {"model"}
+
+    def test_nor_does_a_ledger_that_cannot_be_read(self, host, monkeypatch):
+        def unreadable(_machine):
+            raise ReadError("damaged")
+
+        monkeypatch.setattr(auto_restore, "read_ledger", unreadable)
+        host.idle(106)
+        assert host.running == {"model"}
+
+
+@pytest.mark.parametrize(("steps", "looks"), [(["claimed"], 0), (["vacated"], 12)])
+def test_the_helpers_of_copies_are_looked_after_every_five_seconds_once_the_stop_has_begun(
+    host, monkeypatch, steps, looks
+):
+    host.does(*steps)
+    asked = []
+    monkeypatch.setattr(Workloads, "lacks_helpers", lambda _self: asked.append(host.now))
+    host.idle(60)
+    assert len(asked) == looks
+
+
+def test_a_restore_that_has_no_room_looks_for_it_every_five_seconds(host, monkeypatch):
+    host.does("vacated", deadline=100)
+    host.spawn("python", BUILD, gpu=60)
+    host.idle(400)
+    looks = []
+    monkeypatch.setattr(Restore, "look_for_room", lambda _self: looks.append(host.now))
+    host.idle(60)
+    assert {later - earlier for earlier, later in itertools.pairwise(looks)} <= {5, 5.5, 10}
+    assert 10 <= len(looks) <= 12
