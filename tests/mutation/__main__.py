@@ -45,7 +45,7 @@ GPUS = "leases/test_leasing.py gpu/test_condition.py"
 PARSERS = f"test_findings.py {tests_of('gate', 'parsers host')} {tests_of('gpu', 'cases choice condition')}"
 STATE = f"state test_findings.py {tests_of('gate', 'host idle')}"
 VACATE = "steps dispatcher startup cutover preflight auto_restore room room_units room_caches leftovers footprint"
-VACATE += " restore_plan owner choice proof"
+VACATE += " restore_plan owner choice proof launched"
 MAINTENANCE = tests_of("vacate", "fence drain in_place restart busy models watchdog")
 ACTS = (
     f"{tests_of('vacate', VACATE)} {MAINTENANCE} state leases/test_leasing.py "

@@ -145,3 +145,28 @@ def test_which_of_two_models_serves(chat, coder, known, retired, model):
     entries = [ServingUnit(each.key, model=name) for name, each in units.items()]
     found = {each.key: [each] for each in units.values()}
     assert serving_model(entries, found, known, [units[name].key for name in retired]) == model
+
+
+class TestAModelServesAlready:
+    @pytest.fixture(autouse=True)
+    def three(self, host, models):
+        more = [{"unit": "chat-api", "model": "chat"}, {"unit": "vision", "model": "vision"}]
+        host.options["workloads"] = [*ENTRIES, *more]
+        host.add("chat-api")
+        host.serve("vision", 10, running=False)
+
+    def compared(self, host):
+        result = host.does("compared", switch_to="chat")
+        return result["current"], result["msg"]
+
+    def test_if_all_of_it_is_up_and_no_other(self, host):
+        assert self.compared(host) == (True, "Already serves chat.")
+
+    def test_not_if_a_part_is_down(self, host):
+        host.systemd.stop(host.systemd.units["chat-api.service"])
+        assert self.compared(host) == (False, "To cut over to chat.")
+
+    def test_not_if_one_of_the_others_runs_beside_it(self, host):
+        host.does("seen", holder="the watchdog")
+        host.systemd.start(host.systemd.units["vision.service"])
+        assert self.compared(host) == (False, "To cut over to chat.")

@@ -239,3 +239,13 @@ def test_a_fence_is_not_recommended_to_one_who_had_it(host, model):
     host.does("vacated", fence=True)
     model.state = "active"
     assert [text for text in host.does("restored")["warnings"] if "vacate_fence" in text] == []
+
+
+def test_a_check_tells_the_peers_how_long_its_drain_and_its_stop_may_take(host):
+    result = host.does("checked", settle_timeout=50, drain={**DRAIN, "timeout": 100})
+    assert (result["drain_time"], result["stop_time"]) == (145, 150)
+
+
+def test_a_state_that_is_no_step_is_named(host):
+    with pytest.raises(OptionError, match=r"^state: 'halted' is not a step of a vacate$"):
+        host.call("halted")
