@@ -3,7 +3,7 @@
 With `again`, a file that has not changed since its last run has only that run's survivors tried.
 
 Many survivors move a default by one byte or a pause by one second; some are in code that only the lab tests. It takes
-about an hour, prints the survivors, and fails under 90% and 80%.
+over an hour, prints the survivors, and fails under 90% and 80%.
 """
 
 import ast
