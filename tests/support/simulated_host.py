@@ -37,6 +37,7 @@ class Task:
     need: int = 0
     is_busy: bool = False  # It uses the processor while it rests.
     unit: str = ""
+    lingers: float = 0  # For so many seconds its memory outlasts it.
     pid: int = 0
     cpu: float = 0
     is_alive: bool = True
@@ -101,9 +102,8 @@ class SimulatedHost(Machine):
         return self._idle + 9 * 1024
 
     def _held(self, *kinds):
-        return sum(
-            it.size for it in self.tasks if (it.is_alive or it.kind == "tmpfs") and (it.kind in kinds or not kinds)
-        )
+        holders = (it for it in self.tasks if it.is_alive or it.kind == "tmpfs" or it.lingers > 0)
+        return sum(it.size for it in holders if it.kind in kinds or not kinds)
 
     def _memory(self):
         room = self._idle - self._held()
@@ -111,6 +111,8 @@ class SimulatedHost(Machine):
         return room + swapped, swapped
 
     def sleep(self, seconds):
+        for task in self.tasks:
+            task.lingers -= 0 if task.is_alive else seconds
         for task in (each for each in self.tasks if each.is_alive):
             is_frozen = task.cgroup in self.frozen
             task.frozen_for = task.frozen_for + seconds if is_frozen else 0

@@ -13,6 +13,7 @@ from .census import list_cgroups
 from .choice import JOB, NOBODY, PROTECTED, SERVING, STRANGER, Choice, Levels, Suspect, choose, next_line
 from .ending import Case, Words, end, name_of, report, warn_of
 from .gauge import Gauge
+from .grace import Grace
 from .options import KILL
 from .roles import Roles
 from .scene import Scene
@@ -24,7 +25,6 @@ from .victims import Victims
 from .work import VITAL, Work, has_run
 
 _TO_EMPTY_THE_POOL, _TO_SHOW = 0.4, 0.03
-_TO_RETURN = 60.0  # The driver can take this long to give back what a dead process held.
 _BETWEEN_REPORTS, _LATELY = 600.0, 30.0
 _UNKNOWN = "something unknown"
 
@@ -38,7 +38,7 @@ class Inquiry:
         self._trends: dict[str, Trend] = {}
         self._is_one_of_several = False  # The unexplained fall is some work's, so no job makes way for it yet.
         self._reported_at: dict[str, float] = {}
-        self._made_room_at = -_TO_RETURN
+        self.grace = Grace(gauge)
 
     def line(self) -> int:
         """Give how much will be available when the next look is urgent. A job may have begun since the last."""
@@ -96,7 +96,7 @@ class Inquiry:
         self._scene.killed.update(case.work.members if case.work.is_whole or case.work.job else case.pids)
         self._trends[choice.victim.key] = Trend(room=self._gauge.room)
         if choice.culprit.role == SERVING and choice.victim.key != choice.culprit.key:
-            self._made_room_at = self._machine.uptime()
+            self.grace.begin(choice.victim.size)
 
     def is_running_out(self) -> bool:
         """Tell whether memory is all but gone, or is short and has just fallen. A large model may rest there."""
@@ -112,8 +112,7 @@ class Inquiry:
     def _levels(self) -> Levels:
         """Give the levels. A model for which room has been made gets time for that to show."""
         levels = self._scene.levels
-        is_owed = self._machine.uptime() - self._made_room_at < _TO_RETURN
-        return levels._replace(last_resort=levels.last_resort // 2) if is_owed else levels
+        return levels._replace(last_resort=levels.last_resort // 2) if self.grace.lasts else levels
 
     def _culprits(self) -> list[Work]:
         return [work for key, work in self._scene.works.items() if self._trends[key].streak]

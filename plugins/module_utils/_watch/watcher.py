@@ -8,8 +8,8 @@ loop goes on reading and can apply the brake. `work.py` sorts processes into wor
 workload's, `trends.py` who has grown, and `choice.py` who is ended. `tracer.py` finds the cause of a fall that no
 figure explains. A cgroup that has used no processor time since the last look is neither read nor frozen.
 
-It reads MemAvailable at least four times a second, and every 2 ms as a fall nears a level. Memory that has gone to swap
-for a culprit's sake counts as gone, so a runaway is caught while MemAvailable still hovers.
+It reads MemAvailable at least four times a second, and every 2 ms as a fall nears a level or has just been thawed.
+Memory that has gone to swap for a culprit's sake counts as gone, so a runaway is caught while MemAvailable hovers.
 
 - A fast fall is frozen first. It freezes all work that has just run, and serving work only if the fall goes on. It then
   kills the culprit and thaws the rest, within two seconds. If it dies meanwhile, systemd starts the next watcher, which
@@ -18,7 +18,7 @@ for a culprit's sake counts as gone, so a runaway is caught while MemAvailable s
   piece of work at a time, and sees with which the fall resumes. A fall under 60 MiB/s is too slow for that, and points
   to the work that has the GPU open. Of several it takes the likeliest, at `last_resort`, and says so.
 - The driver's pool is emptied before each ending, and if that frees memory, nobody is ended. After unlisted GPU
-  processes have made way for a model, `last_resort` is halved for a minute, since their memory can return that late.
+  processes have made way for a model, `last_resort` is halved until their memory is back, for a minute at most.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ _BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 10.0, 0.5
 _SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
 _A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
 _TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherever the line is.
+_TO_RESUME = 0.1  # A fall that was frozen has no rate yet, and is expected back for this long.
 
 
 class _Stop(NamedTuple):
@@ -66,7 +67,7 @@ class Watcher:
         self._inquiry = Inquiry(machine, self._scene, self._gauge, self._brake)
         self._duty, self._last_sight = Duty(machine.uptime()), LastSight(machine)
         self._line = self._step = 0
-        self._next_beat = self._next_refresh = 0.0
+        self._next_beat = self._next_refresh = self._thawed_at = 0.0
         self._stop: _Stop | None = None
 
     def run(self) -> int:
@@ -105,8 +106,10 @@ class Watcher:
         return max(at_least, min(_LONGEST_REST, (available - self._line) / FASTEST))
 
     def _is_near(self) -> bool:
-        """Whether the present fall is about to cross the line."""
+        """Whether the present fall is about to cross the line, or one that was frozen may."""
         gauge = self._gauge
+        if gauge.at < self._thawed_at + _TO_RESUME:
+            return True
         return gauge.rate * 2 * _USUAL_REST > max(self._step / 4, gauge.available - self._line)
 
     def _is_time_to_look(self) -> bool:
@@ -126,6 +129,7 @@ class Watcher:
         gauge = self._gauge
         gauge.read()
         self._keep_time()
+        self._inquiry.grace.heed_the_gauge()
         if (self._stop.room if self._stop else self._inquiry.sample.room) - gauge.room < self._step / 4:
             return
         is_fast = gauge.rate * _A_LOOK > self._step or gauge.available < self._line - self._step
@@ -160,6 +164,8 @@ class Watcher:
             self._inquiry.take_in()
             self._draw_the_line()
             self._inquiry.judge(rate)
+        if self._brake.is_on:
+            self._thawed_at = self._machine.uptime()
         self._brake.let_go()
         self._stop = None
         self._draw_the_line()

@@ -64,6 +64,32 @@ def test_a_runaway_is_ended_while_the_model_still_loads():
     assert (host.dead, host.lowest > 0) == (["leak"], True)
 
 
+def beside_notebooks(size, rate, *notebooks, driver=0.05):
+    """A model that goes from 12 GiB left to this size. Each notebook is its MiB, and how long they outlast it."""
+    others = [Task(f"notebook{n}", mib, kind="gpu", lingers=late) for n, (mib, late) in enumerate(notebooks)]
+    loading = Task("model", IDLE - 12288 - sum(it.size for it in others), [(1, size, rate)], kind="gpu")
+    return SimulatedHost([loading, *others], driver=driver)
+
+
+@pytest.mark.parametrize("driver", [0.02, 0.1, 0.3])
+@pytest.mark.parametrize(("lingers", "level"), [(0, 1024), (30, 512)], ids=["back-at-once", "late"])
+def test_the_fastest_model_is_stopped_at_its_level_though_it_was_thawed_just_above_that(driver, lingers, level):
+    for mib in (1000, 3000, 6000, 20000):
+        host = beside_notebooks(10 * IDLE, 13352, (mib, lingers), driver=driver).watch(10)
+        assert [event["victim"] for event in host.events] == ["unit notebook0.service", "unit model.service"]
+        assert level - 150 < host.lowest < level
+
+
+@pytest.mark.parametrize(("leaves", "dead"), [(700, ["notebook0"]), (400, ["model", "notebook0"])])
+def test_while_a_notebooks_memory_is_yet_to_return_a_model_may_take_half_of_the_last_resort(leaves, dead):
+    assert beside_notebooks(IDLE - 3000 - leaves, 2000, (3000, 30)).watch(20).dead == dead
+
+
+def test_a_small_notebooks_memory_does_not_pass_for_that_of_a_large_one_which_is_late():
+    host = beside_notebooks(IDLE - 9000 - 700, 2000, (9000, 30), (600, 0)).watch(20)
+    assert host.dead == ["notebook0", "notebook1"]
+
+
 def test_ten_runaways_at_once_are_ended_one_by_one():
     host = SimulatedHost([model(), *(runaway(f"leak{number}", 100) for number in range(10))]).watch(40)
     assert (sorted(host.dead), host.lowest > 0) == ([f"leak{number}" for number in range(10)], True)
