@@ -15,7 +15,7 @@ from .files import JobFiles
 from .job import NOT_RUN, REFUSED, Ending
 from .listing import RUNNING, WAITING, JobEntry, find_own_job, list_jobs
 from .queue.places import without_places
-from .queue.requests import take_request
+from .queue.requests import end_request
 
 
 def cancel(machine: Machine, word: str, who: str, member: int | None = None) -> tuple[JobEntry, str]:
@@ -41,16 +41,10 @@ def cancel(machine: Machine, word: str, who: str, member: int | None = None) -> 
 
 def _take_out_of_queue(machine: Machine, store: LedgerStore, job: JobEntry, who: str) -> None:
     key = job.name or "", job.holder or "", job.entry
-    files, ending = (
-        JobFiles(machine, job.id or ""),
-        Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited."),
-    )
-    if files.kept_info():  # The command has queued it, and it is listed as cancelled from now on.
-        files.keep_result(ending)
-        if take_request(machine, job.id or ""):
-            files.discard()
-            store.save_best_effort(without_places(read_ledger(machine), [key]))
-            return
+    job_id, ending = job.id or "", Ending(REFUSED, NOT_RUN, f"It was cancelled by {who} while it waited.")
+    if JobFiles(machine, job_id).kept_info() and end_request(machine, job_id, ending):  # The command has queued it.
+        store.save_best_effort(without_places(read_ledger(machine), [key]))
+        return
     if note := read_old_note(machine, key):
         path = old_note_path(key)
         try:

@@ -138,7 +138,7 @@ def test_repeats_go_at_the_first_pace_again_after_two_quiet_spells():
     assert (box.is_idle(119), box.is_idle(120)) == (False, True)
 
 
-def test_a_body_goes_only_with_json_and_a_receiver_is_no_number():
+def test_a_body_is_kept_and_a_receiver_is_no_number():
     assert parse_notify({"url": URL, "body": {"chat_id": 7}})[0].call.body == {"chat_id": 7}
     with pytest.raises(OptionError) as raised:
         parse_notify([URL, 7])

@@ -28,7 +28,7 @@ from ..job import NOT_RUN, REFUSED, Ending
 from .boot import BootWait
 from .outage import Outage
 from .places import Wait, with_places, without_places
-from .requests import QUEUE, QueuedJob, is_queued, queued_ids, read_request, take_request
+from .requests import QUEUE, QueuedJob, end_request, is_queued, queued_ids, read_request, take_request
 from .service import remove_if_empty
 from .turns import Check, Turns
 
@@ -139,8 +139,7 @@ class QueueKeeper:
             if request := read_request(self._machine, job_id):
                 self._take_in(request.job)
             elif is_queued(self._machine, job_id):
-                JobFiles(self._machine, job_id).keep_result(Ending(REFUSED, NOT_RUN, "Its request was damaged."))
-                take_request(self._machine, job_id)
+                end_request(self._machine, job_id, Ending(REFUSED, NOT_RUN, "Its request was damaged."))
         for job in self._deserted():
             ids.discard(job.id)
             if take_request(self._machine, job.id):

@@ -12,6 +12,8 @@ from ..._os.machine import PRIVATE, Machine
 from ..._state.codec import each, fields
 from ..._state.ledger import WaiterKey
 from ..._state.state_file import FOLDER
+from ..files import JobFiles
+from ..job import Ending
 
 QUEUE = f"{FOLDER}/queue"
 
@@ -94,6 +96,16 @@ def take_request(machine: Machine, job_id: str) -> bool:
         return False
     with contextlib.suppress(FileNotFoundError):  # The queue may have left, with its folder.
         machine.remove(taken)
+    return True
+
+
+def end_request(machine: Machine, job_id: str, ending: Ending) -> bool:
+    """Take the request of a job that will not run, and list the job with this ending. Tells whether it was there."""
+    files = JobFiles(machine, job_id)
+    files.keep_result(ending)  # This comes first: with neither a result nor a request, a job looks lost.
+    if not take_request(machine, job_id):
+        return False
+    files.discard()
     return True
 
 

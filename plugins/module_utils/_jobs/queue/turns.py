@@ -25,7 +25,7 @@ from ..job import NOT_RUN, REFUSED, Ending
 from .boot import system_state
 from .outage import Outage
 from .places import Wait, place_of
-from .requests import QueuedJob, Request, is_queued, read_request, take_request
+from .requests import QueuedJob, Request, end_request, is_queued, read_request, take_request
 
 _TO_SETTLE = 60.0  # For which a host that has just been vacated may still refuse, as for its load.
 
@@ -99,19 +99,12 @@ class Turns:
         self._last_waits.pop(job.id, None)
 
     def _take_out(self, job: QueuedJob, result: Mapping[str, Any], ending: Ending) -> None:
-        if not job.client and is_queued(self._machine, job.id):
-            JobFiles(self._machine, job.id).keep_result(ending)  # With neither this nor a request, it looks lost.
-        if take_request(self._machine, job.id):
-            self._tell(job, result, ending)
-
-    def _tell(self, job: QueuedJob, result: Mapping[str, Any], ending: Ending) -> None:
-        """Tell of a job that has not run: the command that waits for it, or else whoever lists the jobs."""
-        files = JobFiles(self._machine, job.id)
+        """Tell of a job that will not run: the command that waits for it, or else whoever lists the jobs."""
         if job.client:
-            files.tell(Grant(result))
-        else:
-            files.keep_result(ending)
-            files.discard()
+            if take_request(self._machine, job.id):
+                JobFiles(self._machine, job.id).tell(Grant(result))
+        elif is_queued(self._machine, job.id):
+            end_request(self._machine, job.id, ending)
 
     def _waits_if_it_may(self, job: QueuedJob, wait: Wait) -> Wait | None:
         if not self.is_late(job):
@@ -156,7 +149,11 @@ class Turns:
                     warnings = [*(outage.warnings if is_shared else ()), *result["warnings"], *guard.warnings]
                     guard.files.tell(Grant({**result, "warnings": warnings}, decision.lease, is_shared, outage.stopped))
             except Refused as error:
-                self._tell(job, {"admitted": False, "msg": str(error)}, Ending(REFUSED, NOT_RUN, str(error)))
+                if job.client:
+                    guard.files.tell(Grant({"admitted": False, "msg": str(error)}))
+                else:
+                    guard.files.keep_result(Ending(REFUSED, NOT_RUN, str(error)))
+                    guard.files.discard()
         return None
 
     def _vacate(self, request: Request, guard: Guard) -> Wait | None:
