@@ -5,7 +5,7 @@ import pytest
 from lab.host import wait_for
 from support.engines import FLAGS, Engine
 from support.serving import gpu_pids, install, lowest_available, serve, stray
-from support.watching import FAST, in_words, leaving
+from support.watching import FAST, in_words, leaving, loading_to
 
 GIB = 1 << 30
 ENDED = "The watcher ended {}. It had taken N GiB at N {}iB/s; N GiB was left, under {}. It spared unit vllm.service."
@@ -153,6 +153,18 @@ def test_a_model_that_runs_away_dies_last_after_the_unlisted_gpu_process(watched
     assert second.startswith("The watcher ended unit vllm.service. It had taken N GiB at N GiB/s; N GiB was left")
     wait_for(lambda: watched.state_of("vllm") in ("failed", "inactive"), "its stop")
     assert (watched.is_alive(notebook), watched.state_of("cache"), gpu_pids(watched.host)) == (False, "active", set())
+
+
+def test_a_model_that_fits_once_the_notebooks_memory_is_back_waits_for_that_and_lives(watched):
+    notebook, small = stray(watched.host, "-l 10 8000", "notebook.scope"), stray(watched.host, "200", "small.scope")
+    install(watched.host, "vllm", f"ExecStart={loading_to(4, rate=2000)}")
+    watched.watch(units="vllm")
+    watched.host.run("systemctl start vllm")
+    wait_for(lambda: watched.events() and watched.available() < 0.5, "the model to be parked")
+    assert watched.frozen() == ["/sys/fs/cgroup/system.slice/vllm.service/cgroup.freeze"]
+    watched.settles_at(4 - 200 / 1024)
+    assert watched.ended()["victim"] == f"gpu-hold (pid {notebook}, user root) in notebook.scope"
+    assert (watched.state_of("vllm"), watched.is_alive(small)) == ("active", True)
 
 
 def test_on_an_empty_host_a_runaway_dies_at_the_headroom(watched):

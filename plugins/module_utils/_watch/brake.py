@@ -47,6 +47,19 @@ class Brake:
     def freeze(self, cgroups: Collection[str]) -> None:
         self._freezer.freeze(cgroups)
 
+    @property
+    def parks_something(self) -> bool:
+        return bool(self._freezer.kept)
+
+    def park(self, cgroups: Collection[str]) -> bool:
+        """Leave these frozen until `unpark`, and out of any later stop. Tells whether all of them were frozen."""
+        if self.holds(cgroups):
+            self._freezer.keep(cgroups)
+        return all(each in self._freezer.kept for each in cgroups)
+
+    def unpark(self) -> None:
+        self._freezer.release()
+
     def keep_time(self) -> None:
         """Thaw what has been frozen for as long as it may be."""
         self._freezer.thaw_after(_LONGEST_FREEZE)

@@ -12,7 +12,7 @@ class Grace:
     """It ends as soon as the memory is back, since it halves what stands between a runaway and an empty host."""
 
     def __init__(self, gauge: Gauge) -> None:
-        self._gauge, self._until, self._room_when_back = gauge, 0.0, 0
+        self._gauge, self._until, self._awaited, self._lowest = gauge, 0.0, 0, 0
 
     @property
     def lasts(self) -> bool:
@@ -20,10 +20,11 @@ class Grace:
 
     def begin(self, freed: int) -> None:
         """Wait for this much. Half of it is proof enough, since the model goes on taking."""
-        room = self._gauge.room + max(NOTABLE, freed // 2)
-        self._room_when_back = max(room, self._room_when_back) if self.lasts else room
-        self._until = self._gauge.at + _TO_RETURN
+        if freed >= NOTABLE:
+            self._awaited = max(freed // 2, self._awaited if self.lasts else 0)
+            self._until, self._lowest = self._gauge.at + _TO_RETURN, self._gauge.room
 
     def heed_the_gauge(self) -> None:
-        if self._gauge.room >= self._room_when_back:
+        self._lowest = min(self._lowest, self._gauge.room)
+        if self._gauge.room >= self._lowest + self._awaited:
             self._until = 0.0

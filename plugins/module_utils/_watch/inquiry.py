@@ -89,7 +89,7 @@ class Inquiry:
         choice = self._checked_choice(rate)
         if choice is None:
             return self._warn_if_helpless()
-        if self._has_freed_the_pool():
+        if self._has_freed_the_pool() or (choice.culprit.role == SERVING and self._can_wait(choice.culprit)):
             return
         case = self._case(choice, rate)
         end(self._machine, case, self._victims.is_back(case.words.victim))
@@ -181,6 +181,13 @@ class Inquiry:
         self._machine.sleep(_TO_SHOW)
         self._gauge.read()
         return self._gauge.available > before + NOTABLE
+
+    def _can_wait(self, model: Suspect) -> bool:
+        """Tell whether memory has come back since the look. If some is still owed, park a model at its last resort."""
+        if self._gauge.available > self.sample.available + NOTABLE:
+            return True
+        is_due = self.grace.lasts and self.sample.available < self._levels.last_resort
+        return is_due and self._brake.park(self._scene.works[model.key].paths)
 
     def _case(self, choice: Choice, rate: float) -> Case:
         works = self._scene.works

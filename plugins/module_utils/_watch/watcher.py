@@ -18,7 +18,8 @@ Memory that has gone to swap for a culprit's sake counts as gone, so a runaway i
   piece of work at a time, and sees with which the fall resumes. A fall under 60 MiB/s is too slow for that, and points
   to the work that has the GPU open. Of several it takes the likeliest, at `last_resort`, and says so.
 - The driver's pool is emptied before each ending, and if that frees memory, nobody is ended. After unlisted GPU
-  processes have made way for a model, `last_resort` is halved until their memory is back, for a minute at most.
+  processes have made way for a model, `last_resort` is halved until their memory is back, for a minute at most. A model
+  that reaches that level is parked: it stays frozen for the rest of that time, and nobody else is ended for it.
 """
 
 from __future__ import annotations
@@ -129,7 +130,7 @@ class Watcher:
         gauge = self._gauge
         gauge.read()
         self._keep_time()
-        self._inquiry.grace.heed_the_gauge()
+        self._heed_the_grace()
         if (self._stop.room if self._stop else self._inquiry.sample.room) - gauge.room < self._step / 4:
             return
         is_fast = gauge.rate * _A_LOOK > self._step or gauge.available < self._line - self._step
@@ -137,6 +138,12 @@ class Watcher:
             rate = self._rate()
             self._inquiry.stop_the_fall(rate)
             self._stop = _Stop(rate, gauge.room)
+
+    def _heed_the_grace(self) -> None:
+        self._inquiry.grace.heed_the_gauge()
+        if self._brake.parks_something and not self._inquiry.grace.lasts:
+            self._brake.unpark()
+            self._thawed_at = self._gauge.at
 
     def _rate(self) -> float:
         gauge, last = self._gauge, self._inquiry.sample
@@ -194,4 +201,4 @@ class Watcher:
         settings, state, ledger, is_whole = self._scene.stored
         only_jobs, gauge = self._scene.mode == JOBS_ONLY, self._gauge
         goes_on = self._duty.goes_on(state, ledger, only_jobs, gauge.available, gauge.at, self._machine.clock())
-        return goes_on or settings.always or not is_whole or self._brake.is_on
+        return goes_on or settings.always or not is_whole or self._brake.is_on or self._brake.parks_something

@@ -1,5 +1,7 @@
 """The whole watcher on a simulated host, for the cases that the lab cannot make."""
 
+import json
+
 import pytest
 
 from support.simulated_host import SimulatedHost, Task
@@ -72,22 +74,59 @@ def beside_notebooks(size, rate, *notebooks, driver=0.05):
 
 
 @pytest.mark.parametrize("driver", [0.02, 0.1, 0.3])
-@pytest.mark.parametrize(("lingers", "level"), [(0, 1024), (30, 512)], ids=["back-at-once", "late"])
+@pytest.mark.parametrize(("lingers", "level"), [(0, 1024), (3, 512)], ids=["back-at-once", "late"])
 def test_the_fastest_model_is_stopped_at_its_level_though_it_was_thawed_just_above_that(driver, lingers, level):
     for mib in (1000, 3000, 6000, 20000):
-        host = beside_notebooks(10 * IDLE, 13352, (mib, lingers), driver=driver).watch(10)
+        host = beside_notebooks(10 * IDLE, 13352, (mib, lingers), driver=driver).watch(15)
         assert [event["victim"] for event in host.events] == ["unit notebook0.service", "unit model.service"]
         assert level - 150 < host.lowest < level
 
 
-@pytest.mark.parametrize(("leaves", "dead"), [(700, ["notebook0"]), (400, ["model", "notebook0"])])
-def test_while_a_notebooks_memory_is_yet_to_return_a_model_may_take_half_of_the_last_resort(leaves, dead):
-    assert beside_notebooks(IDLE - 3000 - leaves, 2000, (3000, 30)).watch(20).dead == dead
+def test_while_a_notebooks_memory_is_yet_to_return_a_model_may_take_half_of_the_last_resort():
+    host = beside_notebooks(IDLE - 3000 - 700, 2000, (3000, 30)).watch(20)
+    assert (host.dead, host.lowest, host.tasks[0].longest_freeze < 1) == (["notebook0"], 700, True)
 
 
-def test_a_small_notebooks_memory_does_not_pass_for_that_of_a_large_one_which_is_late():
-    host = beside_notebooks(IDLE - 9000 - 700, 2000, (9000, 30), (600, 0)).watch(20)
-    assert host.dead == ["notebook0", "notebook1"]
+@pytest.mark.parametrize("rate", [100, 2000, 13352])
+def test_a_model_that_needs_more_is_parked_until_the_memory_is_back_and_no_second_notebook_dies(rate):
+    host = beside_notebooks(IDLE - 5000, rate, (9000, 30), (600, 0)).watch(240)
+    loading = host.tasks[0]
+    assert (host.dead, loading.size, host.frozen) == (["notebook0"], IDLE - 5000, set())
+    assert (400 < host.lowest < 512, 24 < loading.longest_freeze < 30.5) == (True, True)
+
+
+def test_memory_that_returns_while_the_watcher_looks_saves_the_model_too():
+    hosts = {late: beside_notebooks(IDLE - 5000, 13352, (9000, late / 50)).watch(6) for late in range(30)}
+    assert [late for late, host in hosts.items() if host.dead != ["notebook0"]] == []
+
+
+def test_memory_that_never_returns_parks_a_model_for_a_minute_and_it_is_then_ended():
+    host = beside_notebooks(10 * IDLE, 13352, (3000, 9999)).watch(80)
+    assert (host.dead, host.lowest > 300, 59 < host.tasks[0].longest_freeze < 61) == (
+        ["model", "notebook0"],
+        True,
+        True,
+    )
+
+
+def test_a_model_that_cannot_be_frozen_is_not_left_to_wait():
+    host = beside_notebooks(10 * IDLE, 200, (3000, 9999))
+    overwrite = host.overwrite
+    host.overwrite = lambda path, *more: None if path.endswith("cgroup.freeze") else overwrite(path, *more)
+    host.read_optional = lambda path, read=host.read_optional: "" if path.endswith("cgroup.freeze") else read(path)
+    assert (host.watch(80).dead, host.lowest > 400) == (["model", "notebook0"], True)
+
+
+def test_no_model_waits_for_a_trifle():
+    host = beside_notebooks(10 * IDLE, 2000, (50, 30)).watch(10)
+    assert (host.dead, host.lowest > 900) == (["model", "notebook0"], True)
+
+
+def test_a_parked_model_is_on_the_note_and_stays_parked_while_a_runaway_is_ended():
+    host = beside_notebooks(IDLE - 5000, 2000, (9000, 30))
+    host = SimulatedHost([*host.tasks, runaway(after=10)]).watch(20)
+    assert (host.dead, host.frozen, host.lowest > 200) == (["notebook0", "leak"], {"/system.slice/model.service"}, True)
+    assert json.loads(host.files["/run/gpufleet/watcher.frozen"]) == ["/system.slice/model.service"]
 
 
 def test_ten_runaways_at_once_are_ended_one_by_one():
