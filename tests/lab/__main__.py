@@ -35,6 +35,8 @@ def main(arguments):
         return __doc__
     verb, host, script = arguments[0], Host(arguments[1]), arguments[2:]
     if verb == "run" and len(script) == 1:
+        if not (host.folder / "pid").exists():
+            return f"{host.name} is off. Run python -m lab boot {host.name}."
         return subprocess.call(host.command(script[0]))
     if verb == "cut-power":
         return host.cut_power()
