@@ -92,6 +92,18 @@ def test_what_cannot_work_is_refused_before_anything_stops(serving, spark):
     assert (spark.run("cat /starts"), spark.run("cat /var/lib/gpufleet/vacate.json", check=False)) == ("start", "")
 
 
+def test_a_model_whose_stop_is_interrupted_does_not_block_its_own_restore(shell, spark):
+    serve(spark, "vllm", f"{MODEL}\nExecStop=sleep 4")
+    shell.install(units="vllm", stable_for=0.2)
+    process = shell.start("hold --duration 2h --reason firmware")
+    wait_for(lambda: spark.run("systemctl is-active vllm", check=False) == "deactivating", "the stop")
+    spark.run("pkill -INT -f '^[^ ]*python.*gpufleet hold'")
+    done = ended(process)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "gpufleet: Restored vllm.service.")
+    assert (is_back(spark), "stay down" in done.stderr) == (True, False)
+    assert spark.run("journalctl --quiet -o cat GPUFLEET_EVENT=restore_blocked") == ""
+
+
 @pytest.mark.parametrize("how", ["Ctrl-C", "a dropped connection", "SIGKILL", "a power cut"])
 def test_however_the_command_ends_the_model_serves_again_and_never_beside_the_job(serving, spark, how):
     terminal = serving.terminal()

@@ -11,7 +11,7 @@ from .._state import undo_steps
 from .._state.record import ITS_CALLER, OPERATOR, RESTORING, STARTED, VACATED, Outcome, Record
 from .._workloads.plans import Stopped, with_their_containers
 from .._workloads.runtime import Sleeper
-from .._workloads.units import ACTIVE, INACTIVE, is_up
+from .._workloads.units import ACTIVE, DEACTIVATING, INACTIVE, UnitName, is_up
 from . import slurm
 from .context import VacateContext
 from .doubt import find_doubted, stop_for_their_policies, stop_what_only_seems_back
@@ -247,6 +247,10 @@ class Restore:
     def _check_room(self, down: Sequence[Stopped], may_reclaim: bool = True, sleepers: Sequence[Sleeper] = ()) -> None:
         with self._context.store.waiting():
             lack = why_no_room(self._context, self._record, down, may_reclaim, sleepers)
+        if lack and may_reclaim and (stopping := self._still_stopping(down)):
+            self._context.stop_quietly(stopping, "was still stopping")
+            with self._context.store.waiting():
+                lack = why_no_room(self._context, self._record, down, may_reclaim, sleepers)
         if lack:
             way_out = (
                 f"{_RUN_RESTORE} once they fit" if self._is_early else "The host starts them by itself once they fit"
@@ -255,6 +259,13 @@ class Restore:
             cause = f"an engine that is down would start {names}, so " if sleepers else ""
             problem = f"The workloads stay down: {cause}{lack.text}. {way_out}; {forcing()} overrides."
             raise Blocked(problem, (NO_ROOM, *lack.holders), RETRY_SOON)
+
+    def _still_stopping(self, down: Sequence[Stopped]) -> list[UnitName]:
+        """Find those whose stop was interrupted, and goes on. A model is not in its own way."""
+        if self._record.problem or self._record.starting:
+            return []
+        states = self._workloads.states([each.unit for each in down])
+        return [unit for unit, state in states.items() if state == DEACTIVATING]
 
     def _note_room(self) -> None:
         """Take what kept the units down off the record. By now a peer that starts them has had its turn."""

@@ -11,7 +11,7 @@ from .._core.coerce import Argv, as_list, check_keys, stripped
 from .._core.errors import Failure, OptionError
 from .._core.quantities import parse_size
 
-ACTIVE, INACTIVE, UNKNOWN = "active", "inactive", "unknown"
+ACTIVE, DEACTIVATING, INACTIVE, UNKNOWN = "active", "deactivating", "inactive", "unknown"
 DOWN_STATES = ("inactive", "failed")
 FINISHED = "has finished"  # Why a one-shot container is idle.
 
@@ -195,7 +195,7 @@ def definition_of(unit: UnitName, definitions: Definitions) -> Definition:
 
 
 def is_up(state: str) -> bool:
-    return state not in (*DOWN_STATES, "deactivating", UNKNOWN)
+    return state not in (*DOWN_STATES, DEACTIVATING, UNKNOWN)
 
 
 def could_be_listed(name: str) -> bool:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..._core.errors import ReadError
-from ..units import ACTIVE, FINISHED, INACTIVE, OWN_CONTAINER, Run
+from ..units import ACTIVE, DEACTIVATING, FINISHED, INACTIVE, OWN_CONTAINER, Run
 
 NO_RESTART, UNLESS_STOPPED, ALWAYS = "no", "unless-stopped", "always"
 HELPER = f"{OWN_CONTAINER}copy"  # The helpers of copies, and the tags of their images, begin so.
@@ -22,7 +22,7 @@ _STATES = {
     "running": ACTIVE,
     PAUSED: PAUSED,
     RESTARTING: RESTARTING,
-    **dict.fromkeys(("stopping", "removing"), "deactivating"),
+    **dict.fromkeys(("stopping", "removing"), DEACTIVATING),
     **dict.fromkeys(("created", "configured", "initialized", "exited", "stopped", "dead"), INACTIVE),
 }
 USUAL_GRACE, _LONGEST_JOB, _TO_LAUNCH = 10.0, 3600.0, 30.0

@@ -20,7 +20,7 @@ from ..._os.accounts import account_of, environment_of, identity_of
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
 from ..systemd.systemctl import Systemctl
-from ..units import DOCKER, DOWN_STATES, OWN_CONTAINER, PODMAN
+from ..units import DEACTIVATING, DOCKER, DOWN_STATES, OWN_CONTAINER, PODMAN
 from .cgroups import live_containers
 from .container import PROJECT_LABEL, UNLESS_STOPPED, Container, parse_config, parse_inspect
 
@@ -75,7 +75,7 @@ class Engine:
             daemon, socket = Systemctl(self.system, self.account, self._timeout).show(
                 [DAEMON, "docker.socket"], ["Job"]
             )
-            if daemon.get("Job") or daemon["ActiveState"] in ("activating", "deactivating"):
+            if daemon.get("Job") or daemon["ActiveState"] in ("activating", DEACTIVATING):
                 raise ReadError(f"{self.title} is starting or stopping, and may start its containers")
             if daemon["ActiveState"] in DOWN_STATES and socket["ActiveState"] not in DOWN_STATES:
                 raise Down(f"{self.title} is down")

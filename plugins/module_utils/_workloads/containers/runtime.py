@@ -14,7 +14,7 @@ from ..runtime import Runtime, Sleeper
 from ..systemd.boot import BootLinks
 from ..systemd.reader import lingers
 from ..tools import Tools
-from ..units import DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry, engine_of
+from ..units import DEACTIVATING, DOCKER, INACTIVE, WHOLE_PROJECT, Unit, UnitName, as_entry, engine_of
 from .cgroups import BUILD_STEP, container_cgroups
 from .compose import Compose
 from .container import ALWAYS, NO_RESTART, RESTARTING, UNLESS_STOPPED, Container
@@ -177,7 +177,7 @@ class Containers(Compose, Runtime):
             raise Refused(f"{unit.title} is run by {container.unit}, which would not leave it down. List {owner}.")
         if container.auto_remove and not self.definition(unit).start:
             raise Refused(f"{unit.title} was made with --rm, so its stop would remove it. {_needs_start(unit)}")
-        if container.state == "deactivating":
+        if container.state == DEACTIVATING:
             raise Refused(
                 f"{unit.title} is {container.status}, so there is no telling whether it should come back. "
                 "Try again once it has settled."

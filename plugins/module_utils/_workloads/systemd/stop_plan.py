@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ..._core.errors import Refused
 from ..plans import Stopped
-from ..units import UnitName
+from ..units import DEACTIVATING, UnitName
 from .graph import CONFLICTS, NEEDED_BY, PULLS, STOPS, Graph, closure, is_vital, neighbours
 
 _WAKERS = ("timer", "path")
@@ -95,7 +95,7 @@ def _obstacle(graph: Graph, unit: UnitName, going: Collection[UnitName], lingeri
         return f"could not be started again once its user logs out. Run loginctl enable-linger {unit.user}"
     if upholders:
         return f"would not stay down, because {upholders[0]} upholds it. List that unit in gpufleet_units too"
-    if node.state == "deactivating":
+    if node.state == DEACTIVATING:
         return "is deactivating, so there is no telling whether it should come back. Try again once it has settled"
     return None
 

@@ -9,11 +9,11 @@ from ..._core.errors import ReadError
 from ..._core.spelling import either
 from ..._os.children import Completed
 from ..._os.system import Account, System, quoted
-from ..units import DOWN_STATES, UnitName, by_manager
+from ..units import DEACTIVATING, DOWN_STATES, UnitName, by_manager
 
 _ALWAYS = ("Id", "LoadState", "ActiveState", "SubState")
 
-_STATES = (*DOWN_STATES, "active", "activating", "deactivating", "reloading", "maintenance", "refreshing")
+_STATES = (*DOWN_STATES, "active", "activating", DEACTIVATING, "reloading", "maintenance", "refreshing")
 
 Properties = dict[str, str]
 
