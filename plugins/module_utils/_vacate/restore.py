@@ -19,7 +19,7 @@ from .errors import RETRY_LATE, RETRY_SOON, Blocked, Pending, Unfinished, forcin
 from .fence.steps import fence_again, lift_fence, stop_intruders
 from .health import why_unready
 from .memory.engines import needing_engines, wake_engines
-from .memory.guard import why_no_room
+from .memory.guard import Lack, why_no_room
 from .preparation import keep_from_restarting, prepare_starts, remake_what_is_gone
 from .probe_options import Probe
 from .restore_plan import UNDOING
@@ -245,12 +245,14 @@ class Restore:
             self._context.reclaimer.drop_caches()
 
     def _check_room(self, down: Sequence[Stopped], may_reclaim: bool = True, sleepers: Sequence[Sleeper] = ()) -> None:
-        with self._context.store.waiting():
-            lack = why_no_room(self._context, self._record, down, may_reclaim, sleepers)
+        def find_lack() -> Lack | None:
+            with self._context.store.waiting():
+                return why_no_room(self._context, self._record, down, may_reclaim, sleepers)
+
+        lack = find_lack()
         if lack and may_reclaim and (stopping := self._still_stopping(down)):
             self._context.stop_quietly(stopping, "was still stopping")
-            with self._context.store.waiting():
-                lack = why_no_room(self._context, self._record, down, may_reclaim, sleepers)
+            lack = find_lack()
         if lack:
             way_out = (
                 f"{_RUN_RESTORE} once they fit" if self._is_early else "The host starts them by itself once they fit"

@@ -49,16 +49,16 @@ class Brake:
 
     @property
     def parks_something(self) -> bool:
-        return bool(self._freezer.kept)
+        return bool(self._freezer.parked)
 
     def park(self, cgroups: Collection[str]) -> bool:
         """Leave these frozen until `unpark`, and out of any later stop. Tells whether all of them were frozen."""
         if self.holds(cgroups):
-            self._freezer.keep(cgroups)
-        return all(each in self._freezer.kept for each in cgroups)
+            self._freezer.park(cgroups)
+        return all(each in self._freezer.parked for each in cgroups)
 
     def unpark(self) -> None:
-        self._freezer.release()
+        self._freezer.unpark()
 
     def keep_time(self) -> None:
         """Thaw what has been frozen for as long as it may be."""

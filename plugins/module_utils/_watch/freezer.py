@@ -19,14 +19,14 @@ class Freezer:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._root = machine, cgroup_root(machine)
         self.frozen: dict[str, float] = {}  # Since when.
-        self.kept: list[str] = []  # These are frozen too, and only `release` thaws them.
+        self.parked: list[str] = []  # These are frozen too, and only `unpark` thaws them.
         with contextlib.suppress(TypeError, ValueError):
             self.frozen = dict.fromkeys(json.loads(machine.read_optional(FROZEN_FILE)), machine.uptime())
 
     def freeze(self, cgroups: Iterable[str]) -> None:
         """Freeze those that nobody else has, as `docker pause` does."""
         new = [each for each in cgroups if self._machine.read_optional(self._control(each)).strip() == "0"]
-        if new and write_note(self._machine, FROZEN_FILE, [*self.kept, *self.frozen, *new]):
+        if new and write_note(self._machine, FROZEN_FILE, [*self.parked, *self.frozen, *new]):
             self._machine.notify(f"WATCHDOG_USEC={_STRICT_WATCHDOG}000000")
             for cgroup in new:
                 self.frozen[cgroup] = self._machine.uptime()
@@ -37,19 +37,19 @@ class Freezer:
             for cgroup in own:
                 self._set(cgroup, b"0")
                 del self.frozen[cgroup]
-            write_note(self._machine, FROZEN_FILE, [*self.kept, *self.frozen])
+            write_note(self._machine, FROZEN_FILE, [*self.parked, *self.frozen])
             if not self.frozen:
                 self._machine.notify(f"WATCHDOG_USEC={PATIENT_WATCHDOG}000000")
 
-    def keep(self, cgroups: Iterable[str]) -> None:
+    def park(self, cgroups: Iterable[str]) -> None:
         for cgroup in set(cgroups):
-            self.kept.append(cgroup)
+            self.parked.append(cgroup)
             del self.frozen[cgroup]
 
-    def release(self) -> None:
-        kept, self.kept = self.kept, []
-        self.frozen.update(dict.fromkeys(kept, self._machine.uptime()))
-        self.thaw(kept)
+    def unpark(self) -> None:
+        parked, self.parked = self.parked, []
+        self.frozen.update(dict.fromkeys(parked, self._machine.uptime()))
+        self.thaw(parked)
 
     def have_stopped(self) -> bool:
         """Whether all have come to a halt. A process first finishes what it is doing in the kernel."""

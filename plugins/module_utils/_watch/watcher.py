@@ -51,7 +51,7 @@ _BETWEEN_BEATS, _BETWEEN_REFRESHES, _WHILE_EMPTY = 1.0, 10.0, 0.5
 _SMALLEST_STEP, _STEPS_TO_ZERO, _STEPS_TO_THE_LINE = 16 * MIB, 16, 3
 _A_LOOK = 0.2  # A fall that would take a whole step in this time is frozen before the look.
 _TO_FREEZE = 0.1  # And so is one that would empty the host in this time, wherever the line is.
-_TO_RESUME = 0.1  # A fall that was frozen has no rate yet, and is expected back for this long.
+_AFTER_A_THAW = 0.1  # A fall that was frozen has no rate yet, and is expected back for this long.
 
 
 class _Stop(NamedTuple):
@@ -109,7 +109,7 @@ class Watcher:
     def _is_near(self) -> bool:
         """Whether the present fall is about to cross the line, or one that was frozen may."""
         gauge = self._gauge
-        if gauge.at < self._thawed_at + _TO_RESUME:
+        if gauge.at < self._thawed_at + _AFTER_A_THAW:
             return True
         return gauge.rate * 2 * _USUAL_REST > max(self._step / 4, gauge.available - self._line)
 
