@@ -5,7 +5,7 @@ import pytest
 from lab.host import wait_for
 from support.engines import FLAGS, Engine
 from support.serving import gpu_pids, install, lowest_available, serve, stray
-from support.watching import FAST, in_words, leaving, loading_to
+from support.watching import FAST, UNIT, in_words, leaving, loading_to
 
 GIB = 1 << 30
 ENDED = "The watcher ended {}. It had taken N GiB at N {}iB/s; N GiB was left, under {}. It spared unit vllm.service."
@@ -165,6 +165,24 @@ def test_a_model_that_fits_once_the_notebooks_memory_is_back_waits_for_that_and_
     watched.settles_at(4 - 200 / 1024)
     assert watched.ended()["victim"] == f"gpu-hold (pid {notebook}, user root) in notebook.scope"
     assert (watched.state_of("vllm"), watched.is_alive(small)) == ("active", True)
+
+
+def test_that_wait_outlasts_a_restart_of_the_watcher_and_of_the_model(watched):
+    def await_parking(count):
+        wait_for(lambda: len(watched.events("parked")) == count, "the model to be parked")
+
+    notebook = stray(watched.host, "-l 25 8000", "notebook.scope")
+    install(watched.host, "vllm", f"ExecStart={loading_to(4, rate=2000)}")
+    watched.watch(units="vllm")
+    watched.host.run("systemctl start vllm")
+    await_parking(1)
+    watched.host.run(f"systemctl kill --signal=KILL {UNIT}")
+    await_parking(2)
+    watched.host.run("systemctl restart vllm")
+    await_parking(3)
+    watched.settles_at(4)
+    assert watched.ended()["victim"] == f"gpu-hold (pid {notebook}, user root) in notebook.scope"
+    assert watched.state_of("vllm") == "active"
 
 
 def test_on_an_empty_host_a_runaway_dies_at_the_headroom(watched):

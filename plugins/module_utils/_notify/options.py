@@ -16,8 +16,8 @@ NEED_A_PERSON = (
     "restore_blocked", "ended", "fence", ROLLBACK, "watchdog_restart", "watchdog_gave_up", "watchdog_stuck",
 )  # fmt: skip
 _OTHERS = """
-    admitted body_ended cancelled cannot_end cutover drain drained failed granted hold in_service job_ended refused
-    released restore resumed skipped unclean_boot vacate waiting would_end
+    admitted body_ended cancelled cannot_end cutover drain drained failed granted hold in_service job_ended parked
+    refused released restore resumed skipped unclean_boot vacate waiting would_end
 """
 EVENTS = tuple(sorted((*NEED_A_PERSON, *_OTHERS.split())))
 

@@ -15,6 +15,7 @@ The figures in the `details` of each event:
 - `skipped`: the same.
 - `body_ended`: the same.
 - `cannot_end`: `culprit`, `taken`, `available`.
+- `parked`: `workload`, `available`.
 - `ended`, `would_end`: `victim`, `role`, `why`, `job`, `memory`, `taken`, `rate`, `available`, `spared`.
 - `restore`: `result`, `by`, `opened_at`, and `downtime` and `time_to_ready` in seconds.
 - `watchdog_restart`, `watchdog_gave_up`, `watchdog_stuck`: `pair`.

@@ -14,11 +14,12 @@ What is ended of each kind of victim:
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._core.quantities import GIB, MIB, gib
+from .._core.quantities import GIB, MIB, gib, span
 from .._core.text import printable
 from .._gate.events import Event
 from .._os.machine import Machine
@@ -118,6 +119,15 @@ def warn_of(machine: Machine, culprit: str, taken: int, available: int) -> None:
     msg = f"Only {gib(available)} is left, and the watcher may not end {culprit}, which has taken {gib(taken)}."
     details = {"culprit": culprit, "taken": taken, "available": available}
     machine.log(Event("cannot_end", msg, THE_WATCHER, details=details, is_trouble=True).entry())
+
+
+def tell_of_parking(machine: Machine, model: str, available: int, seconds: float) -> None:
+    msg = (
+        f"The watcher froze {model} for up to {span(math.ceil(seconds))}, since only {gib(available)} is left, and the "
+        "driver has yet to return the memory of what was ended for it."
+    )
+    details = {"workload": model, "available": available}
+    machine.log(Event("parked", printable(msg), THE_WATCHER, details=details, is_trouble=True).entry())
 
 
 def _sentence(verb: str, case: Case) -> str:

@@ -11,7 +11,7 @@ from .._state.watcher_files import JOBS_ONLY
 from .brake import Brake
 from .census import list_cgroups
 from .choice import JOB, NOBODY, PROTECTED, SERVING, STRANGER, Choice, Levels, Suspect, choose, next_line
-from .ending import Case, Words, end, name_of, report, warn_of
+from .ending import Case, Words, end, name_of, report, tell_of_parking, warn_of
 from .gauge import Gauge
 from .grace import Grace
 from .options import KILL
@@ -38,7 +38,7 @@ class Inquiry:
         self._trends: dict[str, Trend] = {}
         self._is_one_of_several = False  # The unexplained fall is some work's, so no job makes way for it yet.
         self._reported_at: dict[str, float] = {}
-        self.grace = Grace(gauge)
+        self.grace = Grace(machine, gauge)
 
     def line(self) -> int:
         """Give how much will be available when the next look is urgent. A job may have begun since the last."""
@@ -69,6 +69,7 @@ class Inquiry:
         now = Sample(scene.at, memory.available, uses, gauge.swapped, memory.shared, accounted, scene.gpu.are_fresh)
         self._before, self.sample = self.sample if self._trends else now, now
         self._unfrozen_at = self._unfrozen_at[1], now.at - self._brake.time_on(now.at)
+        self.grace.heed_the_look(self._before, now)
         self._victims.follow(scene.works, self._trends)
         self._trends = advance(self._trends, self._before, now)
         self._roles.give(self._trends)
@@ -96,7 +97,12 @@ class Inquiry:
         self._scene.killed.update(case.work.members if case.work.is_whole or case.work.job else case.pids)
         self._trends[choice.victim.key] = Trend(room=self._gauge.room)
         if choice.culprit.role == SERVING and choice.victim.key != choice.culprit.key:
-            self.grace.begin(choice.victim.size)
+            self.grace.begin(choice.victim.key, choice.victim.size)
+
+    def unpark(self) -> None:
+        """Thaw what was parked. The time since the last look is no part of its rate."""
+        self._brake.unpark()
+        self._unfrozen_at = self._unfrozen_at[0], self._gauge.at - self._brake.time_on(self._gauge.at)
 
     def is_running_out(self) -> bool:
         """Tell whether memory is all but gone, or is short and has just fallen. A large model may rest there."""
@@ -187,7 +193,14 @@ class Inquiry:
         if self._gauge.available > self.sample.available + NOTABLE:
             return True
         is_due = self.grace.lasts and self.sample.available < self._levels.last_resort
-        return is_due and self._brake.park(self._scene.works[model.key].paths)
+        work = self._scene.works[model.key]
+        is_news = self._brake.holds(work.paths)
+        if not (is_due and self._brake.park(work.paths)):
+            return False
+        if is_news:
+            name = name_of(self._machine, work, (), self._scene.identities)
+            tell_of_parking(self._machine, name, self.sample.available, self.grace.seconds_left)
+        return True
 
     def _case(self, choice: Choice, rate: float) -> Case:
         works = self._scene.works

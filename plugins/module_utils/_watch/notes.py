@@ -10,8 +10,8 @@ from .._os.machine import PUBLIC, Machine
 from .._state.state_file import RUN_FOLDER
 from .._state.watcher_files import ENDINGS_FILE, HEARTBEAT_FILE
 
-FROZEN_FILE = f"{RUN_FOLDER}/watcher.frozen"
-_SIZES = {HEARTBEAT_FILE: 256, ENDINGS_FILE: 16 * KIB, FROZEN_FILE: 64 * KIB}
+FROZEN_FILE, OWED_FILE = f"{RUN_FOLDER}/watcher.frozen", f"{RUN_FOLDER}/watcher.owed"
+_SIZES = {HEARTBEAT_FILE: 256, ENDINGS_FILE: 16 * KIB, FROZEN_FILE: 64 * KIB, OWED_FILE: 64}
 
 
 def reserve_notes(machine: Machine) -> None:

@@ -16,6 +16,7 @@ A newer release replaces a running watcher, and an older one does not. Its files
   that a boot finds was left by a crash.
 - `/run/gpufleet/watcher.alive` (0644): its heartbeat, release and mode.
 - `/run/gpufleet/watcher.frozen` (0644): the cgroups that it has frozen, noted before it does so.
+- `/run/gpufleet/watcher.owed` (0644): until when a model may wait for memory that is late, and for how much.
 - `/run/gpufleet/watcher.endings` (0644): its last ten endings, for a job's supervisor, the play and `status`.
 
 Those under `/run` have a fixed size and are written in place, so they need no free space.
@@ -43,7 +44,7 @@ from .._state.watcher_files import HEARTBEAT_FILE, WATCHER_UNIT, Heartbeat, read
 from .._workloads.systemd.own_unit import OwnUnit, file_word
 from .._workloads.systemd.systemctl import manager_of
 from .freezer import PATIENT_WATCHDOG
-from .notes import FROZEN_FILE, reserve_notes
+from .notes import FROZEN_FILE, OWED_FILE, reserve_notes
 from .options import OFF, parse_watch_options
 from .settings_file import SETTINGS_FILE, WatcherSettings, encode_settings, own_options, read_settings
 
@@ -201,7 +202,7 @@ def nobody_sets_it_up(machine: Machine) -> Iterator[None]:
 
 def remove_watcher(machine: Machine) -> None:
     """Remove all but its code, which the unit runs once more as it stops."""
-    for path in (HEARTBEAT_FILE, _UNIT.boot_link, _UNIT.file, SETTINGS_FILE, FROZEN_FILE):
+    for path in (HEARTBEAT_FILE, _UNIT.boot_link, _UNIT.file, SETTINGS_FILE, FROZEN_FILE, OWED_FILE):
         with contextlib.suppress(OSError):
             machine.remove(path)
 

@@ -142,7 +142,7 @@ class Watcher:
     def _heed_the_grace(self) -> None:
         self._inquiry.grace.heed_the_gauge()
         if self._brake.parks_something and not self._inquiry.grace.lasts:
-            self._brake.unpark()
+            self._inquiry.unpark()
             self._thawed_at = self._gauge.at
 
     def _rate(self) -> float:

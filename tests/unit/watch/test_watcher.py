@@ -78,7 +78,11 @@ def beside_notebooks(size, rate, *notebooks, driver=0.05):
 def test_the_fastest_model_is_stopped_at_its_level_though_it_was_thawed_just_above_that(driver, lingers, level):
     for mib in (1000, 3000, 6000, 20000):
         host = beside_notebooks(10 * IDLE, 13352, (mib, lingers), driver=driver).watch(15)
-        assert [event["victim"] for event in host.events] == ["unit notebook0.service", "unit model.service"]
+        victims = [event["victim"] for event in host.events if event["event"] == "ended"]
+        assert victims == [
+            "unit notebook0.service",
+            "unit model.service",
+        ]
         assert level - 150 < host.lowest < level
 
 
@@ -107,6 +111,44 @@ def test_memory_that_never_returns_parks_a_model_for_a_minute_and_it_is_then_end
         True,
         True,
     )
+
+
+def test_the_history_tells_of_the_parking_and_of_the_rate_while_the_model_ran():
+    _notebook, parked, ended = beside_notebooks(10 * IDLE, 200, (3000, 9999)).watch(150).events
+    assert (parked["event"], parked["msg"]) == (
+        "parked",
+        "The watcher froze unit model.service for up to 58s, since only 0.5 GiB is left, and the driver has yet to "
+        "return the memory of what was ended for it.",
+    )
+    assert (ended["victim"], 150 < ended["rate"] / 2**20 < 250) == ("unit model.service", True)
+
+
+@pytest.mark.parametrize("rate", [10_000, 10**9], ids=["bit-by-bit", "at-once"])
+@pytest.mark.parametrize(("late", "dead"), [(50, ["notebook0"]), (9999, ["model", "notebook0"])])
+def test_a_model_that_loads_again_is_not_taken_for_the_memory_that_it_waits_for(rate, late, dead):
+    host = beside_notebooks(IDLE - 3000 - 700, 2000, (3000, late))
+    host.tasks[0].moves += [(2, IDLE - 40_000, rate), (1, IDLE - 3000, 4000)]
+    assert (host.watch(90).dead, host.lowest > 300, host.frozen) == (dead, True, set())
+
+
+def test_a_runaway_that_is_ended_meanwhile_does_not_end_the_wait():
+    host = beside_notebooks(IDLE - 600 - 900, 2000, (600, 50))
+    host.tasks[0].moves += [(5, IDLE - 1080, 200)]
+    host = SimulatedHost([*host.tasks, runaway(after=8)]).watch(70)
+    assert (host.dead, host.tasks[0].size) == (["notebook0", "leak"], IDLE - 1080)
+
+
+def test_memory_that_is_back_ends_the_wait_for_good():
+    host = beside_notebooks(IDLE - 3000 - 700, 2000, (3000, 3))
+    host.tasks[0].moves += [(6, IDLE - 40_000, 10**9), (1, 10 * IDLE, 4000)]
+    assert host.watch(40).dead == ["model", "notebook0"]
+    assert [event["event"] for event in host.events] == ["ended", "ended"]
+    assert "; 1.0 GiB was left, under last_resort of 1.0 GiB." in host.events[1]["msg"]
+
+
+def test_the_next_watcher_goes_on_with_the_wait():
+    host = beside_notebooks(IDLE - 5000, 2000, (9000, 30)).watch(15)
+    assert (host.watch(40).dead, host.tasks[0].size, host.frozen) == (["notebook0"], IDLE - 5000, set())
 
 
 def test_a_model_that_cannot_be_frozen_is_not_left_to_wait():
