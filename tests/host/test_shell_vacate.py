@@ -104,6 +104,24 @@ def test_a_model_whose_stop_is_interrupted_does_not_block_its_own_restore(shell,
     assert spark.run("journalctl --quiet -o cat GPUFLEET_EVENT=restore_blocked") == ""
 
 
+def test_ctrl_c_in_the_stop_for_a_job_says_that_the_model_comes_back(shell, spark):
+    serve(spark, "vllm", f"{MODEL}\nExecStop=sleep 4")
+    shell.install(units="vllm", stable_for=0.2)
+    process = shell.start("run --vacate -- touch /ran")
+    wait_for(lambda: spark.run("systemctl is-active vllm", check=False) == "deactivating", "the stop")
+    spark.run("pkill -INT -f '^[^ ]*python.*gpufleet run'")
+    done = ended(process)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        130,
+        "gpufleet: The job has left the queue. The host brings back vllm.service by itself.",
+    )
+    wait_for(lambda: is_back(spark), "the model")
+    assert spark.run("ls /ran", check=False) == ""
+    assert [each["msg"] for each in shell.json("history")["entries"] if each["event"] == "vacate"] == [
+        "Stopping vllm.service for 'gpufleet run --vacate', until its jobs have ended."
+    ]
+
+
 @pytest.mark.parametrize("how", ["Ctrl-C", "a dropped connection", "SIGKILL", "a power cut"])
 def test_however_the_command_ends_the_model_serves_again_and_never_beside_the_job(serving, spark, how):
     terminal = serving.terminal()

@@ -19,8 +19,9 @@ from .._jobs.queue.requests import count_vacating, is_queued, take_request
 from .._jobs.queue.service import UNIT
 from .._os.machine import Machine
 from .._state.ledger_file import read_ledger
+from .._state.record import FOR_JOBS
 from .._state.record_file import VACATES
-from .console import Progress
+from .console import Progress, warn
 from .following import Follower
 from .relay import Relay
 
@@ -52,6 +53,7 @@ class Attendant:
             if self._interrupted and take_request(machine, job_id):
                 self._guard.leasing.withdraw()
                 self._files.forget()
+                self._tell_of_outage()
                 raise KeyboardInterrupt
             if is_queued(machine, job_id):
                 queued_at = now
@@ -100,6 +102,12 @@ class Attendant:
         others = len(read_ledger(machine).leases) + count_vacating(machine)
         msg = f"The model stays down for {counted(others, 'more job')}, and then comes back by itself."
         return {"restored": None, "msg": msg} if others else None
+
+    def _tell_of_outage(self) -> None:
+        with contextlib.suppress(ReadError):
+            record = VACATES.read(self._machine).record
+            if record and record.token.startswith(FOR_JOBS):
+                warn(f"The job has left the queue. The host brings back {', '.join(record.names)} by itself.")
 
     def _show_place(self) -> None:
         with contextlib.suppress(ReadError):

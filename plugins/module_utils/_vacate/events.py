@@ -11,7 +11,7 @@ from typing import Any
 from .._core.figures import Moment
 from .._core.quantities import span
 from .._gate.events import Event
-from .._state.record import BOOT, DEADLINE, NO_STOP, OPERATOR, Outcome, Record, State
+from .._state.record import BOOT, DEADLINE, FOR_JOBS, NO_STOP, OPERATOR, Outcome, Record, State
 
 THE_HOST = "the host"
 _WHEN = {
@@ -40,7 +40,8 @@ def _changes(old: Record, new: Record, who: str) -> Iterator[Event]:
     if new.drain and not old.drain:
         yield of_record("drain", new, who, f"Going out of service{_why(new)}.")
     if new.stopped_uptime is not None and old.stopped_uptime is None:
-        msg = f"Stopping {_names(new)}{_why(new)}, until {new.deadline_at}."
+        end = "its jobs have ended" if new.token.startswith(FOR_JOBS) else new.deadline_at
+        msg = f"Stopping {_names(new)}{_why(new)}, until {end}."
         memory = sum(each.footprint.host for each in new.units)
         yield of_record(new.kind, new, who, msg, deadline_at=new.deadline_at, memory=memory)
     elif new.is_hold and old.stopped_uptime is not None and new.deadline_at != old.deadline_at and who != THE_HOST:
