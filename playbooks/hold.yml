@@ -5,7 +5,7 @@
   ansible.builtin.import_playbook: plays/check_target.yml
 
 - name: Take pairs out until they are restored
-  hosts: "{{ target }}"
+  hosts: "{{ target | default('!all') }}"
   gather_facts: false
   become: true
   strategy: ansible.builtin.linear

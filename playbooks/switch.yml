@@ -4,7 +4,7 @@
   ansible.builtin.import_playbook: plays/check_target.yml
 
 - name: Switch one pair at a time
-  hosts: "{{ target }}"
+  hosts: "{{ target | default('!all') }}"
   gather_facts: false
   become: true
   strategy: ansible.builtin.linear

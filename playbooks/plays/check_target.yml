@@ -1,5 +1,6 @@
 ---
 # Ansible skips a play that matches no host, and a task that the tags leave out, and exits 0 as if the work were done.
+# A playbook that needs a target defaults to no host, so that it passes a syntax check, and is refused here.
 # These tasks are skipped where all is well, since the inventory's connection variables may have no value for localhost.
 - name: Check the target
   hosts: localhost:all # So that --limit leaves one.

@@ -13,6 +13,7 @@ def test_the_wrapper_for_awx_publishes_what_became_of_each_host(controller, spar
     serve(spark, "vllm")
     controller.variables.update(gpufleet_units="vllm", gpufleet_stable_for=0.2)
     (wrapper,) = (block for block in blocks("docs/installing.md", "yaml") if "import_playbook" in block)
+    controller.play(wrapper, "--syntax-check").ends(0)
     assert outcome(controller.play(wrapper, "-e", "target=spark")) == "restored"
     assert outcome(controller.playbook("hold", "-e", "target=spark duration=1h")) == "held"
     assert outcome(controller.play(wrapper, "-e", "target=spark"), 2) == "refused"
