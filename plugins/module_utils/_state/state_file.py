@@ -32,7 +32,9 @@ class StateFile(Generic[Content]):
 
     def read(self, system: System) -> Content:
         # In this order, a copy that moves to the disk between the two reads is not missed.
-        copies: list[Any] = [self._read(system, path) for path in (self.in_memory, self.on_disk)]
+        first, second = (_text_of(system, path) for path in (self.in_memory, self.on_disk))
+        texts = {self.in_memory: first} if first == second else {self.in_memory: first, self.on_disk: second}
+        copies: list[Any] = [self._empty if text is None else self.decode(text, path) for path, text in texts.items()]
         newest: Content = max(copies, key=lambda content: content.revision)
         return newest
 
@@ -58,13 +60,14 @@ class StateFile(Generic[Content]):
             data = migration.down(data)
         return json.dumps({"version": version, "crc32": _checksum(data), "state": data}, indent=1).encode() + b"\n"
 
-    def _read(self, system: System, path: str) -> Content:
-        try:
-            return self.decode(system.read(path), path)
-        except FileNotFoundError:
-            return self._empty
-        except OSError as error:
-            raise ReadError(f"{path} could not be read: {error.strerror}", permanent=True) from None
+
+def _text_of(system: System, path: str) -> str | None:
+    try:
+        return system.read(path)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ReadError(f"{path} could not be read: {error.strerror}", permanent=True) from None
 
 
 def _checksum(data: Any) -> int:
