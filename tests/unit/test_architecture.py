@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import re
+import subprocess
 import sys
 
 import pytest
@@ -114,6 +115,17 @@ def test_a_gate_ships_none_of_slurms_code_unless_its_host_is_a_node():
         "admit": set(),
         "_admit_with_slurm": {"_slurm/commands", "_slurm/installation", "_slurm/output", "_slurm/reader"},
     }
+
+
+@pytest.mark.parametrize(
+    ("entry", "loaded"), [("_gate.host", []), ("_cli.main", []), ("_cli.more_verbs", ["engine", "machine"])]
+)
+def test_a_gate_starts_without_the_code_for_containers_or_the_code_that_acts(entry, loaded):
+    code = f"import sys, module_utils.{entry}; print(*sys.modules)"
+    names = subprocess.check_output([sys.executable, "-c", code], cwd=UTILS.parent, text=True).split()
+    assert (
+        sorted({name.rpartition(".")[2] for name in names if "module_utils" in name} & {"engine", "machine"}) == loaded
+    )
 
 
 def test_only_the_doctor_ships_the_doctor():

@@ -13,7 +13,7 @@ from .._os.machine import Machine
 from .._os.system import System
 from .flags import spelt
 from .saved import read_saved
-from .verbs import VERBS, flags_of
+from .verbs import all_verbs, flags_of, is_verb
 
 COMPLETION = "/usr/local/share/bash-completion/completions/gpufleet"
 SCRIPT = b"""\
@@ -38,8 +38,8 @@ def completions(system: System, words: Sequence[str]) -> list[str]:
 
 def _candidates(system: System, before: Sequence[str], last: str) -> Iterable[str]:
     if list(before) in ([], ["help"]):
-        return VERBS
-    if before[0] not in VERBS or "--" in before:
+        return all_verbs()
+    if not is_verb(before[0]) or "--" in before:
         return ()
     verb, flags = before[0], flags_of(before[0])
     spec = flags.get(before[-1].removeprefix("--").replace("-", "_")) if before[-1].startswith("--") else None

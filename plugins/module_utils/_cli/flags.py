@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .._core.coerce import as_bool
 from .._core.errors import OptionError
 from .._core.options import Options, is_absent
 from .._core.spelling import flag
+
+
+class Verb(NamedTuple):
+    take: Callable[[Mapping[str, Any]], int]
+    flags: Options
 
 
 def misuse(error: OptionError, options: Options) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import OptionError
-from .._core.options import Options
 from .._core.quantities import span
 from .._core.text import aligned, printable
 from .._core.times import timestamp
@@ -16,6 +15,7 @@ from .._jobs.files import JobFiles
 from .._jobs.listing import WAITING, JobEntry, find_own_job, list_jobs
 from .._os.machine import Machine
 from .console import report, say, warn
+from .flags import Verb
 from .following import Follower
 from .members import needs_root
 
@@ -68,10 +68,10 @@ def cancel(options: Mapping[str, Any]) -> int:
     return 0
 
 
-JOB_VERBS: dict[str, tuple[Callable[[Mapping[str, Any]], int], Options]] = {
-    "jobs": (jobs, {"all": {"type": "bool"}}),
-    "logs": (logs, {"follow": {"type": "bool", "short": "f"}}),
-    "cancel": (cancel, {}),
+JOB_VERBS = {
+    "jobs": Verb(jobs, {"all": {"type": "bool"}}),
+    "logs": Verb(logs, {"follow": {"type": "bool", "short": "f"}}),
+    "cancel": Verb(cancel, {}),
 }
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import ModuleType
 
 from .._core.figures import Process
 from .._os.children import Task
 from .._os.system import System
 from .commands import reader as commands
-from .containers import reader as containers
 from .systemd import reader as systemd
-from .units import COMMAND, DOCKER, PODMAN, SYSTEMD, Definitions, ServingUnit, Unit, UnitName, restore_unit_name
+from .units import COMMAND, Definitions, ServingUnit, Unit, UnitName, restore_unit_name
 
-_READERS = {SYSTEMD: systemd, DOCKER: containers, PODMAN: containers, COMMAND: commands}
 _OWN_TIME = 0.9  # A reader gives up a little before it is given up on, so that it can name the remedy.
 
 
@@ -26,10 +25,18 @@ def unit_readers(
         # A model that does not serve may have been pruned, which must not make the host unread.
         groups.setdefault(_group_of(entry.unit), []).append(entry._replace(optional=True) if entry.model else entry)
 
-    def read(group: Sequence[ServingUnit]) -> object:
-        return _READERS[group[0].unit.runtime].read_units(system, group, entries, definitions, timeout * _OWN_TIME)
+    return {
+        name: partial(_reader_of(group[0].unit).read_units, system, group, entries, definitions, timeout * _OWN_TIME)
+        for name, group in groups.items()
+    }
 
-    return {name: partial(read, group) for name, group in groups.items()}
+
+def _reader_of(unit: UnitName) -> ModuleType:
+    if unit.is_container:
+        from .containers import reader  # Here and below, since it is a sixth of what a gate would compile.
+
+        return reader
+    return commands if unit.runtime == COMMAND else systemd
 
 
 def _group_of(unit: UnitName) -> str:
@@ -80,7 +87,9 @@ def with_containers(
     """Join each container to the unit that runs it, and name the container of each GPU process."""
     if not (any(unit.container for unit in units) or any(process.container for process in processes)):
         return units, processes
-    return containers.joined(units, processes), name_containers(system, processes, units, timeout)
+    from .containers.reader import joined
+
+    return joined(units, processes), name_containers(system, processes, units, timeout)
 
 
 def name_containers(
@@ -93,5 +102,7 @@ def name_containers(
         if each.container and not each.key.is_pattern
     }
     if others := [each for each in processes if each.container and each.container not in names]:
-        names.update(containers.find_names(system, others, timeout))
+        from .containers.reader import find_names
+
+        names.update(find_names(system, others, timeout))
     return tuple(each._replace(container_name=names.get(each.container or "")) for each in processes)

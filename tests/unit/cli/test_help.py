@@ -10,8 +10,10 @@ from ansible_collections.gpufleet.admission.plugins.module_utils._cli.flags impo
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.help import help_of
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.main import main
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.members import Members
-from ansible_collections.gpufleet.admission.plugins.module_utils._cli.verbs import VERBS, flags_of, parse
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.verbs import all_verbs, flags_of, parse
 from ansible_collections.gpufleet.admission.plugins.module_utils._jobs.listing import JobEntry
+
+VERBS = all_verbs()
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -21,7 +23,7 @@ def test_each_verb_has_a_line_in_the_overview_an_example_that_parses_and_a_line_
     text = capfd.readouterr().out
     example = shlex.split(text.partition("Example:\n")[2].splitlines()[0].partition("&&")[0].replace("sudo ", ""))
     assert (example[:2], set(parse(example[1:])[0]) <= set(flags_of(verb))) == (["gpufleet", verb], True)
-    assert [name for name, spec in VERBS[verb][1].items() if f" {spelt(name, spec)} " not in text] == []
+    assert [name for name, spec in VERBS[verb].flags.items() if f" {spelt(name, spec)} " not in text] == []
     assert max(map(len, text.splitlines())) <= 100
 
 
@@ -30,12 +32,12 @@ def test_no_line_is_left_of_a_flag_that_is_gone():
 
 
 def test_the_common_flags_come_first_and_a_member_sees_only_their_own():
-    common, _title, rest = help_of("run", VERBS["run"][1]).partition("Less common flags")
+    common, _title, rest = help_of("run", VERBS["run"].flags).partition("Less common flags")
     assert common.partition("Flags:\n")[2].splitlines()[:2] == [
         "  --need-memory SIZE        The most memory that it takes, such as 48GiB.",
         "  --vacate                  Stop the model first, and bring it back once the job has ended.",
     ]
-    theirs = help_of("run", VERBS["run"][1], Members("research", False).flags_of("run"))
+    theirs = help_of("run", VERBS["run"].flags, Members("research", False).flags_of("run"))
     assert ("--preempt" in rest, "--preempt" in theirs, "sudo" in theirs, "--vacate" in theirs) == (
         True,
         False,

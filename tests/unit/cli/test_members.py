@@ -3,8 +3,15 @@
 import pytest
 
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.caller import Caller
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.flags import Verb
 from ansible_collections.gpufleet.admission.plugins.module_utils._cli.members import Members
-from ansible_collections.gpufleet.admission.plugins.module_utils._cli.verbs import VERBS, flags_of, take_verb
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.more_verbs import MORE_VERBS
+from ansible_collections.gpufleet.admission.plugins.module_utils._cli.verbs import (
+    QUICK_VERBS,
+    all_verbs,
+    flags_of,
+    take_verb,
+)
 from ansible_collections.gpufleet.admission.plugins.module_utils._os.system import Account
 
 ANA = Caller("ana", {}, "/", 0o022, Account("ana", 1500, 1500, "/home/ana"))
@@ -42,8 +49,9 @@ FLAGS = {
 def taken(monkeypatch):
     """Tells whether a member's words reach the verb's own code, or its help."""
     monkeypatch.setattr(f"{take_verb.__module__}.read_saved", lambda system: {})
-    for verb, (_code, flags) in VERBS.items():
-        monkeypatch.setitem(VERBS, verb, (lambda options: 0, flags))
+    for verbs in (QUICK_VERBS, MORE_VERBS):
+        for name, verb in verbs.items():
+            monkeypatch.setitem(verbs, name, verb._replace(take=lambda options: 0))
     return lambda words, may_vacate=False: take_verb(words, ANA, Members("research", may_vacate)) == 0
 
 
@@ -52,7 +60,7 @@ def as_typed(name, spec):
 
 
 def test_every_flag_of_every_verb_is_listed_here():
-    assert {verb: sorted(flags_of(verb)) for verb in VERBS} == {
+    assert {verb: sorted(flags_of(verb)) for verb in all_verbs()} == {
         verb: sorted(" ".join(lists).split()) for verb, lists in FLAGS.items()
     }
 
@@ -65,9 +73,9 @@ def test_a_member_may_use_just_the_open_flags(taken, verb, may_vacate):
 
 
 def test_a_new_flag_or_verb_is_refused_until_it_is_listed(taken, monkeypatch, capfd):
-    code, flags = VERBS["run"]
-    monkeypatch.setitem(VERBS, "run", (code, {**flags, "nice": {"type": "str"}}))
-    monkeypatch.setitem(VERBS, "reboot", (code, {}))
+    code, flags = MORE_VERBS["run"]
+    monkeypatch.setitem(MORE_VERBS, "run", Verb(code, {**flags, "nice": {"type": "str"}}))
+    monkeypatch.setitem(MORE_VERBS, "reboot", Verb(code, {}))
     assert [taken(words, True) for words in (["run", "--name=5"], ["run", "--nice=5"], ["reboot"], [])] == [
         True,
         False,
@@ -83,6 +91,6 @@ def test_a_new_flag_or_verb_is_refused_until_it_is_listed(taken, monkeypatch, ca
 def test_a_member_is_who_the_kernel_says_whatever_the_inventory_has(monkeypatch):
     saved, seen = {"holder": "ci", "owned_by": "lab"}, {}
     monkeypatch.setattr(f"{take_verb.__module__}.read_saved", lambda system: saved)
-    monkeypatch.setitem(VERBS, "admit", (seen.update, VERBS["admit"][1]))
+    monkeypatch.setitem(QUICK_VERBS, "admit", QUICK_VERBS["admit"]._replace(take=seen.update))
     take_verb(["admit"], ANA, Members("research", False))
     assert [seen[key] for key in ("holder", "caller", "subject")] == ["ana", "ana", "lab"]
