@@ -127,8 +127,9 @@ class Host(Scriptable):
         return (self.folder / "pid").read_text()
 
     def command(self, script):
+        """No signal is ignored in the script, even where the tests run under nohup."""
         path = "PATH=/usr/local/bin:/usr/bin:/usr/sbin"
-        return ["nsenter", "-t", self.pid, "-a", "env", "-i", path, "sh", "-ec", script]
+        return ["env", "--default-signal", "nsenter", "-t", self.pid, "-a", "env", "-i", path, "sh", "-ec", script]
 
     def cache_bytecode(self):
         self.write(f"/{SITE_PACKAGES}/bytecode_cache.pth", "import bytecode_cache\n")

@@ -22,8 +22,7 @@ class Shell:
     def start(self, line, user="root"):
         script = f"exec setpriv --reuid={user} --regid={user} --clear-groups gpufleet {line}"
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        argv = ["env", "--default-signal", *self.host.command(script)]  # The tests may be running under nohup.
-        self._started.append(subprocess.Popen(argv, text=True, **pipes))
+        self._started.append(subprocess.Popen(self.host.command(script), text=True, **pipes))
         return self._started[-1]
 
     def run(self, line, user="root"):
